@@ -69,7 +69,7 @@ def bare(path):
 def fit(path):
     from bigclust.engine import open_engine
     from bigclust.jobs.dataset import read
-    from bigclust.jobs.fitted import prepare
+    from bigclust.jobs.training import prepare
     from bigclust.prepare.fitting import Needs, Recipe
 
     with open_engine("1GB") as engine:

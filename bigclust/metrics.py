@@ -15,9 +15,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.engine import open_engine
-from bigclust.jobs.dataset import as_dataset
-from bigclust.jobs.fitted import explaining_emptiness, seed_of
+from bigclust.jobs.dataset import as_dataset, explaining_emptiness
 from bigclust.jobs.scoring import contingency, labelled_blocks
+from bigclust.jobs.training import seed_of
 from bigclust.pairwise.metrics import resolve
 from bigclust.scores import silhouette
 from bigclust.scores.agreement import AVERAGES

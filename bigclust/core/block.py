@@ -11,6 +11,10 @@ Matrix: TypeAlias = Any
 """A C-ordered float32 or float64 array, or a SciPy CSR array."""
 
 
+LARGEST = 1e140
+"""The sums of larger values' squares would overflow."""
+
+
 def is_sparse(x: Matrix) -> bool:
     return not isinstance(x, np.ndarray)
 
@@ -33,6 +37,11 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     from scipy import sparse
 
     return sparse.vstack(matrices, format="csr")
+
+
+def rows_at(x: Matrix, rows: Array | slice) -> Matrix:
+    # NumPy's `take` gathers short rows several times as fast as indexing does.
+    return x[rows] if is_sparse(x) or isinstance(rows, slice) else x.take(rows, axis=0)
 
 
 def matrix_bytes(x: Matrix) -> int:
@@ -115,7 +124,11 @@ class Block(NamedTuple):
         """The weights, with 0 for rows that have no value."""
         if not self.gaps or self.text:
             return self.mass()
-        return np.where(np.isnan(self.x).all(axis=1), 0, self.mass())
+        return np.where(self.is_blank(), 0, self.mass())
+
+    def complete_mass(self) -> Array:
+        """The weights, with 0 for rows that lack a number."""
+        return self.mass() * self.is_complete() if self.gaps else self.mass()
 
     def weighted(self, values: Array) -> Array:
         """One value for each row, times the row's weight."""
@@ -125,11 +138,19 @@ class Block(NamedTuple):
         """The same rows in other coordinates, to which the old notes do not apply."""
         return self._replace(x=x, gaps=self.gaps if gaps is None else gaps, memo=FORGETFUL)
 
+    def is_complete(self) -> Array:
+        """Marks the rows that lack no number."""
+        return ~np.isnan(self.x).any(axis=1) if self.gaps else np.ones(self.n_rows, bool)
+
+    def is_blank(self) -> Array:
+        """Marks the rows that lack every number."""
+        return np.isnan(self.x).all(axis=1) if self.gaps else np.zeros(self.n_rows, bool)
+
     def valued(self) -> Array:
         """The rows that have at least one number, as int32."""
         if not self.gaps:
             return np.arange(self.n_rows, dtype=np.int32)
-        return np.flatnonzero(~np.isnan(self.x).all(axis=1)).astype(np.int32)
+        return np.flatnonzero(~self.is_blank()).astype(np.int32)
 
     def locate(self, row: int) -> str:
         """Where a row is, for an error message."""

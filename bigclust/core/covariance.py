@@ -35,7 +35,15 @@ def covariance(engine: Engine, blocks: Blocks) -> Covariance:
     return Covariance(centre + sums / weight, scatter / (weight - 1 if weight > 1 else weight))
 
 
-def root(matrix: Array, name: str, blocks: Blocks) -> Array:
+def whitening(engine: Engine, blocks: Blocks, precision: Array | None, name: str) -> tuple[Array, Array]:
+    """The origin and matrix that make Mahalanobis distance Euclidean. Without a `precision`, the data gives it."""
+    if precision is not None:
+        return blocks.profile.mean, _root(np.asarray(precision, np.float64), name, blocks)
+    mean, spread = covariance(engine, blocks)
+    return mean, np.linalg.inv(_root(spread, "The data's covariance", blocks)).T
+
+
+def _root(matrix: Array, name: str, blocks: Blocks) -> Array:
     """The lower-triangular `L` with `L @ L.T == matrix`, or an error that says which column is at fault."""
     if matrix.shape != (blocks.width, blocks.width):
         raise InputError(f"{name} has shape {matrix.shape}, but the data has {blocks.width} columns.")
@@ -63,7 +71,7 @@ def project(x: Array, centre: Array, matrix: Array) -> Array:
 
 
 def _products(centre: Array, block: Block) -> _Products:
-    mass = np.where(np.isnan(block.x).any(axis=1), 0, block.mass()) if block.gaps else block.mass()
+    mass = block.complete_mass()
     sums, products = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
     for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // len(centre))):
         roots = np.sqrt(mass[rows.start : rows.stop])

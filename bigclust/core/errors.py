@@ -26,6 +26,11 @@ class NoRowsError(InputError):
     """A pass found no rows. Whoever knows the input can say why."""
 
 
+class NoCompleteRowError(InputError):
+    def __str__(self) -> str:
+        return "This method is fitted on rows that have no missing value, and it found none."
+
+
 class RunError(RuntimeError):
     """Sound input could not be processed. The command line exits with 1."""
 

@@ -6,11 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Memo, Text, is_sparse, stack
+from bigclust.core.block import Array, Block, Matrix, Memo, Text, is_sparse, rows_at, stack
 from bigclust.core.blocks import Blocks, Part, even_ranges
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, call, collect
+from bigclust.core.errors import NoCompleteRowError
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
+from bigclust.kernels.columns import all_finite
+from bigclust.kernels.jit import frozen
 
 _MOST_IDLE_LEVELS = 2**14
 
@@ -20,6 +23,18 @@ def sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
     profile = blocks.profile
     rate = None if profile.n_usable <= size else size / profile.weight
     return join(engine.fold(blocks, _sample, operator.add, (seed, rate), "Sampling"))
+
+
+def whole(engine: Engine, blocks: Blocks) -> Block:
+    """Every row, whatever its weight."""
+    return join(collect(engine, blocks, call, Block._replace))
+
+
+def as_block(rows: Block | Matrix) -> Block:
+    if isinstance(rows, Block):
+        return rows
+    rows = rows if rows.dtype in (np.float32, np.float64) else rows.astype(np.float64)
+    return Block(rows) if is_sparse(rows) else Block(rows, gaps=not all_finite(frozen(rows)))
 
 
 def resident(block: Block, pieces: int = 1) -> Blocks:
@@ -48,14 +63,24 @@ def thin(block: Block, chances: Array, seed: Seed) -> Block:
 def take(block: Block, rows: Array | slice, weights: Array | None) -> Block:
     text = tuple(_take_text(column, rows) for column in block.text)
     known = block.known and Text(block.known.codes[rows], block.known.levels)
-    # NumPy's `take` gathers short rows several times as fast as indexing does.
-    x = block.x[rows] if is_sparse(block.x) or isinstance(rows, slice) else block.x.take(rows, axis=0)
-    return Block(x, weights, text, known, gaps=block.gaps)
+    return Block(rows_at(block.x, rows), weights, text, known, gaps=block.gaps)
 
 
 def part(block: Block, rows: slice | Array) -> Block:
     """Some rows, with their weights."""
     return take(block, rows, None if block.weights is None else block.weights[rows])
+
+
+def complete(block: Block) -> Block:
+    """The rows without gaps, of which there may be none."""
+    return part(block, np.flatnonzero(block.is_complete()))._replace(gaps=False) if block.gaps else block
+
+
+def some_complete(block: Block) -> Block:
+    """The same, where there must be one."""
+    if not (rows := complete(block)).n_rows:
+        raise NoCompleteRowError
+    return rows
 
 
 def join(pieces: Sequence[Block]) -> Block:

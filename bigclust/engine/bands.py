@@ -17,8 +17,8 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import BLOCK_BYTES, SPARSE_ROW_BYTES, Blocks, Part, Upstream, even_ranges, read_part
-from bigclust.core.summary import join, take
+from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part, Upstream, even_ranges, read_part
+from bigclust.core.summary import join, part
 from bigclust.engine.tasks import input_nodes
 
 _LEVEL_BYTES = 64
@@ -26,8 +26,7 @@ _KEPT_CHUNKS = 128  # Along each side of a lazy matrix. Beyond that, small parts
 
 
 def row_bytes(blocks: Blocks) -> int:
-    numbers = SPARSE_ROW_BYTES if blocks.sparse else blocks.width * blocks.dtype.itemsize
-    return numbers + _LEVEL_BYTES * len(blocks.text_names)
+    return blocks.row_bytes + _LEVEL_BYTES * len(blocks.text_names)
 
 
 def bands(blocks: Blocks, least: int, most: int) -> list[range]:
@@ -50,7 +49,7 @@ def cut_band(rows: range, *parts: Iterable[Block]) -> Block:
     for block in chain(*parts):
         cut = slice(max(rows.start - block.start, 0), rows.stop - block.start)
         if cut.start < block.n_rows:
-            pieces.append(take(block, cut, None if block.weights is None else block.weights[cut]))
+            pieces.append(part(block, cut))
         if cut.stop <= block.n_rows:
             break
     return join(pieces)._replace(start=rows.start)
@@ -85,16 +84,16 @@ def self_contained(blocks: Blocks) -> Blocks:
     """Each part computes its own Dask inputs whenever it is read, so that Dask need hold none of them."""
     graph = {key: task for some in blocks.graphs for key, task in some.items()}
     parts = []
-    for part in blocks.parts:
-        keys = [given.key for given in part.inputs if isinstance(given, Upstream)]
-        parts.append(Part(partial(_computed, part, cull(graph, keys)[0]), part.n_rows) if keys else part)
+    for source in blocks.parts:
+        keys = [given.key for given in source.inputs if isinstance(given, Upstream)]
+        parts.append(Part(partial(_computed, source, cull(graph, keys)[0]), source.n_rows) if keys else source)
     return replace(blocks, parts=parts, graphs=())
 
 
-def _computed(part: Part, graph: Mapping[Hashable, Any]) -> Iterable[Block]:
-    wanted = [given.key for given in part.inputs if isinstance(given, Upstream)]
+def _computed(source: Part, graph: Mapping[Hashable, Any]) -> Iterable[Block]:
+    wanted = [given.key for given in source.inputs if isinstance(given, Upstream)]
     values = iter(dask.get(graph, wanted, callbacks=[]))
-    return part.load(*(next(values) if isinstance(given, Upstream) else given for given in part.inputs))
+    return source.load(*(next(values) if isinstance(given, Upstream) else given for given in source.inputs))
 
 
 def _band_array(blocks: Blocks, most: int) -> Any:
@@ -104,8 +103,8 @@ def _band_array(blocks: Blocks, most: int) -> Any:
     name = f"bigclust-band-{uuid4().hex}"
     tasks = {key: task for graph in blocks.graphs for key, task in graph.items()}
     keys = [(f"bigclust-part-{name}", number) for number in range(len(blocks.parts))]
-    for key, part, start in zip(keys, blocks.parts, blocks.starts, strict=False):
-        tasks[key] = Task(key, _whole_part, part.load, start, input_nodes(part))
+    for key, source, start in zip(keys, blocks.parts, blocks.starts, strict=False):
+        tasks[key] = Task(key, _whole_part, source.load, start, input_nodes(source))
     cuts = bands(blocks, max(1, min(most // 2, blocks.starts[-1] // _KEPT_CHUNKS)), most)
     for number, rows in enumerate(cuts):
         tasks[name, number] = Task((name, number), cut_band, rows, *map(TaskRef, keys[parts_of(blocks, rows)]))

@@ -12,7 +12,7 @@ import numpy as np
 from dask.callbacks import Callback
 
 from bigclust.core.blas import one_blas_thread
-from bigclust.core.block import Block
+from bigclust.core.block import LARGEST, Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part
 from bigclust.core.engine import Item, Progress, Stat, State
 from bigclust.core.errors import InputError, NoRowsError
@@ -174,5 +174,5 @@ def _merge_surveys(left: tuple[Profile, list[_Sighting]], right: tuple[Profile, 
 
 
 def _check_profile(blocks: Blocks, profile: Profile) -> None:
-    if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > 1e140)).size:
-        raise InputError(f"The values of {blocks.name(huge[0])} pass 1e140, so their squares would overflow.")
+    if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
+        raise InputError(f"The values of {blocks.name(huge[0])} pass {LARGEST}, so their squares would overflow.")

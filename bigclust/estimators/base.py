@@ -19,9 +19,10 @@ from bigclust.core.method import Method
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.estimators.outputs import for_each_row, gather
-from bigclust.jobs.dataset import as_dataset, is_instance
-from bigclust.jobs.fitted import Adjust, Fitted, explaining_emptiness, train
+from bigclust.jobs.dataset import as_dataset, explaining_emptiness, is_instance
+from bigclust.jobs.fitted import Fitted
 from bigclust.jobs.graph import as_graph
+from bigclust.jobs.training import Adjust, train
 from bigclust.jobs.weights import with_weights
 from bigclust.methods.choosing.sweep import Sweep
 from bigclust.prepare.preparation import Preparation
@@ -45,9 +46,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         self.check()
         dataset = as_dataset(X)
         with open_engine(input_bytes=dataset.nbytes) as engine:
-            if self.takes_graph():  # An edge list gets labels, and weights, for its nodes.
-                with explaining_emptiness(dataset):
-                    dataset = as_graph(engine, dataset, self)
+            dataset = as_graph(engine, dataset, self)  # An edge list gets labels, and weights, for its nodes.
             fitted, prepared = train(engine, dataset, self, weights=sample_weight, adjust=adjust, sweep=self._sweep)
             clusters = self._labeller(fitted)
             if dataset.source.in_memory:

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError
 from bigclust.estimators.base import Clusterer
-from bigclust.jobs.fitted import Adjust, Fitted
+from bigclust.jobs.fitted import Fitted
+from bigclust.jobs.training import Adjust
 from bigclust.methods.hierarchy.agglomerative import AgglomerativeMethod
 from bigclust.methods.hierarchy.bisecting import BisectingMethod, BisectingModel
 from bigclust.methods.hierarchy.dendrogram import draw_dendrogram

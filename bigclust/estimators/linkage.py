@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.block import LARGEST, Array
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
-from bigclust.core.summary import join, resident
+from bigclust.core.summary import resident, whole
 from bigclust.engine import open_engine
 from bigclust.jobs.dataset import as_dataset
-from bigclust.jobs.fitted import prepare
+from bigclust.jobs.training import prepare
 from bigclust.methods.hierarchy.linkage import check_linkage, link, link_matrix, matrix_needed, mirror
 from bigclust.methods.hierarchy.tree import Tree
 from bigclust.pairwise.metrics import Metric, resolve
@@ -74,7 +74,7 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
     prepared = prepare(engine, dataset, Recipe(scale="none"), needs)
     blocks = prepared.preparation.apply_all(prepared.raw)
     require_room(prepared.profile.n_rows, blocks.width)
-    rows = join(collect(engine, blocks, call, Block._replace))
+    rows = whole(engine, blocks)
     rows = rows._replace(weights=_weights(rows.weights if weights is None else weights, rows.n_rows))
     if rows.gaps and not metric.rule.takes_gaps and (gaps := np.argwhere(np.isnan(rows.x))).size:
         raise InputError(
@@ -95,8 +95,8 @@ def _distances(engine: Engine, given: Any) -> Array:
         raise InputError(f"Distances must be a square matrix, or a vector of n(n - 1)/2 values, not of shape {shape}.")
     engine.plan.require(8 * n * n, f"the distances between {n:,} leaves")
     matrix = squareform(np.asarray(given, np.float64)) if len(shape) == 1 else np.array(given, np.float64, order="C")
-    if not 0 <= matrix.min() <= matrix.max() <= 1e140:
-        row, column = np.argwhere(~((matrix >= 0) & (matrix <= 1e140)))[0]
+    if not 0 <= matrix.min() <= matrix.max() <= LARGEST:
+        row, column = np.argwhere(~((matrix >= 0) & (matrix <= LARGEST)))[0]
         raise InputError(f"The distance between points {row} and {column} cannot be {matrix[row, column]}.")
     if len(shape) == 2:
         rounding = 1e-5 * matrix.max()

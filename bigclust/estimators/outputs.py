@@ -10,8 +10,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.fitted import explaining_emptiness
+from bigclust.jobs.dataset import Dataset, explaining_emptiness
 
 
 def for_each_row(

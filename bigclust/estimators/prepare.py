@@ -9,7 +9,7 @@ from bigclust.engine import open_engine
 from bigclust.estimators.base import describe_input
 from bigclust.estimators.outputs import for_each_row
 from bigclust.jobs.dataset import as_dataset
-from bigclust.jobs.fitted import prepare
+from bigclust.jobs.training import prepare
 from bigclust.prepare.fitting import Needs, Recipe
 
 

@@ -7,14 +7,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bigclust.core.block import Array, Block
-from bigclust.core.engine import collect
 from bigclust.core.errors import InputError
 from bigclust.core.source import checked
-from bigclust.core.summary import join
+from bigclust.core.summary import whole
 from bigclust.engine import open_engine
 from bigclust.estimators.base import Clusterer
-from bigclust.jobs.dataset import as_dataset
-from bigclust.jobs.fitted import explaining_emptiness, train
+from bigclust.jobs.dataset import as_dataset, explaining_emptiness
+from bigclust.jobs.training import train
 from bigclust.jobs.weights import with_weights
 from bigclust.methods.streaming.method import Opening, StreamingMethod, flow
 from bigclust.methods.streaming.model import Stream
@@ -68,7 +67,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         with open_engine(input_bytes=dataset.nbytes, local=is_batch) as engine, explaining_emptiness(dataset):
             blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
             if is_batch:
-                self._follow(stream.advance(join(collect(engine, blocks, lambda _, block: block, None))), X)
+                self._follow(stream.advance(whole(engine, blocks)), X)
             else:
                 self._follow(flow(engine, blocks, stream), X)
         return self

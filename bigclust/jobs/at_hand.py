@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, Text, is_sparse
+from bigclust.core.block import LARGEST, Array, Block, Matrix, Text, is_sparse
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.summary import join, resident, take
 from bigclust.engine import open_engine
@@ -21,7 +21,6 @@ from bigclust.pairwise.measure import Measure
 from bigclust.pairwise.metrics import Metric, Rule
 from bigclust.pairwise.reductions import Nearest
 
-_LARGEST = 1e140  # The engine refuses more, whose squares would overflow.
 _CELL_BYTES = 32  # For each cell of the inputs: converted, joined, and mapped into float64.
 # Work is counted in columns of one pair.
 _PAIR_WORK, _SPARSE_WORK, _TEXT_WORK = 16, 128, 512
@@ -113,7 +112,7 @@ def _ready(measure: Measure, sides: list[Block], dtype: np.dtype[Any]) -> tuple[
         x: Matrix = (
             side.x.astype(dtype, copy=False) if is_sparse(side.x) else frozen(np.ascontiguousarray(side.x, dtype))
         )
-        too_large, gaps = oddities(frozen(x.data[None]) if is_sparse(x) else x, _LARGEST)
+        too_large, gaps = oddities(frozen(x.data[None]) if is_sparse(x) else x, LARGEST)
         if too_large or (gaps and (is_sparse(x) or not measure.basis.rule.takes_gaps)):
             return None
         checked.append(Block(x, side.weights, side.text, gaps=gaps, start=0))

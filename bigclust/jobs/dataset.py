@@ -2,13 +2,15 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, NoRowsError
+from bigclust.core.method import Method
 from bigclust.core.source import Source
 from bigclust.engine.lazy import upstreams
 from bigclust.io.arrays import DaskArraySource, MemorySource
@@ -38,6 +40,10 @@ class Dataset:
         present = {column.name for column in self.source.columns}
         ids = self.roles.id or tuple(name for name in preparation.selection.ids if name in present)
         return Dataset(self.source, replace(self.roles, id=ids))
+
+    def check_suits(self, method: type[Method]) -> None:
+        if self.source.sparse and not method.takes_sparse:
+            raise InputError(f"The {method.name} method does not take sparse input.")
 
     def __repr__(self) -> str:
         rows = "" if self.source.n_rows is None else f"{self.source.n_rows:,} rows, "
@@ -91,6 +97,14 @@ def read(
 
 def as_dataset(data: Any) -> Dataset:
     return data if isinstance(data, Dataset) else read(data)
+
+
+@contextmanager
+def explaining_emptiness(dataset: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except NoRowsError:
+        raise InputError(dataset.source.why_empty()) from None
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:

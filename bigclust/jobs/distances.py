@@ -15,7 +15,7 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_count, check_number
 from bigclust.core.memory import in_units
 from bigclust.core.random import Seed
-from bigclust.core.summary import join, thin
+from bigclust.core.summary import join, thin, whole
 from bigclust.engine.bands import row_bytes, tile_shape
 from bigclust.io import distance_files
 from bigclust.io.files import Location
@@ -45,7 +45,7 @@ def matrix_in_memory(engine: Engine, sides: Sides) -> Array:
             f"Pass Dask arrays for a lazy matrix, or send it to Zarr with write_distances. {_REDUCTIONS}"
         )
     if all(side.starts[-1] * row_bytes(side) <= BLOCK_BYTES for side in (sides.left, sides.right)):
-        x, y = _whole(engine, sides.left), None if sides.same else _whole(engine, sides.right)
+        x, y = whole(engine, sides.left), None if sides.same else whole(engine, sides.right)
         if (matrix := matrix_at_hand(sides.measure, x, y)) is not None:
             return matrix
     sides, out = sides.ready(engine).each(engine.cache), np.empty(sides.shape, sides.dtype)
@@ -151,10 +151,6 @@ class Output:
         if not (n_edges := engine.fold(found, call, add, count, "Writing edges")):
             sink((0, 0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))  # So that it can be opened.
         return n_edges
-
-
-def _whole(engine: Engine, blocks: Blocks) -> Block:
-    return join(collect(engine, blocks, lambda _, block: block, None))
 
 
 def _some_rows(engine: Engine, blocks: Blocks, side: str) -> Block:

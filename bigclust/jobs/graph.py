@@ -6,16 +6,16 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.source import Selection
-from bigclust.jobs.dataset import Dataset, read
+from bigclust.jobs.dataset import Dataset, explaining_emptiness, read
 from bigclust.prepare.roles import Roles, check_readable
 
 _ENDS = "source", "target"
 
 
 def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
-    """The method's square matrix, if `dataset` has the columns of an edge list. Its weights are the edges'."""
+    """The square matrix, if the method takes one and `dataset` is an edge list. Its weights are the edges'."""
     known = {column.name: column for column in dataset.source.columns}
-    if not all(name in known for name in _ENDS):
+    if not (method.takes_graph() and all(name in known for name in _ENDS)):
         return dataset
     if replace(dataset.roles, weight=()) != Roles():
         raise InputError(
@@ -26,6 +26,7 @@ def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
     if wrong := [name for name in names if known[name].kind not in ("integer", "float")]:
         raise InputError(f"Column {wrong[0]!r} of an edge list must hold numbers, not {known[wrong[0]].type}.")
     selection = Selection(names, (1,) * len(names), "float64", weight=next(iter(dataset.roles.weight), None))
-    graph = method.graph_of(engine, dataset.source.blocks(selection))
+    with explaining_emptiness(dataset):
+        graph = method.graph_of(engine, dataset.source.blocks(selection))
     engine.tidy()
     return read(graph)

@@ -13,8 +13,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
 from bigclust.core.source import Selection
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.fitted import explaining_emptiness, prepare
+from bigclust.jobs.dataset import Dataset, explaining_emptiness
+from bigclust.jobs.training import prepare
 from bigclust.jobs.weights import counted
 from bigclust.pairwise.measure import Measure
 from bigclust.prepare.choice import Chooser, choose

@@ -54,6 +54,14 @@ def offer_all(piece: Array, first_index: int, values: Array, indices: Array) -> 
 
 
 @kernel
+def offer_by_group(groups: Array, keys: Array, values: Array, indices: Array) -> None:
+    """Offer each key, with its position, to the heap of its group, unless that is negative."""
+    for position in range(len(keys)):
+        if groups[position] >= 0:
+            offer(values, indices, groups[position], keys[position], position)
+
+
+@kernel
 def merge(values: Array, indices: Array, more_values: Array, more_indices: Array) -> None:
     for place in range(values.size):
         offer(values, indices, place // values.shape[1], at(more_values, place), at(more_indices, place))

@@ -11,19 +11,13 @@ import numpy as np
 from bigclust.kernels.exponential import exp2
 from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.simd import LANES, at, fma, load, load_first, maximum, minimum, splat, store, total, where
-from bigclust.kernels.tile import GROUP, TILE, Array, scratch
+from bigclust.kernels.tile import GROUP, TILE, Array
 
 FARTHEST = 1e200
 """Squared distances stop here, so that every row has a finite density somewhere."""
 BATCH = 64
 _LEAST_EXPONENT = -500.0  # Lower shares are 0, which keeps their products clear of slow subnormal numbers.
 _CHUNK = 16 * TILE
-
-
-def aligned(*shape: int) -> Array:
-    """Uninitialised, and starting on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    return scratch(2 * size)[: 2 * size].view(np.float64).reshape(shape)
 
 
 @kernel

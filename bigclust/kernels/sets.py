@@ -1,5 +1,7 @@
 """Disjoint sets of numbers, each named by its least member."""
 
+import numpy as np
+
 from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.simd import at, store
 from bigclust.kernels.tile import Array
@@ -34,3 +36,21 @@ def number_sets(parents: Array) -> int:
         parents[member] = count if is_root else parents[parents[member]]
         count += is_root
     return count
+
+
+@kernel
+def number_merges(left: Array, right: Array, matrix: Array, weights: Array) -> bool:
+    """Merge i joins the sets of `left[i]` and `right[i]`, in SciPy's numbering. False if they are one already.
+
+    Fills all of the linkage `matrix` but its heights, and the `weights` that follow the leaves'.
+    """
+    n_leaves = len(left) + 1
+    parents, counts = np.arange(len(weights)), np.ones(len(weights))
+    for merge in range(len(left)):
+        a, b, node = find(parents, left[merge]), find(parents, right[merge]), n_leaves + merge
+        if a == b:
+            return False
+        parents[a] = parents[b] = node
+        counts[node], weights[node] = counts[a] + counts[b], weights[a] + weights[b]
+        matrix[merge, 0], matrix[merge, 1], matrix[merge, 3] = min(a, b), max(a, b), counts[node]
+    return True

@@ -1,5 +1,6 @@
 """A tile: a few rows, centred, scaled and transposed, so that each vector lane holds one row."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,12 @@ def scratch(size: int) -> Array:
     """Uninitialised float32 memory that starts on a cache line."""
     buffer = np.empty(size + 16, np.float32)
     return buffer[(-np.intp(buffer.ctypes.data) & 63) // 4 :]
+
+
+def aligned(*shape: int) -> Array:
+    """Uninitialised float64, starting on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    return scratch(2 * size)[: 2 * size].view(np.float64).reshape(shape)
 
 
 @inline

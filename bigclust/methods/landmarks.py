@@ -11,8 +11,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
-from bigclust.core.summary import sample
-from bigclust.methods.micro import complete_rows, draw_rows, rows_to_draw, settle, sow_centres
+from bigclust.core.summary import sample, some_complete
+from bigclust.methods.micro import draw_rows, rows_to_draw, settle, sow_centres
 
 _ROUGH_CENTRES = 32
 _LLOYD_STEPS = 8
@@ -37,7 +37,7 @@ class Landmarks:
         """Each row takes its missing values from the landmark that is nearest by the columns that it has."""
         if not block.gaps:
             return block
-        x, rows = block.x.copy(), np.flatnonzero(np.isnan(block.x).any(axis=1)).astype(np.int32)
+        x, rows = block.x.copy(), np.flatnonzero(~block.is_complete()).astype(np.int32)
         x[rows] = np.where(np.isnan(x[rows]), self.x[self.points.search(x, rows).labels], x[rows])
         return block.with_x(x, gaps=False)
 
@@ -48,7 +48,7 @@ def choose_landmarks(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> L
     The k-means is flat: the seams between the branches of `micro.summarise` would show in a graph of its leaves.
     """
     if blocks.sparse or blocks.profile.n_usable <= size:
-        rows = complete_rows(sample(engine, blocks, max(size, _FEWEST_DRAWS), seed))
+        rows = some_complete(sample(engine, blocks, max(size, _FEWEST_DRAWS), seed))
         distinct, which = np.unique(Points(rows.x).nearest(rows)[0], return_inverse=True)
         return Landmarks(rows.x[distinct], np.bincount(which, rows.mass()))
     drawn = draw_rows(engine, blocks, rows_to_draw(engine, blocks, size), _ROUGH_CENTRES, seed)

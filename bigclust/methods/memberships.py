@@ -10,11 +10,12 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
-from bigclust.core.errors import InputError, check_number
+from bigclust.core.errors import InputError, NoCompleteRowError, check_number
 from bigclust.core.iterate import Step, iterate
 from bigclust.core.method import Model
 from bigclust.core.points import Points
-from bigclust.methods.strips import array_for_strips, complete, for_strips, strips
+from bigclust.core.summary import complete
+from bigclust.methods.strips import array_for_strips, for_strips, strips
 
 _MOST_LOG_PULL = 300  # Only a row that lies on a centre gets here, and then it outweighs all others anyway.
 _COINCIDENT = 1e-3  # A squared distance, as a share of the rows' mean one to their nearest centre.
@@ -152,7 +153,7 @@ class MembershipModel(Model):
 
         def update(model: Self, pulls: _Pulls) -> tuple[Self, bool]:
             if not (pulled := pulls.totals > 0).any():
-                raise InputError("This method is fitted on rows that have no missing value, and it found none.")
+                raise NoCompleteRowError
             centres = model.embedded.copy()
             centres[pulled] = model.locate(pulls.sums[pulled] / pulls.totals[pulled, None])
             shift = float(np.square(centres - model.embedded).sum())

@@ -19,19 +19,16 @@ import numpy as np
 from bigclust.core.block import Array, Block, dense
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine, add_fields
-from bigclust.core.errors import InputError
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
-from bigclust.core.summary import part, resident, sample
+from bigclust.core.summary import part, resident, sample, some_complete
 from bigclust.core.sums import Sums
 from bigclust.methods.hierarchy.linkage import link
 from bigclust.methods.hierarchy.router import WIDEST_LAST_FORK, Fork, Router, fan_out, grow, sow
 from bigclust.methods.kmeans.lloyd import Lloyd
 from bigclust.methods.kmeans.seeding import coreset
 from bigclust.pairwise.metrics import resolve
-
-__all__ = ["MicroClusters", "Router", "complete_rows", "summarise"]
 
 _FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE = 4, 32
 _ROUGH_CENTRES = 32
@@ -68,7 +65,7 @@ def summarise(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters:
     """
     if blocks.profile.n_usable <= size:
         rows = sample(engine, blocks, size, seed)
-        router = Router.flat(dense(complete_rows(rows).x))
+        router = Router.flat(dense(some_complete(rows).x))
         return MicroClusters(router, router.centres, *weigh_own_leaves(router, rows), np.zeros(len(router.centres)))
     drawn = draw_rows(engine, blocks, rows_to_draw(engine, blocks, size), _ROUGH_CENTRES, seed)
     generator = seed.child("centres").generator()
@@ -104,10 +101,10 @@ def rows_to_draw(engine: Engine, blocks: Blocks, size: int) -> int:
 def draw_rows(engine: Engine, blocks: Blocks, count: int, n_rough: int, seed: Seed) -> Block:
     """About `count` complete, weighted rows: a coreset that favours those far from `n_rough` centres."""
     if blocks.profile.n_usable <= count:
-        return complete_rows(sample(engine, blocks, count, seed))
-    some = complete_rows(sample(engine, blocks, count // 4, seed.child("sample")))
+        return some_complete(sample(engine, blocks, count, seed))
+    some = some_complete(sample(engine, blocks, count // 4, seed.child("sample")))
     rough = sow_centres(some, n_rough, seed.child("rough").generator())
-    return complete_rows(coreset(engine, blocks, rough, count, seed.child("coreset")))
+    return some_complete(coreset(engine, blocks, rough, count, seed.child("coreset")))
 
 
 def sow_centres(cell: Block, count: int, generator: np.random.Generator) -> Array:
@@ -123,21 +120,9 @@ def settle(engine: Engine, cell: Block, starts: Sequence[Array], n_steps: int, m
     return min(forks, key=lambda fork: cell.weighted(fork.costs).sum()).pruned()
 
 
-def is_complete(block: Block) -> Array:
-    """Marks the rows without gaps. There must be one."""
-    marks = ~np.isnan(block.x).any(axis=1) if block.gaps else np.ones(block.n_rows, bool)
-    if not marks.any():
-        raise InputError("This method is fitted on rows that have no missing value, and it found none.")
-    return marks
-
-
-def complete_rows(block: Block) -> Block:
-    return part(block, np.flatnonzero(is_complete(block)))._replace(gaps=False) if block.gaps else block
-
-
 def weigh_own_leaves(router: Router, block: Block) -> tuple[Array, Array]:
     """The weights and counts of leaves that are the block's complete rows. Each other row joins its nearest."""
-    complete = is_complete(block)
+    complete = block.is_complete()
     leaves = np.cumsum(complete) - 1
     if not complete.all():
         leaves[~complete] = router.route(part(block, np.flatnonzero(~complete)))

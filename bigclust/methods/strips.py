@@ -39,12 +39,5 @@ def array_for_strips(block: Block, cells_per_row: int, function: Callable[[Block
     return for_strips(block, cells_per_row, lambda strip: {"": function(strip)})[""]
 
 
-def complete(block: Block) -> Block:
-    """The rows without gaps, of which there may be none."""
-    if not block.gaps:
-        return block
-    return part(block, np.flatnonzero(~np.isnan(block.x).any(axis=1)))._replace(gaps=False)
-
-
 def _blank(like: Array, n_rows: int) -> Array:
     return np.full((n_rows, *like.shape[1:]), {"i": -1, "f": np.nan, "b": False}[like.dtype.kind], like.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, Text, is_sparse
 from bigclust.core.blocks import Blocks, even_ranges
-from bigclust.core.covariance import covariance, root
+from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import unit_rows
@@ -134,10 +134,8 @@ def learn_matrix(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str,
 
 
 def learn_covariance(engine: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
-    if parameters["VI"] is not None:
-        return {"origin": blocks.profile.mean, "whitener": root(parameters["VI"], "VI", blocks)}
-    mean, spread = covariance(engine, blocks)
-    return {"origin": mean, "whitener": np.linalg.inv(root(spread, "The data's covariance", blocks)).T}
+    origin, whitener = whitening(engine, blocks, parameters["VI"], "VI")
+    return {"origin": origin, "whitener": whitener}
 
 
 def learn_ranges(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, Text, is_sparse
+from bigclust.core.block import Array, Block, Matrix, Text
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing, suggestion
-from bigclust.core.summary import take
-from bigclust.kernels.columns import all_finite
-from bigclust.kernels.jit import frozen
+from bigclust.core.summary import as_block, take
 from bigclust.kernels.tile import TILE
 
 if TYPE_CHECKING:
@@ -95,13 +93,6 @@ class Measure(ABC):
             raise InputError(f"X has {left.x.shape[1]} columns, but Y has {right.x.shape[1]}.")
         embedded, dtype = self.embed(left), np.result_type(left.x.dtype, right.x.dtype)
         return self.between(embedded, embedded if y is None else self.embed(right), dtype)
-
-
-def as_block(rows: Block | Matrix) -> Block:
-    if isinstance(rows, Block):
-        return rows
-    rows = rows if rows.dtype in (np.float32, np.float64) else rows.astype(np.float64)
-    return Block(rows) if is_sparse(rows) else Block(rows, gaps=not all_finite(frozen(rows)))
 
 
 def with_defaults(owner: str, given: Parameters | None, defaults: Parameters) -> dict[str, Any]:

@@ -14,10 +14,10 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points
+from bigclust.core.summary import as_block
 from bigclust.kernels import heap
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.top_k import improve
-from bigclust.pairwise.measure import as_block
 from bigclust.pairwise.metrics import SQUARES, Metric
 
 _ROWS_FOR_BYTES = 512  # Fewer do not repay rounding the points to bytes.
@@ -62,7 +62,7 @@ class Search:
     def finish(self) -> Neighbours:
         heap.sort(self._values, self._indices)
         if self._block.gaps and not self._block.text:
-            self._indices[np.isnan(self._block.x).all(axis=1)] = -1
+            self._indices[self._block.is_blank()] = -1
         distances = self._metric.from_squares(self._values) if self._metric.euclidean else self._values
         distances[self._indices < 0] = np.inf
         return Neighbours(distances, self._indices)

@@ -14,8 +14,8 @@ from bigclust.engine import open_engine
 from bigclust.engine.lazy import store
 from bigclust.io.dataset_writing import create_zarr, write_parquet
 from bigclust.io.files import Location
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.fitted import explaining_emptiness, prepare
+from bigclust.jobs.dataset import Dataset, explaining_emptiness
+from bigclust.jobs.training import prepare
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline

@@ -10,7 +10,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
 from bigclust.engine import open_engine
 from bigclust.engine.resources import local_plan
-from bigclust.jobs.fitted import needs_of, prepare
+from bigclust.jobs.training import needs_of, prepare
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.findings import dominant_column
 from bigclust.pipeline.settings import Pipeline

@@ -18,8 +18,9 @@ from bigclust.engine.lazy import store
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.files import natural_order
 from bigclust.jobs import drift
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.fitted import Fitted, explaining_emptiness, refit, train
+from bigclust.jobs.dataset import Dataset, explaining_emptiness
+from bigclust.jobs.fitted import Fitted
+from bigclust.jobs.training import refit, train
 from bigclust.jobs.weights import counted
 from bigclust.pipeline.backlog import Backlog, digest
 from bigclust.pipeline.centres import centres_csv

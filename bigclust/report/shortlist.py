@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, Text, stack
+from bigclust.core.summary import as_block
+from bigclust.kernels.heap import offer_by_group
 from bigclust.kernels.jit import frozen
-from bigclust.kernels.shortlist import keep_least
 from bigclust.prepare.preparation import Preparation
 
 NEW = "(new)"
@@ -68,7 +69,7 @@ class Rows(NamedTuple):
         """As they were read."""
         pairs = zip(self.codes.T, preparation.categories, strict=True)
         text = tuple(Text(codes, [*known.levels, NEW]) for codes, known in pairs)
-        return Block(self.x, None, text, gaps=isinstance(self.x, np.ndarray) and bool(np.isnan(self.x).any()))
+        return as_block(self.x)._replace(text=text)
 
     def names(self) -> list[Any]:
         """Each row's id, or a tuple of its ids; or else its position, with its file if it has one."""
@@ -106,7 +107,7 @@ def least(groups: Array, keys: Array, most: int) -> Array:
     """The ascending positions of each group's `most` least keys. A negative group or an infinite key is in none."""
     shape = int(groups.max(initial=0)) + 1, max(1, min(most, len(keys)))
     kept_keys, kept_rows = np.full(shape, np.inf), np.full(shape, -1)
-    keep_least(frozen(np.asarray(groups, np.int32)), frozen(np.asarray(keys, np.float64)), kept_keys, kept_rows)
+    offer_by_group(frozen(np.asarray(groups, np.int32)), frozen(np.asarray(keys, np.float64)), kept_keys, kept_rows)
     return np.sort(kept_rows[kept_rows >= 0])
 
 

@@ -100,7 +100,7 @@ class Tallier(NamedTuple):
         categories, size = self.fitted.preparation.categories, self.fitted.model.n_clusters + 1
         slots = np.where(labels["cluster"] < 0, np.int32(size - 1), labels["cluster"])
         codes = [known.recode(column) for known, column in zip(categories, raw.text, strict=True)]
-        gaps = np.isnan(raw.x).any(axis=1) if raw.gaps else np.zeros(raw.n_rows, bool)
+        gaps = ~raw.is_complete()
         levels, n_new = [], []
         for known, column in zip(categories, codes, strict=True):
             width = known.n_own + 2

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 import bigclust as bc
 from bigclust.core.engine import Progress
 from bigclust.engine import open_engine
-from bigclust.jobs.fitted import train
+from bigclust.jobs.training import train
 from tests.support import blobs
 
 X = blobs(3000, 4, 12, spread=3)[0]

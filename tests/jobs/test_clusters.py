@@ -186,7 +186,7 @@ def test_cluster_files_are_valid(path):
 
 
 def test_a_lost_cache_costs_only_time(cluster):
-    from bigclust.jobs.fitted import prepare
+    from bigclust.jobs.training import prepare
 
     x = blobs(1000, 2, 2)[0]
     with on(cluster) as client, open_engine(progress=Progress()) as engine:

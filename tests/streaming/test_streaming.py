@@ -218,7 +218,7 @@ def test_a_bad_batch_leaves_the_stream_as_it_was():
         (np.ones((5, 3)), "3 features"),
         (np.array([[0, 1], [np.inf, 0]]), "Column 0 of row 1"),
         (np.empty((0, 2)), "no rows"),
-        (np.full((2, 2), 1e200), "1e140"),
+        (np.full((2, 2), 1e200), "would overflow"),
     ]:
         with pytest.raises(bc.InputError, match=message):
             model.partial_fit(batch)

@@ -68,7 +68,6 @@ class DBSCANMethod(Method):
         return distances_of_edges(engine, edges, self.eps)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> DBSCANModel:
-        blocks = engine.cache(blocks, "Preparing")
         n_rows, row_bytes = blocks.profile.n_rows, SPARSE_ROW_BYTES if blocks.sparse else 8 * blocks.width
         page_rows = block_rows(2 * row_bytes, n_rows)
         if self.metric == "precomputed":

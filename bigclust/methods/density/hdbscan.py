@@ -105,7 +105,6 @@ class HDBSCANMethod(Method):
         return bool(self.cluster_selection_epsilon or self.metric_params) or self.metric.startswith("haversine")
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
-        blocks = engine.cache(blocks, "Preparing")
         min_samples, weight = self.min_samples or self.min_cluster_size, blocks.profile.weight
         if weight < min_samples:
             raise InputError(f"min_samples={min_samples} is more than all the rows weigh: n_samples={weight:g}.")

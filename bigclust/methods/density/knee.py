@@ -8,8 +8,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.random import Seed
-from bigclust.core.summary import sample, take
-from bigclust.methods.micro import complete_rows
+from bigclust.core.summary import part, sample, some_complete
 from bigclust.pairwise.metrics import Metric
 from bigclust.pairwise.neighbours import neighbours
 
@@ -29,7 +28,7 @@ def k_distances(engine: Engine, blocks: Blocks, metric: Metric, min_samples: int
     is_weighted = profile.weight != profile.n_rows
     k = math.ceil(min_samples * max(1, 2 * profile.n_rows / profile.weight)) if is_weighted else min_samples
     k = min(k, profile.n_rows, _MOST_NEIGHBOURS // 32)
-    probes = complete_rows(sample(engine, blocks, min(_PROBES, _MOST_NEIGHBOURS // k), seed))
+    probes = some_complete(sample(engine, blocks, min(_PROBES, _MOST_NEIGHBOURS // k), seed))
     distances, weights = engine.fold(blocks, _nearest, _nearer, (metric, probes, k), "Choosing eps")
     wanting = (weights.cumsum(axis=1) < min_samples).sum(axis=1)
     ends = np.minimum(wanting, np.isfinite(distances).sum(axis=1) - 1)
@@ -48,8 +47,7 @@ def knee(curve: Array, weights: Array) -> float:
 def _nearest(state: tuple[Metric, Block, int], block: Block) -> _Nearest:
     metric, probes, k = state
     if block.gaps or block.weights is not None:
-        whole = np.flatnonzero(block.mass() * (~np.isnan(block.x).any(axis=1) if block.gaps else 1))
-        block = take(block, whole, block.mass()[whole])._replace(gaps=False)
+        block = part(block, np.flatnonzero(block.complete_mass()))._replace(gaps=False)
     if not block.n_rows:
         return np.full((probes.n_rows, k), np.inf), np.zeros((probes.n_rows, k))
     distances, rows = neighbours(metric, probes, block, k)

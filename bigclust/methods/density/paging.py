@@ -64,7 +64,7 @@ def _draw(state: tuple[Trees, float], block: Block) -> Array:
     space, share = state
     rows = _SEED.child("drawn").uniform(block) < share
     points = np.column_stack([space.metric.embed(block).x[rows], _SEED.uniform(block)[rows]])
-    return points[~np.isnan(block.x[rows]).any(axis=1)]
+    return points[block.is_complete()[rows]]
 
 
 def _routed(space: Trees, keys: Array, cuts: Array, children: Array, block: Block) -> Array:

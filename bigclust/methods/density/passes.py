@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, stack
+from bigclust.core.block import Array, Block, rows_at, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.bulk import Bulk, Page
 from bigclust.core.engine import Engine, call, collect
@@ -66,7 +66,7 @@ def _deal(space: Space, paging: Paging, work: Shelf, block: Block) -> int:
     x, rows, pages = space.pack(block), np.flatnonzero(space.complete(block)), paging.pages_of(block)
     shares = grouped(rows, pages if len(rows) == block.n_rows else pages[rows], paging.n_pages)
     weights = block.weights
-    pieces = [(own + block.start, _rows(x, own), None if weights is None else weights[own]) for own in shares]
+    pieces = [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in shares]
     work.put(("dealt", block.start), *pieces)
     return block.start
 
@@ -105,7 +105,7 @@ class _Job:
         members, groups = np.arange(len(places)), np.arange(len(places))
         space.link(cores, members, cores, members, groups)
         first_rows = np.full(sets.number_sets(groups), self.starts[-1])
-        core_rows, x = rows[places], _rows(self.work.get(("page", page), 2), places)
+        core_rows, x = rows[places], rows_at(self.work.get(("page", page), 2), places)
         np.minimum.at(first_rows, groups, core_rows)
         self.kept.put(("cores", page), (core_rows, groups.astype(np.int32), x))
         outside = outsiders, space.queries_among(index, ~is_core)
@@ -160,8 +160,3 @@ def _clusters(pairs: Array, first_rows: Array) -> tuple[Array, int]:
 def _core_page(kept: Shelf, page: int, clusters: Array) -> Page:
     rows, groups, x = kept.get(("cores", page))
     return {"row": rows, "cluster": clusters[groups], "x": x}
-
-
-def _rows(x: Matrix, rows: Array) -> Matrix:
-    # For narrow rows, `take` is several times as fast as indexing.
-    return x.take(rows, axis=0) if isinstance(x, np.ndarray) else x[rows]

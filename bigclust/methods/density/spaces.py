@@ -10,10 +10,9 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, Run, is_sparse
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
-from bigclust.core.summary import take
+from bigclust.core.summary import as_block, take
 from bigclust.kernels import kdtree, reach, sets
 from bigclust.kernels.within import pairs_within
-from bigclust.pairwise.measure import as_block
 from bigclust.pairwise.metrics import Metric
 
 Index = Any
@@ -98,9 +97,7 @@ class _Measured(Space):
     metric: Metric
 
     def complete(self, block: Block) -> Array:
-        if not block.gaps:
-            return super().complete(block)
-        return ~(np.all if self.metric.rule.takes_gaps else np.any)(np.isnan(block.x), axis=1)
+        return ~block.is_blank() if self.metric.rule.takes_gaps else block.is_complete()
 
     def placeable(self, block: Block) -> Array:
         return self.metric.embed(block).valued() if block.gaps else super().placeable(block)

@@ -13,9 +13,9 @@ from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.core.stored import stored
-from bigclust.core.summary import part, sample, take
+from bigclust.core.summary import part, sample, some_complete, take
 from bigclust.methods.hierarchy.router import Fork, Router, fan_out, grouped, grow, sow
-from bigclust.methods.micro import is_complete, rows_to_draw, weigh_own_leaves
+from bigclust.methods.micro import rows_to_draw, weigh_own_leaves
 from bigclust.pairwise.metrics import Metric
 from bigclust.pairwise.neighbours import Search
 
@@ -63,8 +63,7 @@ def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: i
     is_exact = blocks.profile.n_usable <= size
     drawn = sample(engine, blocks, size if is_exact else rows_to_draw(engine, blocks, size), seed.child("sample"))
     embedded = metric.embed(drawn)
-    complete = np.flatnonzero(is_complete(embedded))
-    pool, generator = part(embedded, complete)._replace(gaps=False), seed.child("medoids").generator()
+    pool, generator = some_complete(embedded), seed.child("medoids").generator()
 
     def divide(rows: Array, quota: int) -> Fork:
         fork = _divide(metric, part(pool, rows), fan_out(quota), generator)
@@ -81,7 +80,7 @@ def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: i
     else:
         weights = engine.fold(blocks, _weights, np.add, router, "Summarising")
         margins = _margins(router, pool, chosen[targets >= 0], generator)
-    return Medoids(router, drawn.x[complete[chosen[targets >= 0]]], weights, margins)
+    return Medoids(router, drawn.x[embedded.is_complete()][chosen[targets >= 0]], weights, margins)
 
 
 def nearest(metric: Metric, block: Block, centres: Block) -> tuple[Array, Array]:

@@ -112,7 +112,7 @@ class TreeModel(Model):
     def _route(self, block: Block, embedded: Block) -> Array:
         leaves = self.router.route(embedded)
         if block.gaps and embedded is not block and not block.text:  # Some metrics make a point even of no values.
-            leaves[np.isnan(block.x).all(axis=1)] = -1
+            leaves[block.is_blank()] = -1
         return leaves
 
     @cached_property

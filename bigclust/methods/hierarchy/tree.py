@@ -15,7 +15,7 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, check_count, check_number
 from bigclust.core.stored import stored
-from bigclust.kernels.merges import number_merges
+from bigclust.kernels.sets import number_merges
 
 
 @stored("tree")

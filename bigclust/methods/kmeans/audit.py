@@ -10,6 +10,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
+from bigclust.core.summary import as_block
 from bigclust.methods.kmeans.ledger import ledger_for
 
 
@@ -33,7 +34,7 @@ class FarRows(NamedTuple):
         return FarRows(*(field[rows] for field in self))
 
     def block(self) -> Block:
-        return Block(self.x, self.weights, gaps=isinstance(self.x, np.ndarray) and bool(np.isnan(self.x).any()))
+        return as_block(self.x)._replace(weights=self.weights)
 
 
 class Audit(NamedTuple):

@@ -18,7 +18,7 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.core.summary import part, resident
 from bigclust.methods.kmeans.halving import halve
-from bigclust.methods.kmeans.ledger import ledger_for
+from bigclust.methods.kmeans.ledger import nearest
 from bigclust.methods.kmeans.lloyd import Lloyd
 from bigclust.methods.kmeans.rescue import cheapest_merge
 
@@ -99,7 +99,7 @@ class Search:
             depth = depth * 4 // 5 if patience > 1 else depth // 2
 
     def measure(self, points: Points) -> Fit:
-        labels, squares = map(np.concatenate, zip(*collect(self._engine, self.blocks, _rows, points), strict=True))
+        labels, squares = map(np.concatenate, zip(*collect(self._engine, self.blocks, nearest, points), strict=True))
         return Fit(points.values, labels, squares, float(self._summary.weighted(squares).sum()))
 
     def _new_centres(self, fit: Fit, count: int, generator: np.random.Generator, failures: int) -> Array:
@@ -130,11 +130,6 @@ class Search:
             if not spare:
                 break
         return kept
-
-
-def _rows(points: Points, block: Block) -> tuple[Array, Array]:
-    with ledger_for(block, points, 0) as ledger:
-        return ledger.labels.copy(), points.squares_to(block.x, ledger.labels)
 
 
 def _utility(points: Points, block: Block) -> list[Array]:

@@ -17,7 +17,7 @@ from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import join, resident, sample, take
+from bigclust.core.summary import join, part, resident, sample, take
 from bigclust.core.sums import Sums
 from bigclust.methods.kmeans import seeding
 from bigclust.methods.kmeans.audit import Centres, audit
@@ -191,8 +191,7 @@ def _within(positions: Array, block: Block) -> tuple[Array, slice]:
 
 
 def _paired_rows(positions: Array, block: Block) -> list[Block]:
-    rows = _within(positions, block)[0]
-    return [take(block, rows, None if block.weights is None else block.weights[rows])]
+    return [part(block, _within(positions, block)[0])]
 
 
 def _without(positions: Array, block: Block) -> Block:

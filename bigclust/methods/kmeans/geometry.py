@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.covariance import covariance, project, root
+from bigclust.core.covariance import project, whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points, squared_norms, unit_rows
@@ -121,7 +121,4 @@ def fit_geometry(engine: Engine, blocks: Blocks, metric: str, matrix: Array | No
         return Cosine() if metric == "cosine" else Geometry()
     if blocks.sparse:
         raise InputError("The Mahalanobis metric would make sparse rows dense. Use 'euclidean' or 'cosine'.")
-    if matrix is not None:
-        return Mahalanobis(blocks.profile.mean, root(np.asarray(matrix, np.float64), "metric_params['VI']", blocks))
-    mean, spread = covariance(engine, blocks)
-    return Mahalanobis(mean, np.linalg.inv(root(spread, "The data's covariance", blocks)).T)
+    return Mahalanobis(*whitening(engine, blocks, matrix, "metric_params['VI']"))

@@ -79,3 +79,9 @@ def ledger_for(block: Block, centres: Points, slot: Hashable) -> Iterator[Ledger
     ledger.advance(block, centres)
     yield ledger
     block.memo.put(("lloyd", slot), ledger, ledger.nbytes)
+
+
+def nearest(centres: Points, block: Block) -> tuple[Array, Array]:
+    """As `Points.nearest`, through the block's first ledger."""
+    with ledger_for(block, centres, 0) as ledger:
+        return ledger.labels.copy(), centres.squares_to(block.x, ledger.labels)

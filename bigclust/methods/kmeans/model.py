@@ -76,8 +76,7 @@ class KMeansModel(Model):
     def distances(self, block: Block) -> Array:
         """From each row to each centre."""
         distances = self._by_id(self.geometry.distance(self.geometry.costs(block, self._points)), np.inf)
-        if block.gaps:
-            distances[:, np.isnan(block.x).all(axis=1)] = np.nan
+        distances[:, block.is_blank()] = np.nan
         return np.ascontiguousarray(distances.T, block.x.dtype)
 
     def facts(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from bigclust.core.summary import resident, sample, take
 from bigclust.core.sums import Sums
 from bigclust.methods.kmeans.breathing import Search
 from bigclust.methods.kmeans.geometry import Geometry
-from bigclust.methods.kmeans.ledger import ledger_for
+from bigclust.methods.kmeans.ledger import nearest
 from bigclust.methods.kmeans.lloyd import Lloyd
 from bigclust.methods.kmeans.model import KMeansModel
 from bigclust.methods.kmeans.seeding import filled
@@ -243,15 +243,10 @@ def _limit(squares: Array, mass: Array, spare: float) -> float:
     return float(squares[order[_last_kept(mass[order], spare)[0]]])
 
 
-def _nearest(points: Points, block: Block) -> tuple[Array, Array]:
-    with ledger_for(block, points, 0) as ledger:
-        return ledger.labels.copy(), points.squares_to(block.x, ledger.labels)
-
-
 def _matching(state: tuple[Points, int, int], block: Block) -> tuple[Array, Array]:
     """The squares whose leading bits are `prefix`, and their weights. Positive floats sort as their bits do."""
     points, prefix, n_free = state
-    squares, mass = _nearest(points, block)[1], block.usable_mass()
+    squares, mass = nearest(points, block)[1], block.usable_mass()
     if n_free == 63:
         return squares, mass
     rows = np.flatnonzero(squares.view(np.int64) >> n_free == prefix)
@@ -275,7 +270,7 @@ def _listed(state: tuple[Points, int, int], block: Block) -> list[Array]:
 
 def _kept(state: tuple[Points, float], block: Block) -> _Kept:
     points, limit = state
-    labels, squares = _nearest(points, block)
+    labels, squares = nearest(points, block)
     far = squares > limit
     labels[far], squares[far] = -1, 0
     weights = np.bincount(labels + 1, block.weights, len(points) + 1)[1:].astype(np.float64)
@@ -287,6 +282,6 @@ def _merge(left: _Kept, right: _Kept) -> _Kept:
 
 
 def _farthest_kept(state: tuple[Points, float], block: Block) -> list[tuple[float, Array]]:
-    squares = _nearest(state[0], block)[1]
+    squares = nearest(state[0], block)[1]
     squares[(squares > state[1]) | (block.usable_mass() == 0)] = -1
     return [(squares.max(), dense(block.x[[squares.argmax()]]))]

@@ -13,11 +13,10 @@ from bigclust.core.block import Array, Block, Text
 from bigclust.core.blocks import even_ranges
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
+from bigclust.core.summary import as_block
 from bigclust.kernels.columns import interleave
 from bigclust.kernels.jit import frozen
-from bigclust.kernels.mixture import aligned
-from bigclust.kernels.tile import TILE, padded
-from bigclust.pairwise.measure import as_block
+from bigclust.kernels.tile import TILE, aligned, padded
 
 _STRIP_CELLS = 2**17
 _STRIP_ROWS = 256, 2**14

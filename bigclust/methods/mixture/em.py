@@ -13,6 +13,7 @@ from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import Outcome, Step, fold_each, iterate
 from bigclust.core.stored import stored
 from bigclust.kernels import mixture as kernels
+from bigclust.kernels.tile import aligned
 from bigclust.methods.mixture.distribution import Distribution, Family, Strip
 from bigclust.methods.mixture.known import Classes, log_allowed
 
@@ -64,7 +65,7 @@ class Mixture:
         """Strip by strip, of an encoded block. Without `mass`, the shares are probabilities."""
         allowed = None if block.known is None else log_allowed(block.known.levels, self.classes)
         for strip in Strip.cut_from(block, len(self.weights)):
-            cells, logs = [part.read(strip) for part in self.parts], kernels.aligned(len(self.weights), strip.length)
+            cells, logs = [part.read(strip) for part in self.parts], aligned(len(self.weights), strip.length)
             logs[:] = self._log_weights
             for part, own in zip(self.parts, cells, strict=True):
                 part.add_log_density(own, logs)

@@ -105,7 +105,6 @@ class EMMethod(Method):
         alone: bool = False,
     ) -> list[FittedMixture]:
         """`alone` says that the likelihood will not be compared with that of other counts."""
-        blocks = engine.cache(blocks, "Preparing")
         known = count_known(engine, blocks)
         namings = [name_components(known, count) for count in counts]
         check_enough_rows(blocks, most := max(map(len, namings)))

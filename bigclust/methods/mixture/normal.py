@@ -12,7 +12,7 @@ from bigclust.core.stored import stored
 from bigclust.kernels import mixture as kernels
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.simd import LANES
-from bigclust.kernels.tile import GROUP, TILE, padded
+from bigclust.kernels.tile import GROUP, TILE, aligned, padded
 from bigclust.methods.mixture.distribution import Distribution, Strip, least_variances, profile_of
 
 COVARIANCE_TYPES = "full", "tied", "diag", "spherical"
@@ -92,7 +92,7 @@ class Correlated(Normal):
 
     def add_log_density(self, cells: Strip, logs: Array) -> None:
         rows, (whiteners, norms) = self._gappy(cells), self._terms
-        before, tile = logs[:, rows], kernels.aligned(len(self.places), TILE)
+        before, tile = logs[:, rows], aligned(len(self.places), TILE)
         kernels.add_correlated(self._columns(cells), frozen(self.means), whiteners, norms, tile, logs)
         for component in range(len(logs) if len(rows) else 0):
             gaps, missing_norms, _ = self._condition(cells, rows, component, np.zeros(len(rows)))
@@ -108,7 +108,7 @@ class Correlated(Normal):
             complete = shares.copy()
             complete[:, rows] = 0
         sums, products = np.zeros((count, stride)), np.zeros((count, stride, stride))
-        least, batch = weights * (_NEGLIGIBLE / cells.n_rows), kernels.aligned(2, kernels.BATCH, stride)
+        least, batch = weights * (_NEGLIGIBLE / cells.n_rows), aligned(2, kernels.BATCH, stride)
         kernels.correlated_moments(self._rows(cells), complete, least, frozen(self.means), batch, sums, products)
         for component in range(count if len(rows) else 0):
             own = rows[shares[component, rows] > least[component]]

@@ -16,12 +16,13 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
+from bigclust.core.summary import complete
 from bigclust.methods.landmarks import Landmarks
 from bigclust.methods.nystrom import Nystrom, root
 from bigclust.methods.spectral.cut import Cutter, directions
 from bigclust.methods.spectral.graph import Graph, Spectrum, strays
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.strips import complete, strips
+from bigclust.methods.strips import strips
 from bigclust.pairwise.kernels import Kernel
 
 _FAINT = 1e-3  # A row with no larger kernel is beyond what the landmarks can extrapolate to.

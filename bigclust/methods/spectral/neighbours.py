@@ -16,12 +16,12 @@ from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
-from bigclust.core.summary import take
+from bigclust.core.summary import complete, take
 from bigclust.methods.landmarks import Landmarks
 from bigclust.methods.spectral.cut import Cutter
 from bigclust.methods.spectral.graph import Graph, indicators, rows_of
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.strips import complete, strips
+from bigclust.methods.strips import strips
 from bigclust.pairwise.neighbours import top_k
 
 _SHARPNESS = 2

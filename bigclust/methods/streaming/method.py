@@ -10,7 +10,7 @@ import numpy as np
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
-from bigclust.core.errors import InputError, NoRowsError, check_count, check_number
+from bigclust.core.errors import InputError, NoCompleteRowError, NoRowsError, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.core.summary import join, part
@@ -59,7 +59,7 @@ class StreamingMethod(Method):
         engine.plan.require(6 * min(size, blocks.profile.n_rows) * row_bytes, f"a summary of {size:,} rows")
         stream = _carry(engine, blocks, Stream.begin(settings, blocks.width))
         if not stream.n_in_use:
-            raise InputError("This method is fitted on rows that have no missing value, and it found none.")
+            raise NoCompleteRowError
         return stream
 
     @property

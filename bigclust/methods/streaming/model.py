@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import LARGEST, Array, Block
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.stored import stored
@@ -25,7 +25,6 @@ from bigclust.methods.streaming.standing import Groups, Piece, Standing, appende
 _GROWTH = 0.25  # A review is due once the fresh rows have this share of the weight.
 _STALENESS = 0.005  # Or once they cost more than as many old rows did, by this share of the whole cost.
 _UNSHOWN = 1 / 24  # The share of the weight that the answer may lack, so that it is not polished for every batch.
-_LARGEST_VALUE = 1e140
 
 
 @stored("streaming")
@@ -87,8 +86,8 @@ class Stream(Model):
             return Stream(standing, watch, n_rows, weight, cost, self.fresh)
         size = np.inf if n_rows <= settings.summary_size or not len(watch) else float(settings.summary_size)
         x, mass = self._sift(batch, mass, added, max(1.5 * size * added / weight, settings.n_watched))
-        if x.dtype == np.float64 and len(x) and max(x.max(), -x.min()) > _LARGEST_VALUE:  # Such rows are always drawn.
-            raise InputError("The values of this batch pass 1e140, so their squares would overflow.")
+        if x.dtype == np.float64 and len(x) and max(x.max(), -x.min()) > LARGEST:  # Such rows are always drawn.
+            raise InputError(f"The values of this batch pass {LARGEST}, so their squares would overflow.")
         rows = np.arange(len(x), dtype=np.int32)
         if len(watch):
             points, luck = standing.cells.points, self._luck(1, len(x))
@@ -140,7 +139,7 @@ class Stream(Model):
 
     def _mass(self, batch: Block) -> Array:
         """The weights as of the batch's end, with 0 for a row that has a gap."""
-        mass = np.where(np.isnan(batch.x).any(axis=1), 0, batch.mass()) if batch.gaps else batch.mass()
+        mass = batch.complete_mass()
         if half_life := self.standing.settings.half_life:
             return mass * np.exp2(np.maximum(np.arange(1 - batch.n_rows, 1) / half_life, -100))
         return mass

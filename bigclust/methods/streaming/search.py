@@ -10,7 +10,7 @@ from bigclust.core.points import Points
 from bigclust.kernels import sets, stream
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.kdtree import LEAF
-from bigclust.kernels.tile import padded, scratch
+from bigclust.kernels.tile import aligned, padded
 
 _NONE = np.empty(0)
 _WORK_FOR_FLOORS = 2**19
@@ -106,8 +106,7 @@ class Merges:
 
     def __init__(self, fit: Fit, fewest: int) -> None:
         (count, width), self._fit = fit.centres.shape, fit
-        size = padded(count, LEAF)
-        table = scratch(2 * (width + 1) * size)[: 2 * (width + 1) * size].view(np.float64).reshape(-1, size)
+        table = aligned(width + 1, padded(count, LEAF))
         table[:, count:] = 0
         table[:-1, :count], table[-1, :count] = fit.centres.T, fit.weights
         self.prices = np.empty(max(count - max(fewest, 1), 0))
