@@ -1,9 +1,12 @@
 """How much of this machine a run may use."""
 
 import ctypes
+import os
 import sys
 import tempfile
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import dask
@@ -18,6 +21,7 @@ from bigclust.core.memory import RESERVED, MemoryPlan, plan_memory
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _DEFAULT_SHARE = 0.6
 _LARGEST_TEMPORARY = 8 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def stated_budget(memory: int | str | None) -> int | None:
@@ -32,7 +36,7 @@ def stated_budget(memory: int | str | None) -> int | None:
 def local_plan(memory: int | str | None, input_bytes: int | None) -> MemoryPlan:
     budget = stated_budget(memory)
     if budget is None:
-        budget = max(int(_DEFAULT_SHARE * _available()), 2 * RESERVED)
+        budget = max(int(_DEFAULT_SHARE * _available(int(time.monotonic()))), 2 * RESERVED)
     return plan_memory(budget, dask.config.get("num_workers", None) or CPU_COUNT, input_bytes)
 
 
@@ -40,7 +44,9 @@ def scratch_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
-def _available() -> int:
+@lru_cache(1)
+def _available(second: int) -> int:
+    """Asking takes a tenth of a small fit, so the answer is kept for that second."""
     limits = [psutil.virtual_memory().available]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # No such file, or "max".
@@ -51,11 +57,18 @@ def _available() -> int:
 def reuse_temporaries() -> None:
     """Until it has freed an array this large, glibc gives each strip's temporaries back, and faults them in again."""
     np.empty(_LARGEST_TEMPORARY, np.uint8)
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ:  # Dask sets it for workers, and then glibc no longer adapts.
+        _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
+        _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
 
 
 def release_freed_memory() -> None:
     """Arrow's allocator and glibc's keep what tasks have freed, for tasks to come: some 100 MB a thread."""
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
