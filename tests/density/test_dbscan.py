@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.spatial.distance import cdist, pdist
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 from sklearn import cluster as reference
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import haversine_distances
@@ -19,7 +20,7 @@ from sklearn.neighbors import NearestNeighbors, radius_neighbors_graph
 
 import bigclust as bc
 from bigclust.engine.shelf import FolderShelf
-from bigclust.kernels.within import pairs_within
+from bigclust.kernels import sets, within
 from bigclust.methods.density import dbscan
 from tests.support import blobs, frame, on, read_labels, read_record, same_partition, write_lake
 
@@ -220,15 +221,18 @@ def test_the_screen_loses_no_pair(width, shift, share, dtype):
     x = np.vstack([points[:99], points[:1] * 1e25])
     squares = cdist(x, points, "sqeuclidean")
     reach = np.sort(squares, axis=None)[int(share * squares.size) :][:2].mean()
-    rows, columns, values = map(np.concatenate, zip(*pairs_within(x, points, reach), strict=True))
-    assert_array_equal(np.sort(rows * len(points) + columns), np.flatnonzero(squares <= reach))
-    assert_allclose(values, squares[rows, columns])
+    totals, weights = np.zeros(len(x)), np.random.default_rng(1).random(len(points))
+    within.add_weights(x, totals, points, weights, reach, np.inf)
+    assert_allclose(totals, (squares <= reach) @ weights)
 
 
-def test_one_way_pairs_cover_the_triangle():
-    x = np.random.default_rng(0).normal(size=(4200, 2))
-    rows, columns, _ = map(np.concatenate, zip(*pairs_within(x, x, 0.01, one_way=True), strict=True))
-    assert np.count_nonzero(columns < rows) == np.count_nonzero(pdist(x, "sqeuclidean") <= 0.01)
+@pytest.mark.parametrize(("width", "reach"), [(2, 0.003), (2, 0.05), (40, 35), (40, 45)])
+def test_screened_links_give_the_components(width, reach):
+    x = np.random.default_rng(0).normal(size=(4300, width))
+    members, parents = np.arange(len(x)), np.arange(len(x))
+    within.link(x, members, x, members, parents, reach, True)
+    sets.number_sets(parents)
+    assert same_partition(parents, connected_components(sparse.csr_array(cdist(x, x, "sqeuclidean") <= reach))[1])
 
 
 def test_core_points_are_saved_as_parquet_and_read_by_the_page(tmp_path, monkeypatch):

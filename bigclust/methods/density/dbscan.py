@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from datetime import timedelta
 from typing import Any, ClassVar
 
+import numpy as np
+
 from bigclust.core.block import Matrix
 from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks, block_rows
 from bigclust.core.engine import Engine, Progress
@@ -115,8 +117,7 @@ def _tell_cost(engine: Engine, blocks: Blocks, tiles: Tiles) -> None:
     rows = tiles.queries(sample(engine, blocks, 512, Seed(0)))
     for _ in range(2):
         started = time.thread_time()
-        for _pairs in tiles.pairs(rows, rows):
-            pass
+        tiles.add_weights(rows, np.zeros(rows.n_rows), rows, np.zeros(rows.n_rows), 1)
     # Counting measures each pair from both ends, and so at most do linking and the search for the nearest.
     n_pairs = 2 * blocks.profile.n_rows**2
     seconds = (time.thread_time() - started) / max(rows.n_rows, 1) ** 2 * n_pairs

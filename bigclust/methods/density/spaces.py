@@ -9,10 +9,10 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, Run, is_sparse
 from bigclust.core.errors import InputError
+from bigclust.core.points import Points
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block, take
-from bigclust.kernels import kdtree, reach, sets
-from bigclust.kernels.within import pairs_within
+from bigclust.kernels import kdtree, reach, sets, within
 from bigclust.pairwise.metrics import Metric
 
 Index = Any
@@ -166,8 +166,7 @@ class _Paired(Space):
     """Works from the pairs in reach, which it drops as soon as it has used them."""
 
     @abstractmethod
-    def pairs(self, index: Index, other: Index, one_way: bool = False) -> Pairs:
-        """With `one_way` the two are the same, and each pair need only come in one order."""
+    def pairs(self, index: Index, other: Index) -> Pairs: ...
 
     def add_weights(self, index: Index, totals: Array, other: Index, weights: Array, enough: float) -> None:
         wanting = totals < enough
@@ -176,7 +175,7 @@ class _Paired(Space):
             np.add.at(totals, places[mine], weights[theirs])
 
     def link(self, index: Index, members: Array, other: Index, others: Array, parents: Array) -> None:
-        for mine, theirs, _ in self.pairs(index, other, index is other):
+        for mine, theirs, _ in self.pairs(index, other):
             sets.unite_pairs(parents, members[mine], others[theirs])
 
     def nearest(self, index: Index, ranks: Array, queries: Queries, scores: Array) -> Array:
@@ -198,13 +197,35 @@ class Tiles(_Paired, _Measured):
     def subset(self, index: Block, kept: Array) -> Block:
         return take(index, np.flatnonzero(kept), None)
 
-    def pairs(self, index: Block, other: Block, one_way: bool = False) -> Pairs:
-        if self.metric.euclidean and not (is_sparse(index.x) or is_sparse(other.x)):
-            dtype = np.result_type(index.x, other.x)
-            x, points = (block.x.astype(dtype, copy=False) for block in (index, other))
-            for mine, theirs, squares in pairs_within(x, points, self._square, one_way=one_way):
-                yield mine, theirs, self.metric.from_squares(squares).clip(max=self.eps)
-            return
+    def add_weights(self, index: Block, totals: Array, other: Block, weights: Array, enough: float) -> None:
+        if sides := self._screenable(index, other):
+            within.add_weights(sides[0], totals, sides[1], weights, self._square, enough)
+        else:
+            super().add_weights(index, totals, other, weights, enough)
+
+    def link(self, index: Block, members: Array, other: Block, others: Array, parents: Array) -> None:
+        if sides := self._screenable(index, other):
+            within.link(sides[0], members, sides[1], others, parents, self._square, index is other)
+        else:
+            super().link(index, members, other, others, parents)
+
+    def nearest(self, index: Block, ranks: Array, queries: Block, scores: Array) -> Array:
+        if not ((sides := self._screenable(queries, index)) and index.n_rows):
+            return super().nearest(index, ranks, queries, scores)
+        order = np.argsort(ranks, kind="stable")
+        found, squares = Points(sides[1][order]).nearest(queries.with_x(sides[0]))
+        distances = self.metric.from_squares(squares).clip(max=self.eps)
+        is_nearer = (squares <= self._square) & (distances <= scores)
+        scores[is_nearer] = distances[is_nearer]
+        return np.where(is_nearer, order[found], -1)
+
+    def _screenable(self, *sides: Block) -> list[Array]:
+        """Their rows in one type, if the screens can take them."""
+        if not self.metric.euclidean or any(is_sparse(side.x) for side in sides):
+            return []
+        return [side.x.astype(np.result_type(*(side.x for side in sides)), copy=False) for side in sides]
+
+    def pairs(self, index: Block, other: Block) -> Pairs:
         for rows, columns, values in self.metric.pieces(index, other):
             mine, theirs = np.divmod(np.flatnonzero(values <= self.eps), values.shape[1])
             yield mine + rows.start, theirs + columns.start, values[mine, theirs]
@@ -244,7 +265,7 @@ class Graph(_Paired):
     def subset(self, index: _Nodes, kept: Array) -> _Nodes:
         return _Nodes(index.rows[kept], index.edges[kept])
 
-    def pairs(self, index: _Nodes, other: _Nodes, one_way: bool = False) -> Pairs:
+    def pairs(self, index: _Nodes, other: _Nodes) -> Pairs:
         outward, inward = _edges(index.edges, other.rows), _edges(other.edges, index.rows)
         _, *selves = np.intersect1d(index.rows, other.rows, assume_unique=True, return_indices=True)
         mine = np.concatenate([outward[0], inward[1], selves[0]])
