@@ -17,7 +17,7 @@ _SPARSE_TILE_CELLS = 2**20
 class Points:
     """Finite points of the rows' type. Their search panel is built once in each process that needs it."""
 
-    def __init__(self, values: Matrix, *, coarse: bool = True) -> None:
+    def __init__(self, values: Matrix, coarse: bool = True) -> None:
         self.values, self._coarse = values, coarse
 
     def __len__(self) -> int:
@@ -25,7 +25,7 @@ class Points:
 
     def __reduce__(self) -> Any:
         # A panel suits only the processor that built it.
-        return _restore, (self.values, self._coarse)
+        return Points, (self.values, self._coarse)
 
     @cached_property
     def panel(self) -> Panel:
@@ -109,7 +109,3 @@ def unit_rows(x: Matrix) -> Matrix:
 
 def _ascending(rows: Array) -> bool:
     return bool((rows[1:] > rows[:-1]).all())
-
-
-def _restore(values: Matrix, coarse: bool) -> Points:
-    return Points(values, coarse=coarse)

@@ -10,8 +10,7 @@ from bigclust.kernels.jit import frozen
 from bigclust.kernels.simd import LANES
 from bigclust.kernels.tile import padded
 
-NO_WEIGHTS = frozen(np.empty(0))
-"""What kernels take for "every row weighs 1"."""
+_NO_WEIGHTS = frozen(np.empty(0))
 _JOINED_ROWS, _MOST_COLUMNS_TO_JOIN, _FEWEST_ROWS_TO_JOIN = 16, 12, 8192
 
 
@@ -65,11 +64,16 @@ class Profile(NamedTuple):
         )
 
 
+def kernel_weights(block: Block) -> Array:
+    """Empty where every row weighs 1."""
+    return _NO_WEIGHTS if block.weights is None else frozen(block.weights)
+
+
 def _dense(block: Block) -> tuple[Array, Array]:
     x, width = block.x, block.x.shape[1]
     # Squares are taken about a value from the data, so that a far origin costs no digits.
     shift = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(width)]) if block.gaps else x[0]
-    weights = NO_WEIGHTS if block.weights is None else frozen(block.weights)
+    weights = kernel_weights(block)
     # Short rows would leave the vector lanes idle, so several are taken as one.
     if not 0 < width <= _MOST_COLUMNS_TO_JOIN or block.weights is not None or len(x) < _FEWEST_ROWS_TO_JOIN:
         return shift.astype(np.float64), _moments(x, weights, shift)

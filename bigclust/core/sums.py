@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, dense, is_sparse
-from bigclust.core.profile import NO_WEIGHTS
+from bigclust.core.profile import kernel_weights
 from bigclust.kernels import lloyd
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.simd import LANES
@@ -47,6 +47,11 @@ class Tally:
         self._counts = np.zeros(n_clusters, np.int64)
 
     @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """As the kernels take them."""
+        return self._totals[0], self._totals[1], self._counts
+
+    @property
     def nbytes(self) -> int:
         return self._totals.nbytes
 
@@ -55,8 +60,7 @@ class Tally:
         if is_sparse(block.x):
             self._recount(block, labels)
             return
-        weights = NO_WEIGHTS if block.weights is None else frozen(block.weights)
-        lloyd.transfer(frozen(block.x), weights, rows, old, labels, *self._totals, self._counts)
+        lloyd.transfer(frozen(block.x), kernel_weights(block), rows, old, labels, *self.arrays)
 
     def weights(self) -> Array:
         """Of each cluster."""

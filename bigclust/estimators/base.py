@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
@@ -33,8 +33,12 @@ from bigclust.report.tally import Tallier, Tally
 ModelFunction = Callable[[Any, Block], Stat]
 """Takes the model and a prepared block. Use the model's own methods, or workers would import scikit-learn."""
 
+RowAttributes = dict[str, tuple[Callable[[Block], Array], Any]]
+"""For each attribute with a value for every training row: what gives it from a raw block, and its type."""
+
 
 class Clusterer(ClusterMixin, BaseEstimator, Method):
+    labels_: Any
     _sweep: Sweep | None = None
     """Set for one fit by `select_k`."""
 
@@ -48,18 +52,19 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         with open_engine(input_bytes=dataset.nbytes) as engine:
             dataset = as_graph(engine, dataset, self)  # An edge list gets labels, and weights, for its nodes.
             fitted, prepared = train(engine, dataset, self, weights=sample_weight, adjust=adjust, sweep=self._sweep)
-            clusters = self._labeller(fitted)
+            wanted = self._row_attributes(fitted)
             if dataset.source.in_memory:
-                labels = gather(engine, prepared.raw, clusters)
+                found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
             else:
                 blocks = dataset.source.blocks(fitted.preparation.selection)
                 if len(blocks.parts) == len(prepared.raw.source_lengths):
                     blocks = blocks.with_lengths(prepared.raw.source_lengths)
-                labels = to_array(adjust(engine, blocks) if adjust else blocks, clusters, np.int32)
+                blocks = adjust(engine, blocks) if adjust else blocks
+                found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
         for note in dataset.source.notes:
             warnings.warn(note, stacklevel=3)
         self._adopt(fitted)
-        self.labels_ = labels
+        vars(self).update(found)
         for caution in fitted.model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
         return self
@@ -97,9 +102,8 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         check_is_fitted(self)
         return self._fitted.model
 
-    def _labeller(self, fitted: Fitted) -> Callable[[Block], Array]:
-        """What gives `labels_` from the raw training blocks."""
-        return fitted.for_training_rows().clusters
+    def _row_attributes(self, fitted: Fitted) -> RowAttributes:
+        return {"labels_": (fitted.for_training_rows().clusters, np.int32)}
 
     def _publish(self, model: Any) -> None:
         """Set the attributes, ending in an underscore, that show the model to users."""
@@ -138,6 +142,19 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.sparse = self.takes_sparse
+        return tags
+
+
+class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+    """One whose `transform` gives a column for each cluster."""
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._model.n_clusters
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 

@@ -1,10 +1,12 @@
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bigclust.core.block import Array, Matrix, stack
-from bigclust.estimators.base import Clusterer
+from bigclust.estimators.base import Clusterer, RowAttributes
+from bigclust.jobs.fitted import Fitted
 from bigclust.methods.density.cores import DBSCANModel
 from bigclust.methods.density.dbscan import DBSCANMethod
 from bigclust.methods.density.hdbscan import HDBSCANMethod, HDBSCANModel
@@ -115,13 +117,13 @@ class HDBSCAN(HDBSCANMethod, Clusterer):
         About `4 * n_rows / summary_size`, and 0 where the result is exact.
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self.probabilities_ = super().fit(X, y, sample_weight).predict_strength(X)
-        return self
-
     def predict_strength(self, X: Any) -> Any:
         """As `probabilities_`, for the clusters that `predict` gives."""
         return self._map(X, HDBSCANModel.strengths, np.float64)
+
+    def _row_attributes(self, fitted: Fitted) -> RowAttributes:
+        strengths = partial(fitted.apply, HDBSCANModel.strengths), np.float64
+        return super()._row_attributes(fitted) | {"probabilities_": strengths}
 
     def _publish(self, model: HDBSCANModel) -> None:
         self.n_clusters_, self.resolution_ = model.n_clusters, model.resolution

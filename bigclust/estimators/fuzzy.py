@@ -4,15 +4,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bigclust.core.errors import InputError
-from bigclust.estimators.base import Clusterer
+from bigclust.estimators.base import Transforming
 from bigclust.methods.fuzzy import FuzzyMethod, FuzzyModel
 from bigclust.methods.memberships import MembershipModel, check_threshold
 
 
-class MembershipClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class MembershipClusterer(Transforming):
     """What the estimators of a `MembershipModel` share."""
 
     def predict_proba(self, X: Any) -> Any:
@@ -35,12 +34,7 @@ class MembershipClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clu
         return -self._fold(X, MembershipModel.cost, operator.add, sample_weight)
 
     def _publish(self, model: Any) -> None:
-        self.inertia_, self.n_iter_, self._n_features_out = model.inertia, model.n_iter, model.n_clusters
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
 
 
 @dataclass(eq=False, repr=False)

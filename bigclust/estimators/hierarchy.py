@@ -1,16 +1,15 @@
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array
 from bigclust.core.errors import InputError
-from bigclust.estimators.base import Clusterer
+from bigclust.estimators.base import Clusterer, RowAttributes, Transforming
 from bigclust.jobs.fitted import Fitted
 from bigclust.jobs.training import Adjust
 from bigclust.methods.hierarchy.agglomerative import AgglomerativeMethod
@@ -21,6 +20,8 @@ from bigclust.methods.hierarchy.model import TreeModel
 
 class TreeClusterer(Clusterer):
     """What can be done with a fitted tree."""
+
+    leaves_: Any
 
     def cut(self, n_clusters: Any = None, *, height: Any = None, X: Any = None) -> Any:
         """The labels of the training rows, or of `X`, at a count or a height. A list gives a column for each."""
@@ -65,24 +66,18 @@ class TreeClusterer(Clusterer):
         return ax
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
-        self.leaves_ = super()._fit(X, sample_weight, adjust).labels_
+        super()._fit(X, sample_weight, adjust)
         self.labels_ = self.cut(self.n_clusters_)
         return self
 
-    def _labeller(self, fitted: Fitted) -> Callable[[Block], Array]:
-        return partial(fitted.apply, TreeModel.leaves)
+    def _row_attributes(self, fitted: Fitted) -> RowAttributes:
+        return {"leaves_": (partial(fitted.apply, TreeModel.leaves), np.int32)}
 
     def _publish(self, model: Any) -> None:
         tree = model.tree
         self.linkage_matrix_, self.node_weights_ = tree.matrix.copy(), tree.weights.copy()
         self.children_, self.distances_ = tree.children, self.linkage_matrix_[:, 2]
         self.n_clusters_, self.n_leaves_ = model.n_clusters, tree.n_leaves
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if "labels_" not in state:
-            state.pop("leaves_", None)
-        return state
 
 
 @dataclass(eq=False, repr=False)
@@ -128,7 +123,7 @@ class AgglomerativeClustering(AgglomerativeMethod, TreeClusterer):
 
 
 @dataclass(eq=False, repr=False)
-class BisectingKMeans(BisectingMethod, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TreeClusterer):
+class BisectingKMeans(BisectingMethod, Transforming, TreeClusterer):
     """Divisive clustering: clusters are split in two by k-means, and every split shares every pass.
 
     Parameters
@@ -166,7 +161,7 @@ class BisectingKMeans(BisectingMethod, ClassNamePrefixFeaturesOutMixin, Transfor
     def _publish(self, model: BisectingModel) -> None:
         super()._publish(model)
         self.cluster_centers_ = model.centres.copy()
-        self.inertia_, self.n_iter_, self._n_features_out = model.facts()["inertia"], model.n_iter, model.n_clusters
+        self.inertia_, self.n_iter_ = model.facts()["inertia"], model.n_iter
 
 
 def _look_up(table: Array, leaves: Any) -> Any:

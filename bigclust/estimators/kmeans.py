@@ -3,15 +3,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from bigclust.estimators.base import Clusterer
+from bigclust.estimators.base import Transforming
 from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.methods.kmeans.model import KMeansModel
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(KMeansMethod, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class KMeans(KMeansMethod, Transforming):
     """k-means for data of any size: k-means|| seeding, a search on a summary, and exact Lloyd steps.
 
     Parameters
@@ -70,9 +69,4 @@ class KMeans(KMeansMethod, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cl
 
     def _publish(self, model: KMeansModel) -> None:
         self.cluster_centers_ = np.array(model.centres)
-        self.inertia_, self.n_iter_, self._n_features_out = model.inertia, model.n_iter, model.n_clusters
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter

@@ -2,16 +2,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from bigclust.estimators.base import Clusterer
+from bigclust.estimators.base import Transforming
 from bigclust.methods.spectral.kernel import KernelModel
 from bigclust.methods.spectral.method import SpectralMethod
 from bigclust.methods.spectral.model import SpectralModel
 
 
 @dataclass(eq=False, repr=False)
-class SpectralClustering(SpectralMethod, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class SpectralClustering(SpectralMethod, Transforming):
     """Spectral clustering for data of any size, through landmarks. It labels and embeds new rows too.
 
     Parameters
@@ -62,11 +61,10 @@ class SpectralClustering(SpectralMethod, ClassNamePrefixFeaturesOutMixin, Transf
 
     def _publish(self, model: SpectralModel) -> None:
         self.eigenvalues_ = np.array(model.eigenvalues)
-        self.n_clusters_ = self._n_features_out = model.n_clusters
+        self.n_clusters_ = model.n_clusters
         self.gamma_ = model.affinity.nystrom.kernel.parameters.get("gamma") if isinstance(model, KernelModel) else None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.takes_graph()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

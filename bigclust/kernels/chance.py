@@ -1,8 +1,8 @@
-"""Random numbers that depend only on a key and a row's position."""
+"""Random numbers that depend only on a key and a row's position, and draws by them."""
 
 import numpy as np
 
-from bigclust.kernels.jit import kernel
+from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.tile import Array
 
 
@@ -14,3 +14,15 @@ def fill_uniform(key: int, first: int, out: Array) -> None:
         mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         out[position] = np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def pick(odds: Array, mark: float) -> tuple[int, float]:
+    """Where the running sum of `odds` passes `mark`, and how far into those odds it lies. Never at odds of 0."""
+    place, rest = 0, mark
+    for position in range(len(odds)):
+        if odds[position] > 0:
+            place, rest, mark = position, mark, mark - odds[position]
+            if mark < 0:
+                break
+    return place, rest

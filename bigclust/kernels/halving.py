@@ -1,10 +1,28 @@
 """Lloyd steps for two centres, from several starts at once. A row's side of the plane between them is one product."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
+from bigclust.kernels.chance import pick
+from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.simd import LANES, at, bits, convert, fma, load, load_first, lowest_bit, store, total
 from bigclust.kernels.tile import GROUP, TILE, Array, float_products, scratch, stage
+
+
+class _Planes(NamedTuple):
+    """`GROUP` of them: `normal . (row - mean) * scale + offset = 0`."""
+
+    normals: Array
+    offsets: Array
+    sides: Array
+    """For each tile and plane, a bit for each row on its positive side."""
+    sums: Array
+    """Of those rows about the mean, with the columns padded to `LANES`."""
+    weights: Array
+    """Of those rows, and then of all."""
+    gains: Array
 
 
 @inline
@@ -26,56 +44,30 @@ def _square(sums: Array, start: int) -> float:
     return square
 
 
-@kernel
-def halve(
-    x: Array,
-    weights: Array,
-    rows: Array,
-    mean: Array,
-    scale: float,
-    normals: Array,
-    offsets: Array,
-    max_steps: int,
-    min_gain: float,
-    sums: Array,
-    masses: Array,
-    gains: Array,
+@inline
+def _settle(
+    x: Array, rows: Array, masses: Array, mean: Array, scale: float, tiles: Array, planes: _Planes, limits: Any
 ) -> None:
-    """From `GROUP` planes, `normal . (row - mean) * scale + offset = 0`, until none gains more than `min_gain`.
-
-    Leaves for each the weight on its positive side, that side's sum about the mean, and the cost that it saves.
-    `mean` and `sums` have their columns padded to `LANES`.
-    """
-    count, width = len(rows), x.shape[1]
-    n_tiles, size = -(-count // TILE), len(mean) * TILE
-    if width < LANES:  # A tile's padding is needed only while it is staged.
-        size = width * TILE
-    tiles, sides = scratch(n_tiles * size + len(mean) * TILE), np.zeros(n_tiles * GROUP, np.int64)
-    whole = 0.0
-    for tile in range(n_tiles):
-        stage(x, rows, tile * TILE, mean, x.dtype.type(scale), tiles[tile * size :])
-    for position in range(count):
-        whole += at(weights, at(rows, position))
-    for _ in range(max_steps):
-        for tile in range(n_tiles):
-            products = float_products(tiles[tile * size :], normals, 0, offsets)
+    """Until no plane gains more than `limits[1]`, or for `limits[0]` steps."""
+    (normals, offsets, sides, sums, weights, gains), count, width = planes, len(rows), x.shape[1]
+    for _ in range(limits[0]):
+        for first in range(0, count, TILE):
+            products = float_products(tiles[first * _depth(x, mean) :], normals, 0, offsets)
             for start in range(GROUP):
-                side = bits(products[start] > 0) & ((1 << min(TILE, count - tile * TILE)) - 1)
-                changed = side ^ at(sides, tile * GROUP + start)
-                store(sides, tile * GROUP + start, side)
+                side, place = bits(products[start] > 0) & ((1 << min(TILE, count - first)) - 1), first // TILE * GROUP
+                changed = side ^ at(sides, place + start)
+                store(sides, place + start, side)
                 while changed:
-                    lane = lowest_bit(changed)
-                    changed &= changed - 1
-                    row = at(rows, tile * TILE + lane)
-                    weight = at(weights, row) * (2 * (side >> lane & 1) - 1)
-                    _move(x, row, mean, weight, sums, start)
-                    store(masses, start, at(masses, start) + weight)
-        settled = True
+                    lane, changed = lowest_bit(changed), changed & (changed - 1)
+                    weight = at(masses, first + lane) * (2 * (side >> lane & 1) - 1)
+                    _move(x, at(rows, first + lane), mean, weight, sums, start)
+                    store(weights, start, at(weights, start) + weight)
+        settled, whole = True, at(weights, GROUP)
         for start in range(GROUP):
-            mass, square, before = at(masses, start), _square(sums, start), at(gains, start)
+            mass, square, before = at(weights, start), _square(sums, start), at(gains, start)
             is_split = square > 0 and 0 < mass < whole
             store(gains, start, square * whole / (mass * (whole - mass)) if is_split else 0.0)
-            settled &= at(gains, start) <= before + min_gain
+            settled &= at(gains, start) <= before + limits[1]
             if is_split:
                 length = np.sqrt(square)
                 store(offsets, start, length * (1 / (whole - mass) - 1 / mass) * scale / 2)
@@ -83,3 +75,60 @@ def halve(
                     store(normals, start * width + column, at(sums, start * len(mean) + column) / length)
         if settled:
             break
+
+
+@inline
+def _depth(x: Array, mean: Array) -> int:
+    """A narrow tile's padding is needed only while it is staged."""
+    return x.shape[1] if x.shape[1] < LANES else len(mean)
+
+
+@kernel
+def halve(
+    x: Array, weights: Array, rows: Array, luck: Array, max_steps: int, min_share: float, centres: Array
+) -> float:
+    """Fill in the best two `centres` from a start for each of `luck`, and return the cost that they save.
+
+    Each start faces a row drawn by cost. Planes pass through the mean, or else halfway, to cut off far rows.
+    """
+    count, width = len(rows), x.shape[1]
+    mean = np.zeros(-(-width // LANES) * LANES, x.dtype)
+    masses, costs, added, whole = np.empty(count), np.empty(count), np.zeros((1, len(mean))), 0.0
+    for column in range(width):
+        mean[column] = x[rows[0], column]
+    for position in range(count):
+        masses[position] = weights[rows[position]] if len(weights) else 1.0
+        _move(x, rows[position], mean, masses[position], added, 0)
+        whole += masses[position]
+    for column in range(width):
+        mean[column] += added[0, column] / whole
+        centres[0, column] = centres[1, column] = mean[column]
+    cost, reach, best = 0.0, 0.0, 0.0
+    for position in range(count):
+        square = exact(x, rows[position], mean, 0)
+        costs[position], cost, reach = square * masses[position], cost + square * masses[position], max(reach, square)
+    if not cost:
+        return best
+    scale, tiles = reach**-0.5, scratch(((count + TILE) * _depth(x, mean)) + len(mean) * TILE)
+    for first in range(0, count, TILE):
+        stage(x, rows, first, mean, x.dtype.type(scale), tiles[first * _depth(x, mean) :])
+    for first in range(0, len(luck), GROUP):
+        normals, offsets = np.empty((GROUP, width), np.float32), np.empty(GROUP, np.float32)
+        for start in range(GROUP):
+            turn = min(first + start, len(luck) - 1)
+            row = rows[pick(costs, luck[turn] * cost)[0]]
+            offsets[start] = -0.5 * (turn % 2) * exact(x, row, mean, 0) / reach
+            for column in range(width):
+                normals[start, column] = (x[row, column] - mean[column]) * scale
+        sums, tallies = np.zeros((GROUP, len(mean))), np.zeros((2, GROUP + 1))
+        sides = np.zeros((count // TILE + 1) * GROUP, np.int64)
+        tallies[0, GROUP] = whole
+        planes = _Planes(normals, offsets, sides, sums, tallies[0], tallies[1])
+        _settle(x, rows, masses, mean, scale, tiles, planes, (max_steps, min_share * cost))
+        for start in range(GROUP):
+            if planes.gains[start] > best:
+                best = planes.gains[start]
+                for column in range(width):
+                    centres[0, column] = mean[column] + sums[start, column] / (planes.weights[start] - whole)
+                    centres[1, column] = mean[column] + sums[start, column] / planes.weights[start]
+    return best

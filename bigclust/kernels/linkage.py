@@ -5,12 +5,13 @@ miss the cache. Any other row replays the merges that it has missed when it is n
 Ties are broken, and updates rounded, as in SciPy, so the trees agree on whole-number data too.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bigclust.kernels.jit import inline, kernel
-from bigclust.kernels.simd import at, bits, fma, load, minimum, prefetch, splat, store
+from bigclust.kernels.resting import fetch, first_least, squares_to
+from bigclust.kernels.simd import at, load, prefetch, store
 from bigclust.kernels.tile import TILE, Array
 
 COMPLETE, AVERAGE, WARD, CENTROID, MINIMAX = range(5)
@@ -46,18 +47,6 @@ def _updated(rule: int, to_a: float, to_b: float, between: float, a: float, b: f
     else:
         return to_a if to_a > to_b else to_b
     return np.sqrt(square if square > 0 else 0.0)
-
-
-@inline
-def _least(values: Array) -> int:
-    """The position of the first smallest value."""
-    place, least = 0, np.inf
-    for first in range(0, len(values), TILE):
-        if first + TILE > len(values) or bits(load(values, first, TILE) < least):
-            for position in range(first, min(first + TILE, len(values))):
-                if at(values, position) < least:
-                    place, least = position, at(values, position)
-    return place
 
 
 @inline
@@ -145,7 +134,7 @@ def follow_chains(rule: int, matrix: Array, weights: Array, log: Merges) -> None
             else:
                 _catch_up(rule, matrix, top, weights, seen, log, count)
             row = spare if rule == MINIMAX else matrix[top]
-            nearest = _least(row)
+            nearest = first_least(row)
             if length > 1 and row[chain[length - 2]] <= row[nearest]:
                 break
             chain[length], length = nearest, length + 1
@@ -165,9 +154,9 @@ def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
     seen, bounds = np.zeros(n, np.int64), np.zeros(n)
     for count in range(n - 1):
         while True:
-            cluster = _least(bounds)
+            cluster = first_least(bounds)
             _catch_up(CENTROID, matrix, cluster, weights, seen, log, count)
-            nearest = _least(matrix[cluster])
+            nearest = first_least(matrix[cluster])
             if matrix[cluster, nearest] <= bounds[cluster]:
                 break
             bounds[cluster] = matrix[cluster, nearest]
@@ -177,20 +166,11 @@ def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
         bounds[gone], bounds[kept] = np.inf, 0
 
 
-@inline
-def _squares_to(tiles: Array, first: int, point: Array) -> Any:
-    sums = splat(0.0, TILE)
-    for column in range(len(point)):
-        gaps = load(tiles, first * len(point) + column * TILE, TILE) - at(point, column)
-        sums = fma(gaps, gaps, sums)
-    return sums
-
-
 @kernel
 def chain_means(tiles: Array, lightness: Array, log: Merges) -> None:
     """Ward's rule in linear memory, from the clusters' means and 1 over their weights. Uses up both.
 
-    They are laid out as in `span_points`. Heights are squared, and are rounded otherwise than SciPy's.
+    The means are `as_tiles` gives them. Heights are squared, and are rounded otherwise than SciPy's.
     """
     n, width = len(log.heights) + 1, tiles.shape[1]
     leaves, chain, squares, point = np.arange(n), np.zeros(n, np.int64), np.empty(len(lightness)), np.empty(width)
@@ -199,14 +179,11 @@ def chain_means(tiles: Array, lightness: Array, log: Merges) -> None:
         last = n - 1 - count
         while True:
             top = chain[length - 1]
-            for column in range(width):
-                point[column] = tiles[top // TILE, column, top % TILE]
+            fetch(tiles, top, point)
             for first in range(0, last + 1, TILE):
-                store(
-                    squares, first, _squares_to(tiles, first, point) / (load(lightness, first, TILE) + lightness[top])
-                )
+                store(squares, first, squares_to(tiles, first, point) / (load(lightness, first, TILE) + lightness[top]))
             squares[top] = np.inf
-            nearest = _least(squares[: last + 1])
+            nearest = first_least(squares[: last + 1])
             if length > 1 and squares[chain[length - 2]] <= squares[nearest]:
                 break
             chain[length], length = nearest, length + 1
@@ -224,31 +201,6 @@ def chain_means(tiles: Array, lightness: Array, log: Merges) -> None:
             chain[link] = gone if chain[link] == last else chain[link]
         if length == 0:
             chain[0], length = kept, 1
-
-
-@kernel
-def span_points(tiles: Array, log: Merges) -> None:
-    """Prim's minimum spanning tree in linear memory, with squared lengths. Uses up `tiles`.
-
-    `tiles[i // TILE, :, i % TILE]` is point i. Those not yet reached are kept packed at the front.
-    """
-    n, width = len(log.heights) + 1, tiles.shape[1]
-    leaves, squares, point = np.arange(n), np.full(len(tiles) * TILE, np.inf), np.empty(width)
-    place = 0
-    for count in range(n - 1):
-        last = n - 1 - count
-        log.gone[count] = leaves[place]
-        for column in range(width):
-            point[column] = tiles[place // TILE, column, place % TILE]
-            tiles[place // TILE, column, place % TILE] = tiles[last // TILE, column, last % TILE]
-        leaves[place], squares[place] = leaves[last], squares[last]
-        for first in range(0, last, TILE):
-            store(squares, first, minimum(_squares_to(tiles, first, point), load(squares, first, TILE)))
-        place = _least(squares[:last])
-        for other in range(place + 1, last):
-            if at(squares, other) == at(squares, place) and leaves[other] < leaves[place]:
-                place = other
-        log.kept[count], log.heights[count] = leaves[place], squares[place]
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The bookkeeping of a Lloyd step: which rows must look again, and each cluster's running sum."""
+"""The bookkeeping of Lloyd steps: which rows must look again, and each cluster's running sum."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
-from bigclust.kernels.nearest import Found
+from bigclust.kernels.nearest import Found, Panel, fill_panel, search_into
 from bigclust.kernels.simd import LANES, at, convert, load, load_first, prefetch, splat, store, where
-from bigclust.kernels.tile import Array
+from bigclust.kernels.tile import TILE, Array
 
 # Bounds are float32, so each update is rounded outwards.
 _UP, _DOWN = np.float32(1 + 2**-22), np.float32(1 - 2**-22)
@@ -148,7 +148,7 @@ def measure_drift(old: Array, new: Array, drift: Array) -> np.float32:
         moved = np.float32(np.sqrt(square)) * _UP + np.float32(1e-37) if square else np.float32(0)
         store(drift, centre + 1, moved)
         most = max(most, moved)
-    return most
+    return min(most, np.float32(1e38))
 
 
 @kernel
@@ -160,3 +160,45 @@ def recentre(sums: Array, weights: Array, old: Array, new: Array) -> None:
             mean, before = sums[centre, column] / weight, old[centre, column]
             # The mean of equal rows can miss them in the last bits; their centre must rest on them.
             new[centre, column] = mean if weight > 0 and abs(mean - before) > abs(before) * 2e-15 else before
+
+
+@kernel
+def take_steps(
+    x: Array,
+    weights: Array,
+    marks: tuple[Array, Array, Array],
+    totals: tuple[Array, Array, Array],
+    centres: Array,
+    panel: Panel,
+    allowance: float,
+    limits: tuple[float, float],
+    shifts: Array,
+) -> tuple[int, bool]:
+    """The kernels above in a loop, for complete rows whose `marks` and `totals` are those of `centres`.
+
+    `panel` is a view of `centres`, and all stay in step. Stops before a step from an empty cluster, or after one whose
+    squared moves, plain or weighted, are within `limits`. Returns how many `shifts` it filled, and whether it settled.
+    """
+    (labels, upper, lower), (sums, _, counts), count = marks, totals, len(centres)
+    moved, masses, drift = np.empty_like(centres), np.empty((count, 1)), np.zeros(count + 1, np.float32)
+    due, bounds = np.empty(len(x), np.int32), np.empty((3, len(x) + TILE), np.float32)
+    found = Found(np.empty(len(x) + TILE, np.int32), bounds[0], bounds[1], bounds[2])
+    for step in range(len(shifts)):
+        for centre in range(count):
+            if not counts[centre]:
+                return step, False
+            masses[centre, 0] = sums[centre, sums.shape[1] - _HALF] if len(weights) else counts[centre]
+        recentre(sums, masses, panel.points, moved)
+        most, shift, gain = measure_drift(panel.points, moved, drift), 0.0, 0.0
+        for centre in range(count):
+            square = exact(moved, centre, centres, centre)
+            shift, gain = shift + square, gain + square * masses[centre, 0]
+        for cell in range(centres.size):
+            store(centres, cell, at(moved, cell))
+        shifts[step], panel = shift, Panel(*(panel[:-2] + fill_panel(*panel[:-2])))
+        rows = due[: age_bounds(labels, upper, lower, drift, most, due) if most else 0]
+        search_into(x, rows, panel, rows.size > 0, allowance, found.labels, bounds)
+        transfer(x, weights, rows[: record(rows, found, labels, upper, lower)], found.labels, labels, *totals)
+        if shift <= limits[0] or gain <= limits[1]:
+            return step + 1, True
+    return len(shifts), False

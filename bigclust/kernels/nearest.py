@@ -52,7 +52,6 @@ class Panel(NamedTuple):
 
     points: Array
     origin: Array
-    scale: Any
     rounding: np.float32
     """The float32 screen errs by less than this share of |row|² + |point|²."""
     floats: Array
@@ -62,6 +61,7 @@ class Panel(NamedTuple):
     """Signed bytes, four to an int32. Empty where the byte screen would not pay."""
     word_starts: Array
     steps: Array
+    scale: Any
     byte_error: np.float32
     """The largest error of a point's bytes, as a share of its length."""
 
@@ -80,35 +80,23 @@ def make_panel(points: Array, *, coarse: bool = True) -> Panel:
     """Prepare finite points, of the rows' type. Without `coarse`, the bounds found are tight to float32."""
     count, width = points.shape
     coarse = coarse and HAS_BYTE_DOT and width <= _MOST_BYTE_COLUMNS and byte_saving(count, width) > 0
-    size, words = padded(count, GROUP), padded(width, 4) // 4 if coarse else 0
+    size, n_words = padded(count, GROUP), padded(width, 4) // 4 if coarse else 0
     # A median, because one far point would drag a mean away from all the rows.
     some = np.sort(points[:: 1 + count // 64], axis=0)
     origin = np.zeros(padded(width, LANES), points.dtype)
     origin[:width] = some[len(some) // 2]
-    floats, quantized = np.zeros((size, width), np.float32), np.zeros((size, 4 * words), np.int8)
-    terms, word_starts = np.zeros((3, size), np.float32), np.zeros(size, np.int32)
-    points, rounding = frozen(points), np.float32((width + 16) * 2.0**-23)
-    scale, byte_error = _fill_panel(points, origin, rounding, floats, quantized, terms, word_starts)
-    return Panel(
-        points=points,
-        origin=origin,
-        scale=points.dtype.type(scale),
-        rounding=rounding,
-        floats=floats,
-        offsets=terms[0],
-        norms=terms[1],
-        words=quantized.view(np.int32) if coarse else np.zeros((size, 0), np.int32),
-        word_starts=word_starts,
-        steps=terms[2],
-        byte_error=np.float32(byte_error),
-    )
+    (offsets, norms, steps), rounding = np.zeros((3, size), np.float32), np.float32((width + 16) * 2.0**-23)
+    floats, words = np.zeros((size, width), np.float32), np.zeros((size, n_words), np.int32)
+    blank = frozen(points), origin, rounding, floats, offsets, norms, words, np.zeros(size, np.int32), steps
+    scale, byte_error = fill_panel(*blank)
+    return Panel(*blank, points.dtype.type(scale), np.float32(byte_error))
 
 
 def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> Found:
     """The nearest point of each of `x[rows]`. Without `settle`, the bounds hold but labels may be off."""
     count = len(rows)
     labels, bounds = np.empty(count + TILE, np.int32), np.empty((3, count + TILE), np.float32)
-    _search(frozen(x), rows, panel, settle, rechecks_allowed(*panel.points.shape), labels, bounds)
+    search_into(frozen(x), rows, panel, settle, rechecks_allowed(*panel.points.shape), labels, bounds)
     return Found(labels[:count], bounds[0, :count], bounds[1, :count], bounds[2, :count])
 
 
@@ -123,15 +111,18 @@ def rechecks_allowed(count: int, width: int) -> float:
 
 
 @kernel
-def _fill_panel(
+def fill_panel(
     points: Array,
     origin: Array,
     rounding: float,
     floats: Array,
-    quantized: Array,
-    terms: Array,
-    starts: Array,
-) -> tuple[float, float]:
+    offsets: Array,
+    norms: Array,
+    words: Array,
+    word_starts: Array,
+    steps: Array,
+) -> tuple[Any, np.float32]:
+    """Takes a panel's fields but for the last two, which it gives."""
     count, width = points.shape
     reach = 0.0
     for point in range(count):
@@ -144,8 +135,8 @@ def _fill_panel(
             offset = point * width + column
             store(floats, offset, (at(points, offset) - at(origin, column)) * (-2 * scale))
         square = exact(points, point, origin, 0) * scale * scale
-        terms[0, point], terms[1, point] = square * (1 - rounding), np.sqrt(square) * UP
-        if quantized.shape[1] and square > 0:
+        offsets[point], norms[point] = square * (1 - rounding), np.sqrt(square) * UP
+        if words.shape[1]:
             peak, lost, byte_sum = TINY, 0.0, 0
             for column in range(width):
                 peak = max(peak, abs(at(floats, point * width + column)))
@@ -153,14 +144,15 @@ def _fill_panel(
             for column in range(width):
                 value = at(floats, point * width + column)
                 byte = np.rint(value / step)
-                store(quantized, point * quantized.shape[1] + column, byte)
+                place, shift = point * words.shape[1] + column // 4, 8 * (column % 4)
+                store(words, place, (at(words, place) if shift else 0) | (int(byte) & 255) << shift)
                 lost += (value - np.float64(byte) * step) ** 2
                 byte_sum += int(byte)
-            terms[2, point], starts[point] = step, -128 * byte_sum
-            byte_error = max(byte_error, np.sqrt(lost / square) / 2)
+            steps[point], word_starts[point] = step, -128 * byte_sum
+            byte_error = max(byte_error, np.sqrt(lost / square) / 2 if square else 0.0)
     for point in range(count, len(floats)):
-        terms[0, point] = INFINITY
-    return scale, byte_error
+        offsets[point] = INFINITY
+    return points.dtype.type(scale), np.float32(byte_error)
 
 
 @inline
@@ -261,7 +253,10 @@ def _settle(
 
 
 @kernel
-def _search(x: Array, rows: Array, panel: Panel, settle: bool, allowance: float, labels: Array, bounds: Array) -> None:
+def search_into(
+    x: Array, rows: Array, panel: Panel, settle: bool, allowance: float, labels: Array, bounds: Array
+) -> None:
+    """`labels`, and the three rows of `bounds`, need room for a tile more than there are `rows`."""
     count, words = len(rows), panel.words.shape[1]
     tile, norms = scratch(len(panel.origin) * TILE), scratch(TILE)
     scores, packed = scratch(len(panel.floats) * TILE), scratch(words * TILE)

@@ -22,6 +22,8 @@ from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import resident, sample
+from bigclust.core.sums import Sums
+from bigclust.methods.kmeans.lloyd import Lloyd
 from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.methods.landmarks import choose_landmarks
 from bigclust.methods.memberships import MembershipModel, check_fuzziness
@@ -30,7 +32,7 @@ from bigclust.methods.strips import array_for_strips
 from bigclust.pairwise.kernels import Kernel
 
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
-_NEGLIGIBLE_SHARE = 1e-6
+_MAIN_FEATURES, _NEGLIGIBLE_SHARE = 32, 1e-6
 
 
 @stored("kernel k-means")
@@ -139,12 +141,16 @@ class KernelKMeansMethod(Method):
         return model, min_shift
 
     def _search_main_features(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> Array:
-        """A smooth kernel of a few columns has all but nothing of its variance in most features."""
-        order = np.argsort(profile.scatter, kind="stable")
-        main = np.sort(order[np.cumsum(profile.scatter[order]) >= _NEGLIGIBLE_SHARE * profile.scatter.sum()])
-        narrowed, centres = mapped.with_x(mapped.x.take(main, axis=1)), np.tile(profile.mean, (self.n_clusters, 1))
-        centres[:, main] = self._search().train(engine, resident(narrowed), seed).centres
-        return centres
+        """The partition is sought in the features that vary most, which carry it (Cohen et al. 2015)."""
+        order = np.argsort(-profile.scatter, kind="stable")[: max(_MAIN_FEATURES, 2 * self.n_clusters)]
+        main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
+        scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
+        narrowed = mapped.with_x(scaled.astype(np.float32))
+        labels = self._search().train(engine, resident(narrowed), seed).clusters(narrowed)
+        means = Sums.of(mapped, labels, self.n_clusters).means(np.tile(profile.mean, (self.n_clusters, 1)))
+        lloyd = Lloyd.in_memory(engine, mapped, self.n_clusters)
+        [outcome] = lloyd.run([means], self.max_iter, min_shift=self.tol * float(profile.variance.sum()))
+        return lloyd.finish([outcome.state])[1].points.values
 
     @property
     def _n_landmarks(self) -> int:

@@ -12,7 +12,8 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import sample, some_complete
-from bigclust.methods.micro import draw_rows, rows_to_draw, settle, sow_centres
+from bigclust.methods.kmeans.seeding import sow_centres
+from bigclust.methods.micro import draw_rows, rows_to_draw, settle
 
 _ROUGH_CENTRES = 32
 _LLOYD_STEPS = 8

@@ -22,12 +22,12 @@ from bigclust.core.engine import Engine, add_fields
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
-from bigclust.core.summary import part, resident, sample, some_complete
+from bigclust.core.summary import part, sample, some_complete
 from bigclust.core.sums import Sums
 from bigclust.methods.hierarchy.linkage import link
-from bigclust.methods.hierarchy.router import WIDEST_LAST_FORK, Fork, Router, fan_out, grow, sow
+from bigclust.methods.hierarchy.router import WIDEST_LAST_FORK, Fork, Router, fan_out, grow
 from bigclust.methods.kmeans.lloyd import Lloyd
-from bigclust.methods.kmeans.seeding import coreset
+from bigclust.methods.kmeans.seeding import coreset, sow_centres
 from bigclust.pairwise.metrics import resolve
 
 _FEWEST_ROWS_PER_CENTRE, _MOST_ROWS_PER_CENTRE = 4, 32
@@ -35,7 +35,6 @@ _ROUGH_CENTRES = 32
 _LLOYD_STEPS = 5
 _PILOTS = 1024
 _CLEAR_GAP = 1.4
-_WORK_FOR_THREADS = 10**8
 
 
 @stored("micro-clusters")
@@ -107,16 +106,11 @@ def draw_rows(engine: Engine, blocks: Blocks, count: int, n_rough: int, seed: Se
     return some_complete(coreset(engine, blocks, rough, count, seed.child("coreset")))
 
 
-def sow_centres(cell: Block, count: int, generator: np.random.Generator) -> Array:
-    """Up to `count` distinct rows, from which k-means can start."""
-    return dense(cell.x[sow(cell.mass(), count, generator, lambda rows: Points(dense(cell.x[rows])).nearest(cell))])
-
-
 def settle(engine: Engine, cell: Block, starts: Sequence[Array], n_steps: int, min_gain: float = 0) -> Fork:
     """The cheapest fork that Lloyd steps reach from any of `starts`."""
-    blocks = resident(cell, 4 if cell.x.size * len(starts[0]) > _WORK_FOR_THREADS else 1)
-    outcomes = Lloyd(engine, blocks).run(starts, n_steps, min_gain=min_gain)
-    forks = (Fork(run.points.values, *run.points.nearest(cell)) for run, _, _ in outcomes)
+    lloyd = Lloyd.in_memory(engine, cell, len(starts[0]))
+    outcomes = lloyd.run(starts, n_steps, min_gain=min_gain)
+    forks = (Fork(run.points.values, *lloyd.nearest(run)) for run, _, _ in outcomes)
     return min(forks, key=lambda fork: cell.weighted(fork.costs).sum()).pruned()
 
 

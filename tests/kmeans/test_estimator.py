@@ -79,6 +79,14 @@ def test_costs_less_than_the_best_of_ten(shared, name, k):
     assert bc.KMeans(k, random_state=0).fit(x).inertia_ <= Reference(k, n_init=10, random_state=0).fit(x).inertia_
 
 
+@pytest.mark.parametrize("k", [2, 3, 5])
+def test_clusters_that_must_share_centres_are_grouped_as_well_as_by_the_best_of_ten(k):
+    for seed in range(12):
+        x = blobs(1500, 6, 2 * k + 3, seed=seed)[0]
+        best = Reference(k, n_init=10, random_state=0).fit(x).inertia_
+        assert bc.KMeans(k, random_state=0).fit(x).inertia_ <= 1.005 * best
+
+
 def test_plain_seeding_is_as_good_as_published(shared):
     x = pd.read_parquet(shared / "real/spambase.parquet").to_numpy(float)
     for k, published in {20: 234e5, 50: 66e5, 100: 24e5}.items():  # Bahmani et al. 2012, Table 2

@@ -13,11 +13,11 @@ from tests.support import blobs
 def test_the_halves_are_scikit_learns(n_rows, width, dtype):
     generator = np.random.default_rng(width)
     x, weights = blobs(n_rows, width, 2, dtype=dtype)[0] + 1000, generator.uniform(0.5, 2, n_rows)
-    halves = halve(Block(x, weights), 5, 50, 0, generator)
+    halves = halve(Block(x, weights), np.arange(len(x)), 5, 50, 0, generator)
     one, two = (KMeans(k, n_init=5, random_state=0).fit(x.astype(float), sample_weight=weights) for k in (1, 2))
     assert halves.gain == pytest.approx(one.inertia_ - two.inertia_, rel=1e-3)
     assert_allclose(np.sort(halves.centres, axis=0), np.sort(two.cluster_centers_, axis=0), atol=1e-2)
 
 
 def test_equal_rows_give_no_gain():
-    assert halve(Block(np.full((40, 3), 0.1)), 4, 50, 0, np.random.default_rng(0)).gain == 0
+    assert halve(Block(np.full((40, 3), 0.1)), np.arange(40), 4, 50, 0, np.random.default_rng(0)).gain == 0

@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -44,6 +45,19 @@ def test_pruned_steps_match_plain_ones_from_warm_stale_and_absent_ledgers(width,
         else:  # A few centres jump and the rest stand still.
             centres = centres.copy()
             centres[generator.integers(80, size=3)] = block.x[generator.integers(block.n_rows, size=3)]
+
+
+@pytest.mark.parametrize(("width", "k", "dtype"), [(2, 30, "float64"), (9, 5, "float32"), (130, 20, "float32")])
+def test_steps_in_one_task_are_those_over_many_blocks(width, k, dtype):
+    generator = np.random.default_rng(0)
+    x, weights = generator.standard_t(3, size=(1500, width)).astype(dtype), generator.integers(4, size=1500)
+    start = np.concatenate([x[: k - 1], x[:1] * 1.0001])
+    one, many = (
+        bc.KMeans(k, init=start, tol=0).fit(rows, sample_weight=weights) for rows in (x, da.from_array(x, (400, -1)))
+    )
+    assert one.n_iter_ == many.n_iter_ > 5
+    assert_allclose(one.cluster_centers_, many.cluster_centers_, rtol=1e-6)
+    assert_array_equal(one.labels_, many.labels_)
 
 
 @pytest.mark.parametrize("max_iter", [1, 2, 300])

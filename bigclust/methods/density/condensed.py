@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.kernels.reachability import descend
+from bigclust.kernels.condensing import descend
 from bigclust.methods.hierarchy.tree import Tree
 
 

@@ -6,15 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, stack
 from bigclust.core.blocks import Blocks, even_ranges
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag, check_number, listing
 from bigclust.core.method import Method, Model
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
-from bigclust.kernels.reachability import spanning_tree
+from bigclust.core.summary import resident
+from bigclust.kernels.spanning import spanning_tree
 from bigclust.methods.density.condensed import condense, select
 from bigclust.methods.hierarchy.tree import Tree
 from bigclust.methods.micro import MicroClusters, summarise
@@ -22,7 +23,7 @@ from bigclust.pairwise.metrics import METRICS, Metric, resolve
 from bigclust.pairwise.neighbours import top_k
 
 _CELLS_PER_ESTIMATE = 4  # A density over fewer micro-clusters would show how they were cut, and not the data.
-_MOST_NEIGHBOURS = 2**20
+_CELLS_PER_TASK, _MOST_NEIGHBOURS = 1024, 2**20
 _LARGEST_SUMMARY = 2**18
 
 
@@ -114,7 +115,9 @@ class HDBSCANMethod(Method):
         if resolution > min(min_samples, self.min_cluster_size):
             engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:.0f}.")
 
-        cores = _core_squares(micro, max(min_samples, resolution))
+        state = micro, Points(micro.means), max(min_samples, resolution)
+        pieces = resident(Block(micro.means), -(-len(micro) // _CELLS_PER_TASK))
+        cores = stack(collect(engine, pieces, _core_squares, state))
         left, right, squares = spanning_tree(micro.means, micro.spreads, cores)
         tree = Tree.from_edges(left, right, metric.from_squares(squares), micro.weights)
         condensed = condense(tree, metric.from_squares(cores), max(self.min_cluster_size, resolution))
@@ -138,18 +141,19 @@ def _resolution(micro: MicroClusters) -> float:
     return _CELLS_PER_ESTIMATE * float(micro.weights[micro.spreads > 0].sum()) / len(micro)
 
 
-def _core_squares(micro: MicroClusters, min_samples: float) -> Array:
+def _core_squares(state: tuple[MicroClusters, Points, float], piece: Block) -> Array:
     """The mean squared distance from each micro-cluster's rows to those of the one that completes `min_samples`."""
-    size, points, cores = len(micro), Points(micro.means), np.empty(len(micro))
-    pending, k = np.arange(size), int(min_samples / max(micro.weights.mean() / 2, micro.weights.min())) + 1
+    micro, points, min_samples = state
+    size, cores, pending = len(micro), np.empty(piece.n_rows), np.arange(piece.n_rows)
+    k = int(min_samples / max(micro.weights.mean() / 2, micro.weights.min())) + 1
     while len(pending):
         k, unfinished = min(k, size), []
         for cut in even_ranges(len(pending), 1 + _MOST_NEIGHBOURS // k):
             rows = pending[cut.start : cut.stop]
-            squares, nearest = top_k(micro.means[rows], points, k)
+            squares, nearest = top_k(piece.x[rows], points, k)
             wanting = (micro.weights[nearest].cumsum(axis=1) < min_samples * (1 - 1e-12)).sum(axis=1)
             last = np.arange(len(rows)), np.minimum(wanting, k - 1)
-            cores[rows] = squares[last] + micro.spreads[rows] + micro.spreads[nearest[last]]
+            cores[rows] = squares[last] + micro.spreads[piece.start + rows] + micro.spreads[nearest[last]]
             unfinished.append(rows[(wanting == k) & (k < size)])
         pending, k = np.concatenate(unfinished), 4 * k
     return cores

@@ -33,7 +33,8 @@ from bigclust.methods.kmeans.geometry import Geometry
 from bigclust.methods.kmeans.halving import halve
 from bigclust.methods.kmeans.method import summary_size
 from bigclust.methods.kmeans.model import KMeansModel
-from bigclust.methods.micro import MicroClusters, draw_rows, measure, settle, sow_centres
+from bigclust.methods.kmeans.seeding import sow_centres
+from bigclust.methods.micro import MicroClusters, draw_rows, measure, settle
 from bigclust.pairwise.metrics import resolve
 
 _STRATEGIES = "biggest_gain", "biggest_inertia", "largest_cluster"
@@ -165,7 +166,7 @@ class BisectingMethod(Method):
         if is_sparse(cell.x):
             starts = [sow_centres(cell, 2, generator) for _ in range(self.n_init)]
             return settle(engine, cell, starts, _STEPS_ON_CORESET, _MIN_GAIN_ON_CORESET * cost)
-        centres = halve(cell, self.n_init, _STEPS_ON_CORESET, _MIN_GAIN_ON_CORESET, generator).centres
+        centres = halve(cell, cell.valued(), self.n_init, _STEPS_ON_CORESET, _MIN_GAIN_ON_CORESET, generator).centres
         return Fork(centres, *Points(centres).nearest(cell)).pruned()
 
 

@@ -7,8 +7,11 @@ from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.summary import resident
 from bigclust.kernels import linkage as kernels
+from bigclust.kernels.jit import frozen
 from bigclust.kernels.linkage import Merges
-from bigclust.kernels.tile import TILE, padded
+from bigclust.kernels.resting import as_tiles
+from bigclust.kernels.spanning import spanning_tree
+from bigclust.kernels.tile import TILE
 from bigclust.methods.hierarchy.tree import Tree
 from bigclust.pairwise.metrics import Metric
 
@@ -49,8 +52,8 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
     # Groups' means, unlike rows, have no ties that SciPy would break its own way.
     are_narrow_means = linkage == "ward" and spreads is not None and points.x.shape[1] <= _MOST_COLUMNS_WITHOUT_MATRIX
     if (linkage == "single" or are_narrow_means) and metric.euclidean and not is_sparse(points.x):
-        merges = _merge_points(points.x, weights, linkage)
-        return Tree.from_edges(merges.gone, merges.kept, metric.from_squares(merges.heights), weights)
+        left, right, squares = _span_points(points.x) if linkage == "single" else _chain_means(points.x, weights)
+        return Tree.from_edges(left, right, metric.from_squares(squares), weights)
     matrix = np.empty((points.n_rows, points.n_rows))
     # These two linkages measure between rows, which lie farther apart than their centres do.
     spreads = spreads if linkage in ("average", "complete") else None
@@ -104,14 +107,16 @@ def _fill_rows(state: tuple[Array, Block, Metric, Array | None], block: Block) -
         matrix[own][rows, columns] = values
 
 
-def _merge_points(x: Array, weights: Array, linkage: str) -> Merges:
-    merges, n_spare = Merges.empty(len(x)), padded(len(x), TILE) - len(x)
-    tiles = np.pad(x, [(0, n_spare), (0, 0)]).reshape(-1, TILE, x.shape[1]).transpose(0, 2, 1).copy()
-    if linkage == "single":
-        kernels.span_points(tiles, merges)
-    else:
-        kernels.chain_means(tiles, np.pad(1 / weights, (0, n_spare)), merges)
-    return merges
+def _span_points(x: Array) -> tuple[Array, Array, Array]:
+    """As in `_span_matrix`, and in SciPy, a leaf is joined to the one reached before it."""
+    _, leaves, squares = spanning_tree(x, *np.zeros((2, len(x))))
+    return np.append(0, leaves)[:-1], leaves, squares
+
+
+def _chain_means(x: Array, weights: Array) -> tuple[Array, Array, Array]:
+    merges = Merges.empty(len(x))
+    kernels.chain_means(as_tiles(frozen(x)), np.pad(1 / weights, (0, -len(x) % TILE)), merges)
+    return merges[:3]
 
 
 def _span_matrix(matrix: Array, merges: Merges) -> None:

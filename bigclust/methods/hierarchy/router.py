@@ -11,7 +11,6 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
-from bigclust.core.random import draw
 from bigclust.core.stored import stored
 
 WIDEST_LAST_FORK = 128
@@ -90,7 +89,7 @@ class Fork(NamedTuple):
     def pruned(self) -> "Fork":
         """Without the centres that no row chose."""
         used = np.bincount(self.labels, minlength=len(self.centres)) > 0
-        return Fork(self.centres[used], (np.cumsum(used) - 1)[self.labels], self.costs)
+        return self if used.all() else Fork(self.centres[used], (np.cumsum(used) - 1)[self.labels], self.costs)
 
 
 def grow(
@@ -130,23 +129,6 @@ def number_leaves(targets: list[int]) -> Array:
     return numbered
 
 
-def sow(
-    mass: Array, count: int, generator: np.random.Generator, nearest: Callable[[Array], tuple[Array, Array]]
-) -> Array:
-    """The positions of up to `count` distinct rows, drawn by cost as in k-means++, but in batches that double.
-
-    `nearest(rows)` gives each row's nearest among those rows, and its squared distance.
-    """
-    chosen, odds, costs = np.empty(0, np.intp), mass, np.full(len(mass), np.inf)
-    while len(chosen) < count and odds.any():
-        rows = np.unique(draw(generator, odds, min(max(len(chosen), 1), count - len(chosen))))
-        labels, to_batch = nearest(rows)
-        chosen = np.append(chosen, rows[np.unique(labels[rows])])  # Equal rows all go to the first of them.
-        costs = np.minimum(costs, to_batch)
-        odds = mass * costs
-    return chosen
-
-
 def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
     """The `rows` of each of `count` labels, in order."""
     # NumPy sorts keys of up to 16 bits by radix, in linear time.
@@ -161,8 +143,8 @@ def _distinct(block: Block, generator: np.random.Generator) -> Array:
     prints = Points((odds / odds.sum() @ block.x)[None]).squares(block.x)[0]
     for column in block.text:
         prints += generator.random() * column.codes
-    marks = np.zeros(block.n_rows, bool)
-    marks[np.unique(prints, return_index=True)[1]] = True
+    marks, order = np.empty(block.n_rows, bool), np.argsort(prints)
+    marks[order] = np.diff(prints[order], prepend=-np.inf) > 0
     return marks
 
 

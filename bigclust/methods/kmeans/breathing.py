@@ -1,7 +1,7 @@
 """Escapes local optima on a summary, after Fritzke's breathing k-means (2020).
 
 A breath adds centres where the cost is highest, lets all settle, and then removes as many of those
-that are missed least. Breaths grow shallower as they stop paying.
+that are missed least. Breaths grow shallower as they stop paying. Few centres first take one deep breath.
 """
 
 import itertools
@@ -13,22 +13,25 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, dense, is_sparse
-from bigclust.core.engine import Engine, add_fields, collect
+from bigclust.core.engine import Engine, add_fields
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
-from bigclust.core.summary import part, resident
+from bigclust.core.sums import Sums
+from bigclust.kernels.regrouping import regroup
+from bigclust.methods.kmeans.audit import Centres
 from bigclust.methods.kmeans.halving import halve
-from bigclust.methods.kmeans.ledger import nearest
 from bigclust.methods.kmeans.lloyd import Lloyd
 from bigclust.methods.kmeans.rescue import cheapest_merge
+from bigclust.methods.kmeans.seeding import filled_rows, sow_centres
 
 _DEPTH = 5
 _MOST_STEPS = 60
 _MIN_GAIN = 1e-4  # As a share of the cost: of a step, and of a breath.
-_WORK_FOR_THREADS = 2 * 10**8
 _WORK_PER_PATIENCE, _MOST_WORK, _MOST_PATIENCE = 10**5, 4 * 10**8, 5
 _BLUR = 0.4
 _CLEAR_SHARE = 1 / 16  # Among evenly spread rows, where breaths do pay, the share is about 1/8.
+_MOST_REGROUPED, _MOST_CELLS_REGROUPED, _REGROUPINGS = 32, 2**17, 24
+_PILOTS, _PILOT_STEPS = (3, 8), 3
 _HALVING = 4, 10, 1e-3
 
 
@@ -45,8 +48,8 @@ class Search:
     def __init__(self, engine: Engine, summary: Block, n_clusters: int, spherical: bool) -> None:
         self._engine, self._summary = engine, summary
         self._work = summary.x.size * n_clusters
-        self.blocks = resident(summary, 4 if self._work > _WORK_FOR_THREADS else 1)
-        self._lloyd = Lloyd(engine, self.blocks, spherical)
+        self._lloyd = Lloyd.in_memory(engine, summary, n_clusters, spherical)
+        self.blocks = self._lloyd.blocks
 
     def settle(self, centres: Array, min_gain: float | None = None, max_iter: int = _MOST_STEPS) -> Fit:
         """Lloyd steps, until one saves at most `min_gain`."""
@@ -60,6 +63,10 @@ class Search:
         n_clusters = len(best.centres)
         if n_clusters == 1 or self._is_clear(best, seed):
             return best
+        if n_clusters <= _MOST_REGROUPED and best.centres.size <= _MOST_CELLS_REGROUPED and best.cost > 0:
+            centres, cost = self._engine.recall("Regrouping", partial(self._regrouped, best, seed.child("pilots")))
+            if cost < best.cost and self._is_clear(best := self.measure(Points(centres)), seed):
+                return best
         seeds = map(seed.child, itertools.count())
         for depth, patience in self._schedule(n_clusters):
             failures = 0
@@ -74,6 +81,20 @@ class Search:
                 failures += not has_paid
         return best
 
+    def _regrouped(self, fit: Fit, seed: Seed) -> tuple[Array, float]:
+        """The best grouping of a finer clustering. Where clusters must share centres, no shallow breath finds it."""
+        generator, count = seed.generator(), len(fit.centres)
+        rows = filled_rows(self._summary, self.blocks.profile.mean)
+        pilots = self.settle(sow_centres(rows, _PILOTS[0] * count + _PILOTS[1], generator), 0, _PILOT_STEPS)
+        weights = np.bincount(pilots.labels, self._summary.mass(), len(pilots.centres))
+        points = Block(pilots.centres[weights > 0], weights[weights > 0])
+        if points.n_rows <= count:
+            return fit.centres, fit.cost
+        orders, labels = generator.random((_REGROUPINGS, points.n_rows)).argsort(), np.zeros(points.n_rows, np.int32)
+        regroup(Points(points.x).squares(points.x), points.weights, orders, count, labels)
+        found = self.settle(Sums.of(points, labels, count).means(fit.centres), _MIN_GAIN * fit.cost)
+        return found.centres, found.cost
+
     def _breath(self, fit: Fit, depth: int, min_gain: float, failures: int, seed: Seed) -> tuple[Array, float]:
         added = self._new_centres(fit, depth, seed.generator(), failures)
         wide = self.settle(np.concatenate([fit.centres, added]), min_gain).centres
@@ -87,8 +108,8 @@ class Search:
             return False
         costs = np.bincount(fit.labels, summary.weighted(fit.squares), count)
         enough = _CLEAR_SHARE * cheapest_merge(fit.centres, np.bincount(fit.labels, summary.weights, count))[0]
-        cells = (part(summary, np.flatnonzero(fit.labels == c)) for c in np.argsort(-costs) if costs[c] > enough)
-        return all(halve(cell, *_HALVING, generator).gain <= enough for cell in cells)
+        cells = (np.flatnonzero(fit.labels == cluster) for cluster in np.argsort(-costs) if costs[cluster] > enough)
+        return all(halve(summary, rows, *_HALVING, generator).gain <= enough for rows in cells)
 
     def _schedule(self, n_clusters: int) -> Iterator[tuple[int, int]]:
         """Each depth of breath, with how often it may fail. Small jobs must stay quick, and large ones too."""
@@ -99,7 +120,7 @@ class Search:
             depth = depth * 4 // 5 if patience > 1 else depth // 2
 
     def measure(self, points: Points) -> Fit:
-        labels, squares = map(np.concatenate, zip(*collect(self._engine, self.blocks, nearest, points), strict=True))
+        labels, squares = self._lloyd.nearest(Centres(points))
         return Fit(points.values, labels, squares, float(self._summary.weighted(squares).sum()))
 
     def _new_centres(self, fit: Fit, count: int, generator: np.random.Generator, failures: int) -> Array:

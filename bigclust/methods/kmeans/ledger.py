@@ -7,10 +7,11 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import Points
+from bigclust.core.profile import kernel_weights
 from bigclust.core.sums import Tally
 from bigclust.kernels import lloyd
 from bigclust.kernels.jit import frozen
-from bigclust.kernels.nearest import make_panel, search
+from bigclust.kernels.nearest import make_panel, rechecks_allowed, search
 
 _FEWEST_CENTRES_FOR_MOVERS = 32
 _FEWEST_CELLS_PER_ROW = 2**13  # With less to multiply, fetching a row is most of its cost, and twice is too dear.
@@ -44,15 +45,26 @@ class Ledger:
             if moved := lloyd.record(rows, found, self.labels, self._upper, self._lower):
                 self.tally.transfer(block, rows[:moved], found.labels, self.labels)
 
+    def take_steps(self, block: Block, most: int, min_shift: float, min_gain: float) -> tuple[Array, Array, bool]:
+        """Whole Lloyd steps, where this dense and complete block is all the rows. An empty cluster ends them early.
+
+        Returns the centres, each step's squared moves, and whether the last was within the limits.
+        """
+        assert self._centres is not None
+        self._centres, shifts = self._centres.copy(), np.empty(most)
+        rows = frozen(block.x), kernel_weights(block), (self.labels, self._upper, self._lower), self.tally.arrays
+        centres = self._centres, make_panel(self._centres), rechecks_allowed(*self.shape)
+        count, settled = lloyd.take_steps(*rows, *centres, (float(min_shift), float(min_gain)), shifts)
+        return self._centres, shifts[:count], settled
+
     def _due(self, block: Block, old: Array, new: Array) -> Array:
         """The rows whose nearest centre may have changed."""
         drift, due = np.zeros(len(new) + 1, np.float32), np.empty(block.n_rows, np.int32)
-        most = np.float32(0 if old is new else min(lloyd.measure_drift(frozen(old), frozen(new), drift), 1e38))
+        most = np.float32(0 if old is new else lloyd.measure_drift(frozen(old), frozen(new), drift))
         if most == 0:
             return due[:0]
         count = lloyd.age_bounds(self.labels, self._upper, self._lower, drift, most, due)
-        worthwhile = len(new) >= _FEWEST_CENTRES_FOR_MOVERS and count * new.size >= _FEWEST_CELLS_FOR_MOVERS
-        if worthwhile and len(new) * (new.shape[1] + 32) >= _FEWEST_CELLS_PER_ROW and not is_sparse(block.x):
+        if movers_pay(count, *new.shape) and not is_sparse(block.x):
             count = self._meet_movers(block, new, drift[1:], due, count)
         return due[:count]
 
@@ -70,6 +82,11 @@ class Ledger:
         return lloyd.meet_movers(rows, found, movers, self.labels, self._upper, self._lower, due, count - n_hopeful)
 
 
+def movers_pay(n_rows: int, n_centres: int, width: int) -> bool:
+    is_dear = n_centres >= _FEWEST_CENTRES_FOR_MOVERS and n_centres * (width + 32) >= _FEWEST_CELLS_PER_ROW
+    return is_dear and n_rows * n_centres * width >= _FEWEST_CELLS_FOR_MOVERS
+
+
 @contextmanager
 def ledger_for(block: Block, centres: Points, slot: Hashable) -> Iterator[Ledger]:
     """The block's ledger in `slot`, brought up to `centres`. It goes back to the memo unless the task fails."""
@@ -81,7 +98,7 @@ def ledger_for(block: Block, centres: Points, slot: Hashable) -> Iterator[Ledger
     block.memo.put(("lloyd", slot), ledger, ledger.nbytes)
 
 
-def nearest(centres: Points, block: Block) -> tuple[Array, Array]:
-    """As `Points.nearest`, through the block's first ledger."""
-    with ledger_for(block, centres, 0) as ledger:
+def nearest(centres: Points, block: Block, slot: Hashable = 0) -> tuple[Array, Array]:
+    """As `Points.nearest`, through a ledger."""
+    with ledger_for(block, centres, slot) as ledger:
         return ledger.labels.copy(), centres.squares_to(block.x, ledger.labels)

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, dense
+from bigclust.core.block import Array, Block, dense, stack
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, add_fields
+from bigclust.core.engine import Engine, add_fields, collect
 from bigclust.core.iterate import Outcome, Step, iterate
 from bigclust.core.points import Points, unit_rows
+from bigclust.core.summary import resident
 from bigclust.core.sums import Sums
 from bigclust.methods.kmeans.audit import Audit, Centres, FarRows, audit
-from bigclust.methods.kmeans.ledger import ledger_for
+from bigclust.methods.kmeans.ledger import ledger_for, movers_pay, nearest
+
+_WORK_FOR_THREADS = 10**8
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ class Lloyd:
     blocks: Blocks
     spherical: bool = False
     """Keep the centres at unit length, as the rows are."""
+
+    @staticmethod
+    def in_memory(engine: Engine, rows: Block, n_clusters: int, spherical: bool = False) -> "Lloyd":
+        return Lloyd(engine, resident(rows, 4 if rows.x.size * n_clusters > _WORK_FOR_THREADS else 1), spherical)
 
     def run(
         self, starts: Sequence[Array], max_iter: int, *, min_shift: float = 0, min_gain: float = 0
@@ -34,8 +41,18 @@ class Lloyd:
             settled = moves.sum() <= min_shift or (min_gain > 0 and (moves * sums.weights).sum() <= min_gain)
             return Centres(Points(new), run.slot, (*run.shifts, float(moves.sum()))), bool(settled and not refilled)
 
+        def in_one_task(run: Centres) -> Outcome[Centres]:
+            [hurried] = collect(self.engine, self.blocks, _steps, (run, max_iter, min_shift, min_gain), "Lloyd steps")
+            if hurried.converged or hurried.n_iter == max_iter:
+                return hurried
+            [rest] = iterate(self.engine, self.blocks, step, [hurried.state], max_iter - hurried.n_iter)
+            return rest._replace(n_iter=hurried.n_iter + rest.n_iter)
+
+        step = Step("Lloyd step", _sums, add_fields, update)
         runs = [Centres(Points(start), slot) for slot, start in enumerate(starts)]
-        return iterate(self.engine, self.blocks, Step("Lloyd step", _sums, add_fields, update), runs, max_iter)
+        if self._is_small(len(starts[0])):
+            return list(map(in_one_task, runs))
+        return iterate(self.engine, self.blocks, step, runs, max_iter)
 
     def finish(self, runs: Sequence[Centres], n_far: int = 16) -> tuple[int, Centres, Audit]:
         """The cheapest of `runs`, with its position and audit. No cluster is left empty if any row is spare."""
@@ -55,12 +72,24 @@ class Lloyd:
             run, result = refilled, after
         return best, run, result
 
+    def nearest(self, run: Centres) -> tuple[Array, Array]:
+        """Of rows in memory: each one's nearest centre, and its squared distance."""
+        labels, squares = zip(*collect(self.engine, self.blocks, _nearest, run), strict=True)
+        return stack(labels), stack(squares)
+
     def project(self, centres: Array, before: Array | None = None) -> Array:
         """`centres` where this geometry allows them. Those that stand as in `before` are not rounded again."""
         if not self.spherical:
             return centres
         unit = unit_rows(centres)
         return unit if before is None else np.where((centres == before).all(axis=1)[:, None], before, unit)
+
+    def _is_small(self, n_centres: int) -> bool:
+        """Whether the rows are one plain block, on which the interpreter would take longer over a step than they do."""
+        blocks = self.blocks
+        is_plain = not (self.spherical or blocks.sparse or blocks.profile.gaps)
+        is_lone = len(blocks.parts) == 1 and (blocks.on_driver or blocks.parts[0].key is not None)
+        return is_plain and is_lone and not movers_pay(blocks.profile.n_rows, n_centres, blocks.width)
 
     def _move(self, run: Centres, sums: Sums) -> tuple[Array, bool]:
         """The next centres, and whether an empty cluster took a row from another."""
@@ -97,3 +126,14 @@ def _spare_rows(far: FarRows, centres: Array, count: int) -> FarRows:
 def _sums(run: Centres, block: Block) -> Sums:
     with ledger_for(block, run.points, run.slot) as ledger:
         return ledger.tally.sums()
+
+
+def _nearest(run: Centres, block: Block) -> tuple[Array, Array]:
+    return nearest(run.points, block, run.slot)
+
+
+def _steps(state: tuple[Centres, int, float, float], block: Block) -> Outcome[Centres]:
+    run, max_iter, min_shift, min_gain = state
+    with ledger_for(block, run.points, run.slot) as ledger:
+        centres, shifts, settled = ledger.take_steps(block, max_iter, min_shift, min_gain)
+    return Outcome(Centres(Points(centres), run.slot, tuple(shifts.tolist())), len(shifts), settled)

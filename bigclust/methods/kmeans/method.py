@@ -27,6 +27,7 @@ from bigclust.methods.kmeans.warm import changes, warm_start
 
 _INITS = "k-means||", "k-means++", "random"
 _ROUNDS = 5
+_WORK_FOR_OVERSAMPLING = 2 * 10**6
 _MOST_RESCUES = 8
 
 
@@ -151,7 +152,10 @@ class KMeansMethod(Method):
         search = Search(engine, summary, self.n_clusters, geometry.spherical)
 
         def settled(seeds: list[Seed]) -> list[Array]:
-            starts = self._seed(engine, search.blocks, geometry.spherical, seeds)
+            if self._oversampling_is_needless(summary):
+                starts = [seeding.plus_plus(summary, self.n_clusters, blocks.profile.mean, seed) for seed in seeds]
+            else:
+                starts = self._seed(engine, search.blocks, geometry.spherical, seeds)
             return [search.settle(start).centres for start in starts]
 
         if blocks.profile.n_usable > size:
@@ -165,6 +169,11 @@ class KMeansMethod(Method):
             best = search.settle(best.centres, min_gain=0)
         sizes = np.bincount(best.labels, summary.weights, self.n_clusters)
         return [best.centres[np.argsort(-sizes, kind="stable")]]
+
+    def _oversampling_is_needless(self, summary: Block) -> bool:
+        """k-means|| thins rows for k-means++, which can take a small summary whole."""
+        is_default = self.init == "k-means||" and self.oversampling_factor is None and self.init_max_iter is None
+        return is_default and summary.x.size * self.n_clusters <= _WORK_FOR_OVERSAMPLING
 
     def _seed(self, engine: Engine, blocks: Blocks, spherical: bool, seeds: list[Seed]) -> list[Array]:
         k, mean = self.n_clusters, blocks.profile.mean

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,12 @@ from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.core.summary import join, take, thin
+from bigclust.kernels.jit import frozen
+from bigclust.kernels.resting import as_tiles
+from bigclust.kernels.seeding import choose_rows
 
 _MOST_EXTRA_ROUNDS = 20
+_WORK_FOR_BATCHES = 10**7
 
 
 class Candidates(NamedTuple):
@@ -79,18 +83,34 @@ def coreset(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: See
 
 def plus_plus(summary: Block, n_clusters: int, mean: Array, seed: Seed, beside: Array | None = None) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), `beside` any given centres. Repeats rows if it must."""
-    generator, mass, x = seed.generator(), summary.mass(), filled(summary.x, mean)
-    trials = 2 + int(math.log(n_clusters))
-    first = draw(generator, mass, 1)
-    chosen = list(first) if beside is None else []
-    squares = Points(x[first] if beside is None else beside).nearest(Block(x))[1]
-    while len(chosen) < n_clusters and squares.any():
-        rows = draw(generator, squares * mass, trials)
-        after = np.minimum(Points(x[rows]).squares(x), squares)
-        best = np.einsum("ij,j->i", after, mass).argmin()
-        chosen.append(rows[best])
-        squares = after[best]
-    return dense(x[np.resize(chosen or first, n_clusters)])
+    rows = filled_rows(summary, mean)
+    squares = None if beside is None else Points(beside).nearest(rows)[1]
+    chosen = _greedy_rows(rows, n_clusters, 2 + int(math.log(n_clusters)), seed.generator(), squares)
+    return dense(rows.x[np.resize(chosen, n_clusters)])
+
+
+def sow_centres(cell: Block, count: int, generator: np.random.Generator) -> Array:
+    """Up to `count` distinct, complete rows from which k-means can start. Quicker than `plus_plus`, and rougher."""
+    if not is_sparse(cell.x) and cell.x.size * count <= _WORK_FOR_BATCHES:
+        return cell.x[_greedy_rows(cell, count, 1, generator)]
+    return dense(cell.x[sow(cell.mass(), count, generator, lambda rows: Points(dense(cell.x[rows])).nearest(cell))])
+
+
+def sow(
+    mass: Array, count: int, generator: np.random.Generator, nearest: Callable[[Array], tuple[Array, Array]]
+) -> Array:
+    """The positions of up to `count` distinct rows, drawn by cost as in k-means++, but in batches that double.
+
+    `nearest(rows)` gives each row's nearest among those rows, and its squared distance.
+    """
+    chosen, odds, costs = np.empty(0, np.intp), mass, np.full(len(mass), np.inf)
+    while len(chosen) < count and odds.any():
+        rows = np.unique(draw(generator, odds, min(max(len(chosen), 1), count - len(chosen))))
+        labels, to_batch = nearest(rows)
+        chosen = np.append(chosen, rows[np.unique(labels[rows])])  # Equal rows all go to the first of them.
+        costs = np.minimum(costs, to_batch)
+        odds = mass * costs
+    return chosen
 
 
 def at_random(summary: Block, n_clusters: int, mean: Array, seed: Seed) -> Array:
@@ -102,6 +122,29 @@ def at_random(summary: Block, n_clusters: int, mean: Array, seed: Seed) -> Array
 def filled(x: Matrix, mean: Array) -> Matrix:
     """A centre has no gaps, so a row that becomes one takes the column means in its own."""
     return x if is_sparse(x) else np.where(np.isnan(x), mean.astype(x.dtype), x)
+
+
+def filled_rows(block: Block, mean: Array) -> Block:
+    return block.with_x(filled(block.x, mean), gaps=False) if block.gaps else block
+
+
+def _greedy_rows(
+    rows: Block, count: int, n_trials: int, generator: np.random.Generator, squares: Array | None = None
+) -> Array:
+    """The positions of up to `count` distinct rows. `squares` are their distances to any centres so far."""
+    mass, chosen = rows.mass(), np.empty(count, np.int64)
+    squares = np.full(rows.n_rows, np.inf) if squares is None else squares
+    if not is_sparse(rows.x):
+        luck = 1 - generator.random((count, n_trials))
+        return chosen[: choose_rows(as_tiles(frozen(rows.x)), frozen(mass), squares, luck, chosen)]
+    for number in range(count):
+        if not (odds := mass if (is_first := squares[0] == np.inf) else squares * mass).any():
+            return chosen[:number]
+        trials = draw(generator, odds, n_trials)[: 1 if is_first else None]
+        after = np.minimum(Points(rows.x[trials]).squares(rows.x), squares)
+        best = np.einsum("ij,j->i", after, mass).argmin()
+        chosen[number], squares = trials[best], after[best]
+    return chosen
 
 
 def _first_row(seed: Seed, block: Block) -> tuple[float, Matrix]:
