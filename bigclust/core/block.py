@@ -1,6 +1,7 @@
 """A block: consecutive, full-width rows in memory."""
 
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,6 +43,14 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 def rows_at(x: Matrix, rows: Array | slice) -> Matrix:
     # NumPy's `take` gathers short rows several times as fast as indexing does.
     return x[rows] if is_sparse(x) or isinstance(rows, slice) else x.take(rows, axis=0)
+
+
+def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
+    """The `rows` of each of `count` labels, in order."""
+    # NumPy sorts keys of up to 16 bits by radix, in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(count - 1)), kind="stable")
+    ordered, ends = rows[order], np.bincount(labels, minlength=count).cumsum().tolist()
+    return [ordered[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def matrix_bytes(x: Matrix) -> int:

@@ -13,7 +13,7 @@ from bigclust.jobs.fitted import Fitted
 from bigclust.prepare.categories import OTHER
 from bigclust.report.features import Feature, brief, number_features, series
 from bigclust.report.quantiles import Distribution
-from bigclust.report.shortlist import Rows, Shortlist, grouped
+from bigclust.report.shortlist import Rows, Shortlist, ranked
 from bigclust.report.space import Space, angles, densest, ignores_units, observed_mean
 from bigclust.report.tally import N_TYPICAL, Tally
 
@@ -125,7 +125,7 @@ class Portrait:
     def samples(self) -> list[Sampled]:
         """For each cluster, the larger of its two samples."""
         sample, members = self.tally.shortlists[:2]
-        general, own, none = grouped(sample.rows.clusters, sample.keys), members.by_group(), np.empty(0, np.intp)
+        general, own, none = ranked(sample.rows.clusters, sample.keys), members.by_group(), np.empty(0, np.intp)
         pairs = ((general.get(cluster, none), own.get(cluster + 1, none)) for cluster in self.clusters.tolist())
         return [Sampled(sample, a) if len(a) > len(b) else Sampled(members, b) for a, b in pairs]
 

@@ -97,7 +97,7 @@ class Shortlist(NamedTuple):
 
     def by_group(self) -> dict[int, Array]:
         """Positions in `rows`, the least key first."""
-        return grouped(self.groups, self.keys)
+        return ranked(self.groups, self.keys)
 
     def _rows(self, kept: Array) -> Rows:
         return self.rows if len(kept) == len(self.keys) else self.rows.pick(kept)
@@ -111,7 +111,7 @@ def least(groups: Array, keys: Array, most: int) -> Array:
     return np.sort(kept_rows[kept_rows >= 0])
 
 
-def grouped(groups: Array, keys: Array) -> dict[int, Array]:
+def ranked(groups: Array, keys: Array) -> dict[int, Array]:
     """The positions of each group's members, the least key first."""
     order = np.lexsort((keys, groups))
     names, firsts = np.unique(groups[order], return_index=True)

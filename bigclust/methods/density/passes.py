@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, rows_at, stack
+from bigclust.core.block import Array, Block, grouped, rows_at, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.bulk import Bulk, Page
 from bigclust.core.engine import Engine, call, collect
@@ -27,7 +27,6 @@ from bigclust.kernels import sets
 from bigclust.methods.density.cores import Cores, DBSCANModel, Verdicts, nearest_cores
 from bigclust.methods.density.paging import Paging
 from bigclust.methods.density.spaces import Space
-from bigclust.methods.hierarchy.router import grouped
 
 _ROUNDING = 1e-12  # Weights are summed in no fixed order, and ten tenths must make one in any.
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text
+from bigclust.core.block import Array, Block, Text, grouped
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.core.stored import stored
 from bigclust.core.summary import part, sample, some_complete, take
-from bigclust.methods.hierarchy.router import Fork, Router, fan_out, grouped, grow
+from bigclust.methods.hierarchy.router import Fork, Router, fan_out, grow
 from bigclust.methods.kmeans.seeding import sow
 from bigclust.methods.micro import rows_to_draw, weigh_own_leaves
 from bigclust.pairwise.metrics import Metric

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, grouped
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
 
@@ -127,14 +127,6 @@ def number_leaves(targets: list[int]) -> Array:
     numbered = np.array(targets, np.int32)
     numbered[numbered == 0] = np.arange(targets.count(0))
     return numbered
-
-
-def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
-    """The `rows` of each of `count` labels, in order."""
-    # NumPy sorts keys of up to 16 bits by radix, in linear time.
-    order = np.argsort(labels.astype(np.min_scalar_type(count - 1)), kind="stable")
-    ordered, ends = rows[order], np.bincount(labels, minlength=count).cumsum().tolist()
-    return [ordered[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def _distinct(block: Block, generator: np.random.Generator) -> Array:

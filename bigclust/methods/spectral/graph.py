@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
 
-from bigclust.core.block import Array, Matrix
+from bigclust.core.block import Array, Matrix, grouped
 from bigclust.kernels import cuts
 
+_FAINT = 1e-6  # Treating such links so errs by their square.
 _MOST_STRAY_ROWS = 10
 _MOST_STRAY_SHARE = 0.05
 
@@ -41,13 +43,11 @@ class Graph:
 
     def spectrum(self, count: int) -> Spectrum:
         """The least solutions of `(D - W) v = λ M v`. A dense solver, since Lanczos misses repeated eigenvalues."""
-        scales = self.masses**-0.5
-        laplacian = self.links.toarray()
-        np.fill_diagonal(laplacian, -self.links.sum(axis=1))
-        laplacian *= -scales
-        laplacian *= scales[:, None]
-        values, vectors = linalg.eigh(laplacian.T, subset_by_index=(0, min(count, len(self)) - 1), overwrite_a=True)
-        return Spectrum(np.maximum(values, 0), vectors * scales[:, None] * np.sqrt(self.masses.sum()))
+        scales = sparse.diags_array(self.masses**-0.5)
+        laplacian = sparse.csr_array(scales @ (sparse.diags_array(self.links.sum(axis=1)) - self.links) @ scales)
+        n_parts, parts = connected_components(laplacian < -_FAINT * laplacian.diagonal().max(), directed=False)
+        values, vectors = _least(laplacian.toarray(), count) if n_parts == 1 else _by_parts(laplacian, parts, count)
+        return Spectrum(np.maximum(values, 0), scales @ vectors * np.sqrt(self.masses.sum()))
 
     def contracted(self, groups: Array) -> "Graph":
         """One node for each group. They are numbered from 0, and none is empty."""
@@ -89,6 +89,21 @@ class Graph:
     def _arrays(self) -> tuple[Array, ...]:
         links = self.links
         return links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False), links.data, self.masses
+
+
+def _least(matrix: Array, count: int) -> tuple[Array, Array]:
+    return linalg.eigh(matrix.T, subset_by_index=(0, min(count, len(matrix)) - 1), overwrite_a=True)
+
+
+def _by_parts(laplacian: Matrix, parts: Array, count: int) -> tuple[Array, Array]:
+    """Parts that only faint links join are solved apart, and the whole within the span of their least vectors."""
+    members = grouped(np.arange(len(parts)), parts, parts.max() + 1)
+    solved = [_least(laplacian[own][:, own].toarray(), count) for own in members]
+    kept = np.argsort(np.concatenate([values for values, _ in solved]), kind="stable")[: count + len(members)]
+    basis = sparse.block_diag([vectors for _, vectors in solved], "csc")[:, kept].toarray()
+    basis = basis[np.argsort(np.concatenate(members))]
+    values, turns = _least(basis.T @ (laplacian @ basis), count)
+    return values, basis @ turns
 
 
 def indicators(labels: Array, count: int) -> Matrix:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.points import Points
-from bigclust.kernels import sets, stream
+from bigclust.kernels import groups, sets, stream
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.kdtree import LEAF
 from bigclust.kernels.tile import aligned, padded
@@ -51,7 +51,7 @@ class Search:
     def fit(self, labels: Array, near: Array) -> Fit:
         """Of given labels. `near` has a point near each cluster, which is where an empty one stays."""
         centres, totals, squares = near.copy(), np.zeros((2, len(near))), np.empty(len(labels))
-        saved = stream.recentre(self.x, self.weights, labels, centres, totals, squares)
+        saved = groups.move_to_means(self.x, self.weights, labels, centres, totals, squares)
         if len(self._scatters):
             totals[1] += np.bincount(labels[: len(self._scatters)], self._scatters, len(near))
         return Fit(centres, totals[0], totals[1], labels, squares, float(totals[1].sum()), saved)
@@ -76,13 +76,13 @@ class Search:
         One starts on the side of an item drawn by `odds`, or if `bold` on that item, which suits long tails.
         """
         halves, sides, squares = fit.centres.repeat(2, axis=0), np.empty_like(self._rows), np.empty(len(odds))
-        stream.face_apart(self.x, odds, fit.labels, generator.random(len(fit.centres)), halves)
+        groups.face_apart(self.x, odds, fit.labels, generator.random(len(fit.centres)), halves)
         for turn, masses in enumerate((odds, self.weights, self.weights)[bold:], bold):
             totals = np.zeros((2, len(halves)))
             if turn == 1:
                 halves[::2] = fit.centres
-            stream.take_sides(self.x, fit.labels, halves, sides)
-            stream.recentre(self.x, masses, sides, halves, totals, squares)
+            groups.take_sides(self.x, fit.labels, halves, sides)
+            groups.move_to_means(self.x, masses, sides, halves, totals, squares)
         left, right, gaps = totals[0, ::2], totals[0, 1::2], (halves[::2] - halves[1::2]).astype(np.float64)
         return halves, left / (left + right) * right * np.einsum("ij,ij->i", gaps, gaps)
 
@@ -115,7 +115,7 @@ class Merges:
         if count * count * width > _WORK_FOR_FLOORS:  # These spare most clusters the search for a partner.
             gaps = Points(fit.centres, coarse=False).search(fit.centres, np.arange(count, dtype=np.int32)).lower
             floors = fit.weights / 2 * np.square(gaps, dtype=np.float64)
-        stream.merge_cheapest(table[:-1], table[-1], floors, self._pairs, self.prices)
+        groups.merge_cheapest(table[:-1], table[-1], floors, self._pairs, self.prices)
 
     def price(self, count: int) -> float:
         """Of going from `count` clusters to one fewer; 0 if there are not so many."""
@@ -139,8 +139,8 @@ class Merges:
         return fewer, rest
 
     def _made(self, pairs: Array) -> Fit:
-        centres, groups = self._fit.centres, np.arange(len(self._fit.centres))
-        sets.unite_pairs(groups, *np.array(pairs, np.int64, order="C"))
-        members = np.empty(sets.number_sets(groups), np.intp)
-        members[groups] = np.arange(len(groups))
-        return Search.among(self._fit).fit(groups.astype(np.int32), centres[members])
+        centres, labels = self._fit.centres, np.arange(len(self._fit.centres))
+        sets.unite_pairs(labels, *np.array(pairs, np.int64, order="C"))
+        members = np.empty(sets.number_sets(labels), np.intp)
+        members[labels] = np.arange(len(labels))
+        return Search.among(self._fit).fit(labels.astype(np.int32), centres[members])
