@@ -23,8 +23,9 @@ class DBSCAN(DBSCANMethod, Clusterer):
     ----------
     eps : float or "auto"
         The radius of a neighbourhood. "auto" takes the knee of the k-distance curve.
-    min_samples : int
-        The weight within `eps` of a row, its own included, that makes it a core point.
+    min_samples : int, optional
+        The weight within `eps` of a row, its own included, that makes it a core point. By default 5 or, with
+        `eps="auto"`, the cube root of all the rows' weight if that is more.
     metric : str or callable
         Any metric of `pairwise_distances`, or "precomputed". That takes a square matrix of distances, dense or
         sparse, or a table of `source`, `target` and `distance`, whose nodes get the labels.
@@ -44,6 +45,7 @@ class DBSCAN(DBSCANMethod, Clusterer):
         -1 is noise.
     n_clusters_ : int
     eps_ : float
+    min_samples_ : int
     k_distances_ : array or None
         The ascending curve from which "auto" took `eps_`.
     core_sample_indices_, components_ : arrays
@@ -69,6 +71,7 @@ class DBSCAN(DBSCANMethod, Clusterer):
 
     def _publish(self, model: DBSCANModel) -> None:
         self.n_clusters_, self.eps_, self.k_distances_ = model.n_clusters, model.space.eps, model.k_distances
+        self.min_samples_ = model.min_samples
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the core points, as it may outlive their files."""
@@ -90,8 +93,9 @@ class HDBSCAN(HDBSCANMethod, Clusterer):
 
     Parameters
     ----------
-    min_cluster_size : int
-        The least weight of a cluster.
+    min_cluster_size : int or "auto"
+        The least weight of a cluster. "auto", the command line's default, is the square root of all the rows' weight,
+        and leaves `min_samples` at 5.
     min_samples : int, optional
         The weight, a row's own included, over which its density is taken; `min_cluster_size` by default.
     cluster_selection_epsilon : float

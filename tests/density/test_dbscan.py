@@ -41,7 +41,7 @@ def scattered(seed, width=2, n_rows=1000):
 
 def check_exact(model, distances, weights=None):
     """Against scikit-learn on the full matrix, and against the rule for border points."""
-    expected = reference.DBSCAN(model.eps, min_samples=model.min_samples, metric="precomputed")
+    expected = reference.DBSCAN(model.eps, min_samples=model.min_samples_, metric="precomputed")
     expected.fit(distances, sample_weight=weights)
     cores, labels = expected.core_sample_indices_, np.asarray(model.labels_)
     assert len(cores)

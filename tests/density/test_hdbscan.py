@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
 from tests.density.test_dbscan import scattered
-from tests.support import blobs, same_partition
+from tests.support import blobs, frame, read_labels, same_partition, write_lake
 
 SETTINGS = [
     {},
@@ -107,3 +107,14 @@ def test_all_noise():
 def test_refusals(settings, message):
     with pytest.raises(bc.InputError, match=message):
         bc.HDBSCAN(**settings).fit(np.arange(90.0, 110).reshape(10, 2))
+
+
+def test_the_defaults_of_a_job_do_not_shatter_a_large_table_of_whole_numbers(cli, tmp_path):
+    planted = np.random.default_rng(0).integers(4, size=40_000)
+    x = np.round(np.random.default_rng(1).normal(40 * np.eye(4)[planted, :3], 3))
+    lake = write_lake(tmp_path / "lake", frame(x), [len(x)])
+    for method in "dbscan", "hdbscan":
+        assert cli("fit", lake, "--method", method, "--no-report", "--out", tmp_path / method)[0] == 0
+        labels = read_labels(tmp_path / method).cluster
+        assert labels.max() == 3
+        assert adjusted_rand_score(planted, labels) > 0.85

@@ -70,6 +70,7 @@ class DBSCANModel(Model):
     """`Space.box` of each page of `cores`."""
     n_found: int
     n_core_points: int
+    min_samples: int
     k_distances: Array | None = None
     """The curve from which `eps` was taken, unless it was given."""
     verdicts: Verdicts | None = field(default=None, metadata=UNSAVED)
@@ -91,7 +92,7 @@ class DBSCANModel(Model):
         return self if self.verdicts is None else _Remembered(self, self.verdicts)
 
     def facts(self) -> dict[str, Any]:
-        return {"eps": self.space.eps, "n_core_points": self.n_core_points}
+        return {"eps": self.space.eps, "min_samples": self.min_samples, "n_core_points": self.n_core_points}
 
     def cautions(self) -> list[str]:
         if self.n_found:

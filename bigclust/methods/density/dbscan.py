@@ -25,6 +25,7 @@ from bigclust.methods.density.spaces import Graph, Tiles, Trees, suits_tree
 from bigclust.pairwise.metrics import Metric, resolve
 
 _ALGORITHMS = "auto", "kd_tree", "ball_tree", "brute"
+_USUAL_SAMPLES = 5
 _WIDEST_FOR_TREES = 32
 _WIDEST_THAT_TREES_PRUNE = 7
 
@@ -40,7 +41,7 @@ class DBSCANMethod(Method):
 
     eps: Any = "auto"
     _: KW_ONLY
-    min_samples: int = 5
+    min_samples: int | None = None
     metric: Any = "euclidean"
     metric_params: Mapping[str, Any] | None = None
     algorithm: str = "auto"
@@ -50,7 +51,8 @@ class DBSCANMethod(Method):
     def check(self) -> None:
         if not self._is_auto:
             check_number("eps (or else 'auto')", self.eps, strictly=True)
-        check_count("min_samples", self.min_samples)
+        if self.min_samples is not None:
+            check_count("min_samples", self.min_samples)
         check_choice("algorithm", self.algorithm, _ALGORITHMS)
         if self.metric == "precomputed":
             if self._is_auto:
@@ -72,17 +74,20 @@ class DBSCANMethod(Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> DBSCANModel:
         n_rows, row_bytes = blocks.profile.n_rows, SPARSE_ROW_BYTES if blocks.sparse else 8 * blocks.width
         page_rows = block_rows(2 * row_bytes, n_rows)
+        # Under a suggested radius, a fixed count would break the thin edges of large clusters into thousands more.
+        grown = round(blocks.profile.weight ** (1 / 3)) if self._is_auto else 0
+        min_samples = self.min_samples or max(_USUAL_SAMPLES, grown)
         if self.metric == "precomputed":
             if blocks.width != n_rows:
                 raise InputError(f"Precomputed distances must be square, not of shape ({n_rows}, {blocks.width}).")
             pages = paging.by_position(n_rows, page_rows)
-            return run_passes(engine, blocks, Graph(float(self.eps)), pages, self.min_samples, row_bytes)
+            return run_passes(engine, blocks, Graph(float(self.eps)), pages, min_samples, row_bytes)
 
         metric = self._metric().fit(engine, blocks)
         if self._is_auto:
-            curve, weights = k_distances(engine, blocks, metric, self.min_samples, seed)
+            curve, weights = k_distances(engine, blocks, metric, min_samples, seed)
             eps = knee(curve, weights)
-            engine.progress.tell(f"Using eps={eps:.4g}, from the knee of the k-distance curve.")
+            engine.progress.tell(f"Using eps={eps:.4g}, the k-distance curve's knee for min_samples={min_samples}.")
         else:
             curve, eps = None, float(self.eps)
         space: Trees | Tiles
@@ -94,7 +99,7 @@ class DBSCANMethod(Method):
         may_prune = isinstance(space, Trees) and (is_judged or blocks.width <= _WIDEST_THAT_TREES_PRUNE)
         if n_rows >= _FEWEST_ROWS_TO_TIME and not may_prune:
             _tell_cost(engine, blocks, Tiles(eps, metric))
-        return replace(run_passes(engine, blocks, space, pages, self.min_samples, row_bytes), k_distances=curve)
+        return replace(run_passes(engine, blocks, space, pages, min_samples, row_bytes), k_distances=curve)
 
     @property
     def _is_auto(self) -> bool:

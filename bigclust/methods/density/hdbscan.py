@@ -24,6 +24,7 @@ from bigclust.pairwise.neighbours import top_k
 
 _CELLS_PER_ESTIMATE = 4  # A density over fewer micro-clusters would show how they were cut, and not the data.
 _CELLS_PER_TASK, _MOST_NEIGHBOURS = 1024, 2**20
+_USUAL_SIZE = 5
 _LARGEST_SUMMARY = 2**18
 
 
@@ -74,8 +75,9 @@ class HDBSCANModel(Model):
 @dataclass(eq=False, repr=False)
 class HDBSCANMethod(Method):
     name: ClassVar[str] = "hdbscan"
+    pipeline_defaults: ClassVar[Mapping[str, Any]] = {"min_cluster_size": "auto"}
 
-    min_cluster_size: int = 5
+    min_cluster_size: int | str = _USUAL_SIZE
     min_samples: int | None = None
     cluster_selection_epsilon: float = 0.0
     max_cluster_size: int | None = None
@@ -88,7 +90,8 @@ class HDBSCANMethod(Method):
     random_state: Any = 0
 
     def check(self) -> None:
-        check_count("min_cluster_size", self.min_cluster_size, 2)
+        if self.min_cluster_size != "auto":
+            check_count("min_cluster_size", self.min_cluster_size, 2)
         for name in "min_samples", "max_cluster_size":
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
@@ -106,13 +109,18 @@ class HDBSCANMethod(Method):
         return bool(self.cluster_selection_epsilon or self.metric_params) or self.metric.startswith("haversine")
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
-        min_samples, weight = self.min_samples or self.min_cluster_size, blocks.profile.weight
+        weight = blocks.profile.weight
+        if isinstance(self.min_cluster_size, str):  # In a large table, any five equal rows would be a cluster.
+            min_size, min_samples = max(_USUAL_SIZE, round(weight**0.5)), self.min_samples or _USUAL_SIZE
+            engine.progress.tell(f"Using min_cluster_size={min_size}, the root of the number of rows.")
+        else:
+            min_size, min_samples = self.min_cluster_size, self.min_samples or self.min_cluster_size
         if weight < min_samples:
             raise InputError(f"min_samples={min_samples} is more than all the rows weigh: n_samples={weight:g}.")
         metric = resolve(self.metric, self.metric_params).fit(engine, blocks)
         micro = summarise(engine, engine.cache(metric.embed_all(blocks), "Preparing"), self.summary_size, seed)
         resolution = _resolution(micro)
-        if resolution > min(min_samples, self.min_cluster_size):
+        if resolution > min(min_samples, min_size):
             engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:.0f}.")
 
         state = micro, Points(micro.means), max(min_samples, resolution)
@@ -120,7 +128,7 @@ class HDBSCANMethod(Method):
         cores = stack(collect(engine, pieces, _core_squares, state))
         left, right, squares = spanning_tree(micro.means, micro.spreads, cores)
         tree = Tree.from_edges(left, right, metric.from_squares(squares), micro.weights)
-        condensed = condense(tree, metric.from_squares(cores), max(self.min_cluster_size, resolution))
+        condensed = condense(tree, metric.from_squares(cores), max(min_size, resolution))
         epsilon, most = self.cluster_selection_epsilon, self.max_cluster_size or np.inf
         owners = select(condensed, self.cluster_selection_method, epsilon, most, self.allow_single_cluster)
 
