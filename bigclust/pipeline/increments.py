@@ -1,7 +1,9 @@
 """Adding to a folder of labels: which files are new, changed or gone since it was last written."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
+from posixpath import dirname
 from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
@@ -20,31 +22,47 @@ class Increment(NamedTuple):
     """The others at the path given."""
     elsewhere: list[Entry]
     """Files that were labelled earlier, and that this run says nothing of."""
-    n_gone: int
+    gone: list[Entry]
 
     @property
     def kept(self) -> list[Entry]:
         return self.unchanged + self.elsewhere
 
     def __str__(self) -> str:
-        gone = f", {self.n_gone:,} gone, whose labels go too" if self.n_gone else ""
+        gone = f", {len(self.gone):,} gone, whose labels go too" if self.gone else ""
         return f"Files: {len(self.fresh):,} to label, {len(self.kept):,} labelled already{gone}."
 
 
 def find_increment(source: Source, given: Location, root: Location, earlier: Sequence[Entry]) -> Increment:
     listed = {entry["file"]: entry for entry in source.manifest()}
     scope = given.path[len(root.path) :].strip("/")
-    unchanged, elsewhere, n_gone = [], [], 0
+    unchanged, elsewhere, gone = [], [], []
     for entry in earlier:
         name = entry["file"]
         if name in listed:
             unchanged += [entry] if _is_same(entry, listed[name]) else []
         elif _is_within(name, scope) and (source.is_logged or _is_gone(root / name)):
-            n_gone += 1
+            gone.append(entry)
         else:
             elsewhere.append(entry)
     done = {entry["file"] for entry in unchanged}
-    return Increment([entry for name, entry in listed.items() if name not in done], unchanged, elsewhere, n_gone)
+    return Increment([entry for name, entry in listed.items() if name not in done], unchanged, elsewhere, gone)
+
+
+def compacted(new: Sequence[Entry], gone: Sequence[Entry]) -> list[str]:
+    """The new files that hold exactly as many rows as more files did that have just gone from their folder."""
+    found = []
+    folders = defaultdict[str, tuple[list[Entry], list[int]]](lambda: ([], []))
+    for entry in new:
+        folders[dirname(entry["file"])][0].append(entry)
+    for entry in gone:
+        folders[dirname(entry["file"])][1].append(entry["rows"])
+    for entries, before in folders.values():
+        alike = [entry for entry in entries if entry["rows"] == sum(before)]
+        heirs = alike if len(alike) == 1 else entries
+        if len(heirs) < len(before) and sum(entry["rows"] for entry in heirs) == sum(before):
+            found += [entry["file"] for entry in heirs]
+    return found
 
 
 def with_labels(entries: Iterable[Entry], written: Iterable[LabelFile], **more: Any) -> list[Entry]:

@@ -101,7 +101,7 @@ class Job:
     def _predict(self, engine: Engine) -> dict[str, Any]:
         fitted, increment = self._saved, self.backlog.increment
         assert fitted is not None
-        if increment.kept or increment.n_gone:
+        if increment.kept or increment.gone:
             engine.progress.tell(str(increment))
         self.dataset.source.passed_over = {entry["file"] for entry in increment.unchanged}
         try:

@@ -14,6 +14,7 @@ from bigclust.jobs.fitted import Fitted
 from bigclust.methods.streaming.method import flow
 from bigclust.methods.streaming.model import Stream
 from bigclust.pipeline.backlog import differences, other_result
+from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.last_pass import Labelled
 from bigclust.pipeline.settings import Pipeline
@@ -40,7 +41,10 @@ class _Sequel(Job):
         self.backlog.settings = pipeline.record()
         # A file that has gone stays on this list, so that it does not count again if it comes back.
         self._folded: list[str] = folder.earlier.get("folded") or [e["file"] for e in folder.earlier["manifest"]]
-        self._fresh = [entry["file"] for entry in self.backlog.increment.fresh]
+        increment, known = self.backlog.increment, set(self._folded)
+        new = [entry for entry in increment.fresh if entry["file"] not in known]
+        self._folded = self._folded + compacted(new, increment.gone)
+        self._fresh = [entry["file"] for entry in increment.fresh]
         self._again = sorted(set(self._fresh) & set(self._folded))
 
     def _predict(self, engine: Engine) -> dict[str, Any]:

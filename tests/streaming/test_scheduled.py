@@ -1,6 +1,7 @@
 """A streaming pipeline that runs again and again on a lake that grows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -107,3 +108,20 @@ def test_a_warm_start_goes_on_with_another_folder_s_stream(run, cli, lake, out, 
     code, printed = cli("fit", lake, "--warm-start", out, "--set=output.report=false", "--out", tmp_path / "next")
     assert code == 0, printed
     assert counts(tmp_path / "next") == (2000, 1000)
+
+
+def test_compacted_files_do_not_count_again(run, lake, out):
+    for day in 1, 2, 3:
+        arrive(lake, day)
+    run()
+    files = sorted(lake.iterdir())
+    pd.concat(map(pd.read_parquet, files[:2]), ignore_index=True).to_parquet(lake / "compacted.parquet")
+    for file in files[:2]:
+        file.unlink()
+    arrive(lake, 4)
+    assert "has had 'compacted.parquet' before" in run()
+    assert counts(out) == (4000, 4000)
+    files[2].unlink()
+    arrive(lake, 5)
+    run()
+    assert counts(out) == (5000, 4000)
