@@ -9,8 +9,8 @@ from benchmarks.harness import DATA, WORK, blobs, lake
 
 SIZES = {
     # rows: the narrow and the wide shape, as (columns, clusters)
-    1_000: ((5, 6), (70, 9)),
-    100_000: ((3, 14), (90, 25)),
+    1_000: ((7, 5), (55, 11)),
+    100_000: ((4, 18), (72, 13)),
     10_000_000: ((3, 12), (44, 20)),
 }
 REAL = {
