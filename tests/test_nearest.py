@@ -24,8 +24,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_labels_and_bounds_are_exact(kind, dtype):
     generator = np.random.default_rng(0)
-    for _ in range(12):
-        n_rows, width, count = (int(np.exp(generator.uniform(0, np.log(most)))) for most in (700, 300, 400))
+    drawn = np.exp(generator.uniform(0, np.log([700, 300, 400]), (12, 3))).astype(int)
+    for n_rows, width, count in (*drawn, (77, 171, 10), (33, 400, 1)):
         values = KINDS[kind](generator, (n_rows + count, width)).astype(dtype)
         x, points = values[:n_rows], values[n_rows:]
         distances = cdist(x, points)
@@ -40,9 +40,10 @@ def test_labels_and_bounds_are_exact(kind, dtype):
         assert (found.lower <= distances.min(axis=1)).all()
 
 
-def test_gaps_are_left_out_of_the_distance():
+@pytest.mark.parametrize(("width", "count"), [(70, 90), (190, 5)])
+def test_gaps_are_left_out_of_the_distance(width, count):
     generator = np.random.default_rng(1)
-    x, points = generator.normal(size=(300, 70)), generator.normal(size=(90, 70))
+    x, points = generator.normal(size=(300, width)), generator.normal(size=(count, width))
     x[generator.random(x.shape) < 0.01], x[5] = np.nan, np.nan
     expected = np.nansum((x[:, None] - points) ** 2, axis=2)
     labels, squares = Points(points).nearest(Block(x, gaps=True))

@@ -64,7 +64,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         for note in dataset.source.notes:
             warnings.warn(note, stacklevel=3)
         self._adopt(fitted)
-        vars(self).update(found)
+        self.__dict__.update(found)
         for caution in fitted.model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
         return self

@@ -12,6 +12,7 @@ from bigclust.kernels.simd import (
     load_first,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
     total,
@@ -45,6 +46,7 @@ def moments(x: Array, weights: Array, shift: Array, out: Array) -> None:
             seen = sums = squares = splat(np.float64(0), LANES)
             low, high = load(out, 3 * stride + column, LANES), load(out, 4 * stride + column, LANES)
             for row in range(first, min(first + strip, count)):
+                prefetch(x, (row + strip) * width + column)
                 values = convert(load_first(x, row * width + column, width - column, LANES), np.float64)
                 weight = at(weights, row) if len(weights) else 1.0
                 observed, gap = values == values, values - centre

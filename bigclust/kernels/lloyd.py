@@ -120,7 +120,8 @@ def transfer(
     span = -(-width // _HALF) * _HALF
     for position in range(len(rows)):
         row = at(rows, position)
-        prefetch(x, at(rows, min(position + _AHEAD, len(rows) - 1)) * width)
+        for column in range(0, width, _HALF):
+            prefetch(x, at(rows, min(position + _AHEAD, len(rows) - 1)) * width + column)
         weight = at(weights, row) if len(weights) else 1.0
         if weight == 0:
             continue

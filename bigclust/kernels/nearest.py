@@ -20,6 +20,7 @@ from bigclust.kernels.simd import (
     convert,
     fma,
     load,
+    load_first,
     lowest_bit,
     maximum,
     minimum,
@@ -36,6 +37,7 @@ from bigclust.kernels.tile import (
     float_products,
     padded,
     quantize,
+    row_products,
     scratch,
     squared_norms,
     stage,
@@ -45,6 +47,7 @@ INFINITY = np.float32(np.inf)
 TINY = np.float32(1e-30)  # Covers underflow in the screen.
 UP, DOWN = np.float32(1 + 1e-6), np.float32(1 - 1e-6)
 _MOST_BYTE_COLUMNS = 2**15  # Wider sums could overflow an int32.
+_MOST_POINTS_BY_ROW, _FEWEST_COLUMNS_BY_ROW = 16, 160  # There, transposing rows costs more than meeting the points.
 
 
 class Panel(NamedTuple):
@@ -96,7 +99,9 @@ def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> Found
     """The nearest point of each of `x[rows]`. Without `settle`, the bounds hold but labels may be off."""
     count = len(rows)
     labels, bounds = np.empty(count + TILE, np.int32), np.empty((3, count + TILE), np.float32)
-    search_into(frozen(x), rows, panel, settle, rechecks_allowed(*panel.points.shape), labels, bounds)
+    is_flat = len(panel.points) <= _MOST_POINTS_BY_ROW and x.shape[1] >= _FEWEST_COLUMNS_BY_ROW and not panel.words.size
+    run = _search_by_rows if is_flat else search_into
+    run(frozen(x), rows, panel, settle, rechecks_allowed(*panel.points.shape), labels, bounds)
     return Found(labels[:count], bounds[0, :count], bounds[1, :count], bounds[2, :count])
 
 
@@ -156,17 +161,27 @@ def fill_panel(
 
 
 @inline
+def _base(squares: Any, panel: Panel) -> Any:
+    """A row with a gap, or too far out for float32, gets NaN, and so rules nothing out."""
+    return squares * (1 - panel.rounding) + (squares - squares) - TINY
+
+
+@inline
 def open_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, tile: Array, packed: Array) -> Any:
     """Stage rows. Returns their squares, what turns a score into a lower bound, and their bytes' step and margin."""
     stage(x, rows, first, panel.origin, panel.scale, tile)
     squares = squared_norms(tile, x.shape[1])
-    # A row with a gap, or too far out for float32, gets NaN here, and so rules nothing out.
-    base = squares * (1 - panel.rounding) + (squares - squares) - TINY
     step = margin = splat(np.float32(0), TILE)
     if coarse:
         step, lost = quantize(tile, panel.words.shape[1], packed)
         margin = (lost + (sqrt(squares) + lost) * panel.byte_error) * (2.01 + panel.rounding)
-    return squares, base, step, margin
+    return squares, _base(squares, panel), step, margin
+
+
+@inline
+def _unranked() -> tuple[Any, Any, Any]:
+    """For each row: the best point, its score and the next best."""
+    return splat(np.int32(0), TILE), splat(INFINITY, TILE), splat(INFINITY, TILE)
 
 
 @inline
@@ -179,7 +194,7 @@ def _rank(score: Any, point: int, scores: Array, ranking: tuple[Any, Any, Any]) 
 
 @inline
 def _screen_floats(tile: Array, panel: Panel, scores: Array) -> tuple[Any, Any, Any]:
-    ranking = splat(np.int32(0), TILE), splat(INFINITY, TILE), splat(INFINITY, TILE)
+    ranking = _unranked()
     for first in range(0, len(panel.floats), GROUP):
         a, b, c, d = float_products(tile, panel.floats, first, panel.offsets)
         ranking = _rank(b, first + 1, scores, _rank(a, first, scores, ranking))
@@ -207,7 +222,7 @@ def byte_scores(packed: Array, panel: Panel, first: int, step: Any, margin: Any)
 
 @inline
 def _screen_bytes(packed: Array, step: Any, margin: Any, panel: Panel, scores: Array) -> tuple[Any, Any, Any]:
-    ranking = splat(np.int32(0), TILE), splat(INFINITY, TILE), splat(INFINITY, TILE)
+    ranking = _unranked()
     for first in range(0, len(panel.words), GROUP):
         a, b, c, d = byte_scores(packed, panel, first, step, margin)
         ranking = _rank(b, first + 1, scores, _rank(a, first, scores, ranking))
@@ -252,24 +267,67 @@ def _settle(
     return ruled_out, measured
 
 
+@inline
+def _by_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, work: Any, scores: Array) -> Any:
+    tile, packed = work
+    squares, base, step, margin = open_tile(x, rows, first, panel, coarse, tile, packed)
+    ranking = _screen_bytes(packed, step, margin, panel, scores) if coarse else _screen_floats(tile, panel, scores)
+    return squares, base, margin, ranking
+
+
+@inline
+def _by_rows(x: Array, rows: Array, first: int, panel: Panel, _: bool, work: Any, scores: Array) -> Any:
+    pair, points, norms = work
+    row_products(x, rows, first, panel.origin, panel.scale, pair, points, norms, scores)
+    squares, ranking = load(norms, 0, TILE), _unranked()
+    for point in range(len(panel.floats)):
+        ranking = _rank(load(scores, point * TILE, TILE) + at(panel.offsets, point), point, scores, ranking)
+    return squares, _base(squares, panel), splat(np.float32(0), TILE), ranking
+
+
 @kernel
-def search_into(
-    x: Array, rows: Array, panel: Panel, settle: bool, allowance: float, labels: Array, bounds: Array
+def search_into(x: Array, rows: Array, panel: Panel, settle: bool, allowance: float, labels: Array, out: Array) -> None:
+    """`labels`, and the three rows of bounds in `out`, need room for a tile more than there are `rows`."""
+    work = scratch(len(panel.origin) * TILE), scratch(panel.words.shape[1] * TILE)
+    _search(_by_tile, work, x, rows, panel, settle, allowance, labels, out, _workspace(panel))
+
+
+@kernel
+def _search_by_rows(x: Array, rows: Array, panel: Panel, settle: bool, _: float, labels: Array, out: Array) -> None:
+    span = len(panel.origin)
+    points = scratch(len(panel.floats) * span)[: len(panel.floats) * span]
+    for point in range(len(panel.floats)):
+        for column in range(0, span, LANES):
+            values = load_first(panel.floats, point * x.shape[1] + column, x.shape[1] - column, LANES)
+            store(points, point * span + column, values)
+    work = scratch(2 * span), points, scratch(TILE)
+    _search(_by_rows, work, x, rows, panel, settle, 0.0, labels, out, _workspace(panel))
+
+
+@kernel
+def _workspace(panel: Panel) -> tuple[Array, Array, Array]:
+    return scratch(len(panel.floats) * TILE), scratch(TILE), np.empty(2 * TILE, np.float64)
+
+
+@inline
+def _search(
+    screen: Any,
+    work: Any,
+    x: Array,
+    rows: Array,
+    panel: Panel,
+    settle: bool,
+    allowance: float,
+    labels: Array,
+    bounds: Array,
+    workspace: tuple[Array, Array, Array],
 ) -> None:
-    """`labels`, and the three rows of `bounds`, need room for a tile more than there are `rows`."""
-    count, words = len(rows), panel.words.shape[1]
-    tile, norms = scratch(len(panel.origin) * TILE), scratch(TILE)
-    scores, packed = scratch(len(panel.floats) * TILE), scratch(words * TILE)
-    lanes = np.empty(2 * TILE, np.float64)
+    count, (scores, norms, lanes) = len(rows), workspace
     to_screen, from_screen = np.float64(panel.scale) ** 2, np.float32(1 / panel.scale)
     credit = 8 * TILE * allowance
     for first in range(0, count, TILE):
-        coarse = words > 0 and credit > 0
-        squares, base, step, margin = open_tile(x, rows, first, panel, coarse, tile, packed)
-        if coarse:
-            label, best, second = _screen_bytes(packed, step, margin, panel, scores)
-        else:
-            label, best, second = _screen_floats(tile, panel, scores)
+        coarse = panel.words.shape[1] > 0 and credit > 0
+        squares, base, margin, (label, best, second) = screen(x, rows, first, panel, coarse, work, scores)
         store(labels, first, label)
         for lane in range(TILE):
             store(norms, lane, at(panel.norms, at(labels, first + lane)))

@@ -22,6 +22,7 @@ from bigclust.kernels.simd import (
     splat,
     sqrt,
     store,
+    total,
     transpose,
 )
 
@@ -34,7 +35,7 @@ ALL_LANES = (1 << TILE) - 1
 GROUP = 4
 """Points that a tile meets at a time: with two registers each, enough to hide the multiplier's latency."""
 
-_NARROW = 4
+_NARROW, _AHEAD = 4, 8
 # Adding 1.5 * 2**23 leaves a float32's nearest integer in its low bits; 128 more makes the byte unsigned.
 _ROUNDER = np.float32(1.5 * 2**23 + 128)
 
@@ -133,3 +134,40 @@ def _group_product(multiply_add: Any) -> Any:
 
 
 float_products, byte_products = _group_product(fma), _group_product(byte_dot)
+
+
+@inline
+def _four_products(values: Any, points: Array, offset: int, span: int, sums: Any) -> Any:
+    a, b = fma(values, load(points, offset, LANES), sums[0]), fma(values, load(points, offset + span, LANES), sums[1])
+    c = fma(values, load(points, offset + 2 * span, LANES), sums[2])
+    return a, b, c, fma(values, load(points, offset + 3 * span, LANES), sums[3])
+
+
+@inline
+def row_products(
+    x: Array, rows: Array, first: int, origin: Array, scale: Any, pair: Array, points: Array, norms: Array, out: Array
+) -> None:
+    """What `stage`, `squared_norms` and `float_products` would give, two rows at a time and with no transposing.
+
+    `points` have their columns padded as `origin` has. `pair` is scratch for two such rows.
+    """
+    width, span, last, zeros = x.shape[1], len(origin), len(rows) - 1, splat(np.float32(0), LANES)
+    for lane in range(0, TILE, 2):
+        for side in range(2):
+            row, ahead = at(rows, min(first + lane + side, last)), at(rows, min(first + lane + side + _AHEAD, last))
+            squares = zeros
+            for column in range(0, width, LANES):
+                prefetch(x, ahead * width + column)
+                values = load_first(x, row * width + column, width - column, LANES) - load(origin, column, LANES)
+                scaled = convert(values * scale, np.float32)
+                store(pair, side * span + column, scaled)
+                squares = fma(scaled, scaled, squares)
+            store(norms, lane + side, total(squares))
+        for group in range(0, len(points) // span, GROUP):
+            upper = lower = zeros, zeros, zeros, zeros
+            for column in range(0, span, LANES):
+                upper = _four_products(load(pair, column, LANES), points, group * span + column, span, upper)
+                lower = _four_products(load(pair, span + column, LANES), points, group * span + column, span, lower)
+            for member in range(GROUP):
+                store(out, (group + member) * TILE + lane, total(upper[member]))
+                store(out, (group + member) * TILE + lane + 1, total(lower[member]))

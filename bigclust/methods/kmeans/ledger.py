@@ -16,7 +16,6 @@ from bigclust.kernels.nearest import make_panel, rechecks_allowed, search
 _FEWEST_CENTRES_FOR_MOVERS = 32
 _FEWEST_CELLS_PER_ROW = 2**13  # With less to multiply, fetching a row is most of its cost, and twice is too dear.
 _FEWEST_CELLS_FOR_MOVERS = 2**22  # Below this many multiplications, choosing the movers costs more than it saves.
-_CHUNK_BYTES = 2**21
 
 
 class Ledger:
@@ -37,13 +36,10 @@ class Ledger:
     def advance(self, block: Block, centres: Points) -> None:
         due = block.valued() if self._centres is None else self._due(block, self._centres, centres.values)
         self._centres = centres.values
-        # Rows are searched and then added up a few at a time, while they are still in the processor's cache.
-        size = len(due) if is_sparse(block.x) else max(2048, _CHUNK_BYTES // (block.x.strides[0] + 32))
-        for first in range(0, len(due), size or 1):
-            rows = due[first : first + size]
-            found = centres.search(block.x, rows)
-            if moved := lloyd.record(rows, found, self.labels, self._upper, self._lower):
-                self.tally.transfer(block, rows[:moved], found.labels, self.labels)
+        if len(due):
+            found = centres.search(block.x, due)
+            if moved := lloyd.record(due, found, self.labels, self._upper, self._lower):
+                self.tally.transfer(block, due[:moved], found.labels, self.labels)
 
     def take_steps(self, block: Block, most: int, min_shift: float, min_gain: float) -> tuple[Array, Array, bool]:
         """Whole Lloyd steps, where this dense and complete block is all the rows. An empty cluster ends them early.
