@@ -29,8 +29,14 @@ class ZarrSource(ArraySource, FileBacked):
 
     @staticmethod
     def wrap(array: Any) -> "ZarrSource":
-        root = getattr(array.store, "root", None)
-        return ZarrSource(array, None if root is None else Location.of(root / array.path))
+        import zarr
+
+        if (root := getattr(array.store, "root", None)) is None:
+            return ZarrSource(array)
+        # A store keeps a relative path. From another working directory, every chunk would read as the fill value.
+        location = Location.of(root / array.path)
+        store, version = zarr_store(location, read_only=True), array.metadata.zarr_format
+        return ZarrSource(once(lambda: zarr.open_array(store, mode="r", zarr_format=version), location.shown), location)
 
     @staticmethod
     def open(location: Location) -> "ZarrSource":

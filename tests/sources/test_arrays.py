@@ -38,6 +38,13 @@ def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path):
         labels.compute()
 
 
+def test_a_zarr_array_opened_by_a_relative_path_is_read_from_any_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = bc.read(zarr.create_array("a.zarr", data=X, chunks=(60, 7)))
+    monkeypatch.chdir(tmp_path.parent)
+    assert_array_equal(bc.Prepare().fit_transform(data), X)
+
+
 def test_the_format_test_stores_read_as_zarr_reads_them(shared):
     n_compared = 0
     for path in sorted((shared / "formats/zarr").iterdir()):
