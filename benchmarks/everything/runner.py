@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import resource
-import signal
 import warnings
 from functools import partial
 
@@ -28,7 +27,7 @@ class Runner:
 
         Quick fits are repeated with other seeds, for their median time and mean quality.
         """
-        if self._process is None:
+        if self._process is None or not self._process.is_alive():
             self._pipe, other_end = multiprocessing.Pipe()
             self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=(other_end, *self._names))
             self._process.start()
@@ -40,14 +39,14 @@ class Runner:
             if self._pipe.poll(limit):
                 return self._pipe.recv() if (answer := self._pipe.recv()) == "ended" else answer
             answer = {"failure": f"over {limit:.3g} s", "at_least": limit}
-        except EOFError:
+        except (EOFError, ConnectionError):
             answer = {"failure": "crashed"}
         self.close()
         return answer
 
     def close(self):
         if self._process is not None:
-            os.kill(self._process.pid, signal.SIGKILL)
+            self._process.kill()
             self._process.join()
             self._process = None
 
