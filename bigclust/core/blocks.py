@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Block
+from bigclust.core.block import LARGEST, Block
+from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 
 BLOCK_BYTES = 32 * 2**20
@@ -91,8 +92,17 @@ class Blocks:
     def row_bytes(self) -> int:
         return SPARSE_ROW_BYTES if self.sparse else self.width * self.dtype.itemsize
 
+    @property
+    def widened_row_bytes(self) -> int:
+        """In float64."""
+        return SPARSE_ROW_BYTES if self.sparse else 8 * self.width
+
     def name(self, column: int) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
+
+    def check_size(self, profile: Profile) -> None:
+        if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
+            raise InputError(f"The values of {self.name(huge[0])} pass {LARGEST}, so their squares would overflow.")
 
     def with_lengths(self, lengths: Sequence[int | None]) -> "Blocks":
         return replace(self, parts=[part._replace(n_rows=n) for part, n in zip(self.parts, lengths, strict=True)])

@@ -8,7 +8,7 @@ from bigclust.core.block import Array, Block, dense, is_sparse
 from bigclust.core.profile import kernel_weights
 from bigclust.kernels import lloyd
 from bigclust.kernels.jit import frozen
-from bigclust.kernels.simd import LANES
+from bigclust.kernels.simd import HALF
 from bigclust.kernels.tile import padded
 
 
@@ -41,8 +41,8 @@ class Tally:
 
     def __init__(self, block: Block, n_clusters: int) -> None:
         self._width, self._weighted, self._gaps = block.x.shape[1], block.weights is not None, block.gaps
-        self._span = padded(self._width, LANES // 2)
-        stride = self._span * (1 + block.gaps) + LANES // 2
+        self._span = padded(self._width, HALF)
+        stride = self._span * (1 + block.gaps) + HALF
         self._totals = np.zeros((2, n_clusters, stride))
         self._counts = np.zeros(n_clusters, np.int64)
 
@@ -69,7 +69,7 @@ class Tally:
     def sums(self) -> Sums:
         totals, weights = self._totals[0], self.weights()[:, None]
         if self._gaps:
-            seen = totals[:, self._span + LANES // 2 :][:, : self._width]
+            seen = totals[:, self._span + HALF :][:, : self._width]
             weights = np.where((seen > 1e-20 * weights) & (weights > 0), seen, 0)
         return Sums(totals[:, : self._width].copy(), weights, self._counts.copy())
 

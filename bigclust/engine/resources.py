@@ -1,7 +1,6 @@
 """How much of this machine a run may use."""
 
 import ctypes
-import os
 import sys
 import tempfile
 import time
@@ -57,9 +56,12 @@ def _available(second: int) -> int:
 def reuse_temporaries() -> None:
     """Until it has freed an array this large, glibc gives each strip's temporaries back, and faults them in again."""
     np.empty(_LARGEST_TEMPORARY, np.uint8)
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ:  # Dask sets it for workers, and then glibc no longer adapts.
-        _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
-        _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
+
+
+def fix_malloc_thresholds() -> None:
+    """The same for a worker, where Dask's MALLOC_TRIM_THRESHOLD_ keeps glibc from adapting."""
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
 
 
 def release_freed_memory() -> None:

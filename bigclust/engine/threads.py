@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask.threaded
-import numpy as np
 from dask.callbacks import Callback
 
 from bigclust.core.blas import one_blas_thread
-from bigclust.core.block import LARGEST, Block
+from bigclust.core.block import Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part
 from bigclust.core.engine import Item, Progress, Stat, State
-from bigclust.core.errors import InputError, NoRowsError
+from bigclust.core.errors import NoRowsError
 from bigclust.core.memory import MemoryPlan
 from bigclust.core.profile import Profile
 from bigclust.core.reduction import Reduction
@@ -92,7 +91,7 @@ class ThreadEngine:
         profile, sightings = self.fold(
             replace(blocks, parts=filling), _survey, _merge_surveys, self._whereabouts, stage
         )
-        _check_profile(blocks, profile)
+        blocks.check_size(profile)
         by_part: list[list[_Sighting]] = [[] for _ in blocks.parts]
         for sighting in sightings:
             by_part[sighting.key[0][1]].append(sighting)
@@ -171,8 +170,3 @@ def _survey(whereabouts: Callable[[], str], block: Block) -> tuple[Profile, list
 
 def _merge_surveys(left: tuple[Profile, list[_Sighting]], right: tuple[Profile, list[_Sighting]]) -> Any:
     return left[0].merge(right[0]), left[1] + right[1]
-
-
-def _check_profile(blocks: Blocks, profile: Profile) -> None:
-    if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
-        raise InputError(f"The values of {blocks.name(huge[0])} pass {LARGEST}, so their squares would overflow.")

@@ -8,7 +8,7 @@ from distributed import get_worker
 
 from bigclust.core.memory import MemoryPlan, plan_memory
 from bigclust.engine.cache import Store, close_store
-from bigclust.engine.resources import local_plan, release_freed_memory, reuse_temporaries
+from bigclust.engine.resources import fix_malloc_thresholds, local_plan, release_freed_memory
 
 _HEADROOM = 0.25  # A worker pauses at 80% of its limit.
 
@@ -22,7 +22,7 @@ def worker_plan(budget: int | None, input_bytes: int | None, dask_worker: Any = 
 
 
 def worker_store(budget: int | None, input_bytes: int | None) -> Store:
-    reuse_temporaries()
+    fix_malloc_thresholds()
     plan = worker_plan(budget, input_bytes)
     return Store(plan.cache, get_worker().local_directory, plan.threads, partial(keep_running, get_worker()))
 

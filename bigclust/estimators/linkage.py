@@ -10,6 +10,7 @@ import numpy as np
 from bigclust.core.block import LARGEST, Array
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
+from bigclust.core.profile import Profile
 from bigclust.core.summary import resident, whole
 from bigclust.engine import open_engine
 from bigclust.jobs.dataset import as_dataset
@@ -82,7 +83,8 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
             "use a metric that takes missing values, such as 'nan_euclidean' or 'gower'."
         )
     metric = metric.fit(engine, replace(resident(rows), text_names=blocks.text_names))
-    return link(engine, metric.embed(rows), method, metric)
+    replace(blocks, names=None).check_size(Profile.of(embedded := metric.embed(rows)))
+    return link(engine, embedded, method, metric)
 
 
 def _distances(engine: Engine, given: Any) -> Array:

@@ -6,7 +6,7 @@ from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.kdtree import LEAF, leaf_to_point
 from bigclust.kernels.simd import (
-    LANES,
+    HALF,
     at,
     convert,
     fma,
@@ -20,8 +20,6 @@ from bigclust.kernels.simd import (
 )
 from bigclust.kernels.tile import Array
 
-_HALF = LANES // 2
-
 
 @kernel
 def move_to_means(x: Array, masses: Array, labels: Array, centres: Array, totals: Array, squares: Array) -> float:
@@ -30,14 +28,14 @@ def move_to_means(x: Array, masses: Array, labels: Array, centres: Array, totals
     `squares` get the rows' distances before the move, and `totals` the clusters' weights and costs after it.
     """
     count, width = centres.shape
-    span = -(-width // _HALF) * _HALF
+    span = -(-width // HALF) * HALF
     sums, saved = np.zeros(count * span), 0.0
     for row in range(len(x)):
-        label, mass, powers = at(labels, row), at(masses, row), splat(np.float64(0), _HALF)
-        for column in range(0, width, _HALF):
-            gap = convert(load_first(x, row * width + column, width - column, _HALF), np.float64)
-            gap = gap - convert(load_first(centres, label * width + column, width - column, _HALF), np.float64)
-            store(sums, label * span + column, fma(gap, mass, load(sums, label * span + column, _HALF)))
+        label, mass, powers = at(labels, row), at(masses, row), splat(np.float64(0), HALF)
+        for column in range(0, width, HALF):
+            gap = convert(load_first(x, row * width + column, width - column, HALF), np.float64)
+            gap = gap - convert(load_first(centres, label * width + column, width - column, HALF), np.float64)
+            store(sums, label * span + column, fma(gap, mass, load(sums, label * span + column, HALF)))
             powers = fma(gap, gap, powers)
         store(squares, row, total(powers))
         store(totals, label, at(totals, label) + mass)

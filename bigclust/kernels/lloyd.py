@@ -7,12 +7,11 @@ import numpy as np
 from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
 from bigclust.kernels.nearest import Found, Panel, fill_panel, search_into
-from bigclust.kernels.simd import LANES, at, convert, load, load_first, prefetch, splat, store, where
+from bigclust.kernels.simd import HALF, at, convert, load, load_first, prefetch, splat, store, where
 from bigclust.kernels.tile import TILE, Array
 
 # Bounds are float32, so each update is rounded outwards.
 _UP, _DOWN = np.float32(1 + 2**-22), np.float32(1 - 2**-22)
-_HALF = LANES // 2
 _AHEAD = 8
 
 
@@ -91,10 +90,10 @@ def record(rows: Array, found: Found, labels: Array, upper: Array, lower: Array)
 @inline
 def _add(sums: Array, residues: Array, offset: int, values: Any) -> None:
     """Add in twice float64's precision (Knuth's two-sum), so that the order of arrivals leaves no trace."""
-    before = load(sums, offset, _HALF)
+    before = load(sums, offset, HALF)
     after = before + values
     taken = after - before
-    residue = (before - (after - taken)) + (values - taken) + load(residues, offset, _HALF)
+    residue = (before - (after - taken)) + (values - taken) + load(residues, offset, HALF)
     rounded = after + residue
     store(sums, offset, rounded)
     store(residues, offset, residue - (rounded - after))
@@ -113,14 +112,14 @@ def transfer(
 ) -> None:
     """Move `x[rows]` from their `old` clusters' totals to their new ones. Empty `weights` are all 1.
 
-    A row of `sums` holds the weighted sums, padded to `LANES // 2`, then as many lanes of total weight
+    A row of `sums` holds the weighted sums, padded to `HALF`, then as many lanes of total weight
     or, if it has room, the weight observed in each column.
     """
     width, stride = x.shape[1], sums.shape[1]
-    span = -(-width // _HALF) * _HALF
+    span = -(-width // HALF) * HALF
     for position in range(len(rows)):
         row = at(rows, position)
-        for column in range(0, width, _HALF):
+        for column in range(0, width, HALF):
             prefetch(x, at(rows, min(position + _AHEAD, len(rows) - 1)) * width + column)
         weight = at(weights, row) if len(weights) else 1.0
         if weight == 0:
@@ -129,13 +128,13 @@ def transfer(
             if cluster < 0:
                 continue
             store(counts, cluster, at(counts, cluster) + sign)
-            signed = splat(sign * weight, _HALF)
-            for column in range(0, width, _HALF):
-                values = convert(load_first(x, row * width + column, width - column, _HALF), np.float64)
+            signed = splat(sign * weight, HALF)
+            for column in range(0, width, HALF):
+                values = convert(load_first(x, row * width + column, width - column, HALF), np.float64)
                 observed = values == values
                 _add(sums, residues, cluster * stride + column, where(observed, values * signed, 0))
-                if stride > span + _HALF:
-                    _add(sums, residues, cluster * stride + span + _HALF + column, where(observed, signed, 0))
+                if stride > span + HALF:
+                    _add(sums, residues, cluster * stride + span + HALF + column, where(observed, signed, 0))
             if len(weights):
                 _add(sums, residues, cluster * stride + span, signed)
 
@@ -188,7 +187,7 @@ def take_steps(
         for centre in range(count):
             if not counts[centre]:
                 return step, False
-            masses[centre, 0] = sums[centre, sums.shape[1] - _HALF] if len(weights) else counts[centre]
+            masses[centre, 0] = sums[centre, sums.shape[1] - HALF] if len(weights) else counts[centre]
         recentre(sums, masses, panel.points, moved)
         most, shift, gain = measure_drift(panel.points, moved, drift), 0.0, 0.0
         for centre in range(count):

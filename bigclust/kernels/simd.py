@@ -18,6 +18,8 @@ _FEATURES = set(
 )
 LANES = 16 if "+avx512f" in _FEATURES else 8
 """How many float32 values the kernels treat as one register."""
+HALF = LANES // 2
+"""How many float64 values."""
 HAS_BYTE_DOT = bool(_FEATURES & ({"+avx512vnni"} if LANES == 16 else {"+avxvnni"}))
 """Whether `byte_dot` is one instruction."""
 

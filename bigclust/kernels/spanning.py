@@ -55,7 +55,7 @@ def spanning_tree(points: Array, spreads: Array, cores: Array) -> tuple[Array, A
     panel = make_panel(np.concatenate([points, points[[0] * (GROUP - 1)]]))  # So that any point can head a group.
     tree = _Growth(spreads, cores, np.full(count, np.inf), np.zeros(count, np.int64), np.zeros(count, np.int64))
     outside, size, coarse = np.arange(1, count, dtype=np.int32), 1, panel.words.size > 0
-    while len(outside):
+    while size < count:
         # Points that have joined are dropped from the tiles only now and then.
         stop = min(size + max(len(outside) // 4, _FEWEST_STEPS), count)
         size = _grow(panel, outside, coarse, rechecks_allowed(*points.shape), tree, size, stop)

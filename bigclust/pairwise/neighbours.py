@@ -14,7 +14,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points
-from bigclust.core.summary import as_block
+from bigclust.core.summary import as_block, take
 from bigclust.kernels import heap
 from bigclust.kernels.jit import frozen
 from bigclust.kernels.top_k import improve
@@ -45,7 +45,7 @@ class Search:
             return
         for rows, columns, values in (SQUARES if euclidean else self._metric).pieces(self._block, other):
             if other.gaps and not other.text:
-                values[:, np.isnan(other.x[columns]).all(axis=1)] = np.nan
+                values[:, take(other, columns, None).is_blank()] = np.nan
             heap.offer_all(frozen(values), first_index + columns.start, self._values[rows], self._indices[rows])
 
     def meet_points(self, points: Points, first_index: int) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
+from operator import itemgetter
 from posixpath import dirname
 from typing import Any, NamedTuple
 
@@ -53,9 +54,9 @@ def compacted(new: Sequence[Entry], gone: Sequence[Entry]) -> list[str]:
     """The new files that hold exactly as many rows as more files did that have just gone from their folder."""
     found = []
     folders = defaultdict[str, tuple[list[Entry], list[int]]](lambda: ([], []))
-    for entry in new:
+    for entry in filter(itemgetter("rows"), new):
         folders[dirname(entry["file"])][0].append(entry)
-    for entry in gone:
+    for entry in filter(itemgetter("rows"), gone):
         folders[dirname(entry["file"])][1].append(entry["rows"])
     for entries, before in folders.values():
         alike = [entry for entry in entries if entry["rows"] == sum(before)]

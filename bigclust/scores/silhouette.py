@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, stack
-from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields, collect
 from bigclust.core.errors import InputError
 from bigclust.core.random import Seed
@@ -74,7 +74,7 @@ def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_ro
     rate, quota = n_rows / sizes.sum(), max(_FEWEST_PEERS, _PEERS_PER_ROW * n_rows) / np.count_nonzero(sizes)
     # A row has one random number for both draws, so every row of the first is in the second.
     rates = np.maximum(rate, np.divide(max(quota, _FEWEST_PEERS_OF_A_CLUSTER), sizes, where=sizes > 0, out=sizes * 0.0))
-    row_bytes = SPARSE_ROW_BYTES if labelled.sparse else 8 * labelled.width
+    row_bytes = labelled.widened_row_bytes
     engine.plan.require(3 * row_bytes * min(rates @ sizes, labelled.profile.n_rows), "the silhouette's sample")
     pieces = engine.fold(labelled, _draw, add_fields, (rate, rates, seed), "Sampling")
     rows, peers = (metric.embed(join(some)) for some in pieces[:2])

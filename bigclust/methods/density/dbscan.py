@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigclust.core.block import Matrix
-from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks, block_rows
+from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine, Progress
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method
@@ -72,7 +72,7 @@ class DBSCANMethod(Method):
         return distances_of_edges(engine, edges, self.eps)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> DBSCANModel:
-        n_rows, row_bytes = blocks.profile.n_rows, SPARSE_ROW_BYTES if blocks.sparse else 8 * blocks.width
+        n_rows, row_bytes = blocks.profile.n_rows, blocks.widened_row_bytes
         page_rows = block_rows(2 * row_bytes, n_rows)
         # Under a suggested radius, a fixed count would break the thin edges of large clusters into thousands more.
         grown = round(blocks.profile.weight ** (1 / 3)) if self._is_auto else 0

@@ -112,7 +112,7 @@ class HDBSCANMethod(Method):
         weight = blocks.profile.weight
         if isinstance(self.min_cluster_size, str):  # In a large table, any five equal rows would be a cluster.
             min_size, min_samples = max(_USUAL_SIZE, round(weight**0.5)), self.min_samples or _USUAL_SIZE
-            engine.progress.tell(f"Using min_cluster_size={min_size}, the root of the number of rows.")
+            engine.progress.tell(f"Using min_cluster_size={min_size}, the root of the rows' total weight.")
         else:
             min_size, min_samples = self.min_cluster_size, self.min_samples or self.min_cluster_size
         if weight < min_samples:

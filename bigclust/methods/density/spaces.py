@@ -13,14 +13,14 @@ from bigclust.core.points import Points
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block, take
 from bigclust.kernels import kdtree, reach, sets, within
-from bigclust.pairwise.metrics import Metric
+from bigclust.pairwise.metrics import SQUARES, Metric
 
 Index = Any
 """A page's rows, in whatever form a space searches."""
 Queries = Any
 """Rows, in whatever form a space searches for."""
 Pairs = Iterator[tuple[Array, Array, Array]]
-"""Positions in one page, positions in another and their distances, a bounded number at a time."""
+"""Positions in one page, positions in another and their scores, a bounded number at a time."""
 
 _NORMS: dict[Any, int] = {"manhattan": 1, "chebyshev": 0}
 
@@ -108,10 +108,15 @@ class _Measured(Space):
         return (np.nan_to_num(x) if self.metric.rule.takes_gaps else x) @ direction
 
     @property
-    def _square(self) -> float:
-        """`eps` as a squared distance between embedded rows, for a metric that grows with that."""
+    def limit(self) -> float:
+        """A metric that grows with the squared distance between embedded rows is scored by that."""
+        if not self.metric.euclidean:
+            return self.eps
         with np.errstate(over="ignore"):
             return float(min(self.metric.to_squares(self.eps), np.finfo(np.float64).max))
+
+    def distances(self, scores: Array) -> Array:
+        return self.metric.from_squares(scores).clip(max=self.eps) if self.metric.euclidean else scores
 
     def _embedded(self, x: Matrix, rows: Array) -> Block:
         return self.metric.embed(as_block(x)._replace(runs=(Run("", rows),)))
@@ -123,13 +128,6 @@ class Trees(_Measured):
     @property
     def norm(self) -> int:
         return 2 if self.metric.euclidean else _NORMS[self.metric.name]
-
-    @property
-    def limit(self) -> float:
-        return self._square if self.metric.euclidean else self.eps
-
-    def distances(self, scores: Array) -> Array:
-        return self.metric.from_squares(scores) if self.metric.euclidean else scores
 
     def queries(self, block: Block) -> Array:
         return np.array(self.metric.embed(block).x.T, np.float64, order="C")
@@ -199,13 +197,13 @@ class Tiles(_Paired, _Measured):
 
     def add_weights(self, index: Block, totals: Array, other: Block, weights: Array, enough: float) -> None:
         if sides := self._screenable(index, other):
-            within.add_weights(sides[0], totals, sides[1], weights, self._square, enough)
+            within.add_weights(sides[0], totals, sides[1], weights, self.limit, enough)
         else:
             super().add_weights(index, totals, other, weights, enough)
 
     def link(self, index: Block, members: Array, other: Block, others: Array, parents: Array) -> None:
         if sides := self._screenable(index, other):
-            within.link(sides[0], members, sides[1], others, parents, self._square, index is other)
+            within.link(sides[0], members, sides[1], others, parents, self.limit, index is other)
         else:
             super().link(index, members, other, others, parents)
 
@@ -214,9 +212,8 @@ class Tiles(_Paired, _Measured):
             return super().nearest(index, ranks, queries, scores)
         order = np.argsort(ranks, kind="stable")
         found, squares = Points(sides[1][order]).nearest(queries.with_x(sides[0]))
-        distances = self.metric.from_squares(squares).clip(max=self.eps)
-        is_nearer = (squares <= self._square) & (distances <= scores)
-        scores[is_nearer] = distances[is_nearer]
+        is_nearer = squares <= scores
+        scores[is_nearer] = squares[is_nearer]
         return np.where(is_nearer, order[found], -1)
 
     def _screenable(self, *sides: Block) -> list[Array]:
@@ -226,8 +223,8 @@ class Tiles(_Paired, _Measured):
         return [side.x.astype(np.result_type(*(side.x for side in sides)), copy=False) for side in sides]
 
     def pairs(self, index: Block, other: Block) -> Pairs:
-        for rows, columns, values in self.metric.pieces(index, other):
-            mine, theirs = np.divmod(np.flatnonzero(values <= self.eps), values.shape[1])
+        for rows, columns, values in (SQUARES if self.metric.euclidean else self.metric).pieces(index, other):
+            mine, theirs = np.divmod(np.flatnonzero(values <= self.limit), values.shape[1])
             yield mine + rows.start, theirs + columns.start, values[mine, theirs]
 
 

@@ -16,6 +16,7 @@ from bigclust.kernels.nearest import make_panel, rechecks_allowed, search
 _FEWEST_CENTRES_FOR_MOVERS = 32
 _FEWEST_CELLS_PER_ROW = 2**13  # With less to multiply, fetching a row is most of its cost, and twice is too dear.
 _FEWEST_CELLS_FOR_MOVERS = 2**22  # Below this many multiplications, choosing the movers costs more than it saves.
+_MOST_STEPS_AT_ONCE = 1024
 
 
 class Ledger:
@@ -47,7 +48,7 @@ class Ledger:
         Returns the centres, each step's squared moves, and whether the last was within the limits.
         """
         assert self._centres is not None
-        self._centres, shifts = self._centres.copy(), np.empty(most)
+        self._centres, shifts = self._centres.copy(), np.empty(min(most, _MOST_STEPS_AT_ONCE))
         rows = frozen(block.x), kernel_weights(block), (self.labels, self._upper, self._lower), self.tally.arrays
         centres = self._centres, make_panel(self._centres), rechecks_allowed(*self.shape)
         count, settled = lloyd.take_steps(*rows, *centres, (float(min_shift), float(min_gain)), shifts)

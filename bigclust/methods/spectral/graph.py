@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from bigclust.core.block import Array, Matrix, grouped
 from bigclust.kernels import cuts
 
-_FAINT = 1e-6  # Treating such links so errs by their square.
+_FAINT = 1e-6  # A share of either end's degree. Solving parts apart errs by about the square of their links.
 _MOST_STRAY_ROWS = 10
 _MOST_STRAY_SHARE = 0.05
 
@@ -43,9 +43,11 @@ class Graph:
 
     def spectrum(self, count: int) -> Spectrum:
         """The least solutions of `(D - W) v = λ M v`. A dense solver, since Lanczos misses repeated eigenvalues."""
-        scales = sparse.diags_array(self.masses**-0.5)
-        laplacian = sparse.csr_array(scales @ (sparse.diags_array(self.links.sum(axis=1)) - self.links) @ scales)
-        n_parts, parts = connected_components(laplacian < -_FAINT * laplacian.diagonal().max(), directed=False)
+        scales, degrees, links = sparse.diags_array(self.masses**-0.5), self.links.sum(axis=1), self.links.tocoo()
+        laplacian = sparse.csr_array(scales @ (sparse.diags_array(degrees) - self.links) @ scales)
+        firm = links.data > _FAINT * np.minimum(degrees[links.row], degrees[links.col])
+        ties = sparse.coo_array((links.data[firm], (links.row[firm], links.col[firm])), links.shape)
+        n_parts, parts = connected_components(ties, directed=False)
         values, vectors = _least(laplacian.toarray(), count) if n_parts == 1 else _by_parts(laplacian, parts, count)
         return Spectrum(np.maximum(values, 0), scales @ vectors * np.sqrt(self.masses.sum()))
 
@@ -99,7 +101,8 @@ def _by_parts(laplacian: Matrix, parts: Array, count: int) -> tuple[Array, Array
     """Parts that only faint links join are solved apart, and the whole within the span of their least vectors."""
     members = grouped(np.arange(len(parts)), parts, parts.max() + 1)
     solved = [_least(laplacian[own][:, own].toarray(), count) for own in members]
-    kept = np.argsort(np.concatenate([values for values, _ in solved]), kind="stable")[: count + len(members)]
+    ranks = np.concatenate([np.append(-np.inf, values[1:]) for values, _ in solved])
+    kept = np.argsort(ranks, kind="stable")[: count + len(members)]
     basis = sparse.block_diag([vectors for _, vectors in solved], "csc")[:, kept].toarray()
     basis = basis[np.argsort(np.concatenate(members))]
     values, turns = _least(basis.T @ (laplacian @ basis), count)
