@@ -18,8 +18,8 @@ from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
-from bigclust.estimators.outputs import for_each_row, gather
-from bigclust.jobs.dataset import as_dataset, explaining_emptiness, is_instance
+from bigclust.estimators.outputs import for_each_row, gather, one_pass_over
+from bigclust.jobs.dataset import as_dataset, is_instance
 from bigclust.jobs.fitted import Fitted
 from bigclust.jobs.graph import as_graph
 from bigclust.jobs.training import Adjust, train
@@ -85,7 +85,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         """
         check_is_fitted(self)
         dataset = as_dataset(X).with_ids_of(self._fitted.preparation)
-        with open_engine(input_bytes=dataset.nbytes) as engine, explaining_emptiness(dataset):
+        with one_pass_over(dataset) as engine:
             raw = with_weights(engine, sample_weight, self._fitted.blocks(dataset, type(self).__name__))
             tally = engine.fold(raw, Tallier.label_and_tally, Tally.merge, Tallier.of(self._fitted, raw))
         return Portrait(self._fitted, dataset.source.columns, tally, most=None).frame()
@@ -127,7 +127,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         check_is_fitted(self)
         dataset = as_dataset(X)
         blocks = self._fitted.blocks(dataset, type(self).__name__)
-        with open_engine(input_bytes=dataset.nbytes) as engine, explaining_emptiness(dataset):
+        with one_pass_over(dataset) as engine:
             return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(self._fitted.apply, stat))
 
     def _html_repr(self) -> str:

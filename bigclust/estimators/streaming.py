@@ -10,9 +10,9 @@ from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError
 from bigclust.core.source import checked
 from bigclust.core.summary import whole
-from bigclust.engine import open_engine
 from bigclust.estimators.base import Clusterer
-from bigclust.jobs.dataset import as_dataset, explaining_emptiness
+from bigclust.estimators.outputs import one_pass_over
+from bigclust.jobs.dataset import as_dataset
 from bigclust.jobs.training import train
 from bigclust.jobs.weights import with_weights
 from bigclust.methods.streaming.method import Opening, StreamingMethod, flow
@@ -63,10 +63,9 @@ class StreamingKMeans(StreamingMethod, Clusterer):
             return self
         dataset = as_dataset(X)
         raw = self._fitted.blocks(dataset, type(self).__name__)
-        is_batch = dataset.source.in_memory
-        with open_engine(input_bytes=dataset.nbytes, local=is_batch) as engine, explaining_emptiness(dataset):
+        with one_pass_over(dataset) as engine:
             blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
-            if is_batch:
+            if dataset.source.in_memory:
                 self._follow(stream.advance(whole(engine, blocks)), X)
             else:
                 self._follow(flow(engine, blocks, stream), X)
@@ -122,7 +121,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
     def _open(self, X: Any, sample_weight: Any) -> None:
         self.check()
         dataset = as_dataset(X)
-        with open_engine(input_bytes=dataset.nbytes, local=dataset.source.in_memory) as engine:
+        with one_pass_over(dataset) as engine:
             self._adopt(train(engine, dataset, Opening(**self.get_params()), weights=sample_weight)[0])
         self._latest = X, _glimpse(X)
         for note in dataset.source.notes:
