@@ -92,6 +92,8 @@ class ThreadEngine:
             replace(blocks, parts=filling), _survey, _merge_surveys, self._whereabouts, stage
         )
         blocks.check_size(profile)
+        if not borrowed and profile.n_rows * blocks.row_bytes > BLOCK_BYTES:
+            self.tidy()  # Nothing later would reuse the decoders' buffers.
         by_part: list[list[_Sighting]] = [[] for _ in blocks.parts]
         for sighting in sightings:
             by_part[sighting.key[0][1]].append(sighting)
