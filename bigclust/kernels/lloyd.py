@@ -6,7 +6,8 @@ import numpy as np
 
 from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
-from bigclust.kernels.nearest import Found, Panel, fill_panel, search_into
+from bigclust.kernels.nearest import Found, search_into
+from bigclust.kernels.screen import Panel, fill_panel
 from bigclust.kernels.simd import HALF, at, convert, load, load_first, prefetch, splat, store, where
 from bigclust.kernels.tile import TILE, Array
 

@@ -1,4 +1,4 @@
-"""Prim's minimum spanning tree with no matrix, on the screens of `nearest`.
+"""Prim's minimum spanning tree with no matrix, on the screen.
 
 Each point that joins the tree meets all those outside it, and is measured only against those that it may bring nearer.
 """
@@ -9,8 +9,8 @@ import numpy as np
 
 from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import inline, kernel
-from bigclust.kernels.nearest import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
 from bigclust.kernels.resting import first_least
+from bigclust.kernels.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
 from bigclust.kernels.simd import at, bits, load, lowest_bit, store
 from bigclust.kernels.tile import GROUP, TILE, Array, float_products, scratch
 

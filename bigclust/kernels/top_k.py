@@ -1,4 +1,4 @@
-"""The exact k nearest points of each row, on the screens of `nearest`.
+"""The exact k nearest points of each row, on the screen.
 
 A tile meets the points a group at a time, and sets aside each group in which some row may have a neighbour. Those
 groups also lower a bound on each row's k-th distance, all in vectors, so that most of them are ruled out after all by
@@ -12,7 +12,7 @@ import numpy as np
 from bigclust.kernels.distance import exact
 from bigclust.kernels.heap import offer
 from bigclust.kernels.jit import frozen, inline, kernel
-from bigclust.kernels.nearest import INFINITY, TINY, UP, Panel, byte_scores, open_tile, rechecks_allowed
+from bigclust.kernels.screen import INFINITY, TINY, UP, Panel, byte_scores, open_tile, rechecks_allowed
 from bigclust.kernels.simd import at, bits, fma, load, lowest_bit, maximum, minimum, splat, store
 from bigclust.kernels.tile import (
     ALL_LANES,

@@ -1,4 +1,4 @@
-"""What DBSCAN asks of rows and points within a radius, on the screens of `nearest`. No pair is ever listed.
+"""What DBSCAN asks of rows and points within a radius, on the screen. No pair is ever listed.
 
 Rows and points are finite and of one type, and `reach` is a squared distance.
 """
@@ -10,7 +10,7 @@ import numpy as np
 
 from bigclust.kernels.distance import exact
 from bigclust.kernels.jit import frozen, inline, kernel
-from bigclust.kernels.nearest import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
+from bigclust.kernels.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
 from bigclust.kernels.sets import find, unite
 from bigclust.kernels.simd import at, bits, load, lowest_bit, store
 from bigclust.kernels.tile import GROUP, TILE, Array, float_products, scratch

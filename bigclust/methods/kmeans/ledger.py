@@ -11,7 +11,8 @@ from bigclust.core.profile import kernel_weights
 from bigclust.core.sums import Tally
 from bigclust.kernels import lloyd
 from bigclust.kernels.jit import frozen
-from bigclust.kernels.nearest import make_panel, rechecks_allowed, search
+from bigclust.kernels.nearest import search
+from bigclust.kernels.screen import make_panel, rechecks_allowed
 
 _FEWEST_CENTRES_FOR_MOVERS = 32
 _FEWEST_CELLS_PER_ROW = 2**13  # With less to multiply, fetching a row is most of its cost, and twice is too dear.
