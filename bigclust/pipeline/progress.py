@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, and otherwise plain lines."""
 
 import json
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -69,6 +70,8 @@ class Bars(Progress):
 
 @contextmanager
 def show_progress(log: str = "text") -> Iterator[Progress]:
+    # When a store drops a connection, asyncio prints a traceback for a request that is then retried or reported.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     if log == "json" or not sys.stderr.isatty():
         yield JsonLines() if log == "json" else Lines()
         return
