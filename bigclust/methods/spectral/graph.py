@@ -103,7 +103,7 @@ def _by_parts(laplacian: Matrix, parts: Array, count: int) -> tuple[Array, Array
     solved = [_least(laplacian[own][:, own].toarray(), count) for own in members]
     ranks = np.concatenate([np.append(-np.inf, values[1:]) for values, _ in solved])
     kept = np.argsort(ranks, kind="stable")[: count + len(members)]
-    basis = sparse.block_diag([vectors for _, vectors in solved], "csc")[:, kept].toarray()
+    basis = linalg.block_diag(*(vectors for _, vectors in solved))[:, kept]
     basis = basis[np.argsort(np.concatenate(members))]
     values, turns = _least(basis.T @ (laplacian @ basis), count)
     return values, basis @ turns
