@@ -1,6 +1,7 @@
 """The `bigclust` command. Nothing heavy is imported until a command runs."""
 
 import argparse
+import io
 import signal
 import sys
 import threading
@@ -27,6 +28,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does: a category's name may be in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     if not arguments:
         parser.print_help(sys.stderr)

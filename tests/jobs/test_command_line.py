@@ -1,5 +1,6 @@
 import http.server
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -156,3 +157,10 @@ def test_several_models_share_one_read(cli, lake, tmp_path, monkeypatch):
     assert [event["n_clusters"] for event in map(json.loads, printed.splitlines()) if "folder" in event] == [4, 7, 4]
     assert read_record(tmp_path / "out/tree")["method"] == "hierarchical"
     assert cli("status", tmp_path / "out")[1].count(": finished: 900 rows") == 3
+
+
+def test_names_that_the_output_cannot_encode_are_spelled_out(tmp_path):
+    pd.DataFrame({"Größe": np.arange(20.0) ** 2}).to_parquet(tmp_path / "in.parquet")
+    command = [sys.executable, "-m", "bigclust", "inspect", tmp_path / "in.parquet"]
+    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}, check=True)
+    assert rb"Gr\xf6\xdfe" in done.stdout
