@@ -14,8 +14,10 @@ _ENDS = "source", "target"
 
 def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
     """The square matrix, if the method takes one and `dataset` is an edge list. Its weights are the edges'."""
+    if not method.takes_graph():
+        return dataset
     known = {column.name: column for column in dataset.source.columns}
-    if not (method.takes_graph() and all(name in known for name in _ENDS)):
+    if not all(name in known for name in _ENDS):
         return dataset
     if replace(dataset.roles, weight=()) != Roles():
         raise InputError(

@@ -198,7 +198,8 @@ def take_steps(
             store(centres, cell, at(moved, cell))
         shifts[step], panel = shift, Panel(*(panel[:-2] + fill_panel(*panel[:-2])))
         rows = due[: age_bounds(labels, upper, lower, drift, most, due) if most else 0]
-        search_into(x, rows, panel, rows.size > 0, allowance, found.labels, bounds)
+        # A literal True would have Numba compile the search a second time.
+        search_into(x, rows, panel, np.bool_(True), allowance, found.labels, bounds)
         transfer(x, weights, rows[: record(rows, found, labels, upper, lower)], found.labels, labels, *totals)
         if shift <= limits[0] or gain <= limits[1]:
             return step + 1, True

@@ -141,7 +141,7 @@ class KernelKMeansMethod(Method):
         return model, min_shift
 
     def _search_main_features(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> Array:
-        """The partition is sought in the features that vary most, which carry it (Cohen et al. 2015)."""
+        """The partition is sought in the features that vary most, and then settled in all of them."""
         order = np.argsort(-profile.scatter, kind="stable")[: max(_MAIN_FEATURES, 2 * self.n_clusters)]
         main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
         scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)

@@ -58,7 +58,8 @@ def run_passes(
     pages = [partial(_core_page, kept, number, clusters[offsets[number] : offsets[number + 1]]) for number in used]
     verdicts = Verdicts(kept, n_pages, job.starts, np.append(clusters, np.int32(-1)))
     n_cores = sum(page.size for page in found)
-    return DBSCANModel(space, Bulk("cores", pages), core_boxes[used], n_clusters, n_cores, min_samples, None, verdicts)
+    cores = Bulk("cores", pages)
+    return DBSCANModel(space, cores, core_boxes[used], n_clusters, n_cores, min_samples, verdicts=verdicts)
 
 
 def _deal(space: Space, paging: Paging, work: Shelf, block: Block) -> int:

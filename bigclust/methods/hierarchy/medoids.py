@@ -81,7 +81,8 @@ def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: i
     else:
         weights = engine.fold(blocks, _weights, np.add, router, "Summarising")
         margins = _margins(router, pool, chosen[targets >= 0], generator)
-    return Medoids(router, drawn.x[embedded.is_complete()][chosen[targets >= 0]], weights, margins)
+    rows = np.flatnonzero(embedded.is_complete())[chosen[targets >= 0]]
+    return Medoids(router, drawn.x[rows], weights, margins)
 
 
 def nearest(metric: Metric, block: Block, centres: Block) -> tuple[Array, Array]:
