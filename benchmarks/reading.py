@@ -68,8 +68,8 @@ def bare(path):
 
 def fit(path):
     from bigclust.engine import open_engine
-    from bigclust.jobs.dataset import read
-    from bigclust.jobs.training import prepare
+    from bigclust.fit.dataset import read
+    from bigclust.fit.training import prepare
     from bigclust.prepare.fitting import Needs, Recipe
 
     with open_engine("1GB") as engine:
@@ -83,7 +83,7 @@ def fitting(path):
 def applying(path):
     from bigclust.core.engine import call
     from bigclust.engine import open_engine
-    from bigclust.jobs.dataset import read
+    from bigclust.fit.dataset import read
 
     def apply(path):
         with open_engine("1GB") as engine:

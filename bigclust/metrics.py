@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigclust.api.scoring import contingency, labelled_blocks
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
+from bigclust.distances.metrics import resolve
 from bigclust.engine import open_engine
-from bigclust.jobs.dataset import as_dataset, explaining_emptiness
-from bigclust.jobs.scoring import contingency, labelled_blocks
-from bigclust.jobs.training import seed_of
-from bigclust.pairwise.metrics import resolve
+from bigclust.fit.dataset import as_dataset, explaining_emptiness
+from bigclust.fit.training import seed_of
 from bigclust.scores import silhouette
 from bigclust.scores.agreement import AVERAGES
 from bigclust.scores.dispersion import Dispersion, davies_bouldin, dispersion

@@ -9,18 +9,18 @@ if TYPE_CHECKING:
     from bigclust.core.method import Method
 
 METHODS = {
-    # name: (its Method under bigclust.methods, its estimator under bigclust.estimators, where plain makes one)
+    # name: (its Method under bigclust.methods, its estimator under bigclust.api.estimators, where plain makes one)
     "kmeans": ("kmeans.method:KMeansMethod", "kmeans:KMeans"),
     "spectral": ("spectral.method:SpectralMethod", "spectral:SpectralClustering"),
-    "kernel": ("kernel_kmeans:KernelKMeansMethod", "kernel_kmeans:KernelKMeans"),
-    "fuzzy": ("fuzzy:FuzzyMethod", "fuzzy:FuzzyCMeans"),
-    "hierarchical": ("hierarchy.agglomerative:AgglomerativeMethod", "hierarchy:AgglomerativeClustering"),
-    "bisecting": ("hierarchy.bisecting:BisectingMethod", "hierarchy:BisectingKMeans"),
+    "kernel": ("kernel_kmeans.method:KernelKMeansMethod", "kernel_kmeans:KernelKMeans"),
+    "fuzzy": ("fuzzy.method:FuzzyMethod", "fuzzy:FuzzyCMeans"),
+    "hierarchical": ("agglomerative.method:AgglomerativeMethod", "hierarchy:AgglomerativeClustering"),
+    "bisecting": ("bisecting.method:BisectingMethod", "hierarchy:BisectingKMeans"),
     "gaussian": ("mixture.gaussian:GaussianMethod", "mixture:GaussianMixture"),
     "mixture": ("mixture.mixed:MixtureMethod", "mixture:MixtureModel"),
-    "dbscan": ("density.dbscan:DBSCANMethod", "density:DBSCAN"),
-    "hdbscan": ("density.hdbscan:HDBSCANMethod", "density:HDBSCAN"),
-    "streaming": ("streaming:StreamingMethod", "streaming:StreamingKMeans"),
+    "dbscan": ("dbscan.method:DBSCANMethod", "density:DBSCAN"),
+    "hdbscan": ("hdbscan.method:HDBSCANMethod", "density:HDBSCAN"),
+    "streaming": ("streaming.method:StreamingMethod", "streaming:StreamingKMeans"),
 }
 
 
@@ -30,4 +30,4 @@ def method_class(name: str) -> "type[Method]":
 
 
 def estimator_class(name: str) -> Any:
-    return pkgutil.resolve_name(f"bigclust.estimators.{METHODS[name][1]}")
+    return pkgutil.resolve_name(f"bigclust.api.estimators.{METHODS[name][1]}")

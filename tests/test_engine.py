@@ -32,7 +32,9 @@ def test_profiles_merge_to_numpys_moments():
     generator = np.random.default_rng(0)
     x, weights = generator.normal(size=(500, 19)) + 1e8, generator.random(500)
     x[generator.random(x.shape) < 0.2], x[:100, 3] = np.nan, np.nan
-    left, right = (Profile.of(Block(x[rows], weights[rows], gaps=True)) for rows in (slice(100), slice(100, None)))
+    left, right = (
+        Profile.of(Block(x[rows], weights[rows], has_missing=True)) for rows in (slice(100), slice(100, None))
+    )
     profile, masked = left.merge(right), np.ma.masked_invalid(x)
     mean = np.ma.average(masked, axis=0, weights=weights)
     assert_allclose(profile.mean, mean, rtol=1e-14)

@@ -46,6 +46,6 @@ def test_gaps_are_left_out_of_the_distance(width, count):
     x, points = generator.normal(size=(300, width)), generator.normal(size=(count, width))
     x[generator.random(x.shape) < 0.01], x[5] = np.nan, np.nan
     expected = np.nansum((x[:, None] - points) ** 2, axis=2)
-    labels, squares = Points(points).nearest(Block(x, gaps=True))
+    labels, squares = Points(points).nearest(Block(x, has_missing=True))
     assert_array_equal(labels, np.where(np.arange(300) == 5, -1, expected.argmin(axis=1)))
     assert_allclose(squares, expected.min(axis=1))

@@ -80,7 +80,7 @@ def _convert(options: argparse.Namespace) -> int:
 
 def _impute(options: argparse.Namespace) -> int:
     from bigclust.core.errors import InputError
-    from bigclust.jobs.imputation import write_imputed
+    from bigclust.fit.imputation import write_imputed
     from bigclust.pipeline.settings import Pipeline
 
     pipeline = Pipeline.of(flags.document_of(options))

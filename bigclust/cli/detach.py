@@ -53,7 +53,7 @@ def detach(output: Any) -> None:
 
 def _status(options: argparse.Namespace) -> int:
     from bigclust.io.files import Location
-    from bigclust.results.status import statuses
+    from bigclust.store.status import statuses
 
     found = statuses(Location.of(options.folder))
     for folder, state, detail in found:

@@ -53,11 +53,16 @@ def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
     return [ordered[start:stop] for start, stop in pairwise([0, *ends])]
 
 
+def filled(x: Matrix, mean: Array) -> Matrix:
+    """Return `x` with each missing value replaced by its column's mean."""
+    return x if is_sparse(x) else np.where(np.isnan(x), mean.astype(x.dtype), x)
+
+
 def matrix_bytes(x: Matrix) -> int:
     return x.data.nbytes + x.indices.nbytes + x.indptr.nbytes if is_sparse(x) else x.nbytes
 
 
-class Text(NamedTuple):
+class CategoryCodes(NamedTuple):
     """A column of categories. Each block has levels of its own, so match them by value."""
 
     codes: Array
@@ -65,7 +70,7 @@ class Text(NamedTuple):
     levels: list[str]
 
 
-class Run(NamedTuple):
+class FileRows(NamedTuple):
     """The place in one file of some consecutive rows of a block."""
 
     file: str
@@ -102,13 +107,13 @@ class Block(NamedTuple):
     """The numbers. NaN is a missing value; infinity never gets this far."""
     weights: Array | None = None
     """Float64 and not negative. None means all 1."""
-    text: tuple[Text, ...] = ()
-    known: Text | None = None
+    text: tuple[CategoryCodes, ...] = ()
+    known: CategoryCodes | None = None
     """The classes that some rows are known to have."""
     ids: Any = None
     """The columns to copy beside the labels. Only the readers and writers look inside."""
-    runs: tuple[Run, ...] = ()
-    gaps: bool = False
+    runs: tuple[FileRows, ...] = ()
+    has_missing: bool = False
     """False promises that `x` has no NaN."""
     start: int = -1
     """The first row's position in the whole input. Always known in cached blocks."""
@@ -131,33 +136,33 @@ class Block(NamedTuple):
 
     def usable_mass(self) -> Array:
         """The weights, with 0 for rows that have no value."""
-        if not self.gaps or self.text:
+        if not self.has_missing or self.text:
             return self.mass()
         return np.where(self.is_blank(), 0, self.mass())
 
     def complete_mass(self) -> Array:
         """The weights, with 0 for rows that lack a number."""
-        return self.mass() * self.is_complete() if self.gaps else self.mass()
+        return self.mass() * self.is_complete() if self.has_missing else self.mass()
 
     def weighted(self, values: Array) -> Array:
         """One value for each row, times the row's weight."""
         return values if self.weights is None else values * self.weights
 
-    def with_x(self, x: Matrix, *, gaps: bool | None = None) -> "Block":
+    def with_x(self, x: Matrix, *, has_missing: bool | None = None) -> "Block":
         """The same rows in other coordinates, to which the old notes do not apply."""
-        return self._replace(x=x, gaps=self.gaps if gaps is None else gaps, memo=FORGETFUL)
+        return self._replace(x=x, has_missing=self.has_missing if has_missing is None else has_missing, memo=FORGETFUL)
 
     def is_complete(self) -> Array:
         """Marks the rows that lack no number."""
-        return ~np.isnan(self.x).any(axis=1) if self.gaps else np.ones(self.n_rows, bool)
+        return ~np.isnan(self.x).any(axis=1) if self.has_missing else np.ones(self.n_rows, bool)
 
     def is_blank(self) -> Array:
         """Marks the rows that lack every number."""
-        return np.isnan(self.x).all(axis=1) if self.gaps else np.zeros(self.n_rows, bool)
+        return np.isnan(self.x).all(axis=1) if self.has_missing else np.zeros(self.n_rows, bool)
 
     def valued(self) -> Array:
         """The rows that have at least one number, as int32."""
-        if not self.gaps:
+        if not self.has_missing:
             return np.arange(self.n_rows, dtype=np.int32)
         return np.flatnonzero(~self.is_blank()).astype(np.int32)
 

@@ -76,7 +76,7 @@ def _products(centre: Array, block: Block) -> _Products:
     for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // len(centre))):
         roots = np.sqrt(mass[rows.start : rows.stop])
         strip = block.x[rows.start : rows.stop] - centre
-        if block.gaps or block.weights is not None:
+        if block.has_missing or block.weights is not None:
             strip = np.nan_to_num(strip, copy=False) * roots[:, None]
         sums += roots @ strip
         products += strip.T @ strip

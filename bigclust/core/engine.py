@@ -10,7 +10,7 @@ from bigclust.core.memory import MemoryPlan
 from bigclust.core.reduction import Reduction
 
 if TYPE_CHECKING:
-    from bigclust.core.shelf import Shelf
+    from bigclust.core.shuffle import ShuffleStore
 
 State = TypeVar("State")
 Stat = TypeVar("Stat")
@@ -35,7 +35,7 @@ class Engine(Protocol):
     def reserve(self, nbytes: int, purpose: str) -> None:
         """Before anything is cached: keep room for something that the driver holds between passes, or refuse it."""
 
-    def tidy(self) -> None:
+    def release_memory(self) -> None:
         """Give back the memory that finished tasks used, before taking up what was reserved."""
 
     def cache(self, blocks: Blocks, stage: str = "Reading", name: Hashable = None) -> Blocks:
@@ -57,7 +57,7 @@ class Engine(Protocol):
         Both functions may run anywhere and more than once, and neither may change its arguments.
         """
 
-    def recall(self, stage: str, work: Callable[[], Item]) -> Item:
+    def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
         """The result of long `work` on the driver, which changes nothing else. A resumed run may have it already."""
 
     def tiles(self, left: Blocks, right: Blocks, reduction: Reduction) -> Blocks:
@@ -66,7 +66,7 @@ class Engine(Protocol):
         The result keeps the left rows' weights and known classes, but is cut into blocks of its own.
         """
 
-    def shelf(self, nbytes: int) -> "Shelf":
+    def shelf(self, nbytes: int) -> "ShuffleStore":
         """A new place that every task can reach, for about `nbytes` of values."""
 
 

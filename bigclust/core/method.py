@@ -42,6 +42,32 @@ class Model(ABC):
         """The model that other settings would have given, where that needs no data, and the parameters that change."""
         raise InputError(f"This model must be fitted again to change {listing(settings)}.")
 
+    @property
+    def is_scale_invariant(self) -> bool:
+        """Whether the clusters would be the same if a column were multiplied by a constant."""
+        return False
+
+    @property
+    def measures_from_centres(self) -> bool:
+        """Whether the `distance` among the labels is to the cluster's centre, and not to a nearby row."""
+        return False
+
+    def defining_centres(self) -> Array | None:
+        """Return the centres in prepared units, if each row's cluster is simply the nearest of them."""
+        return None
+
+    def circular_columns(self) -> "dict[int, CircularColumn]":
+        """Return the columns that the model treats as angles, keyed by their position in `Block.x`."""
+        return {}
+
+    def dendrogram(self) -> Any:
+        """Return the `Tree` of merges that the clusters are a cut of, or None if there is none."""
+        return None
+
+    def laplacian_eigenvalues(self) -> Array | None:
+        """Return the smallest eigenvalues of the graph Laplacian, if the model has one."""
+        return None
+
     def facts(self) -> dict[str, Any]:
         """Figures for run.json. The report draws `"convergence": {what is measured: its value at each step}`."""
         return {}
@@ -49,6 +75,15 @@ class Model(ABC):
     def cautions(self) -> list[str]:
         """What the user should be warned of."""
         return []
+
+
+class CircularColumn(NamedTuple):
+    """A column whose values wrap around, such as an angle or a time of day."""
+
+    period: float
+    is_time_of_day: bool
+    means: Array
+    """The circular mean of each cluster."""
 
 
 class Declared(NamedTuple):
@@ -103,6 +138,10 @@ class Method(ABC):
     def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
         """That matrix, from the columns source, target and perhaps distance."""
         raise NotImplementedError
+
+    def model_family(self) -> Any:
+        """Return the `Family` class that fits this method for many values of k, or None to fit each k separately."""
+        return None
 
     def declared(self) -> Declared:
         return Declared()

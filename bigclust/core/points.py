@@ -7,10 +7,10 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
 from bigclust.core.blocks import even_ranges
-from bigclust.kernels import distance
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.nearest import Found, search
-from bigclust.kernels.screen import Panel, make_panel
+from bigclust.simd import distance
+from bigclust.simd.jit import frozen
+from bigclust.simd.nearest import Found, search
+from bigclust.simd.screen import Panel, make_panel
 
 _SPARSE_TILE_CELLS = 2**20
 

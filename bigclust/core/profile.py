@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse, ratio
-from bigclust.kernels import columns
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.simd import LANES
-from bigclust.kernels.tile import padded
+from bigclust.simd import columns
+from bigclust.simd.jit import frozen
+from bigclust.simd.tile import padded
+from bigclust.simd.vector import LANES
 
 _NO_WEIGHTS = frozen(np.empty(0))
 _JOINED_ROWS, _MOST_COLUMNS_TO_JOIN, _FEWEST_ROWS_TO_JOIN = 16, 12, 8192
@@ -27,7 +27,7 @@ class Profile(NamedTuple):
     """Weighted sums of squares about the means."""
     low: Array
     high: Array
-    gaps: bool
+    has_missing: bool
 
     @property
     def variance(self) -> Array:
@@ -37,14 +37,14 @@ class Profile(NamedTuple):
     def of(block: Block) -> "Profile":
         usable = block.n_rows
         weight = float(usable)
-        if block.gaps or block.weights is not None:
+        if block.has_missing or block.weights is not None:
             masses = block.usable_mass()
             usable, weight = int(np.count_nonzero(masses)), float(masses.sum())
         shift, (seen, sums, squares, low, high) = (_sparse if is_sparse(block.x) else _dense)(block)
         with np.errstate(over="ignore", invalid="ignore"):
             offset = ratio(sums, seen)
             scatter = np.maximum(squares - offset * sums, 0)
-        return Profile(block.n_rows, usable, weight, seen, shift + offset, scatter, low, high, block.gaps)
+        return Profile(block.n_rows, usable, weight, seen, shift + offset, scatter, low, high, block.has_missing)
 
     def merge(self, other: "Profile") -> "Profile":
         seen = self.seen + other.seen
@@ -60,7 +60,7 @@ class Profile(NamedTuple):
             scatter=scatter,
             low=np.minimum(self.low, other.low),
             high=np.maximum(self.high, other.high),
-            gaps=self.gaps or other.gaps,
+            has_missing=self.has_missing or other.has_missing,
         )
 
 
@@ -72,7 +72,7 @@ def kernel_weights(block: Block) -> Array:
 def _dense(block: Block) -> tuple[Array, Array]:
     x, width = block.x, block.x.shape[1]
     # Squares are taken about a value from the data, so that a far origin costs no digits.
-    shift = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(width)]) if block.gaps else x[0]
+    shift = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(width)]) if block.has_missing else x[0]
     weights = kernel_weights(block)
     # Short rows would leave the vector lanes idle, so several are taken as one.
     if not 0 < width <= _MOST_COLUMNS_TO_JOIN or block.weights is not None or len(x) < _FEWEST_ROWS_TO_JOIN:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.kernels.chance import fill_uniform
+from bigclust.simd.random import fill_uniform
 
 
 class Seed(NamedTuple):

@@ -11,8 +11,8 @@ from bigclust.core.block import Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
-from bigclust.kernels.columns import all_finite
-from bigclust.kernels.jit import frozen
+from bigclust.simd.columns import all_finite
+from bigclust.simd.jit import frozen
 
 Kind = Literal["float", "integer", "boolean", "time", "vector", "text", "other"]
 NUMERIC: frozenset[Kind] = frozenset({"float", "integer", "boolean", "time", "vector"})
@@ -106,7 +106,7 @@ class Source(ABC):
         """Raise if a file is no longer as the manifest has it."""
         return
 
-    def witness(self) -> Callable[[], bool] | None:
+    def visibility_check(self) -> Callable[[], bool] | None:
         """Tells whether the process that calls it can see this input."""
         return None
 
@@ -136,4 +136,4 @@ def checked(block: Block, selection: Selection, *, is_finite: bool = False) -> B
         name = int(column) if selection.names is None else selection.names[column]
         found = "NaN, which sparse input cannot hold" if np.isnan(value) else f"infinity (in {selection.dtype})"
         raise InputError(f"Column {name!r} of {block.locate(row)} is {found}. Correct it, or filter the row out.")
-    return block._replace(gaps=True)
+    return block._replace(has_missing=True)

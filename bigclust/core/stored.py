@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.core.bulk import Bulk
 from bigclust.core.errors import InputError
+from bigclust.core.paged_table import PagedTable
 
 Class = TypeVar("Class", bound=type)
 
@@ -18,22 +18,26 @@ UNSAVED = {"saved": False}
 
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
+_KEYS: dict[type, dict[str, str]] = {}
 
 
-def stored(name: str) -> Callable[[Class], Class]:
-    """Let a dataclass be saved. `name` and the fields' names are part of the stored format.
+def stored(name: str, **keys: str) -> Callable[[Class], Class]:
+    """Let a dataclass be saved. `name`, and the fields' keys and order, are part of the stored format.
+
+    A field is stored under its own name, unless `keys` gives the name that it had when it was first released.
 
     A field with `metadata=UNSAVED` comes back as its default.
     """
 
     def register(cls: Class) -> Class:
         _CLASSES[name], _NAMES[cls] = cls, name
+        _KEYS[cls] = {field: key for base in cls.__mro__[1:] for field, key in _KEYS.get(base, {}).items()} | keys
         return cls
 
     return register
 
 
-def encode(value: Any, arrays: dict[str, Array | Bulk]) -> Any:
+def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
     """`value` as JSON, its arrays being moved into `arrays`. Lists and tuples come back as tuples."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
@@ -49,8 +53,10 @@ def encode(value: Any, arrays: dict[str, Array | Bulk]) -> Any:
         return {"$items": encode(list(value.items()), arrays)}
     if type(value) in _NAMES:
         names = [field.name for field in dataclasses.fields(value) if field.metadata != UNSAVED]
-        return {"$class": _NAMES[type(value)], **{name: encode(getattr(value, name), arrays) for name in names}}
-    if isinstance(value, Bulk):
+        keys = _KEYS[type(value)]
+        fields = {keys.get(name, name): encode(getattr(value, name), arrays) for name in names}
+        return {"$class": _NAMES[type(value)], **fields}
+    if isinstance(value, PagedTable):
         arrays[value.name] = value
         return {"$array": value.name}
     if hasattr(value, "tocsr"):
@@ -64,7 +70,7 @@ def encode(value: Any, arrays: dict[str, Array | Bulk]) -> Any:
     raise InputError(f"A model cannot be saved with {value!r} in it: only numbers, text and arrays can be.")
 
 
-def decode(value: Any, arrays: Mapping[str, Array | Bulk]) -> Any:
+def decode(value: Any, arrays: Mapping[str, Array | PagedTable]) -> Any:
     match value:
         case list():
             return tuple(decode(item, arrays) for item in value)
@@ -80,5 +86,8 @@ def decode(value: Any, arrays: Mapping[str, Array | Bulk]) -> Any:
         case {"$items": items}:
             return dict(decode(items, arrays))
         case {"$class": name, **fields}:
-            return _CLASSES[name](**{str(field): decode(item, arrays) for field, item in fields.items()})
+            names = {key: field for field, key in _KEYS[_CLASSES[name]].items()}
+            return _CLASSES[name](
+                **{names.get(str(key), str(key)): decode(item, arrays) for key, item in fields.items()}
+            )
     return value

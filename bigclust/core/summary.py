@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, Memo, Text, is_sparse, rows_at, stack
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, Memo, is_sparse, rows_at, stack
 from bigclust.core.blocks import Blocks, Part, even_ranges
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import NoCompleteRowError
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
-from bigclust.kernels.columns import all_finite
-from bigclust.kernels.jit import frozen
+from bigclust.simd.columns import all_finite
+from bigclust.simd.jit import frozen
 
 _MOST_IDLE_LEVELS = 2**14
 
@@ -34,10 +34,10 @@ def as_block(rows: Block | Matrix) -> Block:
     if isinstance(rows, Block):
         return rows
     rows = rows if rows.dtype in (np.float32, np.float64) else rows.astype(np.float64)
-    return Block(rows) if is_sparse(rows) else Block(rows, gaps=not all_finite(frozen(rows)))
+    return Block(rows) if is_sparse(rows) else Block(rows, has_missing=not all_finite(frozen(rows)))
 
 
-def resident(block: Block, pieces: int = 1) -> Blocks:
+def as_blocks(block: Block, pieces: int = 1) -> Blocks:
     """A summary in the driver's memory, as cached blocks on which any method can run."""
     parts = []
     for rows in even_ranges(block.n_rows, -(-block.n_rows // pieces)):
@@ -53,7 +53,7 @@ def resident(block: Block, pieces: int = 1) -> Blocks:
     )
 
 
-def thin(block: Block, chances: Array, seed: Seed) -> Block:
+def importance_sample(block: Block, chances: Array, seed: Seed) -> Block:
     """Keep each row with its own chance, and weigh it up by as much, so that weighted sums stay unbiased."""
     rows = np.flatnonzero(seed.uniform(block) < chances)
     weights = 1 / np.minimum(chances[rows], 1)
@@ -62,8 +62,8 @@ def thin(block: Block, chances: Array, seed: Seed) -> Block:
 
 def take(block: Block, rows: Array | slice, weights: Array | None) -> Block:
     text = tuple(_take_text(column, rows) for column in block.text)
-    known = block.known and Text(block.known.codes[rows], block.known.levels)
-    return Block(rows_at(block.x, rows), weights, text, known, gaps=block.gaps)
+    known = block.known and CategoryCodes(block.known.codes[rows], block.known.levels)
+    return Block(rows_at(block.x, rows), weights, text, known, has_missing=block.has_missing)
 
 
 def part(block: Block, rows: slice | Array) -> Block:
@@ -73,7 +73,7 @@ def part(block: Block, rows: slice | Array) -> Block:
 
 def complete(block: Block) -> Block:
     """The rows without gaps, of which there may be none."""
-    return part(block, np.flatnonzero(block.is_complete()))._replace(gaps=False) if block.gaps else block
+    return part(block, np.flatnonzero(block.is_complete()))._replace(has_missing=False) if block.has_missing else block
 
 
 def some_complete(block: Block) -> Block:
@@ -91,31 +91,31 @@ def join(pieces: Sequence[Block]) -> Block:
         weights=np.concatenate([piece.mass() for piece in pieces]) if weighted else None,
         text=tuple(map(_join_text, zip(*(piece.text for piece in pieces), strict=True))),
         known=pieces[0].known and _join_text([piece.known for piece in pieces if piece.known]),
-        gaps=any(piece.gaps for piece in pieces),
+        has_missing=any(piece.has_missing for piece in pieces),
         start=0,
     )
 
 
-def _take_text(column: Text, rows: Array | slice) -> Text:
+def _take_text(column: CategoryCodes, rows: Array | slice) -> CategoryCodes:
     """A column with a level for nearly every row, as one of intervals has, keeps only those in use."""
     if len(column.levels) <= _MOST_IDLE_LEVELS:
-        return Text(column.codes[rows], column.levels)
+        return CategoryCodes(column.codes[rows], column.levels)
     used, codes = np.unique(np.append(column.codes[rows], -1), return_inverse=True)
-    return Text(codes[:-1].astype(np.int32) - 1, [column.levels[code] for code in used[1:]])
+    return CategoryCodes(codes[:-1].astype(np.int32) - 1, [column.levels[code] for code in used[1:]])
 
 
-def _join_text(columns: Sequence[Text]) -> Text:
+def _join_text(columns: Sequence[CategoryCodes]) -> CategoryCodes:
     if all(column.levels == columns[0].levels for column in columns):
-        return Text(np.concatenate([column.codes for column in columns]), columns[0].levels)
+        return CategoryCodes(np.concatenate([column.codes for column in columns]), columns[0].levels)
     levels = sorted({level for column in columns for level in column.levels})
     code = {level: position for position, level in enumerate(levels)}
     recoded = [np.array([*map(code.get, column.levels), -1], np.int32)[column.codes] for column in columns]
-    return Text(np.concatenate(recoded), levels)
+    return CategoryCodes(np.concatenate(recoded), levels)
 
 
 def _sample(state: tuple[Seed, float | None], block: Block) -> list[Block]:
     seed, rate = state
     mass = block.usable_mass()
     if rate is not None:
-        return [thin(block, mass * rate, seed)]
+        return [importance_sample(block, mass * rate, seed)]
     return [part(block, np.flatnonzero(mass))]

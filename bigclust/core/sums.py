@@ -6,10 +6,10 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, dense, is_sparse
 from bigclust.core.profile import kernel_weights
-from bigclust.kernels import lloyd
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.simd import HALF
-from bigclust.kernels.tile import padded
+from bigclust.simd import lloyd
+from bigclust.simd.jit import frozen
+from bigclust.simd.tile import padded
+from bigclust.simd.vector import HALF
 
 
 class Sums(NamedTuple):
@@ -40,9 +40,9 @@ class Tally:
     """Sums of one block that follow rows from cluster to cluster, and end as if summed afresh."""
 
     def __init__(self, block: Block, n_clusters: int) -> None:
-        self._width, self._weighted, self._gaps = block.x.shape[1], block.weights is not None, block.gaps
+        self._width, self._weighted, self._gaps = block.x.shape[1], block.weights is not None, block.has_missing
         self._span = padded(self._width, HALF)
-        stride = self._span * (1 + block.gaps) + HALF
+        stride = self._span * (1 + block.has_missing) + HALF
         self._totals = np.zeros((2, n_clusters, stride))
         self._counts = np.zeros(n_clusters, np.int64)
 

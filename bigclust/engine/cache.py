@@ -20,10 +20,12 @@ class CacheMissError(Exception):
 class Store:
     """One run's cache in one process."""
 
-    def __init__(self, budget: int, folder: str, threads: int = 1, tidy: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, budget: int, folder: str, threads: int = 1, release_memory: Callable[[], None] = lambda: None
+    ) -> None:
         self.turns = threading.Semaphore(threads)
         """A worker may have more threads than its memory has room for."""
-        self.tidy = tidy
+        self.release_memory = release_memory
         """To be called after each part."""
         self._budget, self._used = budget, 0
         self._in_memory: dict[Hashable, tuple[Any, int]] = {}

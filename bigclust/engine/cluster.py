@@ -22,7 +22,7 @@ from bigclust.core.errors import InputError, RunError
 from bigclust.core.memory import MemoryPlan
 from bigclust.engine.cache import CacheMissError, StoreAddress, close_store
 from bigclust.engine.resources import stated_budget
-from bigclust.engine.shelf import SHARED_DIRECTORY, FolderShelf
+from bigclust.engine.shuffle import SHARED_DIRECTORY, FolderShuffleStore
 from bigclust.engine.tasks import Graph, Job, Partial, build_graph
 from bigclust.engine.threads import ThreadEngine
 from bigclust.engine.tree import Node
@@ -65,8 +65,8 @@ class ClusterEngine(ThreadEngine):
         self._paused_since: dict[str, float] = {}
         self._patience = parse_timedelta(dask.config.get("bigclust.worker-timeout", "10 minutes"))
 
-    def shelf(self, nbytes: int) -> FolderShelf:
-        shelf = FolderShelf()
+    def shelf(self, nbytes: int) -> FolderShuffleStore:
+        shelf = FolderShuffleStore()
         self._check_workers()
         if not all(self._client.run(shelf.is_visible).values()):
             raise InputError(
@@ -75,9 +75,9 @@ class ClusterEngine(ThreadEngine):
             )
         return shelf
 
-    def check_visible(self, witness: Callable[[], bool] | None, what: str) -> None:
+    def check_visible(self, visibility_check: Callable[[], bool] | None, what: str) -> None:
         self._check_workers()
-        for worker, answer in self._ask(witness).items() if witness else ():
+        for worker, answer in self._ask(visibility_check).items() if visibility_check else ():
             if answer is not True:
                 reason = f" ({answer})" if answer else ""
                 raise InputError(

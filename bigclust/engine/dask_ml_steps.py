@@ -43,7 +43,7 @@ def fit_step(step: Any, blocks: Blocks) -> Affine:
 
     transformer, width = build_step(step), blocks.width
     x = to_array(blocks, attrgetter("x"), blocks.dtype, width)
-    if blocks.profile.gaps:
+    if blocks.profile.has_missing:
         x = x[~da.isnan(x).any(axis=1)].compute_chunk_sizes()
     try:
         transformer.fit(x)

@@ -72,7 +72,7 @@ def run_reads(job: Job, reads: Sequence[Read], *inputs: Sequence[Any]) -> Partia
                 home = job.whereabouts() if read.key in store else None
                 moves.extend([(read.key, home)] if home != read.home else [])
             if store:
-                store.tidy()
+                store.release_memory()
             yield Node(read.number, 1, stat)
 
     with store.turns if store else nullcontext():

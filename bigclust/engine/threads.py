@@ -18,7 +18,7 @@ from bigclust.core.errors import NoRowsError
 from bigclust.core.memory import MemoryPlan
 from bigclust.core.profile import Profile
 from bigclust.core.reduction import Reduction
-from bigclust.core.shelf import Shelf
+from bigclust.core.shuffle import ShuffleStore
 from bigclust.engine.cache import Cached, Store, StoreAddress, StoreMemo, close_store
 from bigclust.engine.resources import release_freed_memory, reuse_temporaries, scratch_folder
 from bigclust.engine.tasks import Job, Read, build_graph, run_reads
@@ -53,7 +53,7 @@ class ThreadEngine:
         self.plan.require(nbytes + BLOCK_BYTES, purpose)
         self.plan = self.plan._replace(cache=max(0, self.plan.cache - nbytes))
 
-    def tidy(self) -> None:
+    def release_memory(self) -> None:
         release_freed_memory()
 
     def fold(
@@ -93,7 +93,7 @@ class ThreadEngine:
         )
         blocks.check_size(profile)
         if not borrowed and profile.n_rows * blocks.row_bytes > BLOCK_BYTES:
-            self.tidy()  # Nothing later would reuse the decoders' buffers.
+            self.release_memory()  # Nothing later would reuse the decoders' buffers.
         by_part: list[list[_Sighting]] = [[] for _ in blocks.parts]
         for sighting in sightings:
             by_part[sighting.key[0][1]].append(sighting)
@@ -106,21 +106,21 @@ class ThreadEngine:
             blocks, parts=parts, known_profile=profile, source_lengths=[part.n_rows or 0 for part in counted]
         )
 
-    def recall(self, stage: str, work: Callable[[], Item]) -> Item:
+    def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
         return work()
 
-    def shelf(self, nbytes: int) -> Shelf:
+    def shelf(self, nbytes: int) -> ShuffleStore:
         if nbytes <= _SHELF_SHARE * self.plan.cache:
-            return Shelf()
-        from bigclust.engine.shelf import FolderShelf
+            return ShuffleStore()
+        from bigclust.engine.shuffle import FolderShuffleStore
 
-        return FolderShelf()
+        return FolderShuffleStore()
 
     def tiles(self, left: Blocks, right: Blocks, reduction: Reduction) -> Blocks:
         return tiles(left, right, reduction, self._homes if self._shares_memory else ())
 
-    def check_visible(self, witness: Callable[[], bool] | None, what: str) -> None:
-        """Refuse to start unless `witness` holds wherever tasks run."""
+    def check_visible(self, visibility_check: Callable[[], bool] | None, what: str) -> None:
+        """Refuse to start unless `visibility_check` holds wherever tasks run."""
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

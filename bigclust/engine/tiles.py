@@ -161,4 +161,4 @@ def _merge(reduction: Reduction, earlier: _Held, later: _Held) -> _Held:
 def _arrive(opening: Callable[..., _Held], leg: _Leg, *given: Any) -> list[Block]:
     band, state = _travel(opening, leg, *given)
     values = leg.reduction.finish(state, band)
-    return [band.with_x(values, gaps=bool(np.isnan(values).any()))._replace(text=())]
+    return [band.with_x(values, has_missing=bool(np.isnan(values).any()))._replace(text=())]

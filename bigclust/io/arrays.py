@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Block, Matrix, Run, matrix_bytes
+from bigclust.core.block import Block, FileRows, Matrix, matrix_bytes
 from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks, Part, Upstream, block_rows, even_ranges
 from bigclust.core.errors import InputError
 from bigclust.core.source import ARRAY, Column, Selection, Source, checked
@@ -101,7 +101,7 @@ def cut_blocks(selection: Selection, most_rows: int, file: str, first: int, *chu
         chunks, join = tuple(map(_as_csr, chunks)), partial(sparse.hstack, format="csr")
     for rows in even_ranges(chunks[0].shape[0], most_rows):
         cuts = [_converted(chunk[rows.start : rows.stop], selection.dtype) for chunk in chunks]
-        run = Run(file, range(first + rows.start, first + rows.stop))
+        run = FileRows(file, range(first + rows.start, first + rows.stop))
         yield checked(Block(cuts[0] if len(cuts) == 1 else join(cuts), runs=(run,)), selection)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from bigclust.core.block import Array, Block, Run, Text
+from bigclust.core.block import Array, Block, CategoryCodes, FileRows
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Kind, Selection, checked
-from bigclust.kernels.columns import all_finite, interleave
-from bigclust.kernels.jit import frozen
+from bigclust.simd.columns import all_finite, interleave
+from bigclust.simd.jit import frozen
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PLAIN_NUMBERS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "fdbhiqBHIQ"}
@@ -21,10 +21,10 @@ _MOST_COLUMNS_AT_ONCE = 64  # So that they are transposed while still in the pro
 
 class Batch(NamedTuple):
     rows: pa.RecordBatch
-    run: Run
+    run: FileRows
 
     def filtered(self, mask: Array) -> "Batch":
-        return Batch(self.rows.filter(from_numpy(mask)), Run(self.run.file, row_numbers(self.run.rows)[mask]))
+        return Batch(self.rows.filter(from_numpy(mask)), FileRows(self.run.file, row_numbers(self.run.rows)[mask]))
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -104,13 +104,13 @@ def assemble(batches: Iterable[Batch], selection: Selection, capacity: int) -> I
             builder = builder or _Builder(selection, capacity)
             room = capacity - builder.filled
             fitting = rows.slice(0, room) if room < rows.num_rows else rows
-            builder.add(fitting, Run(run.file, run.rows[:room]), stretches)
+            builder.add(fitting, FileRows(run.file, run.rows[:room]), stretches)
             if builder.filled == capacity:
                 yield builder.finish()
                 builder = None
             if room >= rows.num_rows:
                 break
-            rows, run = rows.slice(room), Run(run.file, run.rows[room:])
+            rows, run = rows.slice(room), FileRows(run.file, run.rows[room:])
     if builder:
         yield builder.finish()
 
@@ -124,9 +124,9 @@ class _Builder:
         self._weights: list[Array] = []
         self._text: list[list[pa.Array]] = [[] for _ in selection.categorical]
         self._ids: list[pa.RecordBatch] = []
-        self._runs: list[Run] = []
+        self._runs: list[FileRows] = []
 
-    def add(self, rows: pa.RecordBatch, run: Run, stretches: list["_Stretch"]) -> None:
+    def add(self, rows: pa.RecordBatch, run: FileRows, stretches: list["_Stretch"]) -> None:
         selection, x = self._selection, self._x[self.filled : self.filled + rows.num_rows]
         for first, width, positions, how in stretches:
             if how == "vector":
@@ -200,7 +200,7 @@ def _columns(rows: pa.RecordBatch) -> Array:
     return np.asarray(rows.to_tensor(null_to_nan=True, row_major=False)).T
 
 
-def _convert(rows: pa.RecordBatch, run: Run) -> Array:
+def _convert(rows: pa.RecordBatch, run: FileRows) -> Array:
     converted = []
     for name, values in zip(rows.schema.names, rows.columns, strict=True):
         try:
@@ -210,7 +210,7 @@ def _convert(rows: pa.RecordBatch, run: Run) -> Array:
     return _columns(pa.record_batch(converted, rows.schema.names))
 
 
-def _put_ranges(column: pa.RecordBatch, out: Array, run: Run) -> None:
+def _put_ranges(column: pa.RecordBatch, out: Array, run: FileRows) -> None:
     from bigclust.io.ranges import read_ranges
 
     if kind_of(column.schema.types[0]) == "text":
@@ -219,7 +219,7 @@ def _put_ranges(column: pa.RecordBatch, out: Array, run: Run) -> None:
         out[:] = _convert(column, run).T
 
 
-def _put_vectors(rows: pa.RecordBatch, position: int, out: Array, run: Run) -> None:
+def _put_vectors(rows: pa.RecordBatch, position: int, out: Array, run: FileRows) -> None:
     """A null or empty list is a row of missing values."""
     lists = decoded(rows.column(position))
     if types.is_null(lists.type):
@@ -253,24 +253,24 @@ def _as_levels(values: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, levels, safe=False)
 
 
-def _text(chunks: list[pa.Array]) -> Text:
+def _text(chunks: list[pa.Array]) -> CategoryCodes:
     unified = pa.chunked_array(chunks).unify_dictionaries()
     indices = pa.concat_arrays([chunk.indices for chunk in unified.chunks])
     codes = np.frombuffer(indices.buffers()[1], np.int32, len(indices))
     if indices.null_count:
         valid = np.unpackbits(np.frombuffer(indices.buffers()[0], np.uint8), count=len(codes), bitorder="little")
         codes = np.where(valid.view(bool), codes, np.int32(-1))
-    return Text(codes, unified.chunk(0).dictionary.to_pylist())
+    return CategoryCodes(codes, unified.chunk(0).dictionary.to_pylist())
 
 
-def _join_runs(runs: list[Run]) -> Iterator[Run]:
+def _join_runs(runs: list[FileRows]) -> Iterator[FileRows]:
     for file, group in groupby(runs, lambda run: run.file):
         pieces: list[Any] = [run.rows for run in group]
         first, last = pieces[0][0], pieces[-1][-1]
         if last - first + 1 == sum(map(len, pieces)):
-            yield Run(file, range(first, last + 1))
+            yield FileRows(file, range(first, last + 1))
         else:
-            yield Run(file, np.concatenate([row_numbers(rows) for rows in pieces]))
+            yield FileRows(file, np.concatenate([row_numbers(rows) for rows in pieces]))
 
 
 def row_numbers(rows: range | Array) -> Array:

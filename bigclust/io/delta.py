@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
-from bigclust.io.files import File, Location, for_each_file, natural_order, once, redact
+from bigclust.io.files import File, Location, for_each_file, natural_order, redact, with_retries
 from bigclust.io.parquet import ParquetSource
 
 LOG = "_delta_log"
@@ -32,7 +32,7 @@ def open_delta(table: Location, under: str, filters: Sequence[Any] | None) -> Pa
         raise InputError(f"{table.shown} is a Delta table, which needs bigclust's `delta` extra.") from None
 
     url = table.path if table.is_local else table.fs.unstrip_protocol(table.path)
-    log = once(lambda: DeltaTable(url, storage_options=_options(table.fs.storage_options)), table.shown)
+    log = with_retries(lambda: DeltaTable(url, storage_options=_options(table.fs.storage_options)), table.shown)
     actions = pa.table(log.get_add_actions(flatten=False))
     if log.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         raise InputError(f"{table.shown} uses Delta's column mapping, which bigclust cannot read.")
@@ -44,7 +44,7 @@ def open_delta(table: Location, under: str, filters: Sequence[Any] | None) -> Pa
     schema, keys = pa.schema(log.schema().to_arrow()), log.metadata().partition_columns
     partitions = {key: actions["partition"].combine_chunks().field(key).take(order) for key in keys}
     has_vectors = "deletionVectors" in (log.protocol().reader_features or ())
-    deleted = once(lambda: _deleted_rows(log), table.shown) if has_vectors else {}
+    deleted = with_retries(lambda: _deleted_rows(log), table.shown) if has_vectors else {}
     if strays := deleted.keys() - names:
         raise InputError(f"{table.shown} has a deletion vector for {redact(min(strays))}, which is not within it.")
     source = ParquetSource(table.shown, files, filters, partitions, schema, deleted)

@@ -103,10 +103,10 @@ class Location(NamedTuple):
             with self.writing() as stream:
                 fill(stream)
 
-        attempt() if self.is_local else once(attempt, self.shown, "write")
+        attempt() if self.is_local else with_retries(attempt, self.shown, "write")
 
     def copy_to(self, target: "Location") -> None:
-        once(partial(self.fs.cp_file, self.path, target.path), target.shown, "write")
+        with_retries(partial(self.fs.cp_file, self.path, target.path), target.shown, "write")
 
     def move_to(self, target: "Location") -> None:
         """A file, or a local folder."""
@@ -140,7 +140,7 @@ class Location(NamedTuple):
             except (FileNotFoundError, NotADirectoryError):
                 return []
 
-        return once(attempt, self.shown)
+        return with_retries(attempt, self.shown)
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.fs, f"{self.path}/{name}", f"{self.shown}/{name}") if name else self
@@ -159,7 +159,7 @@ class File(NamedTuple):
     @staticmethod
     def at(place: tuple[Location, str]) -> "File":
         location, name = place
-        info = once(lambda: location.fs.info(location.path), location.shown)
+        info = with_retries(lambda: location.fs.info(location.path), location.shown)
         return File(location, name, info["size"], _version(info))
 
     def record(self) -> dict[str, Any]:
@@ -201,10 +201,10 @@ class File(NamedTuple):
                 raise
             self.check_unchanged()
 
-        return patiently(attempt, self.location.shown)
+        return iterate_with_retries(attempt, self.location.shown)
 
 
-def patiently(items: Callable[[], Iterator[Item]], shown: str, verb: str = "read") -> Iterator[Item]:
+def iterate_with_retries(items: Callable[[], Iterator[Item]], shown: str, verb: str = "read") -> Iterator[Item]:
     """`items()`, started again past those already given if the storage falters."""
     given = 0
     for pause in (*_PAUSES, None):
@@ -220,9 +220,9 @@ def patiently(items: Callable[[], Iterator[Item]], shown: str, verb: str = "read
             time.sleep(pause)
 
 
-def once(action: Callable[[], Item], shown: str, verb: str = "read") -> Item:
-    """`patiently`, for one result."""
-    [result] = patiently(lambda: iter([action()]), shown, verb)
+def with_retries(action: Callable[[], Item], shown: str, verb: str = "read") -> Item:
+    """`iterate_with_retries`, for one result."""
+    [result] = iterate_with_retries(lambda: iter([action()]), shown, verb)
     return result
 
 
@@ -255,7 +255,7 @@ def for_each_file(action: Callable[[Any], Item], files: Sequence[Any], is_quick:
 
 def list_files(location: Location) -> list[File]:
     """The visible files at, under or matching `location`, in natural order: part-2 before part-10."""
-    return once(lambda: _list_files(location), location.shown)
+    return with_retries(lambda: _list_files(location), location.shown)
 
 
 def _list_files(location: Location) -> list[File]:
@@ -318,7 +318,7 @@ class FileBacked(Source):
     def check_unchanged(self) -> None:
         files = [file for file in self.files if file.name not in self.passed_over]
         is_quick = all(file.location.is_local for file in files)
-        for_each_file(lambda file: once(file.check_unchanged, file.location.shown), files, is_quick)
+        for_each_file(lambda file: with_retries(file.check_unchanged, file.location.shown), files, is_quick)
 
-    def witness(self) -> Callable[[], bool] | None:
+    def visibility_check(self) -> Callable[[], bool] | None:
         return self.files[0].location.exists if self.files else None

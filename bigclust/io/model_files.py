@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.core.bulk import Bulk
 from bigclust.core.errors import InputError
-from bigclust.io.bulk_files import read_bulk, write_bulk
-from bigclust.io.files import Location, once
+from bigclust.core.paged_table import PagedTable
+from bigclust.io.files import Location, with_retries
+from bigclust.io.paged_table_files import read_bulk, write_bulk
 
 FORMAT_VERSION = 1
 _ARRAYS = re.compile(r"((?:arrays|bulk-\w+)-[0-9a-f]{16})\.(npz|parquet)")
 
 
-def write_model(folder: Location, description: dict[str, Any], arrays: dict[str, Array | Bulk]) -> None:
+def write_model(folder: Location, description: dict[str, Any], arrays: dict[str, Array | PagedTable]) -> None:
     """The arrays are named by their content, so an earlier model stays whole until `model.json` is replaced."""
-    packed, bulky = io.BytesIO(), {key: value for key, value in arrays.items() if isinstance(value, Bulk)}
+    packed, bulky = io.BytesIO(), {key: value for key, value in arrays.items() if isinstance(value, PagedTable)}
     np.savez(
         packed, allow_pickle=False, **{key: value for key, value in arrays.items() if isinstance(value, np.ndarray)}
     )
@@ -38,20 +38,22 @@ def write_model(folder: Location, description: dict[str, Any], arrays: dict[str,
             fs.rm_file(path)
 
 
-def read_model(location: Location) -> tuple[dict[str, Any], dict[str, Array | Bulk]]:
+def read_model(location: Location) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
     """From a saved model, or from a finished result folder."""
     fs = location.fs
     folder = location / "model" if fs.exists((location / "run.json").path) else location
     if not fs.exists((folder / "model.json").path):
         raise InputError(f"{location.shown} is neither a saved model nor a finished result with one.")
-    description = once(lambda: json.loads(fs.cat_file((folder / "model.json").path)), f"{folder.shown}/model.json")
+    description = with_retries(
+        lambda: json.loads(fs.cat_file((folder / "model.json").path)), f"{folder.shown}/model.json"
+    )
     version = description.get("format_version") if isinstance(description, dict) else None
     if version != FORMAT_VERSION:
         raise InputError(
             f"{folder.shown} has format version {version}, and this bigclust reads version {FORMAT_VERSION}."
         )
     file = folder / description["arrays"]
-    arrays = once(lambda: dict(np.load(io.BytesIO(fs.cat_file(file.path)))), file.shown)
+    arrays = with_retries(lambda: dict(np.load(io.BytesIO(fs.cat_file(file.path)))), file.shown)
     return description, arrays | {name: read_bulk(folder, name) for name in description.get("bulk", ())}
 
 

@@ -10,7 +10,7 @@ import psutil
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Source
 from bigclust.io.delta import LOG, open_delta
-from bigclust.io.files import File, Location, list_files, once
+from bigclust.io.files import File, Location, list_files, with_retries
 from bigclust.io.parquet import ParquetSource
 from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource, ZarrSource
 
@@ -65,7 +65,7 @@ def lake_root(location: Location, *, partitions: bool = True) -> Location:
     if location.is_web and "?" in location.path:
         return location
     root = location
-    if not once(lambda: location.fs.isdir(location.path), location.shown):
+    if not with_retries(lambda: location.fs.isdir(location.path), location.shown):
         root = location.parent
         while re.search(r"[*?\[]", root.path) and not root.fs.isdir(root.path):
             root = root.parent
@@ -77,7 +77,7 @@ def lake_root(location: Location, *, partitions: bool = True) -> Location:
 def _holds(location: Location, *names: str) -> bool:
     if location.is_web and "?" in location.path:  # What followed would join the query, which a server may ignore.
         return False
-    return once(lambda: any(location.fs.exists((location / name).path) for name in names), location.shown)
+    return with_retries(lambda: any(location.fs.exists((location / name).path) for name in names), location.shown)
 
 
 def _refuse_filters(filters: Sequence[Any] | None, location: Location) -> None:

@@ -12,7 +12,7 @@ from bigclust.core.blocks import Part, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
-from bigclust.io.files import File, FileBacked, Location, list_files, once
+from bigclust.io.files import File, FileBacked, Location, list_files, with_retries
 
 ZARR_MARKERS = "zarr.json", ".zarray", ".zgroup"
 _MOST_BLOCKS_PER_READ = 4
@@ -36,7 +36,9 @@ class ZarrSource(ArraySource, FileBacked):
         # A store keeps a relative path. From another working directory, every chunk would read as the fill value.
         location = Location.of(root / array.path)
         store, version = zarr_store(location, read_only=True), array.metadata.zarr_format
-        return ZarrSource(once(lambda: zarr.open_array(store, mode="r", zarr_format=version), location.shown), location)
+        return ZarrSource(
+            with_retries(lambda: zarr.open_array(store, mode="r", zarr_format=version), location.shown), location
+        )
 
     @staticmethod
     def open(location: Location) -> "ZarrSource":
@@ -48,7 +50,7 @@ class ZarrSource(ArraySource, FileBacked):
             members = [("", node)] if isinstance(node, zarr.Array) else node.members(max_depth=None)
             return {name: member for name, member in members if isinstance(member, zarr.Array)}
 
-        arrays = once(find, location.shown)
+        arrays = with_retries(find, location.shown)
         tables = {name: array for name, array in arrays.items() if array.ndim == 2 or len(arrays) == 1}
         if len(tables) != 1:
             found = listing(f"{name} {array.shape}" for name, array in sorted(arrays.items())) or "no arrays"
@@ -106,10 +108,10 @@ def _read_zarr(
     selection: Selection,
     most_rows: int,
 ) -> Iterator[Block]:
-    x = once(lambda: array[rows.start : rows.stop], f"rows {rows.start} to {rows.stop - 1} of {shown}")
+    x = with_retries(lambda: array[rows.start : rows.stop], f"rows {rows.start} to {rows.stop - 1} of {shown}")
     # A chunk that is gone would read as the fill value.
     for file in files:
-        once(file.check_unchanged, shown)
+        with_retries(file.check_unchanged, shown)
     return cut_blocks(selection, most_rows, name, rows.start, x)
 
 

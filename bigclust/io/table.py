@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bigclust.core.block import Array, Block, Run
+from bigclust.core.block import Array, Block, FileRows
 from bigclust.core.blocks import Blocks, Part, block_rows
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Selection, Source
@@ -259,7 +259,7 @@ def _batches(piece: Piece, request: Request, inputs: Sequence[Any]) -> Iterator[
         count = rows.num_rows
         for name, value in constants.items():
             rows = rows.append_column(name, value.take(from_numpy(np.zeros(count, np.int32))))
-        batch = Batch(rows, Run(piece.file, range(first, first + count)))
+        batch = Batch(rows, FileRows(piece.file, range(first, first + count)))
         if piece.deleted is not None:
             struck = piece.deleted[slice(*piece.deleted.searchsorted([first, first + count]))]
             batch = batch.filtered(np.bincount(struck - first, minlength=count) == 0)

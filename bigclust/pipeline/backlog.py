@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from bigclust.core.errors import InputError
+from bigclust.fit.constraints import pair_files
+from bigclust.fit.dataset import Dataset
 from bigclust.io.files import Location
 from bigclust.io.opening import lake_root
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.pairs import pair_files
 from bigclust.pipeline.increments import Entry, find_increment, label_files
 from bigclust.pipeline.settings import Pipeline
-from bigclust.results.folder import files_under, is_whole
+from bigclust.store.folder import files_under, is_whole
 
 
 class Backlog:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.source import Column
-from bigclust.jobs.fitted import Fitted
+from bigclust.fit.fitted import Fitted
 from bigclust.prepare.categories import OTHER, Categories
 from bigclust.report.features import number_features
 from bigclust.report.space import angles

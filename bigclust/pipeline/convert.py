@@ -12,17 +12,17 @@ from bigclust.core.method import Declared
 from bigclust.core.source import Selection
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import store
+from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.training import prepare
 from bigclust.io.dataset_writing import create_zarr, write_parquet
 from bigclust.io.files import Location
-from bigclust.jobs.dataset import Dataset, explaining_emptiness
-from bigclust.jobs.training import prepare
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.choice import choose
 from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.roles import check_readable
-from bigclust.results.datasets import earlier_record, publishing
+from bigclust.store.datasets import earlier_record, publishing
 
 
 def convert(

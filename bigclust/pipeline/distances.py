@@ -6,18 +6,19 @@ from typing import Any
 
 from bigclust.core.engine import Progress
 from bigclust.core.errors import InputError
+from bigclust.distances import metrics
+from bigclust.distances import similarities as kernels
+from bigclust.distances.measure import Measure
 from bigclust.engine import open_engine
+from bigclust.fit.dataset import read
+from bigclust.fit.pairwise.output import Output
+from bigclust.fit.pairwise.sides import open_sides
 from bigclust.io.files import redact
-from bigclust.jobs.dataset import read
-from bigclust.jobs.distances import Output
-from bigclust.jobs.sides import open_sides
-from bigclust.pairwise import kernels, metrics
-from bigclust.pairwise.measure import Measure
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.preparation import Preparation
-from bigclust.results.datasets import earlier_record, publishing
+from bigclust.store.datasets import earlier_record, publishing
 
 
 def run_distances(document: Mapping[str, Any], progress: Progress) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bigclust.core.errors import InputError, SettingError, suggestion
-from bigclust.io.files import Location, once, redact
+from bigclust.io.files import Location, redact, with_retries
 
 _MOST_DEPTH = 4
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -55,7 +55,7 @@ def load(path: str) -> Document:
     from ruamel.yaml import YAML
 
     location = Location.of(path)
-    text = once(lambda: location.fs.cat_file(location.path), location.shown)
+    text = with_retries(lambda: location.fs.cat_file(location.path), location.shown)
     if not isinstance(content := parse(text, location.shown), dict):
         raise InputError(f"{location.shown} must hold keys and values.")
     document = Document(content)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.core.errors import listing
 from bigclust.core.profile import Profile
-from bigclust.jobs.fitted import Fitted
+from bigclust.fit.fitted import Fitted
 from bigclust.prepare.fitting import Prepared
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.features import by_reason, percent

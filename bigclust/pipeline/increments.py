@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
 from bigclust.core.source import Source
-from bigclust.io.files import Location, once
+from bigclust.io.files import Location, with_retries
 from bigclust.io.labels import LabelFile
 
 Entry = dict[str, Any]
@@ -89,7 +89,7 @@ def _is_within(name: str, scope: str) -> bool:
 
 def _is_gone(file: Location) -> bool:
     """Asked of the file itself, since a listing can lag or fail halfway."""
-    if not once(file.exists, file.shown):
+    if not with_retries(file.exists, file.shown):
         return True
     if file.fs.size(file.path) == 0:
         raise InputError(f"{file.shown} had rows when it was labelled, but is now empty. Restore it, or remove it.")

@@ -10,12 +10,12 @@ from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
 from bigclust.engine import open_engine
 from bigclust.engine.resources import local_plan
-from bigclust.jobs.training import needs_of, prepare
+from bigclust.fit.training import needs_of, prepare
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.findings import dominant_column
 from bigclust.pipeline.settings import Pipeline
 from bigclust.pipeline.streaming import can_grow
-from bigclust.results.folder import read_record
+from bigclust.store.folder import read_record
 
 _PARTS_READ = 16
 _MOST_COLUMNS_SHOWN = 200

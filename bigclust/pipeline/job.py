@@ -15,22 +15,22 @@ from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError
 from bigclust.engine.lazy import store
+from bigclust.fit import drift
+from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.fitted import Fitted
+from bigclust.fit.training import refit, train
+from bigclust.fit.weights import counted
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.files import natural_order
-from bigclust.jobs import drift
-from bigclust.jobs.dataset import Dataset, explaining_emptiness
-from bigclust.jobs.fitted import Fitted
-from bigclust.jobs.training import refit, train
-from bigclust.jobs.weights import counted
 from bigclust.pipeline.backlog import Backlog, digest
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, warnings_of
 from bigclust.pipeline.increments import label_files, with_labels
 from bigclust.pipeline.last_pass import Labelled, label_all
 from bigclust.pipeline.settings import Pipeline
-from bigclust.report.portrait import Portrait
-from bigclust.results.folder import ResultFolder
-from bigclust.results.journal import Journal
+from bigclust.report.profile import ClusterProfile
+from bigclust.store.checkpoints import Journal
+from bigclust.store.folder import ResultFolder
 
 _LIBRARIES = "bigclust", "numpy", "numba", "dask", "pyarrow"
 _NO_LABEL = -2
@@ -135,7 +135,7 @@ class Job:
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
         tally, preparation = labelled.tally, fitted.preparation
-        portrait = Portrait(fitted, self.dataset.source.columns, tally)
+        portrait = ClusterProfile(fitted, self.dataset.source.columns, tally)
         new = zip(preparation.selection.text, tally.n_new.tolist(), strict=True)
         record = {
             "method": fitted.method,

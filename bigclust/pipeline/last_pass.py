@@ -8,10 +8,10 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.profile import Profile
+from bigclust.fit.drift import Snapshot
+from bigclust.fit.fitted import Fitted
 from bigclust.io.files import Location
 from bigclust.io.labels import LabelFile, write_labels
-from bigclust.jobs.drift import Snapshot
-from bigclust.jobs.fitted import Fitted
 from bigclust.report.tally import Tallier, Tally
 
 

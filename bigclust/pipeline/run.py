@@ -8,13 +8,13 @@ import dask
 
 from bigclust.core.engine import Progress
 from bigclust.engine import open_engine
-from bigclust.engine.shelf import SHARED_DIRECTORY
+from bigclust.engine.shuffle import SHARED_DIRECTORY
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.settings import Pipeline
 from bigclust.pipeline.streaming import job_for
-from bigclust.results.folder import WORK, ResultFolder, claim
-from bigclust.results.lease import Lease
+from bigclust.store.folder import WORK, ResultFolder, claim
+from bigclust.store.lease import Lease
 
 
 class Outcome(NamedTuple):
@@ -60,8 +60,8 @@ def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], 
             stack.enter_context(connect(first.cluster, first.memory))
             engine = stack.enter_context(open_engine(first.memory, beating, pending[0].dataset.nbytes))
             for job in pending:
-                engine.check_visible(job.dataset.source.witness(), "the input")
-                engine.check_visible(job.folder.witness(), "the output")
+                engine.check_visible(job.dataset.source.visibility_check(), "the input")
+                engine.check_visible(job.folder.visibility_check(), "the output")
         for job, held in zip(jobs, claims, strict=True):
             beating.lease, shown = job.folder.lease, job.folder.location.shown
             if job.backlog.is_empty:

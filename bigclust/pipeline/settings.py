@@ -12,15 +12,15 @@ from bigclust.core.errors import InputError, SettingError, check_choice, check_c
 from bigclust.core.method import Method
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
+from bigclust.fit.dataset import Dataset, read
+from bigclust.fit.fitted import Fitted
 from bigclust.io.files import Location, redact
-from bigclust.jobs.dataset import Dataset, read
-from bigclust.jobs.fitted import Fitted
-from bigclust.methods.choosing.search import check_sweep
-from bigclust.methods.choosing.sweep import Sweep
 from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.pipeline.documents import blaming, check_keys
 from bigclust.prepare.fitting import Recipe
 from bigclust.prepare.roles import Roles
+from bigclust.selection.search import check_sweep
+from bigclust.selection.sweep import Sweep
 
 _SECTIONS = "input", "prepare", "model", "models", "output", "drift", "cluster", "memory", "seed", "overwrite"
 _ROLES = [role.name for role in dataclasses.fields(Roles)]

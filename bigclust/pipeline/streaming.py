@@ -9,8 +9,8 @@ from typing import Any
 
 from bigclust.core.engine import Engine
 from bigclust.core.errors import NoRowsError, listing
-from bigclust.jobs.dataset import Dataset
-from bigclust.jobs.fitted import Fitted
+from bigclust.fit.dataset import Dataset
+from bigclust.fit.fitted import Fitted
 from bigclust.methods.streaming.method import flow
 from bigclust.methods.streaming.model import Stream
 from bigclust.pipeline.backlog import differences, other_result
@@ -18,7 +18,7 @@ from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.last_pass import Labelled
 from bigclust.pipeline.settings import Pipeline
-from bigclust.results.folder import ResultFolder
+from bigclust.store.folder import ResultFolder
 
 
 def job_for(pipeline: Pipeline, folder: ResultFolder, shared: Dataset | None) -> Job:

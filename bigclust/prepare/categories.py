@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text
+from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.stored import stored
@@ -33,11 +33,11 @@ class Categories:
     def indicators(self) -> tuple[str, ...]:
         return self.levels[: self.n_own] + ((OTHER,) if self.n_own < len(self.levels) else ())
 
-    def recode(self, column: Text) -> Array:
+    def recode(self, column: CategoryCodes) -> Array:
         """Positions in `levels`; -1 for a missing value, and `len(levels)` for a new one."""
         return self._table(column)[column.codes]
 
-    def indicate(self, column: Text, value: float, out: Array, first: int) -> bool:
+    def indicate(self, column: CategoryCodes, value: float, out: Array, first: int) -> bool:
         """Set the indicators from column `first` of `out`, which holds zeros. Returns whether any row has NaN.
 
         A new level counts as a rare one, or has no indicator if none was rare.
@@ -50,7 +50,7 @@ class Categories:
         out[missing, first : first + width] = np.nan
         return len(missing) > 0
 
-    def _table(self, column: Text) -> Array:
+    def _table(self, column: CategoryCodes) -> Array:
         return np.array(
             [*(self._positions.get(_canonical(level), len(self.levels)) for level in column.levels), -1], np.int32
         )

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text
+from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError
 from bigclust.core.method import Declared
@@ -91,7 +91,7 @@ def _ranges(engine: Engine, source: Source, used: Sequence[Column], declared: De
     return tuple(column.name for column in columns if column.name not in text or _holds_ranges(text[column.name]))
 
 
-def _holds_ranges(column: Text) -> bool:
+def _holds_ranges(column: CategoryCodes) -> bool:
     """Mostly numbers and intervals, and not numbers and sets alone."""
     firsts = [first for code in column.codes[column.codes >= 0] if (first := column.levels[code].lstrip("? ")[:1])]
     numeric = sum(first in "[+-.0123456789" for first in firsts)
@@ -167,7 +167,7 @@ def _judge_dates(values: Array) -> str | None:
     return "is a date that advances as rows are added" if follows_rows else None
 
 
-def _judge_text(name: str, column: Text) -> str | None:
+def _judge_text(name: str, column: CategoryCodes) -> str | None:
     if _last_word(name) in _ID_WORDS:
         return "is named like an id"
     counts = np.sort(np.bincount(column.codes[column.codes >= 0]))[::-1]

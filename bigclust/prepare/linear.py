@@ -31,7 +31,7 @@ class Affine:
         x = block.x
         if self.matrix.ndim == 1:
             return block.with_x(((x - self.centre) * self.matrix + self.offset).astype(x.dtype))
-        if block.gaps:
+        if block.has_missing:
             missing = np.isnan(x)
             x = np.where(missing & ~missing.all(axis=1, keepdims=True), self.filling.astype(x.dtype), x)
         mapped = project(x, self.centre, self.matrix)

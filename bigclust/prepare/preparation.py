@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bigclust.core.block import Block, Matrix, Text
+from bigclust.core.block import Block, CategoryCodes, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.points import unit_rows
@@ -105,7 +105,7 @@ class Preparation:
         return self.selection.width + indicators
 
     def _encode(self, block: Block) -> Block:
-        first, gaps = self.selection.width, block.gaps
+        first, gaps = self.selection.width, block.has_missing
         if not isinstance(block.x, np.ndarray):
             raise InputError("This preparation shifts its columns, which would make sparse rows dense.")
         allocate = np.zeros if self._encoded_width > first else np.empty
@@ -117,11 +117,11 @@ class Preparation:
         pairs = zip(self.categories, block.text, strict=True)
         if self.indicator is None:
             text = tuple(
-                column if name in self.verbatim else Text(known.recode(column), [*known.levels, "(new)"])
+                column if name in self.verbatim else CategoryCodes(known.recode(column), [*known.levels, "(new)"])
                 for name, (known, column) in zip(self.selection.text, pairs, strict=True)
             )
             return block.with_x(x)._replace(text=text)
         for known, column in pairs:
             gaps |= known.indicate(column, self.indicator, x, first)
             first += len(known.indicators)
-        return block.with_x(x, gaps=gaps)._replace(text=())
+        return block.with_x(x, has_missing=gaps)._replace(text=())

@@ -8,8 +8,8 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
-from bigclust.kernels.columns import rescale
-from bigclust.kernels.jit import frozen
+from bigclust.simd.columns import rescale
+from bigclust.simd.jit import frozen
 
 SCALES = "auto", "standard", "minmax", "none"
 _HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.

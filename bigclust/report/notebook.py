@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigclust.jobs.fitted import Fitted
+from bigclust.fit.fitted import Fitted
 from bigclust.report.templating import render, spelled_facts
 
 _MOST_SHOWN = 12

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.methods.choosing.criteria import CRITERIA
 from bigclust.report import pictures
 from bigclust.report.features import brief, by_reason
 from bigclust.report.pictures import Picture
-from bigclust.report.portrait import Portrait
+from bigclust.report.profile import ClusterProfile
 from bigclust.report.projection import project
 from bigclust.report.shortlist import Place
 from bigclust.report.snippet import join_snippet
 from bigclust.report.templating import render, spelled_facts
 from bigclust.report.unusual import unusual_rows
+from bigclust.selection.criteria import CRITERIA
 
 _MOST_BYTES = 9_500_000
 _MOST_OPEN = 12
@@ -46,7 +46,7 @@ class Card(NamedTuple):
     heat: list[Line]
 
 
-def render_report(record: Mapping[str, Any], portrait: Portrait, folder: str = ".") -> bytes:
+def render_report(record: Mapping[str, Any], portrait: ClusterProfile, folder: str = ".") -> bytes:
     """`record` is what run.json will hold, and `folder` is where the result will be."""
     preparation, heat = portrait.fitted.preparation, _heat_features(portrait)
     unusual, usual_distance = unusual_rows(portrait)
@@ -81,7 +81,7 @@ def render_report(record: Mapping[str, Any], portrait: Portrait, folder: str = "
     return page
 
 
-def _card(portrait: Portrait, position: int, heat: list[int]) -> Card:
+def _card(portrait: ClusterProfile, position: int, heat: list[int]) -> Card:
     features, values, whole, leanings, strengths = portrait.contrasts
 
     def line(number: int, *, spread: bool = False) -> Line:
@@ -117,7 +117,7 @@ def _card(portrait: Portrait, position: int, heat: list[int]) -> Card:
     )
 
 
-def _heat_features(portrait: Portrait) -> list[int]:
+def _heat_features(portrait: ClusterProfile) -> list[int]:
     """Those that tell the clusters apart best, in the input's order."""
     strengths = portrait.contrasts.strengths
     order = np.argsort(-np.sqrt(portrait.shares) @ np.square(strengths), kind="stable")
@@ -125,7 +125,7 @@ def _heat_features(portrait: Portrait) -> list[int]:
     return sorted(order[is_telling][:_MOST_IN_HEAT_MAP].tolist())
 
 
-def _diagnostics(record: Mapping[str, Any], portrait: Portrait) -> Iterator[Picture]:
+def _diagnostics(record: Mapping[str, Any], portrait: ClusterProfile) -> Iterator[Picture]:
     model = portrait.fitted.model
     if choice := record.get("choice"):
         yield from _curves(choice)

@@ -21,7 +21,7 @@ from bigclust.report.projection import Projection
 from bigclust.report.space import densest
 
 if TYPE_CHECKING:
-    from bigclust.methods.hierarchy.tree import Tree
+    from bigclust.centroids.hierarchy.tree import Tree
 
 INK, ACCENT, NOISE = "#33415c", "#c2410c", "#b8bcc4"
 _PALETTE = (
@@ -134,7 +134,7 @@ def spectrum(eigenvalues: Array, n_clusters: int) -> Picture:
 
 
 def dendrogram(tree: "Tree", n_clusters: int) -> Picture:
-    from bigclust.methods.hierarchy.dendrogram import draw_dendrogram
+    from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 
     with _drawing((_WIDE[0], 3.6), bottom=0.8) as axes:
         draw_dendrogram(tree, axes, n_clusters, colours=[colour(cluster) for cluster in range(n_clusters)])

@@ -6,7 +6,7 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.report.features import brief, percent, series
-from bigclust.report.portrait import Portrait
+from bigclust.report.profile import ClusterProfile
 from bigclust.report.shortlist import Rows
 from bigclust.report.space import observed_mean
 
@@ -24,7 +24,7 @@ class Projection(NamedTuple):
     """Whether to draw the two axes at one scale."""
 
 
-def project(portrait: Portrait) -> Projection:
+def project(portrait: ClusterProfile) -> Projection:
     rows, n_drawn = _rows(portrait)
     features = portrait.number_features
     count = f"all {rows.n_rows:,} rows" if rows.n_rows == portrait.tally.n_rows else f"a sample of {rows.n_rows:,} rows"
@@ -54,7 +54,7 @@ def project(portrait: Portrait) -> Projection:
     return Projection(x @ directions, rows.clusters, (first, second), caption)
 
 
-def _rows(portrait: Portrait) -> tuple[Rows, int]:
+def _rows(portrait: ClusterProfile) -> tuple[Rows, int]:
     """A uniform sample, its size, and after it a few rows of each cluster that it all but missed."""
     sample, members = portrait.tally.shortlists[:2]
     drawn = sample.rows._replace(ids=None).pick(np.argsort(sample.keys)[:_MOST_POINTS])
@@ -64,7 +64,7 @@ def _rows(portrait: Portrait) -> tuple[Rows, int]:
     return drawn.join(added), drawn.n_rows
 
 
-def _leading_columns(portrait: Portrait, direction: Array) -> str:
+def _leading_columns(portrait: ClusterProfile, direction: Array) -> str:
     """The end of an axis's label, where a few columns make up most of it."""
     names = [*(feature.column for feature in portrait.number_features), *portrait.fitted.preparation.selection.text]
     parts = np.bincount(portrait.owners, np.square(direction))

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, Text, stack
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, stack
 from bigclust.core.summary import as_block
-from bigclust.kernels.heap import offer_by_group
-from bigclust.kernels.jit import frozen
 from bigclust.prepare.preparation import Preparation
+from bigclust.simd.heap import offer_by_group
+from bigclust.simd.jit import frozen
 
 NEW = "(new)"
 
@@ -68,7 +68,7 @@ class Rows(NamedTuple):
     def block(self, preparation: Preparation) -> Block:
         """As they were read."""
         pairs = zip(self.codes.T, preparation.categories, strict=True)
-        text = tuple(Text(codes, [*known.levels, NEW]) for codes, known in pairs)
+        text = tuple(CategoryCodes(codes, [*known.levels, NEW]) for codes, known in pairs)
         return as_block(self.x)._replace(text=text)
 
     def names(self) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
-from bigclust.jobs.fitted import Fitted
+from bigclust.fit.fitted import Fitted
 from bigclust.prepare.preparation import Preparation
 
 

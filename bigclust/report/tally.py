@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, dense
+from bigclust.core.block import Array, Block, dense, filled
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import add_fields
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.sums import Sums
-from bigclust.jobs.fitted import Fitted
-from bigclust.methods.kmeans.seeding import filled
+from bigclust.fit.fitted import Fitted
 from bigclust.report.shortlist import Rows, Shortlist, least
 from bigclust.report.space import Space, measures_from_centres
 

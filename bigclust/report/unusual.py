@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.centroids.model import KMeansModel
+from bigclust.core.block import Array, filled
 from bigclust.core.points import Points
-from bigclust.methods.kmeans.model import KMeansModel
-from bigclust.methods.kmeans.seeding import filled
 from bigclust.report.features import Feature, percent
-from bigclust.report.portrait import Portrait
+from bigclust.report.profile import ClusterProfile
 from bigclust.report.quantiles import Distribution
 from bigclust.report.shortlist import NEW, Rows
 from bigclust.report.space import ignores_units, observed_mean
@@ -31,7 +30,7 @@ class Unusual(NamedTuple):
     """Its values in the columns responsible, with their shares of the squared distance."""
 
 
-def unusual_rows(portrait: Portrait) -> tuple[list[Unusual], float]:
+def unusual_rows(portrait: ClusterProfile) -> tuple[list[Unusual], float]:
     """The farthest first, and the distance of a usual row.
 
     Distances are from the clusters that are not tiny, so a row gains nothing by being a cluster of its own.
@@ -70,7 +69,7 @@ def unusual_rows(portrait: Portrait) -> tuple[list[Unusual], float]:
     return found, float(np.sqrt(np.median(usual.sum(axis=1))))
 
 
-def _centres(portrait: Portrait, width: int) -> Array | None:
+def _centres(portrait: ClusterProfile, width: int) -> Array | None:
     """Of the clusters that are not tiny, if the model is k-means in the report's own coordinates."""
     fitted, tally = portrait.fitted, portrait.tally
     is_plain = fitted.preparation.affine is None and fitted.preparation.width == width and not ignores_units(fitted)
@@ -85,13 +84,13 @@ def _gaps(x: Array, anchors: Array, count: int) -> tuple[Array, Array]:
     return np.nan_to_num(sum(np.square(x - anchors[some]) for some in nearest.T) / count), nearest
 
 
-def _medians(portrait: Portrait, cluster: int) -> tuple[str, Array]:
+def _medians(portrait: ClusterProfile, cluster: int) -> tuple[str, Array]:
     if cluster >= 0 and cluster in portrait.clusters and not portrait.tally.tiny()[cluster]:
         return "its cluster's median is", portrait.quartiles[portrait.clusters == cluster][0, 1]
     return "the median is", portrait.whole_quartiles[1]
 
 
-def _reasons(portrait: Portrait, row: Rows, gaps: Array, norm: str, normal: Array) -> list[tuple[str, float]]:
+def _reasons(portrait: ClusterProfile, row: Rows, gaps: Array, norm: str, normal: Array) -> list[tuple[str, float]]:
     preparation, n_numbers = portrait.fitted.preparation, len(portrait.numbers)
     blame = np.bincount(portrait.owners, gaps) / gaps.sum()
     reasons: list[tuple[str, float]] = []

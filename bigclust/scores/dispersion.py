@@ -34,7 +34,7 @@ class Dispersion(NamedTuple):
         rounded = means.astype(block.x.dtype)
         squares = block.weighted(Points(rounded).squares_to(block.x, labels))
         scatters = _by_cluster(labels, squares, n_clusters) - (seen * np.square(means - rounded)).sum(axis=1)
-        weights = _by_cluster(labels, block.usable_mass(), n_clusters) if block.gaps else seen[:, 0]
+        weights = _by_cluster(labels, block.usable_mass(), n_clusters) if block.has_missing else seen[:, 0]
         return Dispersion(counts, weights, seen, means, np.maximum(scatters, 0))
 
     def merge(self, other: "Dispersion") -> "Dispersion":

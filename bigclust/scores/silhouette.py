@@ -10,9 +10,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields, collect
 from bigclust.core.errors import InputError
 from bigclust.core.random import Seed
-from bigclust.core.summary import join, resident, thin
-from bigclust.pairwise.metrics import Metric
-from bigclust.pairwise.reductions import ClusterSums
+from bigclust.core.summary import as_blocks, importance_sample, join
+from bigclust.distances.metrics import Metric
+from bigclust.distances.reductions import ClusterSums
 from bigclust.scores.dispersion import labels_of
 
 _FEWEST_PEERS, _PEERS_PER_ROW, _FEWEST_PEERS_OF_A_CLUSTER = 2**15, 16, 128
@@ -81,7 +81,7 @@ def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_ro
     if rows.n_rows < 2:
         raise InputError(f"A sample of about {n_rows} rows came out too small for a silhouette.")
     selves, labels = np.concatenate(pieces[2]), labels_of(rows)
-    sums = engine.tiles(resident(rows), resident(peers), ClusterSums(metric, len(sizes)))
+    sums = engine.tiles(as_blocks(rows), as_blocks(peers), ClusterSums(metric, len(sizes)))
     peer_sizes = np.bincount(labels_of(peers), peers.weights, len(sizes))
     values = widths(stack(collect(engine, sums, _numbers, None)), labels, peer_sizes, selves)
     return Estimate.of(values, rows.mass())
@@ -97,7 +97,7 @@ def _draw(state: tuple[float, Array, Seed], block: Block) -> list[list[Any]]:
     chances = mass * rates[labels_of(block)]
     chosen = seed.uniform(block) < mass * rate
     selves = np.minimum(mass[chosen], 1) + mass[chosen] * (1 / np.minimum(chances[chosen], 1) - 1)
-    return [[thin(block, mass * rate, seed)], [thin(block, chances, seed)], [selves]]
+    return [[importance_sample(block, mass * rate, seed)], [importance_sample(block, chances, seed)], [selves]]
 
 
 def _numbers(_: None, block: Block) -> Array:

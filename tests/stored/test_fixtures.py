@@ -1,5 +1,6 @@
 """What an earlier release stored still opens, and gives the labels that it gave."""
 
+import json
 import re
 
 import pandas as pd
@@ -7,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import bigclust as bc
+from bigclust.fit.fitted import Fitted
+from bigclust.io.files import Location
 from bigclust.io.model_files import FORMAT_VERSION
 from tests.conftest import ROOT
 from tests.stored.kinds import FOLDER, given_to
@@ -31,4 +34,10 @@ def test_a_stored_result_opens(folder, cli, tmp_path):
 def test_every_stored_class_has_a_fixture():
     source = "".join(file.read_text() for file in (ROOT / "bigclust").rglob("*.py"))
     saved = "".join(file.read_text() for file in FOLDER.glob(f"version-{FORMAT_VERSION}/**/model.json"))
-    assert not set(re.findall(r'@stored\("(.*)"\)', source)) - set(re.findall(r'"\$class": "(.*)"', saved))
+    assert not set(re.findall(r'@stored\(\s*"([^"]*)"', source)) - set(re.findall(r'"\$class": "(.*)"', saved))
+
+
+def test_a_released_model_keeps_its_digest():
+    """A folder of labels names its model by digest, so another digest would stop every nightly job."""
+    digests = json.loads((FOLDER / "version-1-digests.json").read_text())
+    assert {name: Fitted.load(Location.of(FOLDER / "version-1" / name)).digest() for name in digests} == digests

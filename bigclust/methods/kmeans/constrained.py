@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigclust.centroids import seeding
+from bigclust.centroids.bounds import bounds_for
+from bigclust.centroids.inertia import Centres, audit
+from bigclust.centroids.lloyd import Lloyd, completed
+from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import even_ranges
 from bigclust.core.engine import add_fields
@@ -17,14 +22,9 @@ from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import join, part, resident, sample, take
+from bigclust.core.summary import as_blocks, join, part, sample, take
 from bigclust.core.sums import Sums
-from bigclust.methods.kmeans import seeding
-from bigclust.methods.kmeans.audit import Centres, audit
-from bigclust.methods.kmeans.ledger import ledger_for
 from bigclust.methods.kmeans.links import Links, Paired
-from bigclust.methods.kmeans.lloyd import Lloyd, completed
-from bigclust.methods.kmeans.model import KMeansModel
 
 _TILE_CELLS = 2**19
 _SUMMARY_ROWS = 2**14
@@ -105,7 +105,7 @@ def constrain(
     if restart and (count := min(_WORK_FOR_STARTS // work, _MOST_STARTS)):
         others = sample(engine, rest, max(_SUMMARY_ROWS, 16 * k), seed.child("sample"))
         pool, mean = join([others, rows]), blocks.profile.mean
-        lloyd = replace(plain, blocks=resident(join([others, rows._replace(weights=np.zeros(rows.n_rows))])))
+        lloyd = replace(plain, blocks=as_blocks(join([others, rows._replace(weights=np.zeros(rows.n_rows))])))
         seeded = (lloyd.project(seeding.plus_plus(pool, k, mean, seed.child(number))) for number in range(count))
         trials = [start, *(_Run(Centres(Points(each), slot), start.colours) for slot, each in enumerate(seeded))]
         runs = [outcome.state for outcome in groups.run(lloyd, trials, _TRIAL_STEPS, min_shift)]
@@ -201,5 +201,5 @@ def _without(positions: Array, block: Block) -> Block:
 
 
 def _free_sums(run: _Run, block: Block) -> Sums:
-    with ledger_for(block, run.centres.points, run.centres.slot) as ledger:
+    with bounds_for(block, run.centres.points, run.centres.slot) as ledger:
         return ledger.tally.sums()

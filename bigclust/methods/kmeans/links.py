@@ -11,7 +11,7 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, RunError
 from bigclust.core.random import Seed
-from bigclust.kernels import colouring
+from bigclust.methods.kmeans import colouring
 
 MOST_PAIRS = 100_000
 _MOST_SHOWN = 12

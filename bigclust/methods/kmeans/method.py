@@ -7,23 +7,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bigclust.centroids import seeding
+from bigclust.centroids.breathing import Search
+from bigclust.centroids.geometry import METRICS, Geometry, fit_geometry
+from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.model import KMeansModel
+from bigclust.centroids.rescue import far_rows_wanted, rescue
+from bigclust.centroids.seeding import summary_size
 from bigclust.core.block import Array, Block, dense
-from bigclust.core.blocks import BLOCK_BYTES, Blocks
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag, check_number
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample
-from bigclust.methods.kmeans import seeding
-from bigclust.methods.kmeans.breathing import Search
 from bigclust.methods.kmeans.constrained import constrain
-from bigclust.methods.kmeans.geometry import METRICS, Geometry, fit_geometry
-from bigclust.methods.kmeans.lloyd import Lloyd
-from bigclust.methods.kmeans.model import KMeansModel
-from bigclust.methods.kmeans.rescue import far_rows_wanted, rescue
 from bigclust.methods.kmeans.trimming import TrimmedSearch, Trimmer, check_trim
 from bigclust.methods.kmeans.warm import changes, warm_start
+from bigclust.selection.kmeans_family import KMeansFamily
 
 _INITS = "k-means||", "k-means++", "random"
 _ROUNDS = 5
@@ -52,6 +54,10 @@ class KMeansMethod(Method):
     cannot_link: Any = None
     link_by: str = "auto"
     random_state: Any = None
+
+    def model_family(self) -> Any:
+        # Under trimming, outliers would take the centres that one k hands on to the next.
+        return None if self.trim else KMeansFamily
 
     def check(self) -> None:
         check_count("n_clusters", self.n_clusters)
@@ -159,10 +165,10 @@ class KMeansMethod(Method):
             return [search.settle(start).centres for start in starts]
 
         if blocks.profile.n_usable > size:
-            [rough] = engine.recall("Rough centres", partial(settled, [seed.child("rough")]))
+            [rough] = engine.checkpointed("Rough centres", partial(settled, [seed.child("rough")]))
             summary = seeding.coreset(engine, blocks, rough, size, seed.child("coreset"))
             search = Search(engine, summary, self.n_clusters, geometry.spherical)
-        starts = engine.recall("First centres", partial(settled, seeds))
+        starts = engine.checkpointed("First centres", partial(settled, seeds))
         fits = (search.breathe(search.measure(Points(start)), seed) for start, seed in zip(starts, seeds, strict=True))
         best = min(fits, key=lambda fit: fit.cost)
         if blocks.profile.n_usable <= size:
@@ -202,8 +208,3 @@ class KMeansMethod(Method):
         if width not in (None, centres.shape[1]):
             raise InputError(f"init has {centres.shape[1]} columns, but the data has {width}.")
         return np.ascontiguousarray(centres)
-
-
-def summary_size(blocks: Blocks, n_clusters: int) -> int:
-    """Rows to search on: hundreds for each cluster, or as many as fill a block if that is fewer."""
-    return max(min(max(512 * n_clusters, 2**15), BLOCK_BYTES // blocks.row_bytes, 2**18), 16 * n_clusters, 256)

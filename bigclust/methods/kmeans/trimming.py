@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, dense, is_sparse
+from bigclust.centroids.bounds import nearest
+from bigclust.centroids.breathing import Search
+from bigclust.centroids.geometry import Geometry
+from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.model import KMeansModel
+from bigclust.core.block import Array, Block, dense, filled, is_sparse
 from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError, check_number
 from bigclust.core.iterate import Outcome, Step, iterate
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.core.stored import stored
-from bigclust.core.summary import resident, sample, take
+from bigclust.core.summary import as_blocks, sample, take
 from bigclust.core.sums import Sums
-from bigclust.methods.kmeans.breathing import Search
-from bigclust.methods.kmeans.geometry import Geometry
-from bigclust.methods.kmeans.ledger import nearest
-from bigclust.methods.kmeans.lloyd import Lloyd
-from bigclust.methods.kmeans.model import KMeansModel
-from bigclust.methods.kmeans.seeding import filled
 
 _MOST_SORTED = 2**16
 _DIGIT_BITS = 12
@@ -143,7 +142,7 @@ class TrimmedSearch:
             share = min(share + 4 * math.sqrt(share / summary.n_rows) + 4 / summary.n_rows, (1 + share) / 2)
         else:
             summary = _distinct(summary)
-        self._summary, self._mass, self._seed, blocks = summary, summary.mass(), seed, resident(summary)
+        self._summary, self._mass, self._seed, blocks = summary, summary.mass(), seed, as_blocks(summary)
         self._trimmer, self._mean = Trimmer(replace(lloyd, blocks=blocks), share), blocks.profile.mean
         self._spare = _allowance(share, blocks.profile.weight)
 

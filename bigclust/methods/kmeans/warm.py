@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigclust.centroids.breathing import Search
+from bigclust.centroids.inertia import Centres, audit
+from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.model import KMeansModel
+from bigclust.centroids.seeding import plus_plus
 from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample
-from bigclust.methods.kmeans.audit import Centres, audit
-from bigclust.methods.kmeans.breathing import Search
-from bigclust.methods.kmeans.lloyd import Lloyd
-from bigclust.methods.kmeans.model import KMeansModel
-from bigclust.methods.kmeans.seeding import plus_plus
 
 _NOTABLE_MOVE = 0.1  # Of the rows' usual distance from their centres.
 

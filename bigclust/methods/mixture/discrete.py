@@ -12,11 +12,11 @@ import numpy as np
 from bigclust.core.block import Array, ratio
 from bigclust.core.errors import InputError, listing
 from bigclust.core.stored import stored
-from bigclust.kernels import mixture as kernels
-from bigclust.kernels.jit import frozen
+from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.cells import in_order, is_vague, members_of, spelled
 from bigclust.methods.mixture.distribution import Family, Field, Strip
 from bigclust.methods.mixture.intervals import OPEN_END, Truncated
+from bigclust.simd.jit import frozen
 
 _LEAST_CHANCE = 1e-15
 _SOFTNESS = 0.02

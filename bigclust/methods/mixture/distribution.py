@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text
+from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import even_ranges
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block
-from bigclust.kernels.columns import interleave
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.tile import TILE, aligned, padded
+from bigclust.simd.columns import interleave
+from bigclust.simd.jit import frozen
+from bigclust.simd.tile import TILE, aligned, padded
 
 _STRIP_CELLS = 2**17
 _STRIP_ROWS = 256, 2**14
@@ -64,8 +64,8 @@ class Strip:
         columns[:, self.n_rows :] = columns[:, :1]
         return frozen(columns)
 
-    def text(self, column: Text) -> Text:
-        return Text(frozen(column.codes[self.cut]), column.levels)
+    def text(self, column: CategoryCodes) -> CategoryCodes:
+        return CategoryCodes(frozen(column.codes[self.cut]), column.levels)
 
     def pad(self, values: Array | float) -> Array:
         """One value for each row, then zeros."""

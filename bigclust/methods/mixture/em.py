@@ -12,10 +12,10 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import Outcome, Step, fold_each, iterate
 from bigclust.core.stored import stored
-from bigclust.kernels import mixture as kernels
-from bigclust.kernels.tile import aligned
+from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distribution import Distribution, Family, Strip
 from bigclust.methods.mixture.known import Classes, log_allowed
+from bigclust.simd.tile import aligned
 
 _EMPTY = -1e250  # The logarithm of a proportion of 0: below any density, and above a class that is ruled out.
 
@@ -78,7 +78,7 @@ class Mixture:
 
     def informed(self, block: Block) -> Array | None:
         """Marks the rows with a value or a known class; None means all."""
-        if block.x.shape[1] and not block.gaps:
+        if block.x.shape[1] and not block.has_missing:
             return None
         marks = np.asarray(~np.isnan(block.x).all(axis=1))
         for column in block.text:

@@ -8,10 +8,10 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.stored import stored
-from bigclust.kernels import mixture as kernels
-from bigclust.kernels.jit import frozen
+from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distribution import Family, Field, Strip
 from bigclust.methods.mixture.normal import Independent, blank_normal
+from bigclust.simd.jit import frozen
 
 OPEN_END = 1e100
 

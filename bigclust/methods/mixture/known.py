@@ -11,9 +11,9 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, listing
-from bigclust.kernels.jit import frozen
 from bigclust.methods.mixture.cells import in_order, members_of
 from bigclust.prepare.categories import fit_categories
+from bigclust.simd.jit import frozen
 
 Classes = tuple[str | None, ...]
 """For each component, the known class that it stands for, if any."""

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text
+from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, suggestion
@@ -55,7 +55,7 @@ def read_declarations(distributions: Any, uncertain: Collection[str]) -> Declara
 @stored("mixture-layout")
 @dataclass(frozen=True)
 class Layout:
-    """An encoded block has its own numbers, then those read from text; and one `Text` for each discrete field."""
+    """An encoded block has its own numbers, then those read from text, and codes for each discrete field."""
 
     fields: tuple[Field, ...]
 
@@ -121,8 +121,8 @@ class Layout:
             ends = x[:, field.place : field.place + 1 + field.uncertain]
             if (faults := family.faults(ends) | (ends[:, :1] > ends[:, -1:])).any():
                 _refuse(field, block, int(faults.any(axis=1).argmax()))
-        gaps = block.gaps or any(np.isnan(column).any() for column in parsed)
-        return block.with_x(x, gaps=gaps)._replace(text=tuple(text))
+        gaps = block.has_missing or any(np.isnan(column).any() for column in parsed)
+        return block.with_x(x, has_missing=gaps)._replace(text=tuple(text))
 
     @cached_property
     def _parsed(self) -> list[Field]:
@@ -134,7 +134,7 @@ def _parse(field: Field, block: Block) -> Array:
     return np.array([*_each_level(field, block, column, number_of), np.nan])[column.codes]
 
 
-def _each_level(field: Field, block: Block, column: Text, read: Callable[[str], Any]) -> list[Any]:
+def _each_level(field: Field, block: Block, column: CategoryCodes, read: Callable[[str], Any]) -> list[Any]:
     """`read` of each level. A malformed one is an error only if some row holds it."""
     values, malformed = [], []
     for code, level in enumerate(column.levels):
@@ -162,7 +162,7 @@ def _refuse(field: Field, block: Block, row: int) -> NoReturn:
     )
 
 
-def _as_text(values: Array) -> Text:
+def _as_text(values: Array) -> CategoryCodes:
     distinct, codes = np.unique(values, return_inverse=True)
     levels = [spelled(value) for value in distinct[~np.isnan(distinct)].tolist()]
-    return Text(np.where(codes < len(levels), codes, -1).astype(np.int32), levels)
+    return CategoryCodes(np.where(codes < len(levels), codes, -1).astype(np.int32), levels)

@@ -22,6 +22,7 @@ from bigclust.methods.mixture.model import FittedMixture, label_encoded
 from bigclust.methods.mixture.normal import blank_normal
 from bigclust.methods.mixture.partitions import INITS
 from bigclust.methods.mixture.search import Search, summarise
+from bigclust.methods.mixture.selection import MixtureFamily
 from bigclust.prepare.categories import fit_categories
 
 _TOL, _PLAIN_TOL = 1e-5, 1e-3
@@ -41,6 +42,9 @@ class EMMethod(Method):
     init_params: str = "kmeans"
     weight_concentration_prior: float | None = None
     random_state: Any = None
+
+    def model_family(self) -> Any:
+        return MixtureFamily
 
     def check(self) -> None:
         check_count("max_iter", self.max_iter)

@@ -9,11 +9,11 @@ import numpy as np
 
 from bigclust.core.block import Array, ratio
 from bigclust.core.stored import stored
-from bigclust.kernels import mixture as kernels
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.simd import LANES
-from bigclust.kernels.tile import GROUP, TILE, aligned, padded
+from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distribution import Distribution, Strip, least_variances, profile_of
+from bigclust.simd.jit import frozen
+from bigclust.simd.tile import GROUP, TILE, aligned, padded
+from bigclust.simd.vector import LANES
 
 COVARIANCE_TYPES = "full", "tied", "diag", "spherical"
 _WORST_CONDITION = 1e9
@@ -57,7 +57,7 @@ class Independent(Normal):
     """`covariances` holds a variance for each component and column."""
 
     def add_log_density(self, cells: Strip, logs: Array) -> None:
-        kernels.add_independent(self._columns(cells), frozen(self.means), *self._terms, cells.block.gaps, logs)
+        kernels.add_independent(self._columns(cells), frozen(self.means), *self._terms, cells.block.has_missing, logs)
 
     def statistic(self, cells: Strip, shares: Array) -> Array:
         moments = np.zeros((3, *self.means.shape))
@@ -168,7 +168,7 @@ class Correlated(Normal):
         return strip.x if len(self.places) == strip.x.shape[1] else frozen(strip.x[:, self.places])
 
     def _gappy(self, strip: Strip) -> Array:
-        if not strip.block.gaps:
+        if not strip.block.has_missing:
             return np.arange(0)
         return np.flatnonzero(np.isnan(self._columns(strip)[:, : strip.n_rows]).any(axis=0))
 

@@ -5,20 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from bigclust.centroids import seeding
+from bigclust.centroids.breathing import Search
 from bigclust.core.block import Array, Block, ratio
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
 from bigclust.core.sums import Sums
-from bigclust.kernels.columns import rescale
-from bigclust.kernels.jit import frozen
-from bigclust.methods.kmeans import seeding
-from bigclust.methods.kmeans.breathing import Search
 from bigclust.methods.mixture.discrete import Discrete
 from bigclust.methods.mixture.distribution import Strip
 from bigclust.methods.mixture.em import Mixture
 from bigclust.methods.mixture.known import log_allowed
+from bigclust.simd.columns import rescale
+from bigclust.simd.jit import frozen
 
 INITS = "kmeans", "k-means++", "random", "random_from_data"
 
@@ -62,13 +62,13 @@ class Partitions:
         summary, parts = self._summary, self._blank.parts
         plain = self._blank.is_gaussian
         if plain:
-            x, gaps, sizes = summary.x, summary.gaps, np.ones(summary.x.shape[1], int)
+            x, gaps, sizes = summary.x, summary.has_missing, np.ones(summary.x.shape[1], int)
         else:
             strip = Strip(summary, range(summary.n_rows))
             owned = [(part, group) for part in parts for group in part.coordinates(strip)[..., : strip.n_rows]]
             groups = [group for _, group in owned]
             x, gaps, sizes = frozen(np.concatenate(groups).T), True, np.array([len(group) for group in groups])
-        profile = Profile.of(Block(x, summary.weights, gaps=gaps))
+        profile = Profile.of(Block(x, summary.weights, has_missing=gaps))
         spreads = np.sqrt(np.add.reduceat(profile.variance, sizes.cumsum() - sizes)).repeat(sizes)
         common = np.full(len(spreads), spreads.max())
         alike = (spreads * _ALIKE >= common)[spreads > 0].all()

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Text, ratio
+from bigclust.centroids.seeding import summary_size
+from bigclust.core.block import Array, Block, CategoryCodes, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.points import squared_norms
 from bigclust.core.random import Seed
-from bigclust.core.summary import join, resident, sample, thin
-from bigclust.kernels.columns import rescale
-from bigclust.kernels.jit import frozen
-from bigclust.methods.kmeans.method import summary_size
+from bigclust.core.summary import as_blocks, importance_sample, join, sample
 from bigclust.methods.mixture.em import EM, Mixture, Run
 from bigclust.methods.mixture.normal import Correlated
 from bigclust.methods.mixture.partitions import Partitions
+from bigclust.simd.columns import rescale
+from bigclust.simd.jit import frozen
 
 # Work is the summary's rows times the numbers that the mixture holds, about the multiplications in one step.
 _WORK_FOR_STARTS, _STARTS = 5 * 10**7, (2, 10)
@@ -53,7 +53,7 @@ def _draw(state: tuple[Seed, float, Array, Array, Mapping[str, float]], block: B
         rates += squared_norms(scaled)
     if block.known is not None:
         rates += np.array([*(known_rates.get(cell, 0) for cell in block.known.levels), 0])[block.known.codes]
-    return [thin(block, rates * block.usable_mass(), seed)]
+    return [importance_sample(block, rates * block.usable_mass(), seed)]
 
 
 class Search:
@@ -69,7 +69,7 @@ class Search:
         self._trial_steps = int(np.clip(self._steps // 2, *_TRIAL_STEPS))
         self._rough, self._fine = (_BRISK_ROUGH, _BRISK_FINE) if brisk else (_ROUGH, _FINE if self._whole else _ROUGH)
         self._pieces = 4 if self._work > _WORK_FOR_THREADS else 1
-        self._em = EM(engine, resident(summary, self._pieces), concentration)
+        self._em = EM(engine, as_blocks(summary, self._pieces), concentration)
 
     def best(self, init: str, n_init: int | None, seed: Seed) -> Mixture:
         """Components that stand for no known class come largest first."""
@@ -89,9 +89,9 @@ class Search:
         """The mixture of the summary's rows in these classes, renumbered to agree with any that are known."""
         numbers = tuple(map(str, range(self._count)))
         codes = self._partitions.matched(labels).astype(np.int32)
-        labelled = self.summary._replace(known=Text(codes, list(numbers)))
-        steps = 5 if labelled.gaps else 1 if self._brisk else 2
-        blocks = resident(labelled, self._pieces)
+        labelled = self.summary._replace(known=CategoryCodes(codes, list(numbers)))
+        steps = 5 if labelled.has_missing else 1 if self._brisk else 2
+        blocks = as_blocks(labelled, self._pieces)
         [outcome] = EM(self._engine, blocks).run([replace(self.blank, classes=numbers)], steps, 0)
         weights = outcome.state.mixture.weights
         if self._partitions.allowed is not None:  # A known class that was left empty must be able to fill.

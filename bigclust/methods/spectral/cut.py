@@ -9,10 +9,10 @@ from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.random import Seed
-from bigclust.core.summary import resident
+from bigclust.core.summary import as_blocks
+from bigclust.graph.weighted import Graph, Spectrum, renumbered
 from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.methods.spectral.eigengap import best_k
-from bigclust.methods.spectral.graph import Graph, Spectrum, renumbered
 
 _DENSE_NODES = 2048
 _RESTARTS = 4
@@ -83,7 +83,7 @@ class Cutter:
 
     def _k_means(self, vectors: Array, masses: Array, count: int, n_init: int | str) -> Array:
         method = KMeansMethod(count, "k-means++", refine=False, n_init=n_init)
-        return method.train(self.engine, resident(Block(directions(vectors), masses)), self.seed).centres
+        return method.train(self.engine, as_blocks(Block(directions(vectors), masses)), self.seed).centres
 
 
 def dense_nodes(n_clusters: int) -> int:

@@ -11,19 +11,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from bigclust.centroids.landmarks import Landmarks
+from bigclust.centroids.nystrom import Nystrom, root
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
+from bigclust.core.strips import strips
 from bigclust.core.summary import complete
-from bigclust.methods.landmarks import Landmarks
-from bigclust.methods.nystrom import Nystrom, root
+from bigclust.distances.similarities import Kernel
+from bigclust.graph.weighted import Graph, Spectrum, strays
 from bigclust.methods.spectral.cut import Cutter, directions
-from bigclust.methods.spectral.graph import Graph, Spectrum, strays
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.strips import strips
-from bigclust.pairwise.kernels import Kernel
 
 _FAINT = 1e-3  # A row with no larger kernel is beyond what the landmarks can extrapolate to.
 # Kernels below which a few rows count as outliers: under the user's gamma, and under one that suits the dense parts.

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
+from bigclust.centroids.landmarks import choose_landmarks
+from bigclust.centroids.nystrom import Nystrom, has_gamma, kernel_of
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Matrix
 from bigclust.core.blocks import Blocks
@@ -11,14 +13,13 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
-from bigclust.methods.landmarks import choose_landmarks
-from bigclust.methods.nystrom import Nystrom, has_gamma, kernel_of
+from bigclust.distances.similarities import KERNELS, Kernel
 from bigclust.methods.spectral.cut import Cutter, dense_nodes
 from bigclust.methods.spectral.kernel import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
 from bigclust.methods.spectral.neighbours import fit_neighbours
 from bigclust.methods.spectral.precomputed import fit_graph, graph_of_edges
-from bigclust.pairwise.kernels import KERNELS, Kernel
+from bigclust.methods.spectral.selection import SpectralFamily
 
 _GRAPHS = "nearest_neighbors", "precomputed"
 _AFFINITIES = *_GRAPHS, *(name for name, rule in KERNELS.items() if rule.definite), "gaussian", "poly"
@@ -43,6 +44,9 @@ class SpectralMethod(Method):
     max_clusters: int = 20
     n_init: int | str = "auto"
     random_state: Any = None
+
+    def model_family(self) -> Any:
+        return SpectralFamily
 
     def check(self) -> None:
         if self.n_clusters != "auto":

@@ -6,7 +6,7 @@ from typing import Any
 
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
-from bigclust.methods.strips import array_for_strips, for_strips
+from bigclust.core.strips import array_for_strips, for_strips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +16,9 @@ class SpectralModel(Model):
     vectors: Array
     """What a row's affinities turn into its embedding, with a column for each cluster."""
     warnings: tuple[str, ...] = ()
+
+    def laplacian_eigenvalues(self) -> Array:
+        return self.eigenvalues
 
     @abstractmethod
     def embed_strip(self, strip: Block) -> Array: ...

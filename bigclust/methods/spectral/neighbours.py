@@ -12,17 +12,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from bigclust.centroids.landmarks import Landmarks
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
+from bigclust.core.strips import strips
 from bigclust.core.summary import complete, take
-from bigclust.methods.landmarks import Landmarks
+from bigclust.distances.neighbours import top_k
+from bigclust.graph.weighted import Graph, indicators, rows_of
 from bigclust.methods.spectral.cut import Cutter
-from bigclust.methods.spectral.graph import Graph, indicators, rows_of
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.strips import strips
-from bigclust.pairwise.neighbours import top_k
 
 _SHARPNESS = 2
 _TETHER = 0.1  # In rows.
@@ -121,7 +121,7 @@ def fit_neighbours(cutter: Cutter, blocks: Blocks, landmarks: Landmarks, n_neigh
     affinity = affinity + _tethers(anchors) * (_TETHER * blocks.profile.weight / blocks.profile.n_usable)
     affinity = affinity + _bridges(landmarks.x, affinity) * blocks.profile.weight
     graph = Graph.of(affinity, None if cutter.normalised else landmarks.weights)
-    labels, values, vectors = cutter.engine.recall("The cut", partial(cutter.cut, graph))
+    labels, values, vectors = cutter.engine.checkpointed("The cut", partial(cutter.cut, graph))
     return NeighboursModel(eigenvalues=values, vectors=vectors, anchors=anchors, labels=labels)
 
 

@@ -12,8 +12,8 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
+from bigclust.graph.weighted import Graph, indicators, strays
 from bigclust.methods.spectral.cut import Cutter
-from bigclust.methods.spectral.graph import Graph, indicators, strays
 from bigclust.methods.spectral.model import SpectralModel
 
 _BYTES_PER_EDGE = 160
@@ -81,7 +81,7 @@ def graph_of_edges(engine: Engine, edges: Blocks) -> Matrix:
     n_nodes = count_nodes(edges)
     _require(engine, n_nodes, edges.profile.n_rows, 1)
     table, weights = map(np.concatenate, zip(*collect(engine, edges, proper_edges, None), strict=True))
-    engine.tidy()
+    engine.release_memory()
     ends = [table[:, column].astype(np.int32) for column in (0, 1)]
     if edges.width > 2:
         lengths = table[:, 2]
@@ -118,7 +118,7 @@ def _gathered(cutter: Cutter, blocks: Blocks) -> tuple[Matrix, Array]:
             "affinity='precomputed' takes a square matrix, or a table with the columns source, target and distance, "
             f"but the input has {blocks.profile.n_rows:,} rows and {blocks.width:,} columns."
         )
-    cutter.engine.tidy()
+    cutter.engine.release_memory()
     n_edges = cutter.engine.fold(blocks, _count_edges, operator.add, None)
     _require(cutter.engine, blocks.width, n_edges, cutter.ks[-1])
     pieces, weights = zip(*collect(cutter.engine, blocks, _piece, None, "Gathering"), strict=True)
@@ -141,7 +141,7 @@ def _piece(_: None, block: Block) -> tuple[Matrix, Array]:
 
 def _affinities(block: Block) -> Matrix:
     """A missing affinity is no edge."""
-    x = sparse.csr_array(np.nan_to_num(block.x) if block.gaps else block.x, dtype=np.float64)
+    x = sparse.csr_array(np.nan_to_num(block.x) if block.has_missing else block.x, dtype=np.float64)
     if (bad := np.flatnonzero(x.data < 0)).size:
         place = f" in {block.locate(int(np.searchsorted(x.indptr, bad[0], 'right')) - 1)}" if block.runs else ""
         raise InputError(

@@ -16,6 +16,7 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import join, part
 from bigclust.methods.streaming.model import Stream
 from bigclust.methods.streaming.settings import Settings
+from bigclust.selection.kmeans_family import GuidedFamily
 
 _Position = tuple[Stream, Block | None]
 """A stream, and the rows that do not yet fill a batch."""
@@ -31,6 +32,9 @@ class StreamingMethod(Method):
     summary_size: int | None = None
     batch_size: int = 2**14
     random_state: Any = None
+
+    def model_family(self) -> Any:
+        return GuidedFamily
 
     def check(self) -> None:
         check_count("n_clusters", self.n_clusters)

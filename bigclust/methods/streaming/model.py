@@ -14,13 +14,13 @@ from bigclust.core.block import LARGEST, Array, Block
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.stored import stored
-from bigclust.kernels.chance import fill_uniform
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.stream import SUSPICION, UNEASE, WEIGHT, sift_rows, watch_rows
+from bigclust.methods.streaming.kernels import SUSPICION, UNEASE, WEIGHT, sift_rows, watch_rows
 from bigclust.methods.streaming.overhaul import overhaul, overhaul_if_due
 from bigclust.methods.streaming.review import review
 from bigclust.methods.streaming.settings import Settings
 from bigclust.methods.streaming.standing import Groups, Piece, Standing, appended, joined
+from bigclust.simd.jit import frozen
+from bigclust.simd.random import fill_uniform
 
 _GROWTH = 0.25  # A review is due once the fresh rows have this share of the weight.
 _STALENESS = 0.005  # Or once they cost more than as many old rows did, by this share of the whole cost.
@@ -38,6 +38,10 @@ class Stream(Model):
     """Of all the rows, about their cells."""
     fresh: tuple[Piece, ...] = ()
     """Sampled rows that `standing` does not have yet."""
+
+    @property
+    def measures_from_centres(self) -> bool:
+        return True
 
     @staticmethod
     def begin(settings: Settings, width: int) -> "Stream":
@@ -78,7 +82,7 @@ class Stream(Model):
         """The state after one more batch."""
         standing, settings, n_rows = self.standing, self.standing.settings, self.n_rows + batch.n_rows
         mass, fading, watch = self._mass(batch), settings.fading(batch.n_rows), self.watch.copy()
-        added = float(batch.n_rows if batch.weights is None and not batch.gaps and fading == 1 else mass.sum())
+        added = float(batch.n_rows if batch.weights is None and not batch.has_missing and fading == 1 else mass.sum())
         weight, cost, alarmed = self.weight * fading + added, self.cell_cost * fading, False
         if fading < 1:
             watch[:, WEIGHT] *= fading
@@ -147,7 +151,7 @@ class Stream(Model):
     def _sift(self, batch: Block, mass: Array, weight: float, size: float) -> tuple[Array, Array]:
         """About `size` rows and their weights, drawn as for a lightweight coreset (Bachem et al. 2018)."""
         if batch.n_rows <= size:
-            if (batch.weights is None and not batch.gaps) or mass.all():
+            if (batch.weights is None and not batch.has_missing) or mass.all():
                 return frozen(batch.x), frozen(mass)
             return frozen(batch.x[mass > 0]), frozen(mass[mass > 0])
         rows, luck = np.arange(batch.n_rows, dtype=np.int32), self._luck(0, batch.n_rows)

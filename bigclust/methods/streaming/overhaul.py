@@ -6,7 +6,7 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.points import Points
-from bigclust.kernels.stream import weigh_far_rows
+from bigclust.methods.streaming.kernels import weigh_far_rows
 from bigclust.methods.streaming.novelty import DEVIATIONS_APART
 from bigclust.methods.streaming.search import Fit, Merges, Search, divided
 from bigclust.methods.streaming.standing import Groups, Standing, joined

@@ -7,10 +7,12 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.points import Points
-from bigclust.kernels import groups, sets, stream
-from bigclust.kernels.jit import frozen
-from bigclust.kernels.kdtree import LEAF
-from bigclust.kernels.tile import aligned, padded
+from bigclust.methods.streaming import group_kernels as groups
+from bigclust.methods.streaming import kernels as stream
+from bigclust.simd import disjoint_sets as sets
+from bigclust.simd.jit import frozen
+from bigclust.simd.kdtree import LEAF
+from bigclust.simd.tile import aligned, padded
 
 _NONE = np.empty(0)
 _WORK_FOR_FLOORS = 2**19

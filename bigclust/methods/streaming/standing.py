@@ -9,11 +9,11 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
-from bigclust.kernels.simd import LANES
-from bigclust.kernels.stream import ALLOWANCE, FENCE, WEIGHT
-from bigclust.kernels.tile import padded
+from bigclust.methods.streaming.kernels import ALLOWANCE, FENCE, WEIGHT
 from bigclust.methods.streaming.search import Search
 from bigclust.methods.streaming.settings import Settings
+from bigclust.simd.tile import padded
+from bigclust.simd.vector import LANES
 
 _LEAST_ALLOWANCE = 0.015
 _MOST_PIECES = 48

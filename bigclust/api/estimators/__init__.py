@@ -1,0 +1,1 @@
+"""One scikit-learn estimator for each method."""

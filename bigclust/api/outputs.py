@@ -1,0 +1,35 @@
+"""Results for each row: NumPy for input in memory, and otherwise a lazy Dask array."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, stack
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine, call, collect
+from bigclust.engine import open_engine
+from bigclust.engine.lazy import to_array
+from bigclust.fit.dataset import Dataset, explaining_emptiness
+
+
+@contextmanager
+def one_pass_over(dataset: Dataset) -> Iterator[Engine]:
+    """Rows in memory stay here: sending them to a cluster would take longer than the pass."""
+    is_here = dataset.source.in_memory
+    with open_engine(input_bytes=dataset.nbytes, local=is_here) as engine, explaining_emptiness(dataset):
+        yield engine
+
+
+def for_each_row(
+    dataset: Dataset, blocks: Blocks, function: Callable[[Block], Array], dtype: Any, width: int | None = None
+) -> Any:
+    if not dataset.source.in_memory:
+        return to_array(blocks, function, np.dtype(dtype), width)
+    with one_pass_over(dataset) as engine:
+        return gather(engine, blocks, function)
+
+
+def gather(engine: Engine, blocks: Blocks, function: Callable[[Block], Array]) -> Array:
+    return stack(collect(engine, blocks, call, function))

@@ -1,0 +1,102 @@
+"""Joins labels to rows, or to other labels, however either is chunked."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks, Part, block_rows, even_ranges
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
+from bigclust.core.method import Declared
+from bigclust.distances.reductions import with_clusters
+from bigclust.engine import open_engine
+from bigclust.engine.lazy import alongside
+from bigclust.fit.dataset import Dataset, is_instance
+from bigclust.fit.fitted import Fitted
+from bigclust.fit.weights import counted, one_for_each_row, with_weights
+from bigclust.prepare.choice import choose
+from bigclust.scores.agreement import Contingency
+
+
+def labelled_blocks(
+    engine: Engine, dataset: Dataset, labels: Any, weights: Any, *, takes_text: bool
+) -> tuple[Blocks, int]:
+    """The rows with their clusters, numbered from 0, and how many there are. `labels` may be an estimator."""
+    if hasattr(labels, "fit"):
+        if (fitted := getattr(labels, "_fitted", None)) is None:
+            raise InputError("Give labels, or an estimator of bigclust that has been fitted.")
+        raw = with_weights(engine, weights, fitted.blocks(dataset))
+        prepared = fitted.preparation.apply_all(raw)
+        return prepared.map(partial(_predicted, fitted)), fitted.model.n_clusters + 1
+    selection, _ = choose(
+        engine, dataset.source, dataset.roles, "numbers and text" if takes_text else "numbers", Declared()
+    )
+    if selection.text and not takes_text:
+        raise InputError("Scores take numbers. Give a fitted estimator for labels, or use bigclust.Prepare() first.")
+    blocks = with_weights(engine, weights, counted(engine, dataset.source.blocks(selection)))
+    labels = one_for_each_row("labels", labels, blocks)
+    classes = engine.fold(alongside(_blank(len(labels)), labels, _carry), _classes, np.union1d, None)
+    return alongside(blocks, labels, partial(_numbered, classes)), len(classes)
+
+
+def contingency(left: Any, right: Any, weights: Any) -> Contingency:
+    if is_instance(left, "dask.array", "Array") and np.isnan(left.shape).any():
+        left = left.copy().compute_chunk_sizes()
+    if not hasattr(left, "__len__") or not len(left):
+        raise InputError("labels_true must be an array with at least one label.")
+    blocks = _blank(len(left))
+    for name, labels in ("labels_true", left), ("labels_pred", right):
+        blocks = alongside(blocks, one_for_each_row(name, labels, blocks), _carry)
+    with open_engine(input_bytes=32 * len(left)) as engine:
+        table = engine.fold(with_weights(engine, weights, blocks), _tabulate, Contingency.merge, None, "Scoring")
+    if not table.n_rows:
+        raise InputError("No row has a weight above zero.")
+    return table
+
+
+def _blank(n_rows: int) -> Blocks:
+    """Rows with no columns, to carry labels in place of ids."""
+    parts = [Part(partial(_blank_block, len(rows)), len(rows)) for rows in even_ranges(n_rows, block_rows(8))]
+    return Blocks(parts, 0, np.dtype(np.float32))
+
+
+def _blank_block(n_rows: int) -> list[Block]:
+    return [Block(np.empty((n_rows, 0), np.float32), ids=())]
+
+
+def _carry(block: Block, labels: Any) -> Block:
+    labels = np.asarray(labels)
+    if labels.dtype.kind in "fO" and (missing := np.flatnonzero(_is_missing(labels))).size:
+        raise InputError(f"A label is missing ({labels[missing[0]]}). Give such rows a label of their own.")
+    return block._replace(ids=(*block.ids, labels))
+
+
+def _is_missing(labels: Array) -> Array:
+    if labels.dtype.kind == "f":
+        return np.isnan(labels)
+    import pandas as pd
+
+    return pd.isna(labels)
+
+
+def _classes(_: None, block: Block) -> Array:
+    return np.unique(block.ids[0])
+
+
+def _tabulate(_: None, block: Block) -> Contingency:
+    return Contingency.of(block.ids[0], block.ids[1], block.weights)
+
+
+def _numbered(classes: Array, block: Block, labels: Array) -> Block:
+    return _scorable(block, np.searchsorted(classes, labels))
+
+
+def _predicted(fitted: Fitted, prepared: Block) -> Block:
+    return _scorable(prepared, fitted.model.clusters(prepared) + 1)
+
+
+def _scorable(block: Block, labels: Array) -> Block:
+    """Rows with no values weigh nothing."""
+    return with_clusters(block._replace(weights=block.usable_mass()) if block.has_missing else block, labels)

@@ -1,0 +1,128 @@
+"""Stage two: the tree over weighted points that fit in memory."""
+
+import numpy as np
+
+from bigclust.centroids.hierarchy import linkage_kernels as kernels
+from bigclust.centroids.hierarchy.linkage_kernels import Merges
+from bigclust.centroids.hierarchy.tree import Tree
+from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.engine import Engine, collect
+from bigclust.core.errors import InputError, check_choice
+from bigclust.core.summary import as_blocks
+from bigclust.distances.metrics import Metric
+from bigclust.graph.spanning_tree import spanning_tree
+from bigclust.simd.jit import frozen
+from bigclust.simd.tile import TILE
+from bigclust.simd.tiled_points import as_tiles
+
+LINKAGES = "ward", "average", "complete", "single", "centroid", "minimax"
+_CHAIN_RULES = {
+    "ward": kernels.WARD,
+    "average": kernels.AVERAGE,
+    "complete": kernels.COMPLETE,
+    "minimax": kernels.MINIMAX,
+}
+_ROWS_PER_TASK = 1024
+_MOST_COLUMNS_WITHOUT_MATRIX = 64  # Past this, measuring each pair several times costs more than the matrix does.
+
+
+def check_linkage(linkage: str, metric: Metric | None) -> None:
+    check_choice("linkage", linkage, LINKAGES)
+    if linkage in ("ward", "centroid") and metric is not None and not metric.has_mean:
+        raise InputError(
+            f"{linkage.title()} linkage measures between means, so it needs the Euclidean or Mahalanobis metric, "
+            f"not {metric.name!r}. Average linkage takes any metric."
+        )
+
+
+def matrix_needed(n_points: int, linkage: str, metric: Metric | None) -> tuple[int, str] | None:
+    """The bytes and the name of the matrix that `link` holds. Euclidean single linkage needs none."""
+    if linkage == "single" and metric is not None and metric.euclidean:
+        return None
+    return 8 * int(n_points) ** 2, f"the distances between {n_points:,} leaves"
+
+
+def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: Array | None = None) -> Tree:
+    """The tree over embedded `points` of positive weight.
+
+    Points that stand for groups of rows come with the `spreads` of means or, for other metrics, the margins of medoids.
+    """
+    points, weights = points.with_x(points.x.astype(np.float64, copy=False)), points.mass()
+    spreads = spreads if spreads is not None and spreads.any() else None
+    # Groups' means, unlike rows, have no ties that SciPy would break its own way.
+    are_narrow_means = linkage == "ward" and spreads is not None and points.x.shape[1] <= _MOST_COLUMNS_WITHOUT_MATRIX
+    if (linkage == "single" or are_narrow_means) and metric.euclidean and not is_sparse(points.x):
+        left, right, squares = _span_points(points.x) if linkage == "single" else _chain_means(points.x, weights)
+        return Tree.from_edges(left, right, metric.from_squares(squares), weights)
+    matrix = np.empty((points.n_rows, points.n_rows))
+    # These two linkages measure between rows, which lie farther apart than their centres do.
+    spreads = spreads if linkage in ("average", "complete") else None
+    if spreads is not None and metric.has_mean:
+        # Of unsquared distances, only the spread across the line between two means adds to their average.
+        spreads = spreads * (1 - 1 / points.x.shape[1])
+    tasks = as_blocks(points, -(-points.n_rows // _ROWS_PER_TASK))
+    collect(engine, tasks, _fill_rows, (matrix, points, metric, spreads))
+    if is_sparse(points.x) or not isinstance(metric.name, str):
+        mirror(matrix)
+    return link_matrix(matrix, linkage, weights)
+
+
+def link_matrix(matrix: Array, linkage: str, weights: Array) -> Tree:
+    """From finite distances, which must be symmetric to the last bit, and which are overwritten."""
+    merges = Merges.empty(len(matrix))
+    np.fill_diagonal(matrix, 0 if linkage == "minimax" else np.inf)
+    if linkage == "single":
+        _span_matrix(matrix, merges)
+    elif linkage == "centroid":
+        kernels.merge_centroids(matrix, weights.copy(), merges)
+        return Tree.from_merges(merges.gone, merges.kept, merges.heights, weights)
+    else:
+        if linkage == "ward" and (weights != 1).any():
+            kernels.weigh_for_ward(matrix, weights.copy())
+        kernels.follow_chains(_CHAIN_RULES[linkage], matrix, weights.copy(), merges)
+    tree = Tree.from_edges(merges.gone, merges.kept, merges.heights, weights)
+    if linkage != "minimax":
+        return tree
+    centres = merges.prototypes[np.argsort(merges.heights, kind="stable")]
+    return Tree(tree.matrix, tree.weights, np.concatenate([np.arange(len(matrix)), centres]))
+
+
+def mirror(matrix: Array) -> None:
+    """Copy the upper triangle to the lower. Where the two differ by a bit, neighbours can chase each other for ever."""
+    for row in range(len(matrix)):
+        matrix[row, :row] = matrix[:row, row]
+
+
+def _fill_rows(state: tuple[Array, Block, Metric, Array | None], block: Block) -> None:
+    matrix, points, metric, spreads = state
+    own = slice(block.start, block.start + block.n_rows)
+    for rows, columns, values in metric.pieces(block, points):
+        if spreads is not None:
+            # The mean squared distance between two groups' rows is that of their means, plus both spreads.
+            both = spreads[own][rows, None] + spreads[columns]
+            values = metric.from_squares(metric.to_squares(values) + both) if metric.euclidean else values + both
+        if not metric.euclidean and not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0] + (own.start + rows.start, columns.start)
+            raise InputError(f"The metric {metric.name!r} gives no finite distance between points {row} and {column}.")
+        matrix[own][rows, columns] = values
+
+
+def _span_points(x: Array) -> tuple[Array, Array, Array]:
+    """As in `_span_matrix`, and in SciPy, a leaf is joined to the one reached before it."""
+    _, leaves, squares = spanning_tree(x, *np.zeros((2, len(x))))
+    return np.append(0, leaves)[:-1], leaves, squares
+
+
+def _chain_means(x: Array, weights: Array) -> tuple[Array, Array, Array]:
+    merges = Merges.empty(len(x))
+    kernels.chain_means(as_tiles(frozen(x)), np.pad(1 / weights, (0, -len(x) % TILE)), merges)
+    return merges[:3]
+
+
+def _span_matrix(matrix: Array, merges: Merges) -> None:
+    """Prim's algorithm. A leaf is joined to the one reached before it, which is in the right cluster by then."""
+    distances, outside, leaf = np.full(len(matrix), np.inf), np.ones(len(matrix), bool), 0
+    for merge in range(len(matrix) - 1):
+        merges.gone[merge], outside[leaf], distances[leaf] = leaf, False, np.inf
+        leaf = int(np.minimum(distances, matrix[leaf], out=distances, where=outside).argmin())
+        merges.kept[merge], merges.heights[merge] = leaf, distances[leaf]

@@ -1,0 +1,211 @@
+"""Agglomeration by the algorithms that Müllner (2011) sets out, on a square matrix or on the points themselves.
+
+A cluster lives in the row of one of its leaves. A merge rewrites that row alone, and no column, whose cells would each
+miss the cache. Any other row replays the merges that it has missed when it is next read, to the very same values.
+Ties are broken, and updates rounded, as in SciPy, so the trees agree on whole-number data too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.simd.jit import inline, kernel
+from bigclust.simd.tile import TILE, Array
+from bigclust.simd.tiled_points import fetch, first_least, squares_to
+from bigclust.simd.vector import at, load, prefetch, store
+
+COMPLETE, AVERAGE, WARD, CENTROID, MINIMAX = range(5)
+
+
+class Merges(NamedTuple):
+    """In the order in which they were made. Each moves the cluster of row `gone` into row `kept`."""
+
+    gone: Array
+    kept: Array
+    heights: Array
+    gone_weights: Array
+    kept_weights: Array
+    prototypes: Array
+
+    @staticmethod
+    def empty(n_leaves: int) -> "Merges":
+        gone, kept, prototypes = np.empty((3, n_leaves - 1), np.int64)
+        heights, gone_weights, kept_weights = np.empty((3, n_leaves - 1))
+        return Merges(gone, kept, heights, gone_weights, kept_weights, prototypes)
+
+
+@inline
+def _updated(rule: int, to_a: float, to_b: float, between: float, a: float, b: float, own: float) -> float:
+    """From a cluster of weight `own` to the union of two of weights `a` and `b` (Lance and Williams 1967)."""
+    if rule == AVERAGE:
+        return (a * to_a + b * to_b) / (a + b)
+    if rule == WARD:
+        share = 1.0 / (a + b + own)
+        square = (own + a) * share * to_a * to_a + (own + b) * share * to_b * to_b - own * share * between * between
+    elif rule == CENTROID:
+        square = (a * to_a * to_a + b * to_b * to_b - a * b * between * between / (a + b)) / (a + b)
+    else:
+        return to_a if to_a > to_b else to_b
+    return np.sqrt(square if square > 0 else 0.0)
+
+
+@inline
+def _catch_up(rule: int, matrix: Array, cluster: int, weights: Array, seen: Array, log: Merges, count: int) -> None:
+    """Bring the row of `cluster` up to the first `count` merges."""
+    row, own = matrix[cluster], weights[cluster]
+    if count - seen[cluster] > len(row) // 64:  # It has left the cache, and streams back faster than it is picked at.
+        for column in range(0, len(row), 8):
+            prefetch(row, column)
+    for merge in range(seen[cluster], count):
+        gone, kept = at(log.gone, merge), at(log.kept, merge)
+        a, b = at(log.gone_weights, merge), at(log.kept_weights, merge)
+        store(row, kept, _updated(rule, at(row, gone), at(row, kept), at(log.heights, merge), a, b, own))
+        store(row, gone, np.inf)
+    seen[cluster] = count
+
+
+@inline
+def _merge(
+    rule: int, matrix: Array, gone: int, kept: int, weights: Array, seen: Array, log: Merges, count: int
+) -> None:
+    _catch_up(rule, matrix, gone, weights, seen, log, count)
+    _catch_up(rule, matrix, kept, weights, seen, log, count)
+    source, row = matrix[gone], matrix[kept]
+    a, b, height = weights[gone], weights[kept], row[gone]
+    for other in range(len(row)):  # The diagonal and the columns of merged clusters are infinite, and stay so.
+        store(row, other, _updated(rule, at(source, other), at(row, other), height, a, b, at(weights, other)))
+    log.gone[count], log.kept[count], log.heights[count] = gone, kept, height
+    log.gone_weights[count], log.kept_weights[count] = a, b
+    weights[kept], seen[kept] = a + b, count + 1
+
+
+@inline
+def _minimax_row(reach: Array, cluster: int, homes: Array, radii: Array, active: Array, row: Array) -> None:
+    """Fill `row` with the radii of the unions with `cluster`: exact for the least, and never too small.
+
+    `reach[c, leaf]` is the distance from `leaf` to the farthest leaf of cluster c, and `radii` that in its own.
+    """
+    row[:] = np.inf
+    best = np.inf
+    for leaf in range(len(homes)):
+        if homes[leaf] != cluster:
+            radius = max(reach[cluster, leaf], radii[leaf])
+            row[homes[leaf]], best = min(row[homes[leaf]], radius), min(best, radius)
+    for leaf in range(len(homes)):
+        if homes[leaf] == cluster and radii[leaf] <= best:
+            for other in range(len(homes)):
+                if active[other] and other != cluster:
+                    radius = max(reach[other, leaf], radii[leaf])
+                    row[other], best = min(row[other], radius), min(best, radius)
+
+
+@inline
+def _merge_minimax(reach: Array, gone: int, kept: int, homes: Array, radii: Array, log: Merges, count: int) -> None:
+    prototype = -1
+    for leaf in range(len(homes)):
+        reach[kept, leaf] = max(reach[kept, leaf], reach[gone, leaf])
+        if homes[leaf] == gone or homes[leaf] == kept:
+            homes[leaf], radii[leaf] = kept, reach[kept, leaf]
+            if prototype < 0 or radii[leaf] < radii[prototype]:
+                prototype = leaf
+    log.gone[count], log.kept[count], log.heights[count] = gone, kept, radii[prototype]
+    log.prototypes[count] = prototype
+
+
+@kernel
+def follow_chains(rule: int, matrix: Array, weights: Array, log: Merges) -> None:
+    """Follow nearest neighbours until two are each other's, and merge those. Uses up `matrix` and `weights`.
+
+    For the rules under which a merge brings nothing nearer. The diagonal is infinite, or 0 for minimax.
+    """
+    n = len(matrix)
+    chain, seen, active = np.empty(n, np.int64), np.zeros(n, np.int64), np.ones(n, np.bool_)
+    homes, radii, spare = np.arange(n), np.zeros(n), np.empty(n)
+    length = first = 0
+    for count in range(n - 1):
+        if length == 0:
+            while not active[first]:
+                first += 1
+            chain[0], length = first, 1
+        while True:
+            top = chain[length - 1]
+            if rule == MINIMAX:
+                _minimax_row(matrix, top, homes, radii, active, spare)
+            else:
+                _catch_up(rule, matrix, top, weights, seen, log, count)
+            row = spare if rule == MINIMAX else matrix[top]
+            nearest = first_least(row)
+            if length > 1 and row[chain[length - 2]] <= row[nearest]:
+                break
+            chain[length], length = nearest, length + 1
+        length -= 2
+        gone, kept = min(top, chain[length]), max(top, chain[length])
+        active[gone] = False
+        if rule == MINIMAX:
+            _merge_minimax(matrix, gone, kept, homes, radii, log, count)
+        else:
+            _merge(rule, matrix, gone, kept, weights, seen, log, count)
+
+
+@kernel
+def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
+    """Always merge the closest pair. Each cluster keeps a bound on its nearest distance, checked when it is least."""
+    n = len(matrix)
+    seen, bounds = np.zeros(n, np.int64), np.zeros(n)
+    for count in range(n - 1):
+        while True:
+            cluster = first_least(bounds)
+            _catch_up(CENTROID, matrix, cluster, weights, seen, log, count)
+            nearest = first_least(matrix[cluster])
+            if matrix[cluster, nearest] <= bounds[cluster]:
+                break
+            bounds[cluster] = matrix[cluster, nearest]
+        gone, kept = min(cluster, nearest), max(cluster, nearest)
+        _merge(CENTROID, matrix, gone, kept, weights, seen, log, count)
+        # Every new distance is in the merged cluster's row, so only its own bound can have become too high.
+        bounds[gone], bounds[kept] = np.inf, 0
+
+
+@kernel
+def chain_means(tiles: Array, lightness: Array, log: Merges) -> None:
+    """Ward's rule in linear memory, from the clusters' means and 1 over their weights. Uses up both.
+
+    The means are `as_tiles` gives them. Heights are squared, and are rounded otherwise than SciPy's.
+    """
+    n, width = len(log.heights) + 1, tiles.shape[1]
+    leaves, chain, squares, point = np.arange(n), np.zeros(n, np.int64), np.empty(len(lightness)), np.empty(width)
+    length = 1
+    for count in range(n - 1):
+        last = n - 1 - count
+        while True:
+            top = chain[length - 1]
+            fetch(tiles, top, point)
+            for first in range(0, last + 1, TILE):
+                store(squares, first, squares_to(tiles, first, point) / (load(lightness, first, TILE) + lightness[top]))
+            squares[top] = np.inf
+            nearest = first_least(squares[: last + 1])
+            if length > 1 and squares[chain[length - 2]] <= squares[nearest]:
+                break
+            chain[length], length = nearest, length + 1
+        other = chain[length - 2]
+        gone, kept, length = max(top, other), min(top, other), length - 2
+        log.gone[count], log.kept[count], log.heights[count] = leaves[gone], leaves[kept], 2 * squares[other]
+        share = lightness[kept] / (lightness[kept] + lightness[gone])
+        for column in range(width):
+            gap = tiles[gone // TILE, column, gone % TILE] - tiles[kept // TILE, column, kept % TILE]
+            tiles[kept // TILE, column, kept % TILE] += share * gap
+            tiles[gone // TILE, column, gone % TILE] = tiles[last // TILE, column, last % TILE]
+        lightness[kept] = share * lightness[gone]
+        lightness[gone], leaves[gone] = lightness[last], leaves[last]
+        for link in range(length):
+            chain[link] = gone if chain[link] == last else chain[link]
+        if length == 0:
+            chain[0], length = kept, 1
+
+
+@kernel
+def weigh_for_ward(matrix: Array, weights: Array) -> None:
+    """Turn distances into the heights at which Ward's rule would join that many copies of each point."""
+    for row in range(len(matrix)):
+        for column in range(len(matrix)):
+            matrix[row, column] *= np.sqrt(2 / (1 / weights[row] + 1 / weights[column]))

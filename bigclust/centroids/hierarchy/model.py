@@ -1,0 +1,155 @@
+"""A fitted hierarchy: a router from rows to leaves, a tree over the leaves, and where the tree is cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bigclust.centroids.hierarchy.medoids import distances_to
+from bigclust.centroids.hierarchy.tree import Tree
+from bigclust.centroids.kmeans_tree import KMeansTree
+from bigclust.core.block import Array, Block
+from bigclust.core.errors import InputError, check_count, check_number, listing
+from bigclust.core.method import Model
+from bigclust.core.points import Points
+from bigclust.core.stored import stored
+from bigclust.core.sums import Sums
+from bigclust.distances.metrics import Metric
+
+
+@stored("hierarchy")
+@dataclass(frozen=True)
+class TreeModel(Model):
+    tree: Tree
+    metric: Metric
+    router: KMeansTree
+    """Of rows that the metric has embedded."""
+    count: int
+    """The clusters asked for, which a tree with too few leaves cannot give."""
+    levels: Sequence[int] = ()
+    heights: Sequence[float] = ()
+    """Further cuts, by count and by height, each of which is a column of the labels."""
+    means: Array | None = None
+    spreads: Array | None = None
+    """Of each leaf, where the metric has means."""
+    medoids: Array | None = None
+    """Of each leaf, where the summary is by medoids."""
+
+    @property
+    def is_scale_invariant(self) -> bool:
+        return self.metric.name == "mahalanobis"
+
+    @property
+    def measures_from_centres(self) -> bool:
+        return self.means is not None
+
+    def dendrogram(self) -> Tree:
+        return self.tree
+
+    @property
+    def n_clusters(self) -> int:
+        return min(self.count, self.tree.n_leaves)
+
+    def leaves(self, block: Block) -> Array:
+        return self._route(block, self.metric.embed(block))
+
+    def clusters(self, block: Block) -> Array:
+        return self._tables["cluster"][self.leaves(block)]
+
+    def label(self, block: Block) -> dict[str, Array]:
+        """`distance` is to the cluster's mean where there is one, and otherwise to the row's leaf."""
+        embedded = self.metric.embed(block)
+        leaves = self._route(block, embedded)
+        columns = {name: table[leaves] for name, table in self._tables.items()}
+        clusters = columns.pop("cluster")
+        if self.means is None:
+            distances = distances_to(self.metric, embedded, self.router.leaf_rows(), leaves)
+        else:
+            distances = distances_to(self.metric, embedded, Block(self.centres), clusters)
+        return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
+
+    def cost(self, block: Block) -> float:
+        """The weighted sum of the rows' squared distances."""
+        return float(np.nansum(block.weighted(np.square(self.label(block)["distance"], dtype=np.float64))))
+
+    def table(self, n_clusters: int) -> Array:
+        """The cluster of each leaf, and then -1, which is thus the cluster of leaf -1."""
+        return np.append(self.tree.cut(n_clusters), np.int32(-1))
+
+    def recut(self, n_clusters: int) -> Self:
+        """The same tree, cut into another number of clusters."""
+        return self.with_settings(n_clusters=n_clusters)[0]
+
+    def with_settings(self, **settings: Any) -> tuple[Self, dict[str, Any]]:
+        if fixed := [name for name in settings if name not in _CUTS]:
+            raise InputError(f"A tree must be fitted again to change {listing(fixed)}. It can change {listing(_CUTS)}.")
+        check_cuts(**settings)
+        count: Any = settings.get("n_clusters")
+        height: Any = settings.get("distance_threshold")
+        if (most := max([count or 1, *settings.get("levels", ())])) > self.tree.n_leaves:
+            raise InputError(f"A tree of {self.tree.n_leaves:,} leaves cannot be cut into {most:,} clusters.")
+        further: dict[str, Any] = {name: tuple(settings[name]) for name in ("levels", "heights") if name in settings}
+        if count is None and height is None:
+            return replace(self, **further), further
+        model = replace(self, count=count or self.tree.count_at(height), **further)
+        return model, {**model._cut_parameters(height), **further}
+
+    @cached_property
+    def centres(self) -> Array:
+        """Each cluster's mean, in the metric's coordinates."""
+        assert self.means is not None
+        leaves = Block(self.means, self.tree.weights[: self.tree.n_leaves])
+        return Sums.of(leaves, self._tables["cluster"][:-1], self.n_clusters).means(self.means[: self.n_clusters])
+
+    def facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"n_leaves": self.tree.n_leaves}
+        if self.means is not None and self.spreads is not None:
+            squares = self.spreads + Points(self.centres).squares_to(self.means, self._tables["cluster"][:-1])
+            facts["inertia"] = float((squares * self.tree.weights[: self.tree.n_leaves]).sum())
+        return facts
+
+    def cautions(self) -> list[str]:
+        # Equal rows are all routed to one leaf.
+        distinct = self.tree.count_at(np.finfo(float).tiny)
+        if distinct < (wanted := max([self.count, *self.levels])):
+            return [f"Only {distinct} distinct rows were found, so there are fewer than {wanted} clusters."]
+        return []
+
+    def _cut_parameters(self, height: float | None) -> dict[str, Any]:
+        return {"n_clusters": self.count if height is None else None, "distance_threshold": height}
+
+    def _route(self, block: Block, embedded: Block) -> Array:
+        leaves = self.router.route(embedded)
+        if (
+            block.has_missing and embedded is not block and not block.text
+        ):  # Some metrics make a point even of no values.
+            leaves[block.is_blank()] = -1
+        return leaves
+
+    @cached_property
+    def _tables(self) -> dict[str, Array]:
+        counts = {
+            "cluster": self.count,
+            **{f"cluster_{count}": count for count in self.levels},
+            **{f"cluster_at_{height:.15g}": self.tree.count_at(height) for height in self.heights},
+        }
+        return {name: self.table(min(count, self.tree.n_leaves)) for name, count in counts.items()}
+
+
+_CUTS = "n_clusters", "distance_threshold", "levels", "heights"
+
+
+def check_cuts(n_clusters: Any = None, distance_threshold: Any = None, levels: Any = (), heights: Any = ()) -> None:
+    if n_clusters is not None and distance_threshold is not None:
+        raise InputError("Give n_clusters or distance_threshold, not both. levels and heights add further cuts.")
+    if n_clusters is not None:
+        check_count("n_clusters", n_clusters)
+    if distance_threshold is not None:
+        check_number("distance_threshold", distance_threshold)
+    for name, values, check in ("levels", levels, check_count), ("heights", heights, check_number):
+        if not isinstance(values, list | tuple | range | np.ndarray):
+            raise InputError(f"{name} must be a list, not {values!r}.")
+        for value in values:
+            check(f"Each of {name}", value)

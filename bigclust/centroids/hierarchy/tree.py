@@ -1,0 +1,125 @@
+"""The stored tree: a SciPy linkage matrix, with the weight of the rows under each node.
+
+    tree = Tree.from_edges(left, right, lengths, weights)  # A minimum spanning tree gives single linkage.
+    tree.cut(8)                                            # Each leaf's cluster.
+    tree.cut(tree.count_at(0.5))                           # The same, by height.
+
+Nodes are numbered as in SciPy: the n leaves first, and then row i of the matrix as node n + i.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigclust.core.block import Array
+from bigclust.core.errors import InputError, check_count, check_number
+from bigclust.core.stored import stored
+from bigclust.simd.disjoint_sets import number_merges
+
+
+@stored("tree")
+@dataclass(frozen=True)
+class Tree:
+    matrix: Array
+    """A row for each merge: its two nodes, its height, and the number of leaves under it."""
+    weights: Array
+    """Of the rows under each of the 2n - 1 nodes."""
+    prototypes: Array | None = None
+    """In minimax linkage, the leaf at the centre of each node."""
+
+    @staticmethod
+    def from_edges(left: Array, right: Array, lengths: Array, weights: Array | None = None) -> "Tree":
+        """From the n - 1 edges of a spanning tree over leaves of the given `weights`. Ties merge in the order given."""
+        order = np.argsort(lengths, kind="stable")
+        return Tree.from_merges(left[order], right[order], lengths[order], weights)
+
+    @staticmethod
+    def from_merges(left: Array, right: Array, heights: Array, weights: Array | None = None) -> "Tree":
+        """From merges in the order in which they are made, each naming any one leaf of either side."""
+        n_leaves = len(heights) + 1
+        ends = np.array([left, right], np.int64)
+        matrix, node_weights = np.empty((n_leaves - 1, 4)), np.empty(2 * n_leaves - 1)
+        matrix[:, 2], node_weights[:n_leaves] = heights, 1 if weights is None else weights
+        if ((ends < 0) | (ends >= n_leaves)).any() or not number_merges(*ends, matrix, node_weights):
+            raise ValueError(f"The edges are no spanning tree of {n_leaves} leaves.")
+        return Tree(matrix, node_weights)
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.matrix) + 1
+
+    @property
+    def children(self) -> Array:
+        """The two nodes of each merge, as integers."""
+        return self.matrix[:, :2].astype(np.intp)
+
+    @property
+    def heights(self) -> Array:
+        """Of every node; 0 for the leaves."""
+        return np.concatenate([np.zeros(self.n_leaves), self.matrix[:, 2]])
+
+    def count_at(self, height: float) -> int:
+        """How many clusters are left when no merge at or above `height` is made, nor any that builds on one."""
+        check_number("The height of a cut", height)
+        return self.n_leaves - int(np.searchsorted(np.maximum.accumulate(self.matrix[:, 2]), height))
+
+    def cut(self, n_clusters: int) -> Array:
+        """Each leaf's cluster, as int32, with the heaviest cluster first.
+
+        The last merges are undone, whatever their heights, so ties and inversions cannot change the count.
+        """
+        nodes, tops = self.nodes(n_clusters), self._tops(n_clusters)
+        numbers = np.empty(len(self.weights), np.int32)
+        numbers[nodes] = np.arange(n_clusters)
+        return numbers[tops]
+
+    def nodes(self, n_clusters: int) -> Array:
+        """The node that is each cluster of `cut(n_clusters)`."""
+        nodes, first_leaves = np.unique(self._tops(n_clusters), return_index=True)
+        return nodes[np.lexsort((first_leaves, -self.weights[nodes]))]
+
+    def cophenetic(self) -> Array:
+        """The height at which each pair of leaves meets, in the order of SciPy's `pdist`."""
+        from scipy.cluster.hierarchy import cophenet
+
+        return cophenet(self.matrix) if len(self.matrix) else np.empty(0)
+
+    def newick(self, names: Sequence[object] | None = None) -> str:
+        """The tree in Newick format. Leaves go by their numbers unless named, and weights are NHX comments."""
+        if names is not None and len(names) != self.n_leaves:
+            raise InputError(f"There are {len(names):,} names for {self.n_leaves:,} leaves.")
+        n_leaves, children, heights = self.n_leaves, self.children.tolist(), self.heights.tolist()
+        # A stack of nodes and finished text, since a chain of merges is deeper than Python recurses.
+        pieces: list[str] = []
+        pending: list[int | str] = [";", self._note(2 * n_leaves - 2), 2 * n_leaves - 2]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, str):
+                pieces.append(node)
+            elif node < n_leaves:
+                pieces.append(str(node) if names is None else _quoted(str(names[node])))
+            else:
+                pieces.append("(")
+                for child, ending in zip(reversed(children[node - n_leaves]), "),", strict=True):
+                    pending += [f":{heights[node] - heights[child]!r}{self._note(child)}{ending}", child]
+        return "".join(pieces)
+
+    def _note(self, node: int) -> str:
+        return f"[&&NHX:weight={self.weights[node]:.15g}]"
+
+    def _tops(self, n_clusters: int) -> Array:
+        """The highest node over each leaf once the last `n_clusters - 1` merges are undone."""
+        check_count("n_clusters", n_clusters)
+        if n_clusters > self.n_leaves:
+            raise InputError(f"A tree of {self.n_leaves:,} leaves cannot be cut into {n_clusters:,} clusters.")
+        n_merges = self.n_leaves - int(n_clusters)
+        tops = np.arange(self.n_leaves + n_merges)
+        tops[self.children[:n_merges]] = tops[self.n_leaves :, None].copy()
+        for _ in range(n_merges.bit_length()):  # Each round doubles how far a node looks up.
+            tops = tops[tops]
+        return tops[: self.n_leaves]
+
+
+def _quoted(name: str) -> str:
+    return name if name.isalnum() else "'" + name.replace("'", "''") + "'"

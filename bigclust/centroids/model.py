@@ -1,0 +1,123 @@
+"""A fitted k-means model."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigclust.centroids.bounds import bounds_for
+from bigclust.centroids.geometry import Geometry, Mahalanobis
+from bigclust.core.block import Array, Block
+from bigclust.core.method import Model
+from bigclust.core.points import Points
+from bigclust.core.stored import stored
+
+
+@stored("kmeans")
+@dataclass(frozen=True)
+class KMeansModel(Model):
+    geometry: Geometry
+    embedded: Array
+    """The centres, in the geometry's coordinates."""
+    weights: Array
+    """Of each cluster's rows."""
+    inertia: float
+    n_iter: int
+    converged: bool
+    shifts: tuple[float, ...] = ()
+    _: KW_ONLY
+    ids: Array | None = None
+    """After a warm start: each centre's cluster id."""
+    n_ids: int = 0
+    """How many ids this model and its forebears have used."""
+    changes: Mapping[str, Any] | None = None
+
+    @property
+    def is_scale_invariant(self) -> bool:
+        return isinstance(self.geometry, Mahalanobis)
+
+    @property
+    def measures_from_centres(self) -> bool:
+        return True
+
+    def defining_centres(self) -> Array:
+        return self.centres
+
+    @property
+    def n_clusters(self) -> int:
+        return max(len(self.embedded), self.n_ids)
+
+    @property
+    def n_in_use(self) -> int:
+        return len(self.embedded)
+
+    @property
+    def cluster_ids(self) -> Array:
+        return np.arange(self.n_in_use, dtype=np.int32) if self.ids is None else self.ids
+
+    @cached_property
+    def centres(self) -> Array:
+        """By id, with NaN for a retired one."""
+        return self._by_id(self.geometry.restore(self.embedded), np.nan)
+
+    def label(self, block: Block) -> dict[str, Array]:
+        labels, costs = self.nearest(block)
+        distances = self.geometry.distance(costs).astype(block.x.dtype, copy=False)
+        return {
+            "cluster": labels,
+            "distance": np.where(labels < 0, np.nan, distances) if block.has_missing else distances,
+        }
+
+    def clusters(self, block: Block) -> Array:
+        return self._as_ids(self._remembered(block)) if self._has_ledger(block) else self.nearest(block)[0]
+
+    def nearest(self, block: Block) -> tuple[Array, Array]:
+        """Each row's cluster and cost."""
+        if self._has_ledger(block):
+            costs = self._points.squares_to(block.x, positions := self._remembered(block))
+        else:
+            positions, costs = self.geometry.nearest(block, self._points)
+        return self._as_ids(positions), costs
+
+    def cost(self, block: Block) -> float:
+        return float(block.weighted(self.nearest(block)[1]).sum())
+
+    def distances(self, block: Block) -> Array:
+        """From each row to each centre."""
+        distances = self._by_id(self.geometry.distance(self.geometry.costs(block, self._points)), np.inf)
+        distances[:, block.is_blank()] = np.nan
+        return np.ascontiguousarray(distances.T, block.x.dtype)
+
+    def facts(self) -> dict[str, Any]:
+        convergence = {"the centres' squared movement": list(self.shifts)}
+        facts = {"inertia": self.inertia, "n_iter": self.n_iter, "converged": self.converged}
+        return facts | {"convergence": convergence} | ({} if self.changes is None else {"warm_start": self.changes})
+
+    def cautions(self) -> list[str]:
+        if (used := np.count_nonzero(self.weights)) < self.n_in_use:
+            return [f"Only {used} distinct rows exist, so {self.n_in_use - used} of the clusters are empty."]
+        return []
+
+    def _as_ids(self, positions: Array) -> Array:
+        return positions if self.ids is None else np.append(self.ids, np.int32(-1))[positions]
+
+    def _by_id(self, rows: Array, filling: float) -> Array:
+        if self.ids is None:
+            return rows
+        spread = np.full((self.n_clusters, rows.shape[1]), filling, rows.dtype)
+        spread[self.ids] = rows
+        return spread
+
+    def _remembered(self, block: Block) -> Array:
+        with bounds_for(block, self._points, 0) as ledger:
+            return ledger.labels.copy()
+
+    def _has_ledger(self, block: Block) -> bool:
+        """Whether this is a block that training just saw, whose labels are thus known."""
+        return type(self.geometry) is Geometry and ("lloyd", 0) in block.memo
+
+    @cached_property
+    def _points(self) -> Points:
+        return Points(self.embedded)

@@ -1,0 +1,177 @@
+"""Maps of rows into the coordinates in which a metric is simple, and what they learn from the data.
+
+They work in float64 whatever the input: rounding a mapped row would cost near-duplicates their digits.
+"""
+
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
+from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.covariance import whitening
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
+from bigclust.core.points import unit_rows
+from bigclust.distances.direction_kernels import directions as dense_directions
+from bigclust.distances.measure import Parameters
+
+_STRIP_CELLS = 2**16
+
+
+def unchanged(block: Block, _: Parameters) -> Block:
+    return block
+
+
+def unit(block: Block, _: Parameters) -> Block:
+    """For dot products, which the input's own type serves."""
+    return block.with_x(unit_rows(block.x))
+
+
+def weighed(power: float, block: Block, parameters: Parameters) -> Block:
+    """Each column times its weight to this power. A column of weight 0 becomes 0 under any power."""
+    if (weights := parameters.get("w")) is None:
+        return block
+    scales = np.where(weights > 0, weights**power, 0)
+    return block.with_x(
+        _with_values(block.x, block.x.data * scales[block.x.indices]) if is_sparse(block.x) else block.x * scales
+    )
+
+
+def weighed_for_power(block: Block, parameters: Parameters) -> Block:
+    return weighed(1 / parameters["p"], block, parameters)
+
+
+def directions(block: Block, parameters: Parameters, *, centred: bool = False) -> Block:
+    """Unit rows. Rows of zeros point along one more axis, at right angles to all others."""
+    if not is_sparse(block.x):
+        weights = parameters.get("w")
+        scales = np.ones(block.x.shape[1]) if weights is None else np.sqrt(weights)
+        return block.with_x(dense_directions(block.x, scales, centred))
+    x = weighed(0.5, block, parameters).x
+    values, rows = x.data.astype(np.float64, copy=False), np.repeat(np.arange(block.n_rows), np.diff(x.indptr))
+    lengths = np.sqrt(np.bincount(rows, values * values, block.n_rows))
+    void = lengths == 0
+    arrays = values / (lengths + void)[rows], x.indices, x.indptr
+    if len(ends := x.indptr[1:][void]):
+        starts = x.indptr + np.append(0, void.cumsum())
+        arrays = np.insert(arrays[0], ends, 1), np.insert(x.indices, ends, x.shape[1]), starts
+    return block.with_x(type(x)(arrays, shape=(block.n_rows, x.shape[1] + 1)))
+
+
+def whitened(block: Block, parameters: Parameters) -> Block:
+    """A missing value is taken at its column's mean."""
+    if parameters.get("M", True) is None:
+        return weighed(0.5, block, parameters)
+    assert "whitener" in parameters, "this metric must be fitted first"
+    out = np.empty(block.x.shape)
+    for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // out.shape[1])):
+        x = block.x[rows.start : rows.stop] - parameters["origin"]
+        if block.has_missing:
+            x = np.where(np.isnan(x).all(axis=1, keepdims=True), np.nan, np.nan_to_num(x))
+        out[rows.start : rows.stop] = x @ parameters["whitener"]
+    return block.with_x(out)
+
+
+def standardised(block: Block, parameters: Parameters) -> Block:
+    assert "origin" in parameters, "this metric must be fitted first"
+    x = block.x - parameters["origin"]
+    return block.with_x(np.divide(x, parameters["scales"], out=x))
+
+
+def on_sphere(block: Block, _: Parameters, *, degrees: bool = False) -> Block:
+    """(latitude, longitude) as unit vectors. A row that lacks either has no place."""
+    if block.x.shape[1] != 2:
+        raise InputError(f"Haversine distance takes 2 columns, latitude and then longitude, not {block.x.shape[1]}.")
+    x = np.radians(block.x, dtype=np.float64) if degrees else block.x.astype(np.float64)
+    if (bad := np.flatnonzero(np.abs(x[:, 0]) > np.float32(np.pi / 2))).size:
+        rule = "-90 to 90 degrees" if degrees else "-pi/2 to pi/2 radians ('haversine_km' takes degrees)"
+        raise InputError(
+            f"The latitude {block.x[bad[0], 0]:g} of {block.locate(bad[0])} is impossible: "
+            f"the first column must be from {rule}."
+        )
+    if (bad := np.flatnonzero(np.abs(x[:, 1]) > np.float32(2 * np.pi))).size:
+        rule = "360 degrees" if degrees else "2 pi radians ('haversine_km' takes degrees)"
+        raise InputError(
+            f"The longitude {block.x[bad[0], 1]:g} of {block.locate(bad[0])} is impossible: "
+            f"the second column must be within {rule} of 0."
+        )
+    latitude, longitude = x.T
+    height = np.where(np.isnan(longitude), np.nan, np.sin(latitude))
+    ring = np.cos(latitude)
+    return block.with_x(np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), height]))
+
+
+def flags(block: Block, parameters: Parameters) -> Block:
+    """1 where a dimension is set, which a missing one is not; or the root of its weight."""
+    x = block.x
+    x = _with_values(x, (x.data != 0).astype(x.dtype)) if is_sparse(x) else (np.abs(x) > 0).astype(x.dtype)
+    return weighed(0.5, block.with_x(x, has_missing=False), parameters)
+
+
+def with_categories(block: Block, _: Parameters) -> Block:
+    """Each text column as one more column of numbers, which are equal or at least 1 apart."""
+    if not block.text:
+        return block
+    x = np.column_stack([block.x, *map(_fingerprints, block.text)])
+    return block.with_x(x, has_missing=bool(np.isnan(x).any()))._replace(text=())
+
+
+def by_ranges(block: Block, parameters: Parameters) -> Block:
+    return with_categories(standardised(block, parameters), parameters)
+
+
+def learn_matrix(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    """`M` may have any rank."""
+    matrix = parameters["M"]
+    _check_shape("M", matrix, (blocks.width, blocks.width))
+    scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(scales, scales))
+    if values[0] < -1e-6 * values[-1]:
+        raise InputError("M is not positive semidefinite, so some squared distances would be negative.")
+    return {"origin": blocks.profile.mean, "whitener": scales[:, None] * vectors * np.sqrt(np.maximum(values, 0))}
+
+
+def learn_covariance(engine: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    origin, whitener = whitening(engine, blocks, parameters["VI"], "VI")
+    return {"origin": origin, "whitener": whitener}
+
+
+def learn_ranges(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    profile, ranges = blocks.profile, parameters["ranges"]
+    if ranges is None:
+        ranges = np.where(profile.high > profile.low, profile.high - profile.low, 1)
+    return {"origin": np.where(np.isfinite(profile.low), profile.low, 0), "scales": _spreads("ranges", ranges, blocks)}
+
+
+def learn_variances(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    profile, variances = blocks.profile, parameters["V"]
+    if variances is None:
+        variances = profile.scatter / np.where(profile.seen > 1, profile.seen - 1, 1)
+    return {"origin": profile.mean, "scales": np.sqrt(_spreads("V", variances, blocks))}
+
+
+def _spreads(name: str, spreads: Array, blocks: Blocks) -> Array:
+    _check_shape(name, spreads, (blocks.width,))
+    if (spreads <= 0).any():
+        column = blocks.name(int(spreads.argmin()))
+        raise InputError(
+            f"{name} must be above 0, but is {spreads.min():g} for {column}. Leave it out if it is constant."
+        )
+    return spreads
+
+
+def _with_values(x: Matrix, values: Array) -> Matrix:
+    return type(x)((values, x.indices, x.indptr), shape=x.shape)
+
+
+def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}, but the data has {shape[0]} columns of numbers.")
+
+
+def _fingerprints(column: CategoryCodes) -> Array:
+    """53 bits of each value's hash, on which blocks with different levels agree."""
+    digests = b"".join(blake2b(level.encode(), digest_size=8).digest() for level in column.levels)
+    return np.append(np.frombuffer(digests, "<u8") >> 11, np.nan)[column.codes]

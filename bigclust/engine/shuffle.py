@@ -1,0 +1,81 @@
+"""A shelf in a folder, for values that pass the memory budget or must reach other processes."""
+
+import pickle
+import shutil
+import socket
+import struct
+import weakref
+from contextlib import ExitStack, suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import dask
+import fsspec
+import locket
+
+from bigclust.core.errors import RunError
+from bigclust.core.shuffle import ShuffleStore
+from bigclust.engine.resources import scratch_folder
+
+SHARED_DIRECTORY = "bigclust.shared-directory"
+_OFFSET = struct.calcsize("q")
+_PREFIX = f"bigclust-{socket.gethostname()}-"  # Not every shared disk shows one machine's locks to another.
+_LOCK = "lock"
+
+
+class FolderShuffleStore(ShuffleStore):
+    """One file for each `put`: the offsets of its values, then the values. A pickle of it is only its address."""
+
+    def __init__(self) -> None:
+        self._fs, self.parent = fsspec.core.url_to_fs(dask.config.get(SHARED_DIRECTORY, None) or scratch_folder())
+        self._folder = f"{self.parent}/{_PREFIX}{uuid4().hex}"
+        self._fs.makedirs(self._folder)
+        held = ExitStack()
+        held.callback(_remove, self._fs, self._folder)
+        weakref.finalize(self, held.close)
+        if getattr(self._fs, "local_file", False):
+            self._fs.chmod(self._folder, 0o700)
+            with suppress(OSError):  # Where nothing can be locked, nothing is reclaimed either.
+                held.enter_context(locket.lock_file(f"{self._folder}/{_LOCK}", timeout=0))
+                _reclaim_beside(Path(self._folder))
+        self.put(("mark", 0))
+
+    def is_visible(self) -> bool:
+        """From the calling process."""
+        return self._fs.exists(self._path(("mark", 0)))
+
+    def put(self, name: tuple[str, int], *values: Any) -> None:
+        pickles = [pickle.dumps(value, protocol=5) for value in values]
+        offsets = list(accumulate(map(len, pickles), initial=_OFFSET * (len(values) + 1)))
+        try:
+            with self._fs.open(self._path(name), "wb") as file:
+                for content in struct.pack(f"<{len(offsets)}q", *offsets), *pickles:
+                    file.write(content)
+        except OSError as error:
+            raise RunError(f"Cannot write to {self.parent}: {error}. {SHARED_DIRECTORY} moves it.") from error
+
+    def get(self, name: tuple[str, int], position: int = 0) -> Any:
+        with self._fs.open(self._path(name), "rb", cache_type="none") as file:
+            file.seek(_OFFSET * position)
+            first, last = struct.unpack("<2q", file.read(2 * _OFFSET))
+            file.seek(first)
+            return pickle.loads(file.read(last - first))
+
+    def _path(self, name: tuple[str, int]) -> str:
+        return f"{self._folder}/{name[0]}-{name[1]}"
+
+
+def _reclaim_beside(own: Path) -> None:
+    """Remove the shelves of this user's killed processes. A shelf is locked before it is marked, and while it lives."""
+    for mark in list(own.parent.glob(f"{_PREFIX}{'?' * 32}/mark-0")):
+        with suppress(OSError, locket.LockError):
+            if mark.parent.lstat().st_uid == own.stat().st_uid:
+                with locket.lock_file(str(mark.parent / _LOCK), timeout=0):
+                    shutil.rmtree(mark.parent)
+
+
+def _remove(fs: Any, folder: str) -> None:
+    with suppress(OSError):
+        fs.rm(folder, recursive=True)

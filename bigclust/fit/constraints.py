@@ -1,0 +1,160 @@
+"""`must_link` and `cannot_link`: pairs of rows or ids, from arrays or files, and where those rows are."""
+
+import copy
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError, NoRowsError, listing
+from bigclust.core.method import Method
+from bigclust.core.source import Selection
+from bigclust.fit.dataset import Dataset, is_instance, read
+from bigclust.methods.kmeans.links import MOST_PAIRS, Links, Paired
+
+_SETTINGS = "must_link", "cannot_link"
+
+
+@dataclass(frozen=True)
+class Pairs:
+    links: Links
+    id: str | None
+    """The column whose values they name; None if they name rows."""
+    keys: Any
+    """`links.names`, as an Arrow array."""
+    headers: dict[str, tuple[str, ...]]
+    """Of each text file of pairs."""
+
+    def given_to(self, method: Method, engine: Engine, raw: Blocks) -> Method:
+        """A copy whose `must_link` is all the pairs, with their rows' positions in the cached blocks."""
+        located: Any = copy.copy(method)
+        located.must_link = Paired(self.links, self._positions(engine, raw)) if self.links.names else None
+        located.cannot_link = None
+        return located
+
+    def _positions(self, engine: Engine, raw: Blocks) -> Array:
+        names = self.links.names
+        if self.id is None:
+            if outside := [row for row in names if not 0 <= row < raw.starts[-1]]:
+                raise InputError(f"The pairs name row {listing(outside)}, but the rows are 0 to {raw.starts[-1] - 1}.")
+            return np.array(names, np.int64)
+        self._check_headers(engine, raw)
+        keys, rows = engine.fold(raw, _find, _merge_found, (self.id, self.keys), "Finding the pairs' ids")
+        counts = np.bincount(keys, minlength=len(names))
+        for faulty, fault in (counts == 0, "no row has"), (counts > 1, "several rows have"):
+            if faulty.any():
+                shown = listing(names[key] for key in np.flatnonzero(faulty).tolist())
+                raise InputError(f"The pairs name ids that {fault} in column {self.id!r}: {shown}.")
+        return rows
+
+    def _check_headers(self, engine: Engine, raw: Blocks) -> None:
+        """A first line of text is taken for a header, which would lose a pair of text ids."""
+        import pyarrow as pa
+
+        for file, titles in self.headers.items() if isinstance(self.links.names[0], str) else ():
+            if engine.fold(raw, _find, _merge_found, (str(self.id), pa.array(titles, self.keys.type))).size:
+                raise _doubtful_header(file, titles)
+
+
+def pair_files(method: Method | None) -> list[dict[str, Any]]:
+    """The manifest of any files of pairs, which decide a result as the input's own do."""
+    paths = (getattr(method, name, None) for name in _SETTINGS)
+    return [file for path in paths if isinstance(path, str | os.PathLike) for file in read(path).source.manifest()]
+
+
+def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
+    """Checks them as far as can be done before the input is read. None if the method was given none."""
+    if all(getattr(method, name, None) is None for name in _SETTINGS):
+        return None
+    import pyarrow as pa
+
+    from bigclust.io.arrow import plain
+
+    ids, column = dataset.roles.id, None
+    if method.link_by == "id" or (method.link_by == "auto" and ids):
+        if len(ids) != 1:
+            raise InputError(f"Pairs of ids need one id column, not {len(ids)}. Name one, or set link_by to 'row'.")
+        column = ids[0]
+    kind = pa.int64() if column is None else plain(dataset.source.schema.field(column).type)  # type: ignore[attr-defined]
+    ends, headers = [], dict[str, tuple[str, ...]]()
+    for name in _SETTINGS:
+        try:
+            ends.append(pa.array(_ends(engine, name, getattr(method, name), headers), from_pandas=True).cast(kind))
+        except pa.ArrowException as error:
+            wanted = "row numbers, as no id column is named" if column is None else f"values of column {column!r}"
+            raise InputError(f"{name} must hold {wanted}: {error}") from None
+        if ends[-1].null_count:
+            raise InputError(f"Pair {ends[-1].to_pylist().index(None) // 2} of {name} has a missing value.")
+    _check_count(sum(map(len, ends)) // 2)
+    coded = pa.concat_arrays(ends).dictionary_encode()
+    must, cannot = np.split(coded.indices.to_numpy().reshape(-1, 2), [len(ends[0]) // 2])
+    return Pairs(Links(coded.dictionary.to_pylist(), must, cannot), column, coded.dictionary, headers)
+
+
+def _ends(engine: Engine, name: str, given: Any, headers: dict[str, tuple[str, ...]]) -> list[Any]:
+    """Both ends of each pair in turn. A text file adds to `headers`."""
+    if isinstance(given, str | os.PathLike):
+        return _read_ends(engine, name, given, headers)
+    pairs = np.asarray(() if given is None else given, object)
+    if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2):
+        raise InputError(
+            f"{name} must be a list of pairs, an array of two columns or a path; its shape is {pairs.shape}."
+        )
+    _check_count(len(pairs))
+    return pairs.ravel().tolist()
+
+
+def _read_ends(engine: Engine, name: str, path: Any, headers: dict[str, tuple[str, ...]]) -> list[Any]:
+    source = read(path).source
+    columns = [column for column in source.columns if column.name not in source.index_columns]
+    names, width = tuple(column.name for column in columns), sum(column.width for column in columns)
+    if width != 2:
+        raise InputError(f"{source.name} ({name}) must have two columns, not {width}.")
+    if is_instance(source, "bigclust.io.csv.source", "CsvSource"):
+        headers[source.name] = names
+        if all(title.isdecimal() for title in names):
+            raise _doubtful_header(source.name, names)
+    _check_count(source.n_rows or 0)
+    selection = Selection((), (), "float64", names) if len(names) == 2 else Selection(names, (2,), "float64")
+    try:
+        return engine.fold(source.blocks(selection), _block_ends, _joined, None)
+    except NoRowsError:
+        return []
+
+
+def _doubtful_header(file: str, titles: tuple[str, ...]) -> InputError:
+    return InputError(f"The first line of {file}, {listing(titles)}, could be a pair. Start it with a header: a,b.")
+
+
+def _block_ends(_: None, block: Block) -> list[Any]:
+    columns = [np.array([*levels, None], object)[codes] for codes, levels in block.text]
+    return _joined([], (np.column_stack(columns) if columns else block.x).ravel().tolist())
+
+
+def _joined(left: list[Any], right: list[Any]) -> list[Any]:
+    _check_count((len(left) + len(right)) // 2)
+    return left + right
+
+
+def _check_count(n_pairs: int) -> None:
+    if n_pairs > MOST_PAIRS:
+        raise InputError(f"There can be at most {MOST_PAIRS:,} pairs in all, but there are at least {n_pairs:,}.")
+
+
+def _find(state: tuple[str, Any], block: Block) -> Array:
+    import pyarrow.compute as pc
+
+    keys = pc.index_in(block.ids[state[0]], state[1]).fill_null(-1).to_numpy()
+    rows = np.flatnonzero(keys >= 0)
+    return _merge_found(np.stack([keys[rows], rows + block.start]))
+
+
+def _merge_found(*found: Array) -> Array:
+    """Keys over rows, by key. Two rows of each are enough to show a repeated id."""
+    joined = np.concatenate(found, axis=1)
+    joined = joined[:, np.argsort(joined[0], kind="stable")]
+    return np.delete(joined, 2 + np.flatnonzero(joined[0, 2:] == joined[0, :-2]), axis=1)

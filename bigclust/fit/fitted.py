@@ -1,0 +1,91 @@
+"""What training leaves: a method's settings, a preparation and a model."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bigclust import __version__, registry
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.errors import InputError
+from bigclust.core.method import Model
+from bigclust.core.paged_table import PagedTable
+from bigclust.core.stored import decode, encode
+from bigclust.fit.dataset import Dataset
+from bigclust.fit.drift import Snapshot
+from bigclust.prepare.preparation import Preparation
+from bigclust.selection.sweep import Choice
+
+if TYPE_CHECKING:
+    from bigclust.io.files import Location
+
+_PARTS = "parameters", "preparation", "model"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    method: str
+    parameters: Mapping[str, Any]
+    preparation: Preparation
+    model: Model
+    choice: Choice | None = None
+    """How the number of clusters was chosen, if it was. It is not saved."""
+    training: Snapshot | None = None
+    """What drift is measured against."""
+
+    def label(self, raw: Block) -> dict[str, Array]:
+        return self.model.label(self.preparation.apply(raw))
+
+    def clusters(self, raw: Block) -> Array:
+        return self.model.clusters(self.preparation.apply(raw))
+
+    def for_training_rows(self) -> "Fitted":
+        return dataclasses.replace(self, model=self.model.for_training_rows())
+
+    def with_settings(self, **settings: Any) -> "Fitted":
+        model, changed = self.model.with_settings(**settings)
+        return dataclasses.replace(self, model=model, parameters={**self.parameters, **changed})
+
+    def apply(self, function: Callable[[Any, Block], Any], raw: Block) -> Any:
+        """`function` of the model and the prepared block."""
+        return function(self.model, self.preparation.apply(raw))
+
+    def blocks(self, dataset: Dataset, owner: str = "the model") -> Blocks:
+        """The raw blocks of another input, in the columns that this was fitted on."""
+        dataset.check_suits(registry.method_class(self.method))
+        return dataset.source.blocks(self.preparation.select(dataset.source, dataset.roles, owner))
+
+    def digest(self) -> str:
+        """Equal for equal models."""
+        description, arrays = self._encoded()
+        plain = (
+            array.tobytes() for array in arrays.values() if not isinstance(array, PagedTable)
+        )  # Its name is a digest.
+        content = b"".join([json.dumps(description).encode(), *plain])
+        return hashlib.sha256(content).hexdigest()[:32]
+
+    def save(self, folder: "Location") -> None:
+        from bigclust.io.model_files import write_model
+
+        description, arrays = self._encoded()
+        training = encode(self.training, arrays)
+        write_model(folder, {"bigclust": __version__, **description, "training": training}, arrays)
+
+    def _encoded(self) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
+        arrays: dict[str, Array | PagedTable] = {}
+        return {name: encode(getattr(self, name), arrays) for name in ("method", *_PARTS)}, arrays
+
+    @staticmethod
+    def load(location: "Location") -> "Fitted":
+        from bigclust.io.model_files import read_model
+
+        description, arrays = read_model(location)
+        try:
+            registry.method_class(description["method"])  # Importing it makes its stored classes known.
+            parts = {name: decode(description[name], arrays) for name in (*_PARTS, "training")}
+            return Fitted(description["method"], **parts)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The model in {location.shown} is damaged: {error!r}") from error

@@ -1,0 +1,50 @@
+"""`known`: partial labels given beside the input."""
+
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, CategoryCodes
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
+from bigclust.engine.lazy import alongside
+from bigclust.fit.weights import counted, one_for_each_row
+from bigclust.methods.mixture.cells import spelled
+
+_SEVERAL = set, frozenset, list, tuple
+
+
+def with_known(known: Any, engine: Engine, blocks: Blocks) -> Blocks:
+    """`known` has a class, a set of classes or -1 for each row; or a row of booleans, true for each possible class."""
+    blocks = counted(engine, blocks)
+    if isinstance(known, list | tuple):
+        known = np.fromiter(known, object, len(known))
+    if getattr(known, "ndim", 1) != 2:
+        return alongside(blocks, one_for_each_row("known", known, blocks), _attach)
+    known = known if hasattr(known, "chunks") else np.asarray(known)
+    if known.dtype != bool or len(known) != blocks.n_rows:
+        raise InputError(
+            f"known is {known.dtype} of shape {known.shape}, but a table of classes must be boolean, "
+            f"with {blocks.n_rows} rows."
+        )
+    return alongside(blocks, known, _attach)
+
+
+def _attach(block: Block, known: Array) -> Block:
+    if known.dtype.hasobject:
+        known = np.array([_name(value) for value in known])
+    distinct, codes = np.unique(known, return_inverse=True, axis=0 if known.ndim == 2 else None)
+    values = [np.flatnonzero(row).tolist() for row in distinct] if known.ndim == 2 else distinct.tolist()
+    return block._replace(known=CategoryCodes(codes.astype(np.int32), list(map(_name, values))))
+
+
+def _name(value: Any) -> str:
+    """As a column of known classes spells it; empty for unknown."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, _SEVERAL):
+        if any(isinstance(member, bool) for member in value):
+            value = np.flatnonzero(list(value)).tolist()
+        names = sorted(map(_name, value))
+        return "{" + ",".join(names) + "}" if len(names) > 1 else "".join(names)
+    return "" if value is None or (value == value) is not True else spelled(value)

@@ -1,0 +1,1 @@
+"""Takes two inputs through a metric, to a matrix or an edge list."""

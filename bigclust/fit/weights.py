@@ -1,0 +1,60 @@
+"""`sample_weight`: an array given beside the input, however either is chunked."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine, call, collect
+from bigclust.core.errors import InputError
+from bigclust.core.source import check_weights
+from bigclust.engine.lazy import alongside
+from bigclust.fit.dataset import is_instance
+
+
+def with_weights(engine: Engine, weights: Any, blocks: Blocks) -> Blocks:
+    """They multiply any weights that the rows have."""
+    if weights is None:
+        return blocks
+    blocks = counted(engine, blocks)
+    if isinstance(weights, Real):
+        weights = np.broadcast_to(float(weights), blocks.starts[-1])
+    return alongside(blocks, one_for_each_row("sample_weight", weights, blocks), _weigh)
+
+
+def counted(engine: Engine, blocks: Blocks) -> Blocks:
+    """With every length known, which takes a read only where the metadata does not tell."""
+    if blocks.n_rows is not None:
+        return blocks
+    measured = [part._replace(load=partial(_outline, part.load)) for part in blocks.parts]
+    lengths = collect(engine, replace(blocks, parts=measured), call, attrgetter("n_rows"), "Counting rows")
+    return blocks.with_lengths(lengths)
+
+
+def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
+    """As a NumPy or Dask array."""
+    if is_instance(values, "dask.dataframe", "Series"):
+        values = values.to_dask_array()
+    if not is_instance(values, "dask.array", "Array"):
+        values = np.asarray(values)
+    elif np.isnan(values.shape).any():
+        values = values.copy().compute_chunk_sizes()
+    if values.shape != (blocks.n_rows,):
+        raise InputError(f"{name} has shape {values.shape}, but the input has {blocks.n_rows} rows.")
+    return values
+
+
+def _outline(load: Any, *inputs: Any) -> list[Block]:
+    """One block, of no columns, as long as the whole part."""
+    return [Block(np.empty((sum(block.n_rows for block in load(*inputs)), 0)))]
+
+
+def _weigh(block: Block, weights: Array) -> Block:
+    block = block._replace(weights=block.weighted(np.ascontiguousarray(weights, np.float64)))
+    check_weights(block, "sample_weight")
+    return block

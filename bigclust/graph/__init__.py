@@ -1,0 +1,1 @@
+"""Graphs: edge lists, connected components, spanning trees, coarsening and local moves."""

@@ -1,0 +1,89 @@
+"""A model's `PagedTable` on disk: one Parquet file, with a row group for each page."""
+
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bigclust.core.block import Array, Matrix, is_sparse
+from bigclust.core.paged_table import Page, PagedTable
+from bigclust.io.arrow import from_numpy
+from bigclust.io.files import Location, with_retries
+
+_SMALL_BYTES = 16 * 2**20  # Up to this, a loaded model does not need its file any more.
+
+
+def write_bulk(folder: Location, bulk: PagedTable) -> None:
+    """The file is named by its content, so one that is there already, perhaps as the source, is left."""
+    fs, target, partial_file = folder.fs, _file(folder, bulk.name), folder / ".bulk.parquet"
+    if fs.exists(target.path):
+        return
+    fs.makedirs(folder.path, exist_ok=True)
+    tables = map(_to_table, bulk)
+    first = next(tables, None)
+    schema = pa.schema([]) if first is None else first.schema
+    options = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+    with fs.open(partial_file.path, "wb") as stream, pq.ParquetWriter(stream, schema, **options) as writer:
+        for table in () if first is None else chain([first], tables):
+            writer.write_table(table, row_group_size=len(table))
+    fs.mv(partial_file.path, target.path)
+
+
+def read_bulk(folder: Location, name: str) -> PagedTable:
+    file, (_, title, digest) = _file(folder, name), name.split("-")
+    count = _with_file(file, lambda parquet: parquet.num_row_groups)
+    bulk = PagedTable(title, [partial(_read_page, file, number) for number in range(count)], digest)
+    return bulk.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else bulk
+
+
+def _file(folder: Location, name: str) -> Location:
+    return folder / f"{name}.parquet"
+
+
+def _with_file(file: Location, action: Any) -> Any:
+    def attempt() -> Any:
+        with pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, "rb") as stream:
+            return action(pq.ParquetFile(stream))
+
+    return with_retries(attempt, file.shown)
+
+
+def _read_page(file: Location, number: int) -> Page:
+    table = _with_file(file, lambda parquet: parquet.read_row_group(number, use_threads=False))
+    return {field.name: _from_arrow(field, table[field.name].combine_chunks()) for field in table.schema}
+
+
+def _to_table(page: Page) -> pa.Table:
+    arrays = list(map(_to_arrow, page.values()))
+    fields = [
+        pa.field(name, array.type, metadata={"width": str(column.shape[1])} if is_sparse(column) else None)
+        for (name, column), array in zip(page.items(), arrays, strict=True)
+    ]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _to_arrow(column: Matrix) -> pa.Array:
+    if is_sparse(column):
+        entries = pa.StructArray.from_arrays([from_numpy(column.indices), from_numpy(column.data)], ["index", "value"])
+        return pa.LargeListArray.from_arrays(from_numpy(column.indptr.astype(np.int64)), entries)
+    values = from_numpy(column.ravel())
+    return values if column.ndim == 1 else pa.FixedSizeListArray.from_arrays(values, column.shape[1])
+
+
+def _from_arrow(field: pa.Field, array: pa.Array) -> Matrix:
+    if pa.types.is_fixed_size_list(array.type):
+        return _numbers(array.values).reshape(len(array), -1)
+    if not pa.types.is_large_list(array.type):
+        return _numbers(array)
+    from scipy import sparse
+
+    parts = map(_numbers, (array.values.field("value"), array.values.field("index"), array.offsets))
+    return sparse.csr_array(tuple(parts), shape=(len(array), int(field.metadata[b"width"])))
+
+
+def _numbers(array: pa.Array) -> Array:
+    # Unlike `to_numpy`, this does not import pandas.
+    return np.from_dlpack(array).copy()

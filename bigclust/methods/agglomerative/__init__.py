@@ -1,0 +1,1 @@
+"""Agglomerative clustering of a summary of the rows."""

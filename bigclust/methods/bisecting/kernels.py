@@ -1,0 +1,32 @@
+"""Sends rows down a binary tree of centres."""
+
+import numpy as np
+
+from bigclust.simd.distance import exact
+from bigclust.simd.jit import kernel
+from bigclust.simd.tile import Array
+from bigclust.simd.vector import at, store
+
+_BATCH = 64
+
+
+@kernel
+def descend(x: Array, rows: Array, centres: Array, targets: Array, leaves: Array) -> None:
+    """Fork i has centres 2i and 2i + 1, whose `targets` are leaves, or negated forks. Ties go to the first."""
+    pending = np.empty(_BATCH, np.int32)
+    # A batch goes down a level at a time, so that the processor can overlap its rows' steps.
+    for first in range(0, len(rows), _BATCH):
+        count = min(_BATCH, len(rows) - first)
+        for position in range(count):
+            store(pending, position, at(rows, first + position))
+            store(leaves, at(rows, first + position), 0)
+        while count:
+            n_left = 0
+            for position in range(count):
+                row = at(pending, position)
+                centre = -2 * at(leaves, row)
+                target = at(targets, centre + (exact(x, row, centres, centre + 1) < exact(x, row, centres, centre)))
+                store(leaves, row, target)
+                store(pending, n_left, row)
+                n_left += target < 0
+            count = n_left

@@ -1,0 +1,1 @@
+"""Exact DBSCAN, over pages of rows."""

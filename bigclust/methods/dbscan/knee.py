@@ -1,0 +1,60 @@
+"""A suggested `eps`: the knee of the curve of each row's distance to its `min_samples`th nearest row."""
+
+import math
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.random import Seed
+from bigclust.core.summary import part, sample, some_complete
+from bigclust.distances.metrics import Metric
+from bigclust.distances.neighbours import neighbours
+
+_PROBES = 1024
+_MOST_NEIGHBOURS = 2**20
+
+_Nearest = tuple[Array, Array]
+"""For each probe, the distances of its nearest rows and their weights."""
+
+
+def k_distances(engine: Engine, blocks: Blocks, metric: Metric, min_samples: int, seed: Seed) -> tuple[Array, Array]:
+    """Ascending, for a sample of rows: the least radius that holds a weight of `min_samples` among all the rows.
+
+    Also gives the weights of the sampled rows.
+    """
+    profile = blocks.profile
+    is_weighted = profile.weight != profile.n_rows
+    k = math.ceil(min_samples * max(1, 2 * profile.n_rows / profile.weight)) if is_weighted else min_samples
+    k = min(k, profile.n_rows, _MOST_NEIGHBOURS // 32)
+    probes = some_complete(sample(engine, blocks, min(_PROBES, _MOST_NEIGHBOURS // k), seed))
+    distances, weights = engine.fold(blocks, _nearest, _nearer, (metric, probes, k), "Choosing eps")
+    wanting = (weights.cumsum(axis=1) < min_samples).sum(axis=1)
+    ends = np.minimum(wanting, np.isfinite(distances).sum(axis=1) - 1)
+    radii = distances[np.arange(len(ends)), ends]
+    return np.sort(radii), probes.mass()[np.argsort(radii, kind="stable")]
+
+
+def knee(curve: Array, weights: Array) -> float:
+    """Where an ascending curve lies farthest below its chord (Satopää et al. 2011). Always above 0."""
+    below = curve[0] + (curve[-1] - curve[0]) * (weights.cumsum() / weights.sum()) - curve
+    value = curve[below.argmax()] if below.max() > 0 else curve[-1]
+    # The row that lies at the knee should be a core point however its distance is rounded.
+    return max(float(value) * (1 + 1e-6), float(np.finfo(np.float32).tiny))
+
+
+def _nearest(state: tuple[Metric, Block, int], block: Block) -> _Nearest:
+    metric, probes, k = state
+    if block.has_missing or block.weights is not None:
+        block = part(block, np.flatnonzero(block.complete_mass()))._replace(has_missing=False)
+    if not block.n_rows:
+        return np.full((probes.n_rows, k), np.inf), np.zeros((probes.n_rows, k))
+    distances, rows = neighbours(metric, probes, block, k)
+    return distances, np.where(rows < 0, 0, block.mass()[rows])
+
+
+def _nearer(left: _Nearest, right: _Nearest) -> _Nearest:
+    distances, weights = np.hstack([left[0], right[0]]), np.hstack([left[1], right[1]])
+    kept = np.argsort(distances, axis=1, kind="stable")[:, : left[0].shape[1]]
+    return np.take_along_axis(distances, kept, 1), np.take_along_axis(weights, kept, 1)

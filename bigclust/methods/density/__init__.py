@@ -1,1 +1,0 @@
-"""Density clustering: exact DBSCAN over pages of rows, and HDBSCAN over a summary."""

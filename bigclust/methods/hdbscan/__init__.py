@@ -1,0 +1,1 @@
+"""HDBSCAN on a summary of the rows."""

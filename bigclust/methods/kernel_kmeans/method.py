@@ -1,0 +1,168 @@
+"""Kernel k-means, hard or fuzzy, with the centres confined to the span of the landmarks (Chitta et al. 2011).
+
+The search runs on a sample's Nyström features. Steps over all rows need only their kernels to the landmarks,
+which cost far less than their features and are never kept.
+"""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bigclust.centroids.landmarks import choose_landmarks
+from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.memberships import MembershipModel, check_fuzziness
+from bigclust.centroids.nystrom import Nystrom, has_gamma, kernel_of, root
+from bigclust.core.blas import one_blas_thread
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import BLOCK_BYTES, Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError, check_count
+from bigclust.core.method import Method, check_enough_rows
+from bigclust.core.points import squared_norms
+from bigclust.core.profile import Profile
+from bigclust.core.random import Seed
+from bigclust.core.stored import stored
+from bigclust.core.strips import array_for_strips
+from bigclust.core.summary import as_blocks, sample
+from bigclust.core.sums import Sums
+from bigclust.distances.similarities import Kernel
+from bigclust.methods.kmeans.method import KMeansMethod
+from bigclust.selection.kmeans_family import KernelFamily
+
+_LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
+_MAIN_FEATURES, _NEGLIGIBLE_SHARE = 32, 1e-6
+
+
+@stored("kernel k-means")
+@dataclass(frozen=True, kw_only=True)
+class KernelKMeansModel(MembershipModel):
+    nystrom: Nystrom
+    root: Array
+    """From kernels to features."""
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.root) + self.n_clusters
+
+    def measure(self, strip: Block) -> tuple[Array, Array]:
+        strip = self.nystrom.landmarks.fill(strip)
+        kernels = self.nystrom.to_landmarks(strip)
+        squares = self._coefficients @ kernels.T
+        squares += squared_norms(self.embedded)[:, None]
+        squares += self._squared_lengths(strip, kernels)
+        return kernels, np.maximum(squares, 0, out=squares)
+
+    def locate(self, means: Array) -> Array:
+        return means @ self.root
+
+    def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
+        """A row's kernel with itself, unless negative eigenvalues may have been dropped from that."""
+        kernel = self.nystrom.kernel
+        if not kernel.rule.definite or kernel.parameters.get("coef0", 0) < 0 or kernel.parameters.get("degree", 1) % 1:
+            return squared_norms(kernels @ self.root)
+        inner = np.zeros(1) if kernel.metric else squared_norms(kernel.embed(strip).x)
+        return kernel.rule.shape(inner, kernel.parameters)
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        return -2 * self.embedded @ self.root.T
+
+
+@dataclass(eq=False, repr=False)
+class KernelKMeansMethod(Method):
+    name: ClassVar[str] = "kernel"
+    takes_sparse: ClassVar[bool] = True
+
+    n_clusters: int = 8
+    kernel: Any = "rbf"
+    _: KW_ONLY
+    gamma: float | None = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: Mapping[str, Any] | None = None
+    n_components: int | None = None
+    m: float | None = None
+    threshold: float | None = None
+    init: Any = "k-means||"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-5
+    random_state: Any = None
+
+    def model_family(self) -> Any:
+        return KernelFamily
+
+    def check(self) -> None:
+        self._kernel()
+        self._search().check()
+        if self.n_components is not None:
+            check_count("n_components", self.n_components, self.n_clusters)
+        if self.m is not None:
+            check_fuzziness(self.m, self.threshold)
+        elif self.threshold is not None:
+            raise InputError("threshold applies to fuzzy memberships, so give m too.")
+
+    def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
+        size = min(self._n_landmarks, n_rows or self._n_landmarks)
+        return 64 * size**2, f"the kernel of {size:,} landmarks (lower n_components)"
+
+    def keeps_units(self) -> bool:
+        return has_gamma(self.gamma, self.kernel_params) or not isinstance(self.init, str)
+
+    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> KernelKMeansModel:
+        check_enough_rows(blocks, self.n_clusters)
+        kernel = self._kernel().fit(engine, blocks)
+        landmarks = choose_landmarks(engine, blocks, self._n_landmarks, seed.child("landmarks"))
+        nystrom = Nystrom(kernel, landmarks)
+        if not has_gamma(self.gamma, self.kernel_params):
+            nystrom = nystrom.with_bandwidth(engine, blocks, seed.child("bandwidth"), len(landmarks) // 2, 0.5)
+        with one_blas_thread():  # Or else the number of cores would change the rounding.
+            model, min_shift = self._start(engine, blocks, nystrom, seed)
+        return model.settled(engine, blocks, self.max_iter, min_shift).audited(engine, blocks)
+
+    def _start(self, engine: Engine, blocks: Blocks, nystrom: Nystrom, seed: Seed) -> tuple[KernelKMeansModel, float]:
+        """The best model of a sample, and `tol` in the features' units."""
+        to_features, size = root(nystrom.among_landmarks()), len(nystrom.landmarks)
+
+        def features(rows: Block) -> Block:
+            mapped = array_for_strips(rows, size, lambda strip: nystrom.to_landmarks(strip) @ to_features)
+            return rows.with_x(mapped, has_missing=False)
+
+        n_drawn = BLOCK_BYTES // (16 * max(size, _LANDMARKS, 0 if blocks.sparse else blocks.width))
+        drawn = sample(engine, blocks, max(n_drawn, 16 * self.n_clusters, size), seed.child("sample"))
+        summary, searching = as_blocks(mapped := features(drawn)), isinstance(self.init, str)
+        if searching:
+            start = self._search_main_features(engine, mapped, summary.profile, seed)
+        else:
+            start = features(Block(self._search().given_centres(blocks.width))).x
+        model = KernelKMeansModel(nystrom=nystrom, root=to_features, embedded=start, m=self.m, threshold=self.threshold)
+        min_shift = self.tol * float(summary.profile.variance.sum()) * self.n_clusters
+        if searching and self.m is not None:
+            model = model.settled(engine, as_blocks(drawn), self.max_iter, min_shift)
+        return model, min_shift
+
+    def _search_main_features(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> Array:
+        """The partition is sought in the features that vary most, and then settled in all of them."""
+        order = np.argsort(-profile.scatter, kind="stable")[: max(_MAIN_FEATURES, 2 * self.n_clusters)]
+        main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
+        scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
+        narrowed = mapped.with_x(scaled.astype(np.float32))
+        labels = self._search().train(engine, as_blocks(narrowed), seed).clusters(narrowed)
+        means = Sums.of(mapped, labels, self.n_clusters).means(np.tile(profile.mean, (self.n_clusters, 1)))
+        lloyd = Lloyd.in_memory(engine, mapped, self.n_clusters)
+        [outcome] = lloyd.run([means], self.max_iter, min_shift=self.tol * float(profile.variance.sum()))
+        return lloyd.finish([outcome.state])[1].points.values
+
+    @property
+    def _n_landmarks(self) -> int:
+        return self.n_components or max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters)
+
+    def _kernel(self) -> Kernel:
+        settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        return kernel_of(self.kernel, settings, self.kernel_params)
+
+    def _search(self) -> KMeansMethod:
+        return KMeansMethod(self.n_clusters, self.init, max_iter=self.max_iter, tol=self.tol, n_init=self.n_init)

@@ -1,0 +1,131 @@
+"""k-means for many k on one summary, each fit starting from its neighbour's centres."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bigclust.centroids import seeding
+from bigclust.centroids.breathing import Search
+from bigclust.centroids.geometry import Geometry, fit_geometry
+from bigclust.centroids.model import KMeansModel
+from bigclust.centroids.seeding import summary_size
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.method import Model
+from bigclust.core.random import Seed
+from bigclust.core.summary import as_blocks, sample
+from bigclust.selection.family import Columns, Family
+from bigclust.selection.sweep import resized
+
+_MIN_GAIN = 3e-4
+_OVERSHOOT = 0.1
+_ROWS_WITH_FEATURES = 2**12
+
+
+class Ladder(Search):
+    """Climbs by splitting the costliest clusters, and comes down by dropping the centres that are missed least.
+
+    That is one long breath, which passes through every k twice. The way down mends what the way up got wrong.
+    """
+
+    def centres(self, ks: Sequence[int], seed: Seed) -> list[Array]:
+        """For each of the ascending `ks`. There are fewer centres than k where there are fewer distinct rows."""
+        rungs, generator = [*ks, ks[-1] + max(3, round(_OVERSHOOT * ks[-1]))], seed.generator()
+        fit = self.settle(seeding.plus_plus(self._summary, ks[0], self.blocks.profile.mean, seed))
+        best: dict[int, tuple[float, Array]] = {}
+        for k in rungs:
+            while len(fit.centres) < k and fit.cost > 0:
+                added = self._new_centres(fit, k - len(fit.centres), generator, failures=0)
+                fit = self.settle(np.concatenate([fit.centres, added]), _MIN_GAIN * fit.cost)
+            best[k] = fit.cost, fit.centres
+        for above, k in pairwise(reversed(rungs)):
+            if len(centres := best[above][1]) > k:
+                fit = self.settle(centres[self.keepers(centres, k)], _MIN_GAIN * best[k][0])
+                best[k] = min(best[k], (fit.cost, fit.centres), key=lambda pair: pair[0])
+        return [best[k][1] for k in ks]
+
+
+class KMeansFamily(Family):
+    """One ladder on one summary. Candidates are Euclidean, in the coordinates of the method's geometry."""
+
+    spacing = 1
+    wider_spacing = 1.05
+
+    @classmethod
+    def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
+        return ["calinski_harabasz", "gap", "silhouette", "stability"], []
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self.engine.cache(self._geometry.embed_all(self.given), "Preparing")
+
+    def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
+        engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]
+        engine.plan.require((64 * top + 8 * sum(ks)) * blocks.width, f"the centres of {len(ks):,} candidates")
+        size, spherical = summary_size(blocks, top), self._geometry.spherical
+        summary = sample(engine, blocks, size, seed.child("sample"))
+        if blocks.profile.n_usable > size:
+            rough = seeding.plus_plus(summary, top, blocks.profile.mean, seed.child("rough"))
+            summary = seeding.coreset(engine, blocks, rough, size, seed.child("coreset"))
+        return _nearest_of(Ladder(engine, summary, top, spherical).centres(ks, seed))
+
+    def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
+        return _nearest_of(Ladder(self.engine, rows, 1, spherical=False).centres(ks, seed))
+
+    def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
+        """Lloyd steps from its centres, which can only raise its Calinski-Harabasz score."""
+        model = self._train_from(candidate)
+        return model, self.measure([k], _nearest_of([model.embedded]))
+
+    def _train_from(self, candidate: KMeansModel) -> Any:
+        sizes = self.dispersions([candidate])[0].weights
+        start = self._geometry.restore(candidate.embedded[np.argsort(-sizes, kind="stable")])
+        return resized(self.method, len(start), init=start).train(self.engine, self.given, self.seed)
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        return fit_geometry(self.engine, self.given, self.method.metric, (self.method.metric_params or {}).get("VI"))
+
+
+class FuzzyFamily(KMeansFamily):
+    """The criteria judge hard partitions, so the candidates are those of k-means, from which fuzzy c-means starts."""
+
+    def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
+        return self._train_from(candidate), {}
+
+
+class GuidedFamily(KMeansFamily):
+    """Euclidean k-means finds k, and the method then fits that many in its own way."""
+
+    _geometry = Geometry()
+
+    def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
+        return Family.finish(self, k, candidate)
+
+
+class KernelFamily(GuidedFamily):
+    """k-means on the features of a sample, where the clusters are compact even if in the input they are not."""
+
+    @classmethod
+    def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
+        """Features lie on a thin surface, so next to a box of noise they would always show a gap."""
+        return ["calinski_harabasz", "silhouette", "stability"], []
+
+    @property
+    def possible(self) -> range:
+        return super().possible[: min(self.blocks.width, self.blocks.profile.n_usable // 3)]
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        rows = sample(self.engine, self.given, _ROWS_WITH_FEATURES, self.seed.child("features"))
+        model: Any = resized(self.method, 2).train(self.engine, as_blocks(rows), self.seed)
+        features = model.locate(model.measure(rows)[0])
+        return as_blocks(Block(np.ascontiguousarray(features, np.float32), rows.weights))
+
+
+def _nearest_of(centres: Sequence[Array]) -> list[KMeansModel]:
+    """Models that only label."""
+    return [KMeansModel(Geometry(), some, np.ones(len(some)), np.nan, 0, False) for some in centres]

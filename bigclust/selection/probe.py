@@ -1,0 +1,108 @@
+"""The criteria that are measured on one small sample: the silhouette, the gap statistic and stability."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, filled
+from bigclust.core.method import Model
+from bigclust.core.random import Seed
+from bigclust.core.summary import sample, take
+from bigclust.scores import silhouette
+from bigclust.scores.agreement import Contingency
+from bigclust.scores.dispersion import Dispersion
+from bigclust.selection.family import Columns, Family
+from bigclust.selection.sweep import thinned
+
+_ROWS = 2048
+_REFERENCES, _RESAMPLES = 8, 4
+_RESAMPLED_SHARE = 0.7
+_REFERENCE_SPACING = 1.25
+
+
+class Probe:
+    def __init__(self, family: Family) -> None:
+        self._family, self._seed = family, family.seed
+
+    def silhouette(self, models: Sequence[Model]) -> Columns:
+        estimates = [
+            silhouette.within_sample(self._distances, labels, self._rows.mass())
+            if model.n_clusters > 1
+            else (np.nan, np.nan)
+            for model, labels in zip(models, self._labels(models), strict=True)
+        ]
+        return dict(zip(("silhouette", "silhouette_error"), zip(*estimates, strict=True), strict=True))
+
+    def gap(self, ks: Sequence[int]) -> Columns:
+        """Tibshirani, Walther and Hastie (2001), against noise in a box along the sample's principal axes."""
+        if not (feasible := self._feasible(ks)):
+            return dict.fromkeys(("gap", "gap_error"), [np.nan] * len(ks))
+        # Noise has a smooth curve, so a few of its points give the rest.
+        few, noise = thinned(feasible, _REFERENCE_SPACING), []
+        for number in range(_REFERENCES):
+            seed = self._seed.child("reference", number)
+            noise.append(np.interp(np.log(feasible), np.log(few), self._log_costs(self._reference(seed), few, seed)))
+        gaps = np.mean(noise, axis=0) - self._log_costs(self._complete, feasible, self._seed.child("gap"))
+        errors = np.std(noise, axis=0) * np.sqrt(1 + 1 / _REFERENCES)
+        return {"gap": _padded(gaps, len(ks)), "gap_error": _padded(errors, len(ks))}
+
+    def stability(self, ks: Sequence[int]) -> Columns:
+        """After Ben-Hur, Elisseeff and Guyon (2002): the mean ARI, on the whole sample, of fits to parts of it."""
+        feasible, rows, labellings = self._feasible(ks), self._rows, []
+        for number in range(_RESAMPLES if feasible else 0):
+            seed = self._seed.child("resample", number)
+            kept = np.sort(seed.generator().permutation(rows.n_rows)[: int(_RESAMPLED_SHARE * rows.n_rows)])
+            models = self._family.refit(take(rows, kept, rows.mass()[kept]), feasible, seed)
+            labellings.append(self._labels(models))
+        scores = [
+            np.mean([Contingency.of(*pair, rows.weights).adjusted_rand() for pair in combinations(fits, 2)])
+            for fits in zip(*labellings, strict=True)
+        ]
+        return {"stability": np.where(np.equal(ks, 1), np.nan, _padded(scores, len(ks))).tolist()}
+
+    def _feasible(self, ks: Sequence[int]) -> list[int]:
+        return [k for k in ks if 3 * k <= self._rows.n_rows]
+
+    def _labels(self, models: Sequence[Model]) -> list[Array]:
+        """From 0, even if some are -1."""
+        return [labels + 1 for labels in self._family.labels(models, self._rows)]
+
+    def _log_costs(self, rows: Block, ks: Sequence[int], seed: Seed) -> Array:
+        models = self._family.refit(rows, ks, seed)
+        costs = [Dispersion.of(rows, labels, labels.max() + 1).within for labels in self._family.labels(models, rows)]
+        whole = Dispersion.of(rows, np.zeros(rows.n_rows, np.int32), 1).within
+        return np.log(np.maximum(costs, 1e-12 * whole + 1e-300))
+
+    def _reference(self, seed: Seed) -> Block:
+        corner, edges = self._box
+        x = corner + seed.generator().random((self._rows.n_rows, len(edges))) @ edges
+        return Block(x.astype(self._rows.x.dtype), self._rows.weights)
+
+    @cached_property
+    def _rows(self) -> Block:
+        rows = sample(self._family.engine, self._family.blocks, _ROWS, self._seed.child("probe"))
+        return rows._replace(weights=rows.mass() / rows.mass().mean())
+
+    @cached_property
+    def _box(self) -> tuple[Array, Array]:
+        x = self._complete.x.astype(np.float64)
+        centre = x.mean(axis=0)
+        axes = np.linalg.svd(x - centre, full_matrices=False).Vh
+        places = (x - centre) @ axes.T
+        return centre + places.min(axis=0) @ axes, np.ptp(places, axis=0)[:, None] * axes
+
+    @cached_property
+    def _complete(self) -> Block:
+        return self._rows.with_x(filled(self._rows.x, self._family.blocks.profile.mean), has_missing=False)
+
+    @cached_property
+    def _distances(self) -> Array:
+        return self._family.metric.matrix(self._complete)
+
+
+def _padded(values: Iterable[Any], length: int) -> list[float]:
+    given = list(map(float, values))
+    return given + [np.nan] * (length - len(given))

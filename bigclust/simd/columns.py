@@ -1,0 +1,85 @@
+"""Passes over a block that keep each vector lane to one column."""
+
+import numpy as np
+
+from bigclust.simd.jit import kernel
+from bigclust.simd.tile import TILE, Array
+from bigclust.simd.vector import (
+    LANES,
+    at,
+    convert,
+    fma,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    prefetch,
+    splat,
+    store,
+    total,
+    transpose,
+    where,
+)
+
+_STRIP_CELLS = 2**13  # Rows are revisited for each group of columns, so take as many as stay in cache.
+
+
+@kernel
+def all_finite(x: Array) -> bool:
+    zeros = splat(x.dtype.type(0), TILE)
+    for offset in range(0, x.size, TILE):
+        values = load_first(x, offset, x.size - offset, TILE)
+        zeros = zeros + (values - values)
+    return total(zeros) == 0
+
+
+@kernel
+def moments(x: Array, weights: Array, shift: Array, out: Array) -> None:
+    """Add to the rows of `out` each column's observed weight, sum and sum of squares about `shift`, then
+    lower its minimum and raise its maximum. Both have their columns padded to `LANES`.
+    """
+    count, width = x.shape
+    stride, strip = out.shape[1], max(16, _STRIP_CELLS // width)
+    for first in range(0, count, strip):
+        for column in range(0, width, LANES):
+            centre = load(shift, column, LANES)
+            seen = sums = squares = splat(np.float64(0), LANES)
+            low, high = load(out, 3 * stride + column, LANES), load(out, 4 * stride + column, LANES)
+            for row in range(first, min(first + strip, count)):
+                prefetch(x, (row + strip) * width + column)
+                values = convert(load_first(x, row * width + column, width - column, LANES), np.float64)
+                weight = at(weights, row) if len(weights) else 1.0
+                observed, gap = values == values, values - centre
+                seen = where(observed, seen + weight, seen)
+                sums = where(observed, fma(gap, weight, sums), sums)
+                squares = where(observed, fma(gap * weight, gap, squares), squares)
+                low, high = minimum(values, low), maximum(values, high)
+            store(out, column, load(out, column, LANES) + seen)
+            store(out, stride + column, load(out, stride + column, LANES) + sums)
+            store(out, 2 * stride + column, load(out, 2 * stride + column, LANES) + squares)
+            store(out, 3 * stride + column, low)
+            store(out, 4 * stride + column, high)
+
+
+@kernel
+def interleave(columns: Array, out: Array, first: int) -> None:
+    """`out[:, first : first + len(columns)] = columns.T`."""
+    width, count = columns.shape
+    stride = out.shape[1]
+    whole_rows, whole_columns = count - count % LANES, width - width % LANES
+    for row in range(0, whole_rows, LANES):
+        for column in range(0, whole_columns, LANES):
+            transpose(columns, column * count + row, count, out, row * stride + first + column, stride)
+    for column in range(width):
+        for row in range(whole_rows if column < whole_columns else 0, count):
+            store(out, row * stride + first + column, at(columns, column * count + row))
+
+
+@kernel
+def rescale(x: Array, shift: Array, scale: Array, out: Array) -> None:
+    """`out[:, : x.shape[1]] = (x - shift) * scale`, worked in float64."""
+    width, stride = x.shape[1], out.shape[1]
+    for row in range(len(x)):
+        for column in range(width):
+            value = (at(x, row * width + column) - at(shift, column)) * at(scale, column)
+            store(out, row * stride + column, value)

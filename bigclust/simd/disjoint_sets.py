@@ -1,0 +1,56 @@
+"""Disjoint sets of numbers, each named by its least member."""
+
+import numpy as np
+
+from bigclust.simd.jit import inline, kernel
+from bigclust.simd.tile import Array
+from bigclust.simd.vector import at, store
+
+
+@inline
+def find(parents: Array, member: int) -> int:
+    while at(parents, member) != member:
+        store(parents, member, at(parents, at(parents, member)))
+        member = at(parents, member)
+    return member
+
+
+@inline
+def unite(parents: Array, left: int, right: int) -> None:
+    left, right = find(parents, left), find(parents, right)
+    store(parents, max(left, right), min(left, right))
+
+
+@kernel
+def unite_pairs(parents: Array, lefts: Array, rights: Array) -> None:
+    for pair in range(len(lefts)):
+        unite(parents, lefts[pair], rights[pair])
+
+
+@kernel
+def number_sets(parents: Array) -> int:
+    """Replace each member's parent with the number of its set, in order of least members. Returns their count."""
+    count = 0
+    for member in range(len(parents)):
+        is_root = parents[member] == member
+        parents[member] = count if is_root else parents[parents[member]]
+        count += is_root
+    return count
+
+
+@kernel
+def number_merges(left: Array, right: Array, matrix: Array, weights: Array) -> bool:
+    """Merge i joins the sets of `left[i]` and `right[i]`, in SciPy's numbering. False if they are one already.
+
+    Fills all of the linkage `matrix` but its heights, and the `weights` that follow the leaves'.
+    """
+    n_leaves = len(left) + 1
+    parents, counts = np.arange(len(weights)), np.ones(len(weights))
+    for merge in range(len(left)):
+        a, b, node = find(parents, left[merge]), find(parents, right[merge]), n_leaves + merge
+        if a == b:
+            return False
+        parents[a] = parents[b] = node
+        counts[node], weights[node] = counts[a] + counts[b], weights[a] + weights[b]
+        matrix[merge, 0], matrix[merge, 1], matrix[merge, 3] = min(a, b), max(a, b), counts[node]
+    return True

@@ -1,0 +1,28 @@
+"""Random numbers that depend only on a key and a row's position, and draws by them."""
+
+import numpy as np
+
+from bigclust.simd.jit import inline, kernel
+from bigclust.simd.tile import Array
+
+
+@kernel
+def fill_uniform(key: int, first: int, out: Array) -> None:
+    """Outputs `first` onwards of the SplitMix64 stream `key` (Steele et al. 2014), in [0, 1)."""
+    for position in range(len(out)):
+        mixed = np.uint64(key) + np.uint64(first + position + 1) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        out[position] = np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def pick(odds: Array, mark: float) -> tuple[int, float]:
+    """Where the running sum of `odds` passes `mark`, and how far into those odds it lies. Never at odds of 0."""
+    place, rest = 0, mark
+    for position in range(len(odds)):
+        if odds[position] > 0:
+            place, rest, mark = position, mark, mark - odds[position]
+            if mark < 0:
+                break
+    return place, rest

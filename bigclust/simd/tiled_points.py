@@ -1,0 +1,48 @@
+"""Points that rest in tiles while one point after another meets them all, by direct differences in float64."""
+
+from typing import Any
+
+import numpy as np
+
+from bigclust.simd.jit import inline, kernel
+from bigclust.simd.tile import TILE, Array
+from bigclust.simd.vector import at, bits, convert, fma, load, splat, store
+
+
+@kernel
+def as_tiles(x: Array) -> Array:
+    """`tiles[i // TILE, :, i % TILE]` is row i. Zeros fill the last."""
+    count, width = x.shape
+    tiles = np.zeros((-(-count // TILE), width, TILE), x.dtype)
+    for row in range(count):
+        for column in range(width):
+            store(tiles, (row // TILE * width + column) * TILE + row % TILE, at(x, row * width + column))
+    return tiles
+
+
+@inline
+def fetch(tiles: Array, row: int, point: Array) -> None:
+    for column in range(len(point)):
+        store(point, column, at(tiles, (row // TILE * len(point) + column) * TILE + row % TILE))
+
+
+@inline
+def squares_to(tiles: Array, first: int, point: Array) -> Any:
+    """From the tile that starts at row `first`."""
+    sums = splat(0.0, TILE)
+    for column in range(len(point)):
+        gaps = convert(load(tiles, first * len(point) + column * TILE, TILE), np.float64) - at(point, column)
+        sums = fma(gaps, gaps, sums)
+    return sums
+
+
+@inline
+def first_least(values: Array) -> int:
+    """The position of the first smallest value."""
+    place, least = 0, np.inf
+    for first in range(0, len(values), TILE):
+        if first + TILE > len(values) or bits(load(values, first, TILE) < least):
+            for position in range(first, min(first + TILE, len(values))):
+                if at(values, position) < least:
+                    place, least = position, at(values, position)
+    return place
