@@ -27,7 +27,7 @@ from bigclust.fit.weights import with_weights
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.notebook import summary_html
 from bigclust.report.profile import ClusterProfile
-from bigclust.report.tally import Tallier, Tally
+from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 from bigclust.selection.sweep import Sweep
 
 ModelFunction = Callable[[Any, Block], Stat]
@@ -87,8 +87,13 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         dataset = as_dataset(X).with_ids_of(self._fitted.preparation)
         with one_pass_over(dataset) as engine:
             raw = with_weights(engine, sample_weight, self._fitted.blocks(dataset, type(self).__name__))
-            tally = engine.fold(raw, Tallier.label_and_tally, Tally.merge, Tallier.of(self._fitted, raw))
-        return ClusterProfile(self._fitted, dataset.source.columns, tally, most=None).frame()
+            statistics = engine.fold(
+                raw,
+                StatisticsCollector.label_and_collect,
+                ClusterStatistics.merge,
+                StatisticsCollector.of(self._fitted, raw),
+            )
+        return ClusterProfile(self._fitted, dataset.source.columns, statistics, most=None).frame()
 
     def save(self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a folder of JSON and arrays that `bigclust.load` opens. The labels are not saved."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.centroids.bounds import bounds_for
-from bigclust.centroids.geometry import Geometry, Mahalanobis
+from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
 from bigclust.core.points import Points
@@ -39,11 +39,18 @@ class KMeansModel(Model):
         return isinstance(self.geometry, Mahalanobis)
 
     @property
+    def uses_cosine_distance(self) -> bool:
+        return isinstance(self.geometry, Cosine)
+
+    @property
     def measures_from_centres(self) -> bool:
         return True
 
     def defining_centres(self) -> Array:
         return self.centres
+
+    def cluster_weights(self) -> Array:
+        return self._by_id(self.weights[:, None], 0)[:, 0]
 
     @property
     def n_clusters(self) -> int:

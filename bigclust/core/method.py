@@ -52,6 +52,28 @@ class Model(ABC):
         """Whether the `distance` among the labels is to the cluster's centre, and not to a nearby row."""
         return False
 
+    @property
+    def uses_cosine_distance(self) -> bool:
+        """Whether the model compares the directions of rows and ignores their lengths."""
+        return False
+
+    @property
+    def columns_are_affinities(self) -> bool:
+        """Whether column j of the input holds each row's affinity to training row j."""
+        return False
+
+    def cluster_weights(self) -> Array | None:
+        """Return numbers in proportion to each cluster's total training weight, if the model keeps them."""
+        return None
+
+    def imputed_dtype(self) -> Any:
+        """Return the NumPy record type of the rows that `impute` gives, or None if the model cannot impute."""
+        return None
+
+    def impute(self, block: Block, raw: Block) -> Array:
+        """Return a record for each row of `raw`, with its missing values filled in. `block` is `raw`, prepared."""
+        raise NotImplementedError
+
     def defining_centres(self) -> Array | None:
         """Return the centres in prepared units, if each row's cluster is simply the nearest of them."""
         return None
@@ -110,6 +132,8 @@ class Method(ABC):
     """Whether categories arrive as `Block.text`, and not as indicator columns."""
     takes_known: ClassVar[bool] = False
     """Whether it uses `Block.known`."""
+    one_hot_warning: ClassVar[str | None] = None
+    """What to warn the user of if categories reach this method one-hot encoded."""
 
     pipeline_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where a job that nobody tunes should differ from the estimator, which follows convention."""

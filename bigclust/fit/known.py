@@ -10,7 +10,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.engine.lazy import alongside
 from bigclust.fit.weights import counted, one_for_each_row
-from bigclust.methods.mixture.cells import spelled
+from bigclust.prepare.categories import category_name
 
 _SEVERAL = set, frozenset, list, tuple
 
@@ -47,4 +47,4 @@ def _name(value: Any) -> str:
             value = np.flatnonzero(list(value)).tolist()
         names = sorted(map(_name, value))
         return "{" + ",".join(names) + "}" if len(names) > 1 else "".join(names)
-    return "" if value is None or (value == value) is not True else spelled(value)
+    return "" if value is None or (value == value) is not True else category_name(value)

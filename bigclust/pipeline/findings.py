@@ -10,9 +10,9 @@ from bigclust.core.profile import Profile
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.fitting import Prepared
 from bigclust.prepare.preparation import Preparation
-from bigclust.report.features import by_reason, percent
+from bigclust.report.formatting import by_reason, percent
 from bigclust.report.space import ignores_units
-from bigclust.report.tally import Tally
+from bigclust.report.statistics import ClusterStatistics
 
 
 def column_notes(preparation: Preparation) -> list[str]:
@@ -48,10 +48,10 @@ def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:
     return warnings
 
 
-def size_warnings(tally: Tally) -> list[str]:
+def size_warnings(statistics: ClusterStatistics) -> list[str]:
     """Of a fit's clusters."""
-    warnings, sizes, count = [], tally.sizes, int(np.count_nonzero(tally.sizes))
-    shares = tally.weights / (tally.weights.sum() or 1)
+    warnings, sizes, count = [], statistics.sizes, int(np.count_nonzero(statistics.sizes))
+    shares = statistics.weights / (statistics.weights.sum() or 1)
     if count and shares[-1] > 0.5:
         warnings.append(f"Most rows, {percent(shares[-1])}, are in no cluster.")
     if count > 1 and shares[giant := shares[:-1].argmax()] > max(0.5, 1 - 0.05 * count):
@@ -59,7 +59,7 @@ def size_warnings(tally: Tally) -> list[str]:
             f"Cluster {giant} is a giant, with {percent(shares[giant])} of the rows. "
             "Look for outliers, repeated rows or an unscaled column."
         )
-    tiny = np.flatnonzero(tally.tiny())
+    tiny = np.flatnonzero(statistics.tiny())
     if len(tiny) == 1:
         rows = f"{sizes[tiny[0]]:,} rows" if sizes[tiny[0]] > 1 else "one row"
         warnings.append(f"Cluster {tiny[0]} is tiny, with {rows}. It may hold outliers or errors.")

@@ -26,7 +26,7 @@ from bigclust.pipeline.backlog import Backlog, digest
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, warnings_of
 from bigclust.pipeline.increments import label_files, with_labels
-from bigclust.pipeline.last_pass import Labelled, label_all
+from bigclust.pipeline.labelling import Labelled, label_all
 from bigclust.pipeline.settings import Pipeline
 from bigclust.report.profile import ClusterProfile
 from bigclust.store.checkpoints import Journal
@@ -96,7 +96,9 @@ class Job:
         facts = {**fitted.model.facts(), **({"choice": fitted.choice.record()} if fitted.choice else {})}
         if self._saved and self._saved.training:  # The clusters have moved, so only the columns compare.
             facts["drift"] = self._drift(replace(self._saved.training, sizes=None), fitted, labelled)
-        return self._publish(fitted, labelled, facts, warnings_of(fitted, prepared) + size_warnings(labelled.tally))
+        return self._publish(
+            fitted, labelled, facts, warnings_of(fitted, prepared) + size_warnings(labelled.statistics)
+        )
 
     def _predict(self, engine: Engine) -> dict[str, Any]:
         fitted, increment = self._saved, self.backlog.increment
@@ -117,7 +119,7 @@ class Job:
         with self._timed("label"):
             labelled = label_all(engine, raw, fitted, self.folder.stage / "labels", profile)
             if self.pipeline.output.get("labels") == "zarr":
-                raw, n_rows = counted(engine, raw), labelled.tally.n_rows
+                raw, n_rows = counted(engine, raw), labelled.statistics.n_rows
                 target = self.folder.stage / "labels.zarr"
                 array = create_zarr(target, (n_rows,), block_rows(4, n_rows), np.int32, _NO_LABEL, {})
                 store(raw, fitted.clusters, array, engine.plan.threads)
@@ -126,7 +128,7 @@ class Job:
 
     def _stage_model(self, fitted: Fitted, labelled: Labelled) -> None:
         fitted.save(folder := self.folder.stage / "model")
-        (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.tally))
+        (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:
         return drift.compare(fitted.preparation, training, labelled.snapshot(), self.pipeline.drift.get("ignore", ()))
@@ -134,18 +136,18 @@ class Job:
     def _publish(
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
-        tally, preparation = labelled.tally, fitted.preparation
-        portrait = ClusterProfile(fitted, self.dataset.source.columns, tally)
-        new = zip(preparation.selection.text, tally.n_new.tolist(), strict=True)
+        statistics, preparation = labelled.statistics, fitted.preparation
+        portrait = ClusterProfile(fitted, self.dataset.source.columns, statistics)
+        new = zip(preparation.selection.text, statistics.n_new.tolist(), strict=True)
         record = {
             "method": fitted.method,
-            "n_rows": tally.n_rows,
+            "n_rows": statistics.n_rows,
             "n_clusters": fitted.model.n_in_use,
             **facts,
-            "n_new_rows": tally.n_rows,
-            "cluster_sizes": tally.sizes.tolist(),
-            "n_unlabelled": tally.n_rows - int(tally.sizes.sum()),
-            "n_rows_with_missing": tally.n_with_gaps,
+            "n_new_rows": statistics.n_rows,
+            "cluster_sizes": statistics.sizes.tolist(),
+            "n_unlabelled": statistics.n_rows - int(statistics.sizes.sum()),
+            "n_rows_with_missing": statistics.n_with_missing,
             "new_categories": {name: count for name, count in new if count and name not in preparation.verbatim},
             "columns": dict(preparation.treatments),
             "left_out": dict(preparation.left_out),

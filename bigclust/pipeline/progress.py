@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bigclust.core.engine import Progress
-from bigclust.report.features import escaped
+from bigclust.report.formatting import escaped
 
 _SECONDS_BETWEEN_LINES = 10
 

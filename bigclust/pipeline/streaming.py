@@ -16,7 +16,7 @@ from bigclust.methods.streaming.model import Stream
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
-from bigclust.pipeline.last_pass import Labelled
+from bigclust.pipeline.labelling import Labelled
 from bigclust.pipeline.settings import Pipeline
 from bigclust.store.folder import ResultFolder
 

@@ -67,6 +67,13 @@ def fit_categories(engine: Engine, blocks: Blocks) -> list[Categories]:
     return [_categories(counts) for counts in engine.fold(blocks, _count, _merge, None, "Counting categories")]
 
 
+def category_name(value: object) -> str:
+    """Return the name that a value has in a column read as text, so that 1 and 1.0 are the same category."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
 def _canonical(level: str) -> str:
     """Text that looks the same is the same, however its accents are encoded and whichever space it has."""
     return level if level.isascii() else unicodedata.normalize("NFC", level).replace("\xa0", " ")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.report import pictures
-from bigclust.report.features import brief, by_reason
+from bigclust.report.formatting import brief, by_reason
 from bigclust.report.pictures import Picture
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.projection import project
@@ -50,13 +50,13 @@ def render_report(record: Mapping[str, Any], portrait: ClusterProfile, folder: s
     """`record` is what run.json will hold, and `folder` is where the result will be."""
     preparation, heat = portrait.fitted.preparation, _heat_features(portrait)
     unusual, usual_distance = unusual_rows(portrait)
-    files = np.concatenate([shortlist.rows.files for shortlist in portrait.tally.shortlists])
+    files = np.concatenate([shortlist.rows.files for shortlist in portrait.statistics.shortlists])
     context = {
         "record": record,
-        "n_occupied": int(np.count_nonzero(portrait.tally.sizes)),
+        "n_occupied": int(np.count_nonzero(portrait.statistics.sizes)),
         "is_weighted": preparation.selection.weight is not None,
-        "is_exact": len(portrait.tally.shortlists.sample.keys) < portrait.tally.shortlists.sample.most,
-        "fewest_sampled": portrait.tally.shortlists.members.most,
+        "is_exact": len(portrait.statistics.shortlists.sample.keys) < portrait.statistics.shortlists.sample.most,
+        "fewest_sampled": portrait.statistics.shortlists.members.most,
         "spell_row": partial(_spell_row, with_file=len(set(files)) > 1),
         "ids": ", ".join(preparation.selection.ids),
         "average": "mean" if portrait.sparse else "median",
@@ -108,7 +108,7 @@ def _card(portrait: ClusterProfile, position: int, heat: list[int]) -> Card:
     return Card(
         cluster=cluster,
         colour=pictures.colour(cluster),
-        n_rows=int(portrait.tally.counts[cluster]),
+        n_rows=int(portrait.statistics.counts[cluster]),
         share=float(portrait.shares[position]),
         description=portrait.descriptions[position],
         typical=portrait.typical[position],

@@ -11,11 +11,12 @@ from bigclust.core.block import Array, dense, is_sparse, ratio
 from bigclust.core.source import Column
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.categories import OTHER
-from bigclust.report.features import Feature, brief, number_features, series
+from bigclust.report.features import Feature, number_features
+from bigclust.report.formatting import brief, series
 from bigclust.report.quantiles import Distribution
 from bigclust.report.shortlist import Rows, Shortlist, ranked
 from bigclust.report.space import Space, angles, densest, ignores_units, observed_mean
-from bigclust.report.tally import N_TYPICAL, Tally
+from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
 
 MOST_DESCRIBED = 1500
 _SPARSE_COLUMNS = 256
@@ -54,38 +55,38 @@ class Contrasts(NamedTuple):
 class ClusterProfile:
     fitted: Fitted
     columns: Sequence[Column]
-    tally: Tally
+    statistics: ClusterStatistics
     most: int | None = MOST_DESCRIBED
     """Only so many clusters, the largest, are described."""
 
     @cached_property
     def clusters(self) -> Array:
         """Those that have rows, in order, and then -1 if any row has no cluster."""
-        sizes = self.tally.sizes
+        sizes = self.statistics.sizes
         largest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][: self.most]
-        return np.append(np.sort(largest), [-1] * bool(self.tally.counts[-1])).astype(np.intp)
+        return np.append(np.sort(largest), [-1] * bool(self.statistics.counts[-1])).astype(np.intp)
 
     @cached_property
     def shares(self) -> Array:
         """Of the total weight."""
-        return ratio(self.tally.weights[self.clusters], self.tally.weights.sum())
+        return ratio(self.statistics.weights[self.clusters], self.statistics.weights.sum())
 
     @property
     def sparse(self) -> bool:
         """Then medians would all be 0, so means take their place."""
-        return is_sparse(self.tally.shortlists.sample.rows.x)
+        return is_sparse(self.statistics.shortlists.sample.rows.x)
 
     @cached_property
     def _all_means(self) -> tuple[Array, Array]:
         """Of every column of rows with no gaps: in each cluster, and in the whole."""
-        sums, weights = self.tally.sums.sums, self.tally.weights
+        sums, weights = self.statistics.sums.sums, self.statistics.weights
         return ratio(sums[self.clusters], weights[self.clusters, None]), ratio(sums.sum(axis=0), weights.sum())
 
     @cached_property
     def numbers(self) -> Array:
         """The columns of `Block.x` that are described: all, or of sparse rows those in which a cluster stands out."""
         if not self.sparse:
-            return np.arange(self.tally.sums.sums.shape[1])
+            return np.arange(self.statistics.sums.sums.shape[1])
         own, whole = self._all_means
         count = max(_MOST_PHRASES, _SPARSE_COLUMNS // len(own))
         return np.unique([np.argsort(whole - mean, kind="stable")[:count] for mean in own[:_SPARSE_COLUMNS]])
@@ -124,7 +125,7 @@ class ClusterProfile:
     @cached_property
     def samples(self) -> list[Sampled]:
         """For each cluster, the larger of its two samples."""
-        sample, members = self.tally.shortlists[:2]
+        sample, members = self.statistics.shortlists[:2]
         general, own, none = ranked(sample.rows.clusters, sample.keys), members.by_group(), np.empty(0, np.intp)
         pairs = ((general.get(cluster, none), own.get(cluster + 1, none)) for cluster in self.clusters.tolist())
         return [Sampled(sample, a) if len(a) > len(b) else Sampled(members, b) for a, b in pairs]
@@ -145,7 +146,7 @@ class ClusterProfile:
     @cached_property
     def typical(self) -> list[list[Any]]:
         """For each cluster, its rows that are nearest its centre; or, for want of distances, where it is densest."""
-        central = self.tally.shortlists.central
+        central = self.statistics.shortlists.central
         names, nearest = central.rows.names(), central.by_group()
         return [
             [names[row] for row in nearest[cluster + 1]] if cluster + 1 in nearest else self._densest(sampled)
@@ -186,7 +187,7 @@ class ClusterProfile:
 
         features, values, whole, *_ = self.contrasts
         table: dict[str, Any] = {
-            "n_rows": self.tally.counts[self.clusters],
+            "n_rows": self.statistics.counts[self.clusters],
             "share": self.shares,
             "description": self.descriptions,
             "typical_rows": self.typical,
@@ -214,13 +215,13 @@ class ClusterProfile:
         """Where the model pays no heed to units, the numbers are shown in standard deviations."""
         if not ignores_units(self.fitted):
             return 1.0
-        x = self._embed(self.tally.shortlists.sample.rows, self.space)
+        x = self._embed(self.statistics.shortlists.sample.rows, self.space)
         deviations = np.sqrt(observed_mean(np.square(x - observed_mean(x))))
         return np.where((deviations > 0) & (np.arange(x.shape[1]) < len(self.numbers)), deviations, 1)
 
     @cached_property
     def _whole(self) -> Distribution:
-        sample = self.tally.shortlists.sample
+        sample = self.statistics.shortlists.sample
         is_cut = len(sample.keys) == sample.most
         weights = Sampled(sample, np.arange(len(sample.keys))).weights(sample.keys.max() if is_cut else np.inf)
         return Distribution(self.values_of(sample.rows), weights, self.periods)
@@ -228,7 +229,7 @@ class ClusterProfile:
     def _distribution(self, sampled: Sampled) -> Distribution:
         shortlist, positions = sampled
         rows = shortlist.rows._replace(ids=None).pick(positions)
-        is_cut = len(positions) and len(positions) < self.tally.sums.counts[rows.clusters[0]]
+        is_cut = len(positions) and len(positions) < self.statistics.sums.counts[rows.clusters[0]]
         weights = sampled.weights(shortlist.keys[positions[-1]] if is_cut else np.inf)
         return Distribution(self.values_of(rows), weights, self.periods)
 
@@ -255,7 +256,7 @@ class ClusterProfile:
 
     def _levels(self) -> list[Contrasts]:
         preparation, found = self.fitted.preparation, []
-        columns = zip(preparation.selection.text, preparation.categories, self.tally.levels, strict=True)
+        columns = zip(preparation.selection.text, preparation.categories, self.statistics.levels, strict=True)
         for name, known, weights in columns:
             used = np.flatnonzero(weights[:, :-1].any(axis=0))
             levels = [*known.levels[: known.n_own], OTHER]
@@ -263,15 +264,17 @@ class ClusterProfile:
         return found
 
     def _gaps(self) -> Contrasts:
-        sums, weights = self.tally.sums, self.tally.weights[:, None]
+        sums, weights = self.statistics.sums, self.statistics.weights[:, None]
         unseen = weights - np.broadcast_to(sums.weights, sums.sums.shape)[:, self.numbers]
-        unseen = np.column_stack([unseen * (unseen > 1e-9 * weights), *(table[:, -1] for table in self.tally.levels)])
+        unseen = np.column_stack(
+            [unseen * (unseen > 1e-9 * weights), *(table[:, -1] for table in self.statistics.levels)]
+        )
         names = [*(feature.column for feature in self.number_features), *self.fitted.preparation.selection.text]
         used = np.flatnonzero(unseen.any(axis=0))
         return self._rates([Feature("missing", names[column]) for column in used], unseen[:, used])
 
     def _rates(self, features: list[Feature], weights: Array) -> Contrasts:
-        totals = self.tally.weights
+        totals = self.statistics.weights
         values = ratio(weights[self.clusters], totals[self.clusters, None]).round(12)
         whole = ratio(weights.sum(axis=0), totals.sum()).round(12)
         leanings = self._against_the_rest(values - whole)

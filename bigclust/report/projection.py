@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.report.features import brief, percent, series
+from bigclust.report.formatting import brief, percent, series
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.shortlist import Rows
 from bigclust.report.space import observed_mean
@@ -27,7 +27,11 @@ class Projection(NamedTuple):
 def project(portrait: ClusterProfile) -> Projection:
     rows, n_drawn = _rows(portrait)
     features = portrait.number_features
-    count = f"all {rows.n_rows:,} rows" if rows.n_rows == portrait.tally.n_rows else f"a sample of {rows.n_rows:,} rows"
+    count = (
+        f"all {rows.n_rows:,} rows"
+        if rows.n_rows == portrait.statistics.n_rows
+        else f"a sample of {rows.n_rows:,} rows"
+    )
     if len(features) == 1 and not rows.codes.size:
         height = np.random.default_rng(0).random(rows.n_rows)
         points = np.column_stack([portrait.values_of(rows)[:, 0], height])
@@ -56,9 +60,9 @@ def project(portrait: ClusterProfile) -> Projection:
 
 def _rows(portrait: ClusterProfile) -> tuple[Rows, int]:
     """A uniform sample, its size, and after it a few rows of each cluster that it all but missed."""
-    sample, members = portrait.tally.shortlists[:2]
+    sample, members = portrait.statistics.shortlists[:2]
     drawn = sample.rows._replace(ids=None).pick(np.argsort(sample.keys)[:_MOST_POINTS])
-    counts = np.bincount(drawn.clusters + 1, minlength=len(portrait.tally.counts))
+    counts = np.bincount(drawn.clusters + 1, minlength=len(portrait.statistics.counts))
     extra = [rows[counts[group] : _FEWEST_POINTS_OF_A_CLUSTER] for group, rows in members.by_group().items()]
     added = members.rows._replace(ids=None).pick(np.concatenate([np.empty(0, np.intp), *extra])[:_MOST_POINTS])
     return drawn.join(added), drawn.n_rows

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bigclust.core.method import Model
-from bigclust.report.features import brief, figure, percent
+from bigclust.report.formatting import brief, figure, percent
 
 
 def render(template: str, /, **context: Any) -> str:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from bigclust.report.features import percent
+from bigclust.report.formatting import percent
 
 _MOST_LINES, _WIDTH = 12, 120
 

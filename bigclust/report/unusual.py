@@ -7,7 +7,8 @@ import numpy as np
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, filled
 from bigclust.core.points import Points
-from bigclust.report.features import Feature, percent
+from bigclust.report.features import Feature
+from bigclust.report.formatting import percent
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.quantiles import Distribution
 from bigclust.report.shortlist import NEW, Rows
@@ -35,7 +36,7 @@ def unusual_rows(portrait: ClusterProfile) -> tuple[list[Unusual], float]:
 
     Distances are from the clusters that are not tiny, so a row gains nothing by being a cluster of its own.
     """
-    shortlists, tiny = portrait.tally.shortlists, np.append(portrait.tally.tiny(), True)
+    shortlists, tiny = portrait.statistics.shortlists, np.append(portrait.statistics.tiny(), True)
     members = shortlists.members
     few = [rows[:_MOST_FROM_ONE_TINY] for group, rows in members.by_group().items() if tiny[group - 1]]
     lonely = members.rows.pick(np.concatenate([np.empty(0, np.intp), *sorted(few, key=len)])[:_MOST_FROM_TINY])
@@ -71,10 +72,10 @@ def unusual_rows(portrait: ClusterProfile) -> tuple[list[Unusual], float]:
 
 def _centres(portrait: ClusterProfile, width: int) -> Array | None:
     """Of the clusters that are not tiny, if the model is k-means in the report's own coordinates."""
-    fitted, tally = portrait.fitted, portrait.tally
+    fitted, statistics = portrait.fitted, portrait.statistics
     is_plain = fitted.preparation.affine is None and fitted.preparation.width == width and not ignores_units(fitted)
     if isinstance(fitted.model, KMeansModel) and is_plain:
-        return fitted.model.centres[(tally.sizes > 0) & ~tally.tiny()].astype(np.float64)
+        return fitted.model.centres[(statistics.sizes > 0) & ~statistics.tiny()].astype(np.float64)
     return None
 
 
@@ -85,7 +86,7 @@ def _gaps(x: Array, anchors: Array, count: int) -> tuple[Array, Array]:
 
 
 def _medians(portrait: ClusterProfile, cluster: int) -> tuple[str, Array]:
-    if cluster >= 0 and cluster in portrait.clusters and not portrait.tally.tiny()[cluster]:
+    if cluster >= 0 and cluster in portrait.clusters and not portrait.statistics.tiny()[cluster]:
         return "its cluster's median is", portrait.quartiles[portrait.clusters == cluster][0, 1]
     return "the median is", portrait.whole_quartiles[1]
 

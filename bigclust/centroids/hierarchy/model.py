@@ -42,6 +42,10 @@ class TreeModel(Model):
         return self.metric.name == "mahalanobis"
 
     @property
+    def uses_cosine_distance(self) -> bool:
+        return self.metric.name == "cosine"
+
+    @property
     def measures_from_centres(self) -> bool:
         return self.means is not None
 

@@ -76,6 +76,14 @@ class DBSCANModel(Model):
     verdicts: Verdicts | None = field(default=None, metadata=UNSAVED)
 
     @property
+    def uses_cosine_distance(self) -> bool:
+        return self.space.metric_name == "cosine"
+
+    @property
+    def is_scale_invariant(self) -> bool:
+        return self.space.metric_name == "mahalanobis"
+
+    @property
     def n_clusters(self) -> int:
         return self.n_found
 

@@ -58,6 +58,10 @@ class Space(ABC):
     def queries_among(self, index: Index, kept: Array) -> Queries:
         return self.subset(index, kept)
 
+    @property
+    def metric_name(self) -> Any:
+        return "precomputed"
+
     def pack(self, block: Block) -> Matrix:
         """What a page keeps of the rows."""
         return block.x
@@ -98,6 +102,10 @@ class Space(ABC):
 @dataclass(frozen=True)
 class _Measured(Space):
     metric: Metric
+
+    @property
+    def metric_name(self) -> Any:
+        return self.metric.name
 
     def complete(self, block: Block) -> Array:
         return ~block.is_blank() if self.metric.rule.takes_gaps else block.is_complete()

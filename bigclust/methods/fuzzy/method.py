@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.centroids.geometry import Geometry, Mahalanobis, fit_geometry
+from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis, fit_geometry
 from bigclust.centroids.memberships import MembershipModel, check_fuzziness
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
@@ -35,6 +35,10 @@ class FuzzyModel(MembershipModel):
     @property
     def is_scale_invariant(self) -> bool:
         return isinstance(self.geometry, Mahalanobis)
+
+    @property
+    def uses_cosine_distance(self) -> bool:
+        return isinstance(self.geometry, Cosine)
 
     @property
     def measures_from_centres(self) -> bool:

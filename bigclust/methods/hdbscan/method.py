@@ -47,6 +47,14 @@ class HDBSCANModel(Model):
     """The least weight over which the summary can tell a density; 0 if it is exact."""
 
     @property
+    def uses_cosine_distance(self) -> bool:
+        return self.metric.name == "cosine"
+
+    @property
+    def is_scale_invariant(self) -> bool:
+        return self.metric.name == "mahalanobis"
+
+    @property
     def n_clusters(self) -> int:
         return len(self.bounds)
 

@@ -43,13 +43,6 @@ def is_vague(cell: str) -> bool:
     return cell.strip() in MISSING or cell.lstrip().startswith(("[", "{"))
 
 
-def spelled(value: object) -> str:
-    """A category's name, as a column read as text has it: 1 and 1.0 are the same."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
 def in_order(names: Sequence[str]) -> list[str] | None:
     """By value, if all are numbers."""
     try:

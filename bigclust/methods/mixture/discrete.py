@@ -13,9 +13,10 @@ from bigclust.core.block import Array, ratio
 from bigclust.core.errors import InputError, listing
 from bigclust.core.stored import stored
 from bigclust.methods.mixture import kernels
-from bigclust.methods.mixture.cells import in_order, is_vague, members_of, spelled
+from bigclust.methods.mixture.cells import in_order, is_vague, members_of
 from bigclust.methods.mixture.distribution import Family, Field, Strip
 from bigclust.methods.mixture.intervals import OPEN_END, Truncated
+from bigclust.prepare.categories import category_name
 from bigclust.simd.jit import frozen
 
 _LEAST_CHANCE = 1e-15
@@ -143,7 +144,7 @@ class Ordinal(Discrete):
     @classmethod
     def check(cls, name: str | int, levels: Any = None) -> None:  # type: ignore[override]
         is_list = isinstance(levels, list | tuple | np.ndarray)
-        if levels is not None and not (is_list and 0 < len(levels) == len(set(map(spelled, levels)))):
+        if levels is not None and not (is_list and 0 < len(levels) == len(set(map(category_name, levels)))):
             raise InputError(f"The levels of column {name!r} must be a list without repeats, not {levels!r}.")
 
     @classmethod
@@ -201,7 +202,7 @@ class Ordinal(Discrete):
 
 def _declared_order(field: Field) -> list[str] | None:
     levels = field.options.get("levels")
-    return None if levels is None else list(map(spelled, levels))
+    return None if levels is None else list(map(category_name, levels))
 
 
 def _numbers_in(cell: str) -> list[str]:

@@ -22,6 +22,7 @@ _STARTS = "weights_init", "means_init", "precisions_init"
 @dataclass(eq=False, repr=False)
 class GaussianMethod(EMMethod):
     name: ClassVar[str] = "gaussian"
+    one_hot_warning: ClassVar[str] = "A Gaussian fits categories badly. --method mixture treats them as categories."
 
     _: KW_ONLY
     weights_init: Any = None

@@ -14,12 +14,13 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, suggestion
 from bigclust.core.source import ENDS
 from bigclust.core.stored import stored
-from bigclust.methods.mixture.cells import number_of, spelled
+from bigclust.methods.mixture.cells import number_of
 from bigclust.methods.mixture.circular import TimeOfDay, VonMises
 from bigclust.methods.mixture.discrete import Categorical, Ordinal
 from bigclust.methods.mixture.distribution import Field
 from bigclust.methods.mixture.intervals import Gaussian
 from bigclust.methods.mixture.poisson import Poisson
+from bigclust.prepare.categories import category_name
 
 FAMILIES: dict[str, Any] = {
     "gaussian": Gaussian,
@@ -152,7 +153,7 @@ def _refuse(field: Field, block: Block, row: int) -> NoReturn:
     if field.is_text:
         cell = repr(block.text[field.source].levels[block.text[field.source].codes[row]])
     else:
-        ends = list(map(spelled, block.x[row, field.source : field.source + 1 + field.uncertain].tolist()))
+        ends = list(map(category_name, block.x[row, field.source : field.source + 1 + field.uncertain].tolist()))
         cell = ends[0] if ends[0] == ends[-1] else f"[{' '.join(ends)}]"
     family = FAMILIES[field.family]
     undeclared = family.takes_uncertain and not field.uncertain and cell[1:].lstrip().startswith(("[", "{"))
@@ -164,5 +165,5 @@ def _refuse(field: Field, block: Block, row: int) -> NoReturn:
 
 def _as_text(values: Array) -> CategoryCodes:
     distinct, codes = np.unique(values, return_inverse=True)
-    levels = [spelled(value) for value in distinct[~np.isnan(distinct)].tolist()]
+    levels = [category_name(value) for value in distinct[~np.isnan(distinct)].tolist()]
     return CategoryCodes(np.where(codes < len(levels), codes, -1).astype(np.int32), levels)

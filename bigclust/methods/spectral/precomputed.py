@@ -30,6 +30,10 @@ class GraphModel(SpectralModel):
     labels: Array
     by_position: bool = False
 
+    @property
+    def columns_are_affinities(self) -> bool:
+        return True
+
     def for_training_rows(self) -> "GraphModel":
         return replace(self, by_position=True)
 

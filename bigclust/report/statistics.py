@@ -39,7 +39,7 @@ class Shortlists(NamedTuple):
     """For each column that scaling clips, the row farthest out."""
 
 
-class Tally(NamedTuple):
+class ClusterStatistics(NamedTuple):
     """Its arrays have a row for each cluster and a last one, so that index -1 holds the rows labelled -1."""
 
     counts: Array
@@ -47,7 +47,7 @@ class Tally(NamedTuple):
     sums: Sums
     levels: list[Array]
     """For each text column, the weight of each level that has an indicator, of the rare ones, and of missing values."""
-    n_with_gaps: int
+    n_with_missing: int
     n_new: Array
     """For each text column, the rows with a category that training never saw."""
     shortlists: Shortlists
@@ -61,7 +61,7 @@ class Tally(NamedTuple):
         """The rows of each cluster."""
         return self.counts[:-1]
 
-    def merge(self, other: "Tally") -> "Tally":
+    def merge(self, other: "ClusterStatistics") -> "ClusterStatistics":
         return add_fields(self, other)._replace(
             sums=add_fields(self.sums, other.sums),
             levels=add_fields(self.levels, other.levels),
@@ -75,7 +75,7 @@ class Tally(NamedTuple):
         return (self.sizes > 0) & (np.maximum(self.sizes, worth) < max(even / 50, min(3, even / 4)))
 
 
-class Tallier(NamedTuple):
+class StatisticsCollector(NamedTuple):
     """The state of a pass that tallies."""
 
     fitted: Fitted
@@ -84,18 +84,18 @@ class Tallier(NamedTuple):
     n_members: int
 
     @staticmethod
-    def of(fitted: Fitted, raw: Blocks) -> "Tallier":
+    def of(fitted: Fitted, raw: Blocks) -> "StatisticsCollector":
         cells = 256 if raw.sparse else raw.width + len(raw.text_names)
         n_members = _MEMBER_CELLS // (cells * (1 + min(fitted.model.n_clusters, _MOST_SHORTLISTED)))
         n_sampled = int(np.clip(_SAMPLE_CELLS // cells, *_SAMPLE_ROWS))
         if raw.n_rows is not None and n_sampled <= raw.n_rows <= min(_MOST_CELLS_KEPT_WHOLE // cells, _SAMPLE_ROWS[1]):
             n_sampled = raw.n_rows + 1  # The spare place shows that no row was left out.
-        return Tallier(fitted, raw.n_rows, n_sampled, int(np.clip(n_members, *_MEMBER_ROWS)))
+        return StatisticsCollector(fitted, raw.n_rows, n_sampled, int(np.clip(n_members, *_MEMBER_ROWS)))
 
-    def label_and_tally(self, raw: Block) -> Tally:
-        return self.tally(raw, self.fitted.label(raw))
+    def label_and_collect(self, raw: Block) -> ClusterStatistics:
+        return self.collect(raw, self.fitted.label(raw))
 
-    def tally(self, raw: Block, labels: Mapping[str, Array]) -> Tally:
+    def collect(self, raw: Block, labels: Mapping[str, Array]) -> ClusterStatistics:
         categories, size = self.fitted.preparation.categories, self.fitted.model.n_clusters + 1
         slots = np.where(labels["cluster"] < 0, np.int32(size - 1), labels["cluster"])
         codes = [known.recode(column) for known, column in zip(categories, raw.text, strict=True)]
@@ -108,12 +108,12 @@ class Tallier(NamedTuple):
             n_new.append(np.count_nonzero(column == len(known.levels)))
             gaps |= column < 0
         counts = np.bincount(slots, minlength=size)
-        return Tally(
+        return ClusterStatistics(
             counts=counts,
             weights=counts * 1.0 if raw.weights is None else np.bincount(slots, raw.weights, size),
             sums=Sums.of(raw, slots, size),
             levels=levels,
-            n_with_gaps=int(np.count_nonzero(gaps)),
+            n_with_missing=int(np.count_nonzero(gaps)),
             n_new=np.array(n_new, np.int64),
             shortlists=self._shortlists(raw, codes, labels, gaps),
         )
