@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigclust.simd.jit import kernel
-from bigclust.simd.random import pick
+from bigclust.simd.random import weighted_choice
 from bigclust.simd.tile import TILE, Array
 from bigclust.simd.tiled_points import fetch, squares_to
 from bigclust.simd.vector import fma, load, load_first, minimum, splat, store, total, where
@@ -33,8 +33,8 @@ def choose_rows(tiles: Array, mass: Array, squares: Array, luck: Array, chosen: 
             return number
         trials, least = range(1 if known[0] == np.inf else n_trials), np.inf
         for trial in trials:
-            tile, mark = pick(tile_odds, luck[number, trial] * whole)
-            rows[trial] = tile * TILE + pick(odds[tile * TILE : (tile + 1) * TILE], mark)[0]
+            tile, mark = weighted_choice(tile_odds, luck[number, trial] * whole)
+            rows[trial] = tile * TILE + weighted_choice(odds[tile * TILE : (tile + 1) * TILE], mark)[0]
             fetch(tiles, rows[trial], points[trial])
             store(costs, trial * TILE, splat(0.0, TILE))
         for first in range(0, len(odds), TILE):

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.random import pick
+from bigclust.simd.random import weighted_choice
 from bigclust.simd.tile import GROUP, TILE, Array, float_products, scratch, stage
 from bigclust.simd.vector import LANES, at, bits, convert, fma, load, load_first, lowest_bit, store, total
 
@@ -105,7 +105,7 @@ def halve(
         centres[0, column] = centres[1, column] = mean[column]
     cost, reach, best = 0.0, 0.0, 0.0
     for position in range(count):
-        square = exact(x, rows[position], mean, 0)
+        square = squared_distance(x, rows[position], mean, 0)
         costs[position], cost, reach = square * masses[position], cost + square * masses[position], max(reach, square)
     if not cost:
         return best
@@ -116,8 +116,8 @@ def halve(
         normals, offsets = np.empty((GROUP, width), np.float32), np.empty(GROUP, np.float32)
         for start in range(GROUP):
             turn = min(first + start, len(luck) - 1)
-            row = rows[pick(costs, luck[turn] * cost)[0]]
-            offsets[start] = -0.5 * (turn % 2) * exact(x, row, mean, 0) / reach
+            row = rows[weighted_choice(costs, luck[turn] * cost)[0]]
+            offsets[start] = -0.5 * (turn % 2) * squared_distance(x, row, mean, 0) / reach
             for column in range(width):
                 normals[start, column] = (x[row, column] - mean[column]) * scale
         sums, tallies = np.zeros((GROUP, len(mean))), np.zeros((2, GROUP + 1))

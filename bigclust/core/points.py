@@ -9,7 +9,7 @@ from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
 from bigclust.core.blocks import even_ranges
 from bigclust.simd import distance
 from bigclust.simd.jit import frozen
-from bigclust.simd.nearest import Found, search
+from bigclust.simd.nearest import NearestBounds, search
 from bigclust.simd.screen import Panel, make_panel
 
 _SPARSE_TILE_CELLS = 2**20
@@ -32,7 +32,7 @@ class Points:
     def panel(self) -> Panel:
         return make_panel(self.values, coarse=self._coarse)
 
-    def search(self, x: Matrix, rows: Array) -> Found:
+    def search(self, x: Matrix, rows: Array) -> NearestBounds:
         """The nearest point of each of `x[rows]`, with bounds on the distances. `rows` are int32."""
         return self._search_sparse(x, rows) if is_sparse(x) else search(x, rows, self.panel)
 
@@ -80,7 +80,7 @@ class Points:
             # What is left of a row that equals a point is only rounding.
             yield cut, np.where(squares > 1e-14 * scale, squares, 0)
 
-    def _search_sparse(self, x: Matrix, rows: Array) -> Found:
+    def _search_sparse(self, x: Matrix, rows: Array) -> NearestBounds:
         labels, least = np.empty(len(rows), np.int32), np.empty((2, len(rows)), np.float32)
         for cut, squares in self._sparse_tiles(x if len(rows) == x.shape[0] and _ascending(rows) else x[rows]):
             labels[cut] = best = squares.argmin(axis=1)
@@ -88,7 +88,7 @@ class Points:
             least[0, cut] = np.sqrt(squares[own])
             squares[own] = np.inf
             least[1, cut] = np.sqrt(squares.min(axis=1))
-        return Found(labels, least[0] * np.float32(1 + 1e-6), least[1] * np.float32(1 - 1e-6), least[0])
+        return NearestBounds(labels, least[0] * np.float32(1 + 1e-6), least[1] * np.float32(1 - 1e-6), least[0])
 
 
 def squared_norms(x: Matrix) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.heap import offer
 from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.screen import INFINITY, TINY, UP, Panel, byte_scores, open_tile, rechecks_allowed
@@ -75,7 +75,7 @@ def _measure(x: Array, rows: Array, panel: Panel, scores: Array, groups: Array, 
         while pending and point < len(panel.points):
             row = at(rows, lowest_bit(pending))
             pending &= pending - 1
-            square = exact(x, row, panel.points, point)
+            square = squared_distance(x, row, panel.points, point)
             wasted += not offer(heaps.squares, heaps.indices, row, square, heaps.first_index + point)
     return wasted
 

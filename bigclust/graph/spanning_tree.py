@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
 from bigclust.simd.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
 from bigclust.simd.tile import GROUP, TILE, Array, float_products, scratch
@@ -93,7 +93,9 @@ def _meet(point: int, outside: _Outside, panel: Panel, coarse: bool, tree: _Grow
         while pending:
             place, pending = first + lowest_bit(pending), pending & (pending - 1)
             row = at(outside.rows, place)
-            value = max(exact(x, row, x, point) + (at(tree.spreads, row) + spread), at(tree.cores, row), core)
+            value = max(
+                squared_distance(x, row, x, point) + (at(tree.spreads, row) + spread), at(tree.cores, row), core
+            )
             if value < at(outside.values, place):
                 _lower(outside, place, value, tree, to_screen)
                 store(tree.values, row, value)

@@ -1,4 +1,4 @@
-"""Passes over a block that keep each vector lane to one column."""
+"""Column-wise loops over a dense block: finiteness checks, moments, transposition and rescaling."""
 
 import numpy as np
 
@@ -21,11 +21,13 @@ from bigclust.simd.vector import (
     where,
 )
 
-_STRIP_CELLS = 2**13  # Rows are revisited for each group of columns, so take as many as stay in cache.
+# Rows are read again for each group of columns, so they are taken in strips chosen to stay in the processor's cache.
+_STRIP_CELLS = 2**13
 
 
 @kernel
 def all_finite(x: Array) -> bool:
+    """Return whether `x` is free of NaN and infinity."""
     zeros = splat(x.dtype.type(0), TILE)
     for offset in range(0, x.size, TILE):
         values = load_first(x, offset, x.size - offset, TILE)
@@ -35,8 +37,11 @@ def all_finite(x: Array) -> bool:
 
 @kernel
 def moments(x: Array, weights: Array, shift: Array, out: Array) -> None:
-    """Add to the rows of `out` each column's observed weight, sum and sum of squares about `shift`, then
-    lower its minimum and raise its maximum. Both have their columns padded to `LANES`.
+    """Update the weighted moments and the range of each column, skipping missing values.
+
+    The five rows of `out` are the observed weight, the sum about `shift`, the sum of squares about `shift`, the minimum
+    and the maximum. The columns of `shift` and `out` are padded to `LANES`. Empty `weights` mean a weight of 1 for
+    every row.
     """
     count, width = x.shape
     stride, strip = out.shape[1], max(16, _STRIP_CELLS // width)
@@ -49,10 +54,10 @@ def moments(x: Array, weights: Array, shift: Array, out: Array) -> None:
                 prefetch(x, (row + strip) * width + column)
                 values = convert(load_first(x, row * width + column, width - column, LANES), np.float64)
                 weight = at(weights, row) if len(weights) else 1.0
-                observed, gap = values == values, values - centre
+                observed, deviation = values == values, values - centre
                 seen = where(observed, seen + weight, seen)
-                sums = where(observed, fma(gap, weight, sums), sums)
-                squares = where(observed, fma(gap * weight, gap, squares), squares)
+                sums = where(observed, fma(deviation, weight, sums), sums)
+                squares = where(observed, fma(deviation * weight, deviation, squares), squares)
                 low, high = minimum(values, low), maximum(values, high)
             store(out, column, load(out, column, LANES) + seen)
             store(out, stride + column, load(out, stride + column, LANES) + sums)
@@ -63,7 +68,7 @@ def moments(x: Array, weights: Array, shift: Array, out: Array) -> None:
 
 @kernel
 def interleave(columns: Array, out: Array, first: int) -> None:
-    """`out[:, first : first + len(columns)] = columns.T`."""
+    """Transpose `columns` into `out`, as `out[:, first : first + len(columns)] = columns.T` would."""
     width, count = columns.shape
     stride = out.shape[1]
     whole_rows, whole_columns = count - count % LANES, width - width % LANES
@@ -77,7 +82,7 @@ def interleave(columns: Array, out: Array, first: int) -> None:
 
 @kernel
 def rescale(x: Array, shift: Array, scale: Array, out: Array) -> None:
-    """`out[:, : x.shape[1]] = (x - shift) * scale`, worked in float64."""
+    """Set `out[:, : x.shape[1]]` to `(x - shift) * scale`, computed in float64."""
     width, stride = x.shape[1], out.shape[1]
     for row in range(len(x)):
         for column in range(width):

@@ -1,4 +1,4 @@
-"""Disjoint sets of numbers, each named by its least member."""
+"""Union-find (disjoint sets) over an array of parents. The root of a set is its smallest member."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from bigclust.simd.vector import at, store
 
 @inline
 def find(parents: Array, member: int) -> int:
+    """Return the root of the set that holds `member`, with path halving."""
     while at(parents, member) != member:
         store(parents, member, at(parents, at(parents, member)))
         member = at(parents, member)
@@ -17,19 +18,24 @@ def find(parents: Array, member: int) -> int:
 
 @inline
 def unite(parents: Array, left: int, right: int) -> None:
+    """Merge the sets that hold `left` and `right`."""
     left, right = find(parents, left), find(parents, right)
     store(parents, max(left, right), min(left, right))
 
 
 @kernel
 def unite_pairs(parents: Array, lefts: Array, rights: Array) -> None:
+    """Merge the sets of `lefts[i]` and `rights[i]` for every i."""
     for pair in range(len(lefts)):
         unite(parents, lefts[pair], rights[pair])
 
 
 @kernel
 def number_sets(parents: Array) -> int:
-    """Replace each member's parent with the number of its set, in order of least members. Returns their count."""
+    """Replace each member's parent with the number of its set, and return the number of sets.
+
+    Sets are numbered from 0 in the order of their smallest members.
+    """
     count = 0
     for member in range(len(parents)):
         is_root = parents[member] == member
@@ -40,9 +46,10 @@ def number_sets(parents: Array) -> int:
 
 @kernel
 def number_merges(left: Array, right: Array, matrix: Array, weights: Array) -> bool:
-    """Merge i joins the sets of `left[i]` and `right[i]`, in SciPy's numbering. False if they are one already.
+    """Fill a SciPy linkage `matrix`, except for its heights, from a sequence of merges.
 
-    Fills all of the linkage `matrix` but its heights, and the `weights` that follow the leaves'.
+    Merge i joins the clusters that hold `left[i]` and `right[i]`. `weights` starts with the weights of the leaves, and
+    receives those of the merged clusters. Returns False if a merge joins a cluster to itself.
     """
     n_leaves = len(left) + 1
     parents, counts = np.arange(len(weights)), np.ones(len(weights))

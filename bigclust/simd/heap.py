@@ -1,4 +1,7 @@
-"""For each row, the k least (value, index) pairs so far, as a heap with the greatest first."""
+"""Bounded max-heaps that keep the k smallest (value, index) pairs of each row.
+
+A heap is one row of `values` and `indices`, with its largest pair first. Ties go to the lower index.
+"""
 
 import numpy as np
 
@@ -13,8 +16,8 @@ def _before(value: float, index: int, other: float, other_index: int) -> bool:
 
 
 @inline
-def _sink(values: Array, indices: Array, top: int, size: int, value: float, index: int) -> None:
-    """Put a pair in the place of the greatest."""
+def _sift_down(values: Array, indices: Array, top: int, size: int, value: float, index: int) -> None:
+    """Replace the largest pair of the heap that starts at offset `top`, and sift the new pair down."""
     hole = 0
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
@@ -31,17 +34,17 @@ def _sink(values: Array, indices: Array, top: int, size: int, value: float, inde
 
 @inline
 def offer(values: Array, indices: Array, row: int, value: float, index: int) -> bool:
-    """Whether the row's heap took the pair."""
+    """Insert a pair into the heap of `row` if it is among the k smallest, and return whether it was."""
     k = values.shape[1]
     taken = _before(value, index, at(values, row * k), at(indices, row * k))
     if taken:
-        _sink(values, indices, row * k, k, value, index)
+        _sift_down(values, indices, row * k, k, value, index)
     return taken
 
 
 @kernel
 def offer_all(piece: Array, first_index: int, values: Array, indices: Array) -> None:
-    """Offer each row of `piece` to its heap, in ascending order of index. NaN is never taken."""
+    """Offer each row of `piece` to that row's heap, numbering its columns from `first_index`. NaN is never kept."""
     count, k = piece.shape[1], values.shape[1]
     for row in range(len(piece)):
         for first in range(0, count, LANES):
@@ -55,7 +58,7 @@ def offer_all(piece: Array, first_index: int, values: Array, indices: Array) -> 
 
 @kernel
 def offer_by_group(groups: Array, keys: Array, values: Array, indices: Array) -> None:
-    """Offer each key, with its position, to the heap of its group, unless that is negative."""
+    """Offer each key, with its position as the index, to the heap of its group. Negative groups are skipped."""
     for position in range(len(keys)):
         if groups[position] >= 0:
             offer(values, indices, groups[position], keys[position], position)
@@ -63,17 +66,18 @@ def offer_by_group(groups: Array, keys: Array, values: Array, indices: Array) ->
 
 @kernel
 def merge(values: Array, indices: Array, more_values: Array, more_indices: Array) -> None:
+    """Offer every pair of a second set of heaps to the matching heap of the first."""
     for place in range(values.size):
         offer(values, indices, place // values.shape[1], at(more_values, place), at(more_indices, place))
 
 
 @kernel
 def sort(values: Array, indices: Array) -> None:
-    """Turn each heap into ascending order."""
+    """Sort each heap into ascending order, in place."""
     k = values.shape[1]
     for top in range(0, values.size, k):
         for size in range(k - 1, 0, -1):
             value, index = at(values, top + size), at(indices, top + size)
             store(values, top + size, at(values, top))
             store(indices, top + size, at(indices, top))
-            _sink(values, indices, top, size, value, index)
+            _sift_down(values, indices, top, size, value, index)

@@ -1,7 +1,8 @@
-"""A KD-tree whose leaves are each one vector, and the boxes and distances that its searches share.
+"""A KD-tree whose leaves fit one SIMD vector, and the distances to boxes and leaves that its searches use.
 
-Distances are compared as powers: the sum of squares under norm 2, the sum under 1, and the largest gap under 0.
-Points and boxes sum their columns in one order, so rounding never lets a box contradict a point in it.
+Distances are compared in reduced form, without the final root. `norm` selects the form: 2 is the squared Euclidean
+distance, 1 is the Manhattan distance, and 0 is the Chebyshev distance. Points and boxes sum their columns in the same
+order, so rounding never puts a point nearer than the box that holds it.
 """
 
 from typing import Any, NamedTuple
@@ -13,45 +14,48 @@ from bigclust.simd.tile import Array
 from bigclust.simd.vector import absolute, at, load_first, maximum, splat, store
 
 LEAF = 32
-"""The most points in a leaf. It is the same on every processor, as trees travel between workers."""
-_PROBES = 12
+"""The largest number of points in a leaf. It is the same on every processor, as trees travel between workers."""
+_SPLIT_SAMPLE = 12  # About this many points decide where a node is split. The value was simply chosen.
 
 
-class Tree(NamedTuple):
+class KDTree(NamedTuple):
     columns: Array
-    """The points as float64, with a row for each column. Every node's points are consecutive."""
+    """The points, transposed and in float64. The points of every node are consecutive."""
     spans: Array
-    """Each node's first point, and the one after its last."""
+    """The start and the stop of each node's points."""
     children: Array
-    """Each node's first child, which the second follows; 0 for a leaf. Children come after their parent."""
+    """Each node's first child, or 0 for a leaf. The second child follows the first, and both follow their parent."""
     boxes: Array
-    """`[node, 0]` is the low corner and `[node, 1]` the high one. An empty node is infinitely far from all."""
+    """Each node's bounding box, as its low and high corners. An empty node is infinitely far from everything."""
 
 
-def build(points: Array) -> tuple[Tree, Array]:
-    """A tree, and which of `points` each of its points is."""
+def build(points: Array) -> tuple[KDTree, Array]:
+    """Build a tree. Also return, for each of the tree's points, its position in `points`."""
     columns, count = np.array(points.T, np.float64, order="C"), len(points)
     order, spans, children = np.arange(count, dtype=np.int32), *(np.empty((2 * count + 1, n), np.int32) for n in (2, 1))
-    n_nodes = _grow(columns, order, spans, children.ravel(), np.empty(count + 1, np.int32))
-    return _boxed(columns, spans[:n_nodes].copy(), children[:n_nodes, 0].copy()), order
+    n_nodes = _split_nodes(columns, order, spans, children.ravel(), np.empty(count + 1, np.int32))
+    return _with_boxes(columns, spans[:n_nodes].copy(), children[:n_nodes, 0].copy()), order
 
 
-def prune(tree: Tree, kept: Array) -> Tree:
-    """The tree of the points that the mask `kept` marks."""
+def prune(tree: KDTree, kept: Array) -> KDTree:
+    """Return a tree with the same nodes that holds only the points marked by the mask `kept`."""
     places = np.zeros(len(kept) + 1, np.int32)
     np.cumsum(kept, out=places[1:])
-    return _boxed(tree.columns.compress(kept, axis=1), places[tree.spans], tree.children)
+    return _with_boxes(tree.columns.compress(kept, axis=1), places[tree.spans], tree.children)
 
 
-def _boxed(columns: Array, spans: Array, children: Array) -> Tree:
-    tree = Tree(columns, spans, children, np.empty((len(spans), 2, len(columns))))
+def _with_boxes(columns: Array, spans: Array, children: Array) -> KDTree:
+    tree = KDTree(columns, spans, children, np.empty((len(spans), 2, len(columns))))
     _fit_boxes(tree)
     return tree
 
 
 @inline
-def _widest(columns: Array, first: int, last: int, step: int) -> tuple[int, float]:
-    """Among every `step`th point, the column of most spread and a value that splits it; -1 if all are equal."""
+def _widest_column(columns: Array, first: int, last: int, step: int) -> tuple[int, float]:
+    """Return the column with the widest range among every `step`th point, and a value at which to split it.
+
+    The column is -1 if all those points are equal.
+    """
     best, pivot, widest = -1, 0.0, 0.0
     for column in range(len(columns)):
         low, high, total, count = np.inf, -np.inf, 0.0, 0
@@ -64,8 +68,8 @@ def _widest(columns: Array, first: int, last: int, step: int) -> tuple[int, floa
 
 
 @inline
-def _sift(values: Array, offset: int, keys: Array, key_offset: int, count: int, pivot: float) -> int:
-    """Move forward the values whose keys are below `pivot`, with no branch to mispredict. Returns their count."""
+def _partition(values: Array, offset: int, keys: Array, key_offset: int, count: int, pivot: float) -> int:
+    """Move the values whose keys are below `pivot` to the front, without branching, and return their count."""
     below = 0
     for point in range(count):
         is_below, value = at(keys, key_offset + point) < pivot, at(values, offset + point)
@@ -76,7 +80,8 @@ def _sift(values: Array, offset: int, keys: Array, key_offset: int, count: int, 
 
 
 @kernel
-def _grow(columns: Array, order: Array, spans: Array, children: Array, stack: Array) -> int:
+def _split_nodes(columns: Array, order: Array, spans: Array, children: Array, stack: Array) -> int:
+    """Split nodes depth first, reordering `columns` and `order` in place, and return the number of nodes."""
     width, count = columns.shape
     spans[0, 0], spans[0, 1], stack[0], depth, n_nodes = 0, count, 0, 1, 1
     while depth:
@@ -87,13 +92,13 @@ def _grow(columns: Array, order: Array, spans: Array, children: Array, stack: Ar
         if size <= LEAF:
             continue
         key, pivot, middle = -1, 0.0, first + size // 2
-        for step in (size // _PROBES, np.int64(1)):
+        for step in (size // _SPLIT_SAMPLE, np.int64(1)):
             if key < 0:
-                key, pivot = _widest(columns, first, last, step)
+                key, pivot = _widest_column(columns, first, last, step)
         if key >= 0:
-            middle = first + _sift(order, first, columns, key * count + first, size, pivot)
-            for turn in range(key + 1, key + 1 + width):  # The key moves last.
-                _sift(columns, turn % width * count + first, columns, key * count + first, size, pivot)
+            middle = first + _partition(order, first, columns, key * count + first, size, pivot)
+            for turn in range(key + 1, key + 1 + width):  # The key column is reordered last.
+                _partition(columns, turn % width * count + first, columns, key * count + first, size, pivot)
         children[node] = n_nodes
         spans[n_nodes, 0], spans[n_nodes, 1], spans[n_nodes + 1, 0], spans[n_nodes + 1, 1] = first, middle, middle, last
         stack[depth], stack[depth + 1] = n_nodes + 1, n_nodes
@@ -102,7 +107,7 @@ def _grow(columns: Array, order: Array, spans: Array, children: Array, stack: Ar
 
 
 @kernel
-def _fit_boxes(tree: Tree) -> None:
+def _fit_boxes(tree: KDTree) -> None:
     columns, spans, children, boxes = tree
     for node in range(len(spans) - 1, -1, -1):
         child = children[node]
@@ -119,8 +124,8 @@ def _fit_boxes(tree: Tree) -> None:
 
 
 @inline
-def box_powers(boxes: Array, node: int, others: Array, other: int, norm: int) -> tuple[float, float]:
-    """Between two boxes: the least distance and the greatest."""
+def box_distances(boxes: Array, node: int, others: Array, other: int, norm: int) -> tuple[float, float]:
+    """Return the smallest and the largest reduced distance between two boxes."""
     width, least, most = boxes.shape[2], 0.0, 0.0
     for column in range(width):
         mine, theirs = 2 * node * width + column, 2 * other * width + column
@@ -133,42 +138,37 @@ def box_powers(boxes: Array, node: int, others: Array, other: int, norm: int) ->
 
 
 @inline
-def _raised(powers: Any, gaps: Any, norm: int) -> Any:
-    return powers + gaps * gaps if norm == 2 else powers + gaps if norm else maximum(powers, gaps)
+def _accumulate(distances: Any, differences: Any, norm: int) -> Any:
+    return (
+        distances + differences * differences
+        if norm == 2
+        else distances + differences
+        if norm
+        else maximum(distances, differences)
+    )
 
 
 @inline
 def leaf_to_point(columns: Array, first: int, count: int, others: Array, point: int, norm: int) -> Any:
-    """From `count` consecutive points to one of `others`, over the columns that it has. Spare lanes hold junk."""
-    powers = splat(np.float64(0), LEAF)
+    """Return the reduced distances from `count` consecutive points to one point of `others`.
+
+    That point's missing columns are skipped. Lanes from `count` on are meaningless.
+    """
+    distances = splat(np.float64(0), LEAF)
     for column in range(len(columns)):
         value = at(others, column * others.shape[1] + point)
         if value == value:
             values = load_first(columns, column * columns.shape[1] + first, count, LEAF)
-            powers = _raised(powers, absolute(values - value), norm)
-    return powers
+            distances = _accumulate(distances, absolute(values - value), norm)
+    return distances
 
 
 @inline
 def leaf_to_box(columns: Array, first: int, count: int, boxes: Array, node: int, norm: int) -> Any:
-    width, powers = len(columns), splat(np.float64(0), LEAF)
+    """Return the reduced distances from `count` consecutive points to the box of `node`."""
+    width, distances = len(columns), splat(np.float64(0), LEAF)
     for column in range(width):
         values = load_first(columns, column * columns.shape[1] + first, count, LEAF)
         low, high = at(boxes, 2 * node * width + column), at(boxes, (2 * node + 1) * width + column)
-        powers = _raised(powers, maximum(maximum(low - values, values - high), 0.0), norm)
-    return powers
-
-
-@kernel
-def route(points: Array, chances: Array, keys: Array, cuts: Array, children: Array, out: Array) -> None:
-    """Send each point down a tree of `cuts`, each a value in the column `keys[node]` and a chance that breaks ties.
-
-    `children[node]` holds both children, a leaf being the complement of its number.
-    """
-    for point in range(len(points)):
-        node = 0
-        while node >= 0:
-            value, cut = at(points, point * points.shape[1] + at(keys, node)), at(cuts, 2 * node)
-            is_past = (value > cut) | ((value == cut) & (at(chances, point) >= at(cuts, 2 * node + 1)))
-            node = at(children, 2 * node + is_past)
-        out[point] = ~node
+        distances = _accumulate(distances, maximum(maximum(low - values, values - high), 0.0), norm)
+    return distances

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.nearest import Found, search_into
+from bigclust.simd.nearest import NearestBounds, search_into
 from bigclust.simd.screen import Panel, fill_panel
 from bigclust.simd.tile import TILE, Array
 from bigclust.simd.vector import HALF, at, convert, load, load_first, prefetch, splat, store, where
@@ -51,7 +51,7 @@ def split_due(due: Array, upper: Array, lower: Array, refund: Any, hopeful: Arra
 @kernel
 def meet_movers(
     rows: Array,
-    found: Found,
+    found: NearestBounds,
     movers: Array,
     labels: Array,
     upper: Array,
@@ -73,7 +73,7 @@ def meet_movers(
 
 
 @kernel
-def record(rows: Array, found: Found, labels: Array, upper: Array, lower: Array) -> int:
+def record(rows: Array, found: NearestBounds, labels: Array, upper: Array, lower: Array) -> int:
     """Take over new labels and bounds. Packs the rows that changed into `rows`, old labels into `found`."""
     count = 0
     for position in range(len(rows)):
@@ -145,7 +145,7 @@ def measure_drift(old: Array, new: Array, drift: Array) -> np.float32:
     """Put how far each centre moved in `drift[1:]`, rounded up, and return the most."""
     most = np.float32(0)
     for centre in range(len(new)):
-        square = exact(old, centre, new, centre)
+        square = squared_distance(old, centre, new, centre)
         moved = np.float32(np.sqrt(square)) * _UP + np.float32(1e-37) if square else np.float32(0)
         store(drift, centre + 1, moved)
         most = max(most, moved)
@@ -183,7 +183,7 @@ def take_steps(
     (labels, upper, lower), (sums, _, counts), count = marks, totals, len(centres)
     moved, masses, drift = np.empty_like(centres), np.empty((count, 1)), np.zeros(count + 1, np.float32)
     due, bounds = np.empty(len(x), np.int32), np.empty((3, len(x) + TILE), np.float32)
-    found = Found(np.empty(len(x) + TILE, np.int32), bounds[0], bounds[1], bounds[2])
+    found = NearestBounds(np.empty(len(x) + TILE, np.int32), bounds[0], bounds[1], bounds[2])
     for step in range(len(shifts)):
         for centre in range(count):
             if not counts[centre]:
@@ -192,7 +192,7 @@ def take_steps(
         recentre(sums, masses, panel.points, moved)
         most, shift, gain = measure_drift(panel.points, moved, drift), 0.0, 0.0
         for centre in range(count):
-            square = exact(moved, centre, centres, centre)
+            square = squared_distance(moved, centre, centres, centre)
             shift, gain = shift + square, gain + square * masses[centre, 0]
         for cell in range(centres.size):
             store(centres, cell, at(moved, cell))

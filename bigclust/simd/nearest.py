@@ -1,14 +1,14 @@
-"""The exact nearest point of each row.
+"""The exact search for each row's nearest point.
 
-Any point that the screen cannot rule out is measured by `distance.exact`. So the answer depends neither on the
-screen nor on which rows share a tile, and ties go to the lower index.
+Every point that the lower bounds of `screen` cannot rule out is measured by `squared_distance`. The answer therefore
+depends neither on the bounds nor on which rows share a tile. Ties go to the lower index.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.screen import (
     DOWN,
@@ -46,32 +46,38 @@ from bigclust.simd.vector import (
     where,
 )
 
-_MOST_POINTS_BY_ROW, _FEWEST_COLUMNS_BY_ROW = 16, 160  # There, transposing rows costs more than meeting the points.
+# With so few points and so many columns, transposing the rows costs more than the search. Tuned on the benchmarks.
+_MOST_POINTS_BY_ROW, _FEWEST_COLUMNS_BY_ROW = 16, 160
 
 
-class Found(NamedTuple):
+class NearestBounds(NamedTuple):
+    """Each row's nearest point, with bounds on Euclidean distances."""
+
     labels: Array
     upper: Array
-    """At least the distance to the labelled point."""
+    """An upper bound on the distance to the labelled point."""
     lower: Array
-    """At most the distance to any other point."""
+    """A lower bound on the distance to every other point."""
     floor: Array
-    """At most the distance to any point."""
+    """A lower bound on the distance to every point."""
 
 
-def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> Found:
-    """The nearest point of each of `x[rows]`. Without `settle`, the bounds hold but labels may be off."""
+def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> NearestBounds:
+    """Find the nearest point of each of `x[rows]`.
+
+    With `settle=False` no distance is measured exactly. The bounds still hold, but a label may not be the nearest.
+    """
     count = len(rows)
     labels, bounds = np.empty(count + TILE, np.int32), np.empty((3, count + TILE), np.float32)
-    is_flat = len(panel.points) <= _MOST_POINTS_BY_ROW and x.shape[1] >= _FEWEST_COLUMNS_BY_ROW and not panel.words.size
-    run = _search_by_rows if is_flat else search_into
+    by_rows = len(panel.points) <= _MOST_POINTS_BY_ROW and x.shape[1] >= _FEWEST_COLUMNS_BY_ROW and not panel.words.size
+    run = _search_by_rows if by_rows else search_into
     run(frozen(x), rows, panel, settle, rechecks_allowed(*panel.points.shape), labels, bounds)
-    return Found(labels[:count], bounds[0, :count], bounds[1, :count], bounds[2, :count])
+    return NearestBounds(labels[:count], bounds[0, :count], bounds[1, :count], bounds[2, :count])
 
 
 @inline
-def _unranked() -> tuple[Any, Any, Any]:
-    """For each row: the best point, its score and the next best."""
+def _empty_ranking() -> tuple[Any, Any, Any]:
+    """Return an empty ranking, which holds each row's best point, its score and the second-best score."""
     return splat(np.int32(0), TILE), splat(INFINITY, TILE), splat(INFINITY, TILE)
 
 
@@ -85,7 +91,7 @@ def _rank(score: Any, point: int, scores: Array, ranking: tuple[Any, Any, Any]) 
 
 @inline
 def _screen_floats(tile: Array, panel: Panel, scores: Array) -> tuple[Any, Any, Any]:
-    ranking = _unranked()
+    ranking = _empty_ranking()
     for first in range(0, len(panel.floats), GROUP):
         a, b, c, d = float_products(tile, panel.floats, first, panel.offsets)
         ranking = _rank(b, first + 1, scores, _rank(a, first, scores, ranking))
@@ -95,7 +101,7 @@ def _screen_floats(tile: Array, panel: Panel, scores: Array) -> tuple[Any, Any, 
 
 @inline
 def _screen_bytes(packed: Array, step: Any, margin: Any, panel: Panel, scores: Array) -> tuple[Any, Any, Any]:
-    ranking = _unranked()
+    ranking = _empty_ranking()
     for first in range(0, len(panel.words), GROUP):
         a, b, c, d = byte_scores(packed, panel, first, step, margin)
         ranking = _rank(b, first + 1, scores, _rank(a, first, scores, ranking))
@@ -104,13 +110,13 @@ def _screen_bytes(packed: Array, step: Any, margin: Any, panel: Panel, scores: A
 
 
 @inline
-def _settle(
+def _measure_candidates(
     x: Array, rows: Array, panel: Panel, scores: Array, base: Any, doubtful: int, labels: Array, lanes: Array
 ) -> tuple[Any, int]:
-    """Measure whatever the screen could not rule out, for the `doubtful` lanes.
+    """Measure exactly the points that the screen could not rule out, for the lanes whose bit is set in `doubtful`.
 
-    Leaves their exact nearest squared distance in `lanes[0]`, and the next measured in `lanes[1]`.
-    Returns the least score that was ruled out, and the number of distances measured.
+    The first `TILE` entries of `lanes` receive the smallest squared distances, and the rest the second smallest that
+    were measured. Returns the smallest bound that was ruled out, and the number of distances measured.
     """
     to_screen, measured = np.float64(panel.scale) ** 2, 0
     store(lanes, 0, splat(np.float64(0), TILE))
@@ -119,7 +125,7 @@ def _settle(
     while pending:
         lane = lowest_bit(pending)
         pending &= pending - 1
-        store(lanes, lane, exact(x, at(rows, lane), panel.points, at(labels, lane)))
+        store(lanes, lane, squared_distance(x, at(rows, lane), panel.points, at(labels, lane)))
         measured += 1
     limit = convert(load(lanes, 0, TILE) * to_screen, np.float32) * UP + TINY
     screened, ruled_out = load(labels, 0, TILE), splat(INFINITY, TILE)
@@ -131,7 +137,7 @@ def _settle(
         while pending:
             lane = lowest_bit(pending)
             pending &= pending - 1
-            square, best = exact(x, at(rows, lane), panel.points, point), at(lanes, lane)
+            square, best = squared_distance(x, at(rows, lane), panel.points, point), at(lanes, lane)
             wins = (square < best) | ((square == best) & (point < at(labels, lane)))
             store(labels, lane, point if wins else at(labels, lane))
             store(lanes, lane, min(square, best))
@@ -141,7 +147,8 @@ def _settle(
 
 
 @inline
-def _by_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, work: Any, scores: Array) -> Any:
+def _screen_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, work: Any, scores: Array) -> Any:
+    """Screen one tile of rows against all the points."""
     tile, packed = work
     squares, base, step, margin = open_tile(x, rows, first, panel, coarse, tile, packed)
     ranking = _screen_bytes(packed, step, margin, panel, scores) if coarse else _screen_floats(tile, panel, scores)
@@ -149,10 +156,11 @@ def _by_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, work
 
 
 @inline
-def _by_rows(x: Array, rows: Array, first: int, panel: Panel, _: bool, work: Any, scores: Array) -> Any:
+def _screen_rows(x: Array, rows: Array, first: int, panel: Panel, _: bool, work: Any, scores: Array) -> Any:
+    """Screen one tile of rows against all the points, without transposing the rows."""
     pair, points, norms = work
     row_products(x, rows, first, panel.origin, panel.scale, pair, points, norms, scores)
-    squares, ranking = load(norms, 0, TILE), _unranked()
+    squares, ranking = load(norms, 0, TILE), _empty_ranking()
     for point in range(len(panel.floats)):
         ranking = _rank(load(scores, point * TILE, TILE) + at(panel.offsets, point), point, scores, ranking)
     return squares, score_base(squares, panel), splat(np.float32(0), TILE), ranking
@@ -160,9 +168,12 @@ def _by_rows(x: Array, rows: Array, first: int, panel: Panel, _: bool, work: Any
 
 @kernel
 def search_into(x: Array, rows: Array, panel: Panel, settle: bool, allowance: float, labels: Array, out: Array) -> None:
-    """`labels`, and the three rows of bounds in `out`, need room for a tile more than there are `rows`."""
+    """Run `search` from compiled code, writing the three bounds to the rows of `out`.
+
+    `labels` and each row of `out` need `TILE` more entries than `rows` has. `allowance` comes from `rechecks_allowed`.
+    """
     work = scratch(len(panel.origin) * TILE), scratch(panel.words.shape[1] * TILE)
-    _search(_by_tile, work, x, rows, panel, settle, allowance, labels, out, _workspace(panel))
+    _search(_screen_tile, work, x, rows, panel, settle, allowance, labels, out, _workspace(panel))
 
 
 @kernel
@@ -174,7 +185,7 @@ def _search_by_rows(x: Array, rows: Array, panel: Panel, settle: bool, _: float,
             values = load_first(panel.floats, point * x.shape[1] + column, x.shape[1] - column, LANES)
             store(points, point * span + column, values)
     work = scratch(2 * span), points, scratch(TILE)
-    _search(_by_rows, work, x, rows, panel, settle, 0.0, labels, out, _workspace(panel))
+    _search(_screen_rows, work, x, rows, panel, settle, 0.0, labels, out, _workspace(panel))
 
 
 @kernel
@@ -197,7 +208,7 @@ def _search(
 ) -> None:
     count, (scores, norms, lanes) = len(rows), workspace
     to_screen, from_screen = np.float64(panel.scale) ** 2, np.float32(1 / panel.scale)
-    credit = 8 * TILE * allowance
+    credit = 8 * TILE * allowance  # Once exact distances have used this up, the float32 screen takes over.
     for first in range(0, count, TILE):
         coarse = panel.words.shape[1] > 0 and credit > 0
         squares, base, margin, (label, best, second) = screen(x, rows, first, panel, coarse, work, scores)
@@ -210,7 +221,9 @@ def _search(
         sure = near * UP < far
         doubtful = ~bits(sure) & ((1 << min(TILE, count - first)) - 1)
         if settle and doubtful:
-            ruled_out, measured = _settle(x, rows[first:], panel, scores, base, doubtful, labels[first:], lanes)
+            ruled_out, measured = _measure_candidates(
+                x, rows[first:], panel, scores, base, doubtful, labels[first:], lanes
+            )
             near = where(sure, near, convert(load(lanes, 0, TILE) * to_screen, np.float32) + TINY)
             runner_up = convert(load(lanes, TILE, TILE) * to_screen, np.float32) - TINY
             far = where(sure, far, minimum(runner_up, ruled_out))

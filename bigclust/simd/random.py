@@ -1,4 +1,4 @@
-"""Random numbers that depend only on a key and a row's position, and draws by them."""
+"""Counter-based random numbers, which depend only on a key and a row's position, and weighted draws."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from bigclust.simd.tile import Array
 
 @kernel
 def fill_uniform(key: int, first: int, out: Array) -> None:
-    """Outputs `first` onwards of the SplitMix64 stream `key` (Steele et al. 2014), in [0, 1)."""
+    """Fill `out` with uniform numbers in [0, 1) from the SplitMix64 stream `key` (Steele et al. 2014).
+
+    The numbers are those at positions `first` onwards of the stream.
+    """
     for position in range(len(out)):
         mixed = np.uint64(key) + np.uint64(first + position + 1) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -17,8 +20,11 @@ def fill_uniform(key: int, first: int, out: Array) -> None:
 
 
 @inline
-def pick(odds: Array, mark: float) -> tuple[int, float]:
-    """Where the running sum of `odds` passes `mark`, and how far into those odds it lies. Never at odds of 0."""
+def weighted_choice(odds: Array, mark: float) -> tuple[int, float]:
+    """Return the position at which the running sum of `odds` passes `mark`, and what remained of `mark` there.
+
+    A position whose odds are 0 is never chosen.
+    """
     place, rest = 0, mark
     for position in range(len(odds)):
         if odds[position] > 0:

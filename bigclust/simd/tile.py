@@ -1,4 +1,7 @@
-"""A tile: a few rows, centred, scaled and transposed, so that each vector lane holds one row."""
+"""Tiles, and their dot products with points.
+
+A tile holds `TILE` rows, centred, scaled and transposed, so that each vector lane holds one row.
+"""
 
 import math
 from typing import Any
@@ -29,39 +32,40 @@ from bigclust.simd.vector import (
 Array = NDArray[Any]
 
 TILE = 2 * LANES
-"""Rows in a tile."""
+"""The number of rows in a tile."""
 ALL_LANES = (1 << TILE) - 1
 """The `bits` of a comparison that holds for every row."""
 GROUP = 4
-"""Points that a tile meets at a time: with two registers each, enough to hide the multiplier's latency."""
+"""The number of points compared with a tile at once. Their eight registers hide the latency of the multiplier."""
 
-_NARROW, _AHEAD = 4, 8
+_NARROW, _PREFETCH_ROWS = 4, 8  # Both were tuned on the benchmarks.
 # Adding 1.5 * 2**23 leaves a float32's nearest integer in its low bits; 128 more makes the byte unsigned.
 _ROUNDER = np.float32(1.5 * 2**23 + 128)
 
 
 def padded(count: int, multiple: int) -> int:
+    """Round `count` up to a multiple."""
     return -(-count // multiple) * multiple
 
 
 @kernel
 def scratch(size: int) -> Array:
-    """Uninitialised float32 memory that starts on a cache line."""
+    """Allocate at least `size` uninitialised float32 values that start on a cache line."""
     buffer = np.empty(size + 16, np.float32)
     return buffer[(-np.intp(buffer.ctypes.data) & 63) // 4 :]
 
 
 def aligned(*shape: int) -> Array:
-    """Uninitialised float64, starting on a cache line, so that no vector straddles two."""
+    """Allocate an uninitialised float64 array that starts on a cache line, so that no vector straddles two lines."""
     size = math.prod(shape)
     return scratch(2 * size)[: 2 * size].view(np.float64).reshape(shape)
 
 
 @inline
 def stage(x: Array, rows: Array, first: int, origin: Array, scale: Any, tile: Array) -> None:
-    """Fill `tile` with `(x[rows[first : first + TILE]] - origin) * scale`, repeating the last row.
+    """Fill `tile` with `(x[rows[first : first + TILE]] - origin) * scale`.
 
-    `origin` and `tile` have their columns padded to `LANES`.
+    The last row fills any spare lanes. The columns of `origin` and `tile` are padded to `LANES`.
     """
     width, last = x.shape[1], len(rows) - 1
     if width <= _NARROW:  # Shuffling a whole square would cost more than moving so few values one by one.
@@ -86,6 +90,7 @@ def stage(x: Array, rows: Array, first: int, origin: Array, scale: Any, tile: Ar
 
 @inline
 def squared_norms(tile: Array, width: int) -> Any:
+    """Return the squared norm of each row of a tile."""
     even = odd = splat(np.float32(0), TILE)
     for column in range(0, width, 2):
         left, right = load(tile, column * TILE, TILE), load(tile, (column + 1) * TILE, TILE)
@@ -95,7 +100,10 @@ def squared_norms(tile: Array, width: int) -> Any:
 
 @inline
 def quantize(tile: Array, words: int, packed: Array) -> tuple[Any, Any]:
-    """Round each row to bytes, four columns to a word. Returns the rows' steps and their errors' lengths."""
+    """Quantise each row of a tile to unsigned bytes, four columns to a word.
+
+    Returns each row's quantisation step, and the norm of its quantisation error.
+    """
     peak = splat(np.float32(1e-30), TILE)
     for column in range(0, 4 * words, 2):
         left, right = load(tile, column * TILE, TILE), load(tile, (column + 1) * TILE, TILE)
@@ -107,8 +115,8 @@ def quantize(tile: Array, words: int, packed: Array) -> tuple[Any, Any]:
         for byte in range(4):
             values = load(tile, (4 * word + byte) * TILE, TILE)
             rounded = fma(values, per_step, _ROUNDER)
-            lost = fma(_ROUNDER - rounded, step, values)
-            word_error = fma(lost, lost, word_error)
+            residual = fma(_ROUNDER - rounded, step, values)
+            word_error = fma(residual, residual, word_error)
             four = four | ((reinterpret(rounded, np.int32) & 255) << (8 * byte))
         store(packed, word * TILE, reinterpret(four, np.float32))
         error = error + word_error
@@ -118,7 +126,7 @@ def quantize(tile: Array, words: int, packed: Array) -> tuple[Any, Any]:
 def _group_product(multiply_add: Any) -> Any:
     @inline
     def product(tile: Array, panel: Array, first: int, starts: Array) -> tuple[Any, Any, Any, Any]:
-        """`starts[j] + tile . panel[j]` for the `GROUP` points from `first`, held in registers throughout."""
+        """Return `starts[j] + tile · panel[j]` for the `GROUP` points from `first` on, summed in registers."""
         depth = panel.shape[1]
         a, b = splat(at(starts, first), TILE), splat(at(starts, first + 1), TILE)
         c, d = splat(at(starts, first + 2), TILE), splat(at(starts, first + 3), TILE)
@@ -147,14 +155,17 @@ def _four_products(values: Any, points: Array, offset: int, span: int, sums: Any
 def row_products(
     x: Array, rows: Array, first: int, origin: Array, scale: Any, pair: Array, points: Array, norms: Array, out: Array
 ) -> None:
-    """What `stage`, `squared_norms` and `float_products` would give, two rows at a time and with no transposing.
+    """Compute what `stage`, `squared_norms` and `float_products` would, two rows at a time and without transposing.
 
-    `points` have their columns padded as `origin` has. `pair` is scratch for two such rows.
+    The columns of `points` are padded like those of `origin`. `pair` is working memory for two such rows.
     """
     width, span, last, zeros = x.shape[1], len(origin), len(rows) - 1, splat(np.float32(0), LANES)
     for lane in range(0, TILE, 2):
         for side in range(2):
-            row, ahead = at(rows, min(first + lane + side, last)), at(rows, min(first + lane + side + _AHEAD, last))
+            row, ahead = (
+                at(rows, min(first + lane + side, last)),
+                at(rows, min(first + lane + side + _PREFETCH_ROWS, last)),
+            )
             squares = zeros
             for column in range(0, width, LANES):
                 prefetch(x, ahead * width + column)

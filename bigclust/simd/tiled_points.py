@@ -1,4 +1,7 @@
-"""Points that rest in tiles while one point after another meets them all, by direct differences in float64."""
+"""Points stored as tiles, for algorithms that compare one point after another with all of them.
+
+Distances are computed by direct differences in float64.
+"""
 
 from typing import Any
 
@@ -11,7 +14,7 @@ from bigclust.simd.vector import at, bits, convert, fma, load, splat, store
 
 @kernel
 def as_tiles(x: Array) -> Array:
-    """`tiles[i // TILE, :, i % TILE]` is row i. Zeros fill the last."""
+    """Rearrange rows so that `tiles[i // TILE, :, i % TILE]` is row i. The last tile is padded with zeros."""
     count, width = x.shape
     tiles = np.zeros((-(-count // TILE), width, TILE), x.dtype)
     for row in range(count):
@@ -22,23 +25,24 @@ def as_tiles(x: Array) -> Array:
 
 @inline
 def fetch(tiles: Array, row: int, point: Array) -> None:
+    """Copy one row out of `tiles` into `point`."""
     for column in range(len(point)):
         store(point, column, at(tiles, (row // TILE * len(point) + column) * TILE + row % TILE))
 
 
 @inline
 def squares_to(tiles: Array, first: int, point: Array) -> Any:
-    """From the tile that starts at row `first`."""
+    """Return the squared distances from `point` to the tile that starts at row `first`."""
     sums = splat(0.0, TILE)
     for column in range(len(point)):
-        gaps = convert(load(tiles, first * len(point) + column * TILE, TILE), np.float64) - at(point, column)
-        sums = fma(gaps, gaps, sums)
+        differences = convert(load(tiles, first * len(point) + column * TILE, TILE), np.float64) - at(point, column)
+        sums = fma(differences, differences, sums)
     return sums
 
 
 @inline
 def first_least(values: Array) -> int:
-    """The position of the first smallest value."""
+    """Return the position of the first minimum, as `np.argmin` does."""
     place, least = 0, np.inf
     for first in range(0, len(values), TILE):
         if first + TILE > len(values) or bits(load(values, first, TILE) < least):

@@ -17,11 +17,11 @@ _FEATURES = set(
     (binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 )
 LANES = 16 if "+avx512f" in _FEATURES else 8
-"""How many float32 values the kernels treat as one register."""
+"""The number of float32 values that the kernels treat as one register."""
 HALF = LANES // 2
-"""How many float64 values."""
+"""The number of float64 values in one register."""
 HAS_BYTE_DOT = bool(_FEATURES & ({"+avx512vnni"} if LANES == 16 else {"+avxvnni"}))
-"""Whether `byte_dot` is one instruction."""
+"""Whether the processor has the VNNI instruction that `byte_dot` needs."""
 
 _I32 = ir.IntType(32)
 
@@ -56,17 +56,17 @@ def _shuffle(builder: Any, left: Any, right: Any, picks: Any) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_I32, len(picks)), list(picks)))
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, lanes), None), scalar, _I32(0))
     return _shuffle(builder, first, first, [0] * lanes)
 
 
-def _widen(context: Any, builder: Any, kinds: Any, values: Any, vector: Vector) -> list[Any]:
-    """The operands as vectors, scalars being repeated in every lane."""
+def _broadcast_operands(context: Any, builder: Any, kinds: Any, values: Any, vector: Vector) -> list[Any]:
+    """Return the operands as vectors, broadcasting each scalar to every lane."""
     return [
         value
         if isinstance(kind, Vector)
-        else _repeat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+        else _broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
@@ -89,7 +89,7 @@ def _define_operator(function: Any, on_floats: str, on_integers: str, compares: 
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = _vector_among(*signature.args)
-        operands = _widen(context, builder, signature.args, values, vector)
+        operands = _broadcast_operands(context, builder, signature.args, values, vector)
         is_float = isinstance(vector.dtype, types.Float)
         if compares:
             return (builder.fcmp_ordered if is_float else builder.icmp_signed)(on_floats, *operands)
@@ -116,7 +116,7 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 
 @_primitive
 def at(_: Any, array: Any, offset: Any) -> Any:
-    """One element, without the cost of Numba's negative indexing."""
+    """Read one element, without the cost of Numba's check for negative indices."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values))
@@ -138,6 +138,8 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 @_primitive
 def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Read a vector of `lanes` elements."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, array, values[0], values[1], lanes.literal_value)
         return builder.load(address, align=1)
@@ -147,7 +149,7 @@ def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @_primitive
 def load_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
-    """At most `count` elements, then zeros. Memory past them is not touched."""
+    """Read at most `count` elements, and fill the other lanes with zeros. Memory past them is not touched."""
     width = lanes.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -160,7 +162,7 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
                 builder.store(builder.load(address, align=1), result)
             with tail:
                 positions = ir.Constant(ir.VectorType(_I32, width), list(range(width)))
-                mask = builder.icmp_signed("<", positions, _repeat(builder, builder.trunc(values[2], _I32), width))
+                mask = builder.icmp_signed("<", positions, _broadcast(builder, builder.trunc(values[2], _I32), width))
                 name = f"llvm.masked.load.{_suffix(vector)}.p0"
                 builder.store(_call(builder, name, vector, address, _I32(1), mask, vector(None)), result)
         return builder.load(result)
@@ -170,6 +172,8 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
 
 @_primitive
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask the processor to bring an element into its cache."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
@@ -179,8 +183,10 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @_primitive
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
+    """Broadcast a scalar to every lane."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _repeat(builder, values[0], lanes.literal_value)
+        return _broadcast(builder, values[0], lanes.literal_value)
 
     dtype = types.unliteral(scalar)
     return Vector(dtype, lanes.literal_value)(dtype, lanes), emit
@@ -188,7 +194,7 @@ def splat(_: Any, scalar: Any, lanes: Any) -> Any:
 
 @_primitive
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as `np.float32` or `np.float64`."""
+    """Convert each lane to `np.float32` or `np.float64`."""
     source, target = vector.dtype, dtype.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -203,7 +209,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 @_primitive
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits, as another type of the same width."""
+    """View the same bits as another type of the same width."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(signature.return_type))
@@ -213,11 +219,11 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
 
 @_primitive
 def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """`left * right + addend`."""
+    """Return `left * right + addend`, fused if the processor can."""
     vector = _vector_among(left, right, addend)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _widen(context, builder, signature.args, values, vector)
+        operands = _broadcast_operands(context, builder, signature.args, values, vector)
         return _call(builder, f"llvm.fmuladd.{_suffix(operands[0].type)}", operands[0].type, *operands)
 
     return vector(left, right, addend), emit
@@ -225,10 +231,11 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 @_primitive
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """Select each lane from `chosen` where `mask` holds, and otherwise from `other`."""
     vector = _vector_among(chosen, other)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(values[0], *_widen(context, builder, signature.args[1:], values[1:], vector))
+        return builder.select(values[0], *_broadcast_operands(context, builder, signature.args[1:], values[1:], vector))
 
     return vector(mask, chosen, other), emit
 
@@ -238,7 +245,7 @@ def _extreme(symbol: str) -> Any:
         vector = _vector_among(left, right)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operands = _widen(context, builder, signature.args, values, vector)
+            operands = _broadcast_operands(context, builder, signature.args, values, vector)
             return builder.select(builder.fcmp_ordered(symbol, *operands), *operands)
 
         return vector(left, right), emit
@@ -256,13 +263,13 @@ def _elementwise(name: str) -> Any:
     return _primitive(define)
 
 
-minimum, maximum = _extreme("<"), _extreme(">")  # Either gives its second operand where one is NaN.
+minimum, maximum = _extreme("<"), _extreme(">")  # Both return the second operand if either is NaN.
 sqrt, absolute = _elementwise("sqrt"), _elementwise("fabs")
 
 
 @_primitive
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, in a fixed order."""
+    """Sum the lanes, always in the same order."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums = values[0]
@@ -276,7 +283,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @_primitive
 def bits(_: Any, mask: Any) -> Any:
-    """A comparison's result as an integer with one bit for each lane."""
+    """Pack the result of a comparison into an integer with one bit for each lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
@@ -286,6 +293,8 @@ def bits(_: Any, mask: Any) -> Any:
 
 @_primitive
 def lowest_bit(_: Any, word: Any) -> Any:
+    """Return the position of the lowest set bit of an integer that is not 0."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], cgutils.true_bit)
 
@@ -294,15 +303,15 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 @_primitive
 def byte_dot(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
-    """Add to each int32 lane of `sums` the dot product of its four unsigned and four signed bytes.
+    """Add to each int32 lane of `sums` the dot product of that lane's four unsigned and four signed bytes.
 
-    The vectors are two registers wide. Meaningless unless `HAS_BYTE_DOT`.
+    The vectors are two registers wide. The result is meaningless unless `HAS_BYTE_DOT` is true.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if not HAS_BYTE_DOT:
             return values[2]
-        left, right, addend = _widen(context, builder, signature.args, values, sums)
+        left, right, addend = _broadcast_operands(context, builder, signature.args, values, sums)
         left = builder.bitcast(left, addend.type)
         name, halves = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", []
         for half in range(LANES), range(LANES, 2 * LANES):

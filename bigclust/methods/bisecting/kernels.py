@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import kernel
 from bigclust.simd.tile import Array
 from bigclust.simd.vector import at, store
@@ -25,7 +25,11 @@ def descend(x: Array, rows: Array, centres: Array, targets: Array, leaves: Array
             for position in range(count):
                 row = at(pending, position)
                 centre = -2 * at(leaves, row)
-                target = at(targets, centre + (exact(x, row, centres, centre + 1) < exact(x, row, centres, centre)))
+                target = at(
+                    targets,
+                    centre
+                    + (squared_distance(x, row, centres, centre + 1) < squared_distance(x, row, centres, centre)),
+                )
                 store(leaves, row, target)
                 store(pending, n_left, row)
                 n_left += target < 0

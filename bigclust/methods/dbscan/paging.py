@@ -11,7 +11,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
 from bigclust.methods.dbscan.spaces import Trees
-from bigclust.simd import kdtree
+from bigclust.methods.dbscan.tree_kernels import route
 from bigclust.simd.jit import frozen
 
 _DRAWN_PER_PAGE = 256  # Pages then differ in size by about 6%.
@@ -69,5 +69,5 @@ def _draw(state: tuple[Trees, float], block: Block) -> Array:
 
 def _routed(space: Trees, keys: Array, cuts: Array, children: Array, block: Block) -> Array:
     pages, points = np.empty(block.n_rows, np.int32), space.metric.embed(block).x.astype(np.float64, copy=False)
-    kdtree.route(frozen(points), _SEED.uniform(block), frozen(keys), frozen(cuts), frozen(children), pages)
+    route(frozen(points), _SEED.uniform(block), frozen(keys), frozen(cuts), frozen(children), pages)
     return pages

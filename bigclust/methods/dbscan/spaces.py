@@ -143,16 +143,16 @@ class Trees(_Measured):
     def queries(self, block: Block) -> Array:
         return np.array(self.metric.embed(block).x.T, np.float64, order="C")
 
-    def queries_among(self, index: kdtree.Tree, kept: Array) -> Array:
+    def queries_among(self, index: kdtree.KDTree, kept: Array) -> Array:
         return index.columns.compress(kept, axis=1)
 
-    def index(self, x: Matrix, rows: Array) -> tuple[kdtree.Tree, Array]:
+    def index(self, x: Matrix, rows: Array) -> tuple[kdtree.KDTree, Array]:
         return kdtree.build(self._embedded(x, rows).x)
 
-    def subset(self, index: kdtree.Tree, kept: Array) -> kdtree.Tree:
+    def subset(self, index: kdtree.KDTree, kept: Array) -> kdtree.KDTree:
         return kdtree.prune(index, kept)
 
-    def box(self, index: kdtree.Tree) -> Array:
+    def box(self, index: kdtree.KDTree) -> Array:
         margin = self.limit ** (1 / max(self.norm, 1)) * (1 + 1e-9)
         return np.nextafter(index.boxes[0] + [[-margin], [margin]], [[-np.inf], [np.inf]])
 

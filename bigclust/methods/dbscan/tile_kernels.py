@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.simd.disjoint_sets import find, unite
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
 from bigclust.simd.tile import GROUP, TILE, Array, float_products, scratch
@@ -69,7 +69,7 @@ def _add_weights(
                 while pending:
                     lane, pending = lowest_bit(pending), pending & (pending - 1)
                     row = at(rows, first + lane)
-                    is_near = exact(x, row, panel.points, point) <= reach
+                    is_near = squared_distance(x, row, panel.points, point) <= reach
                     store(totals, row, at(totals, row) + is_near * at(weights, point))
                     wanting, credit = wanting ^ np.int64(at(totals, row) >= enough) << lane, credit - (not is_near)
             if not wanting:
@@ -118,7 +118,7 @@ def _link(
                 pending &= ~bits(roots == find(parents, at(others, point))) if pending else 0
                 while pending:
                     row, pending = at(rows, first + lowest_bit(pending)), pending & (pending - 1)
-                    if exact(x, row, panel.points, point) <= reach:
+                    if squared_distance(x, row, panel.points, point) <= reach:
                         unite(parents, at(members, row), at(others, point))
                         roots = _find_roots(rows[first:], members, parents, lanes)
                         pending &= ~bits(roots == find(parents, at(others, point)))

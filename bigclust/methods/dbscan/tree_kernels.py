@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.simd.disjoint_sets import find, unite
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.kdtree import LEAF, Tree, box_powers, leaf_to_box, leaf_to_point
+from bigclust.simd.kdtree import LEAF, KDTree, box_distances, leaf_to_box, leaf_to_point
 from bigclust.simd.tile import Array
 from bigclust.simd.vector import at, bits, load_first, lowest_bit, store, where
 
@@ -15,21 +15,23 @@ _MIXED, _EMPTY = -1, -2
 
 
 @inline
-def _span(tree: Tree, node: int) -> tuple[int, int]:
+def _span(tree: KDTree, node: int) -> tuple[int, int]:
     """Its first point, and how many it has."""
     return at(tree.spans, 2 * node), at(tree.spans, 2 * node + 1) - at(tree.spans, 2 * node)
 
 
 @inline
-def _nearer_child(tree: Tree, node: int, boxes: Array, box: int, norm: int) -> tuple[int, int]:
+def _nearer_child(tree: KDTree, node: int, boxes: Array, box: int, norm: int) -> tuple[int, int]:
     """A node's children, the one nearer to a box first."""
     child = np.int64(at(tree.children, node))
-    swap = box_powers(boxes, box, tree.boxes, child + 1, norm) < box_powers(boxes, box, tree.boxes, child, norm)
+    swap = box_distances(boxes, box, tree.boxes, child + 1, norm) < box_distances(boxes, box, tree.boxes, child, norm)
     return child + swap, child + 1 - swap
 
 
 @kernel
-def add_weights(tree: Tree, totals: Array, other: Tree, weights: Array, norm: int, reach: float, enough: float) -> None:
+def add_weights(
+    tree: KDTree, totals: Array, other: KDTree, weights: Array, norm: int, reach: float, enough: float
+) -> None:
     """Add to each point's total the weights of the other's points in reach, stopping once it has `enough`."""
     masses, stack, lanes = np.zeros(len(other.spans)), np.empty(len(other.spans) + 1, np.int64), np.empty(LEAF)
     for node in range(len(masses) - 1, -1, -1):
@@ -40,7 +42,7 @@ def add_weights(tree: Tree, totals: Array, other: Tree, weights: Array, norm: in
             for point in range(other.spans[node, 0], other.spans[node, 1]):
                 masses[node] += at(weights, point)
     for leaf in range(len(tree.spans)):
-        if tree.children[leaf] or box_powers(tree.boxes, leaf, other.boxes, 0, norm)[0] > reach:
+        if tree.children[leaf] or box_distances(tree.boxes, leaf, other.boxes, 0, norm)[0] > reach:
             continue
         first, count = _span(tree, leaf)
         sums, stack[0], depth = load_first(totals, first, count, LEAF), 0, 1
@@ -50,7 +52,7 @@ def add_weights(tree: Tree, totals: Array, other: Tree, weights: Array, norm: in
                 break
             depth -= 1
             node = stack[depth]
-            least, most = box_powers(tree.boxes, leaf, other.boxes, node, norm)
+            least, most = box_distances(tree.boxes, leaf, other.boxes, node, norm)
             if least > reach:
                 continue
             if most <= reach:
@@ -70,7 +72,7 @@ def add_weights(tree: Tree, totals: Array, other: Tree, weights: Array, norm: in
 
 
 @inline
-def _settle(tree: Tree, node: int, members: Array, soles: Array, parents: Array) -> int:
+def _settle(tree: KDTree, node: int, members: Array, soles: Array, parents: Array) -> int:
     """Note in `soles`, and return, a member of the one set that all the node's points are in, if there is one."""
     sole = at(soles, node)
     if sole != _MIXED:
@@ -93,7 +95,7 @@ def _settle(tree: Tree, node: int, members: Array, soles: Array, parents: Array)
 
 
 @inline
-def _unite_node(tree: Tree, node: int, members: Array, soles: Array, parents: Array, member: int) -> None:
+def _unite_node(tree: KDTree, node: int, members: Array, soles: Array, parents: Array, member: int) -> None:
     first, count = _span(tree, node)
     for point in range(first, first + (count if at(soles, node) == _MIXED else 1)):
         unite(parents, member, at(members, point))
@@ -102,7 +104,7 @@ def _unite_node(tree: Tree, node: int, members: Array, soles: Array, parents: Ar
 
 @kernel
 def link(
-    tree: Tree, members: Array, other: Tree, others: Array, same: bool, parents: Array, norm: int, reach: float
+    tree: KDTree, members: Array, other: KDTree, others: Array, same: bool, parents: Array, norm: int, reach: float
 ) -> None:
     """Unite the set `members[i]` with the set `others[j]` wherever point i is in reach of the other's point j.
 
@@ -122,7 +124,7 @@ def link(
         while depth:
             depth -= 1
             node, facing = stack[depth, 0], stack[depth, 1]
-            least, most = box_powers(tree.boxes, node, other.boxes, facing, norm)
+            least, most = box_distances(tree.boxes, node, other.boxes, facing, norm)
             if least > reach:
                 continue
             sole = _settle(tree, node, members, soles, parents)
@@ -174,7 +176,7 @@ def keep_nearest(queries: Array, points: Array, distances: Array, ranks: Array, 
 
 
 @kernel
-def nearest(tree: Tree, ranks: Array, queries: Array, norm: int, powers: Array, found: Array) -> None:
+def nearest(tree: KDTree, ranks: Array, queries: Array, norm: int, powers: Array, found: Array) -> None:
     """For each query that has a point within its entry of `powers`, lower that to the nearest one and name it.
 
     Ties go to the lowest rank. `queries` has a row for each column, and NaN in it is as near as can be.
@@ -188,11 +190,11 @@ def nearest(tree: Tree, ranks: Array, queries: Array, norm: int, powers: Array, 
         while depth:
             depth -= 1
             node = stack[depth]
-            least, most = box_powers(box, 0, tree.boxes, node, norm)
+            least, most = box_distances(box, 0, tree.boxes, node, norm)
             if least > power:
                 continue
             first, count = _span(tree, node)
-            if least == most and box_powers(tree.boxes, node, tree.boxes, node, norm)[1] == 0:
+            if least == most and box_distances(tree.boxes, node, tree.boxes, node, norm)[1] == 0:
                 count = 1  # They are all one point.
             elif tree.children[node]:
                 stack[depth + 1], stack[depth] = _nearer_child(tree, node, box, 0, norm)
@@ -206,3 +208,18 @@ def nearest(tree: Tree, ranks: Array, queries: Array, norm: int, powers: Array, 
                 if _beats(lanes[lane], first + lane, power, best, ranks):
                     best, power = first + lane, lanes[lane]
         powers[query], found[query] = power, best
+
+
+@kernel
+def route(points: Array, chances: Array, keys: Array, cuts: Array, children: Array, out: Array) -> None:
+    """Send each point down a tree of `cuts`, each a value in the column `keys[node]` and a chance that breaks ties.
+
+    `children[node]` holds both children, a leaf being the complement of its number.
+    """
+    for point in range(len(points)):
+        node = 0
+        while node >= 0:
+            value, cut = at(points, point * points.shape[1] + at(keys, node)), at(cuts, 2 * node)
+            is_past = (value > cut) | ((value == cut) & (at(chances, point) >= at(cuts, 2 * node + 1)))
+            node = at(children, 2 * node + is_past)
+        out[point] = ~node

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
 from bigclust.simd.kdtree import LEAF, leaf_to_point
 from bigclust.simd.tile import Array
@@ -74,7 +74,9 @@ def take_sides(x: Array, labels: Array, halves: Array, sides: Array) -> None:
     """For each row, the nearer of its cluster's two `halves`."""
     for row in range(len(x)):
         first = 2 * at(labels, row)
-        store(sides, row, first + (exact(x, row, halves, first + 1) < exact(x, row, halves, first)))
+        store(
+            sides, row, first + (squared_distance(x, row, halves, first + 1) < squared_distance(x, row, halves, first))
+        )
 
 
 @inline

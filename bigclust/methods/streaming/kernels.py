@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.simd.distance import exact
+from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
 from bigclust.simd.tile import TILE, Array, squared_norms, stage
 from bigclust.simd.vector import (
@@ -69,7 +69,7 @@ def watch_rows(
     """
     (size, weight, cost), squares = totals, np.empty(len(x))
     for row in range(len(x)):
-        store(squares, row, exact(x, row, means, at(labels, row)))
+        store(squares, row, squared_distance(x, row, means, at(labels, row)))
         cost += at(masses, row) * at(squares, row)
         watch[at(labels, row), WEIGHT] += at(masses, row)
     count, n_suspects, alarmed = 0, 0, False

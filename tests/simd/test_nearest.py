@@ -1,4 +1,4 @@
-"""The nearest-point kernel against SciPy, on shapes and values chosen to defeat its screens."""
+"""Tests the nearest-point search against SciPy, on shapes and values chosen to defeat its lower bounds."""
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ def test_labels_and_bounds_are_exact(kind, dtype):
 
 
 @pytest.mark.parametrize(("width", "count"), [(70, 90), (190, 5)])
-def test_gaps_are_left_out_of_the_distance(width, count):
+def test_missing_values_are_left_out_of_the_distance(width, count):
     generator = np.random.default_rng(1)
     x, points = generator.normal(size=(300, width)), generator.normal(size=(count, width))
     x[generator.random(x.shape) < 0.01], x[5] = np.nan, np.nan
