@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.linkage import check_linkage, link, link_matrix, matrix_needed, mirror
-from bigclust.centroids.hierarchy.tree import Tree
 from bigclust.core.block import LARGEST, Array
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
@@ -62,7 +62,7 @@ def linkage(
     return tree.matrix
 
 
-def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights: Any) -> Tree:
+def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights: Any) -> Dendrogram:
     dataset = as_dataset(points)
 
     def require_room(n_rows: int, width: int) -> None:

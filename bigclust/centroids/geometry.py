@@ -1,7 +1,8 @@
 """The metrics of k-means, each as a map into coordinates where distance is Euclidean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,9 @@ class Geometry:
     def total_cost(self, euclidean: float, embedded: Blocks) -> float:
         """The sum of the rows' costs, from the sum of their squared distances when embedded."""
         return euclidean
+
+
+EUCLIDEAN = Geometry()
 
 
 @stored("cosine")
@@ -122,3 +126,8 @@ def fit_geometry(engine: Engine, blocks: Blocks, metric: str, matrix: Array | No
     if blocks.sparse:
         raise InputError("The Mahalanobis metric would make sparse rows dense. Use 'euclidean' or 'cosine'.")
     return Mahalanobis(*whitening(engine, blocks, matrix, "metric_params['VI']"))
+
+
+def check_metric_params(metric: str, metric_params: Mapping[str, Any] | None) -> None:
+    if metric_params and (metric != "mahalanobis" or list(metric_params) != ["VI"]):
+        raise InputError("metric_params takes only {'VI': matrix}, and only with metric='mahalanobis'.")

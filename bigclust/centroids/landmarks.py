@@ -46,7 +46,7 @@ class Landmarks:
 def choose_landmarks(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Landmarks:
     """Every distinct row of a small input. Otherwise k-means centres or, since those are dense, some sparse rows.
 
-    The k-means is flat: the seams between the branches of `micro.summarise` would show in a graph of its leaves.
+    The k-means is flat: the seams between the branches of a k-means tree would show in a graph of its leaves.
     """
     if blocks.sparse or blocks.profile.n_usable <= size:
         rows = some_complete(sample(engine, blocks, max(size, _FEWEST_DRAWS), seed))

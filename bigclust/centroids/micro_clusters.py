@@ -2,7 +2,7 @@
 
     micro = summarise(engine, cached_blocks, 4096, seed)
     micro.means, micro.weights, micro.counts, micro.spreads  # One entry for each micro-cluster.
-    micro.router.route(block)                                # Each row's micro-cluster, in any task.
+    micro.kmeans_tree.route(block)                                # Each row's micro-cluster, in any task.
 
 Both classes are `stored`, so a model may keep either. Distance is Euclidean: embed the blocks first for another
 metric. The router is a tree of k-means centres, fitted to a coreset, in which a row meets a few times the square
@@ -37,12 +37,12 @@ _PILOTS = 1024
 _CLEAR_GAP = 1.4
 
 
-@stored("micro-clusters")
+@stored("micro-clusters", kmeans_tree="router")
 @dataclass(frozen=True)
 class MicroClusters:
     """The figures cover all the rows, and none of the micro-clusters is empty."""
 
-    router: KMeansTree
+    kmeans_tree: KMeansTree
     means: Array
     """Of the rows' type. Rows with gaps count in the columns that they have."""
     weights: Array
@@ -55,7 +55,7 @@ class MicroClusters:
         return len(self.weights)
 
 
-def summarise(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters: int = 1) -> MicroClusters:
+def fit_micro_clusters(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters: int = 1) -> MicroClusters:
     """At most `size` micro-clusters of cached blocks: fewer where distinct rows run short.
 
     If there are no more usable rows than `size`, each complete one is a micro-cluster, in the input's order.
@@ -64,8 +64,10 @@ def summarise(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters:
     """
     if blocks.profile.n_usable <= size:
         rows = sample(engine, blocks, size, seed)
-        router = KMeansTree.flat(dense(some_complete(rows).x))
-        return MicroClusters(router, router.centres, *weigh_own_leaves(router, rows), np.zeros(len(router.centres)))
+        kmeans_tree = KMeansTree.flat(dense(some_complete(rows).x))
+        return MicroClusters(
+            kmeans_tree, kmeans_tree.centres, *weigh_own_leaves(kmeans_tree, rows), np.zeros(len(kmeans_tree.centres))
+        )
     drawn = draw_rows(engine, blocks, rows_to_draw(engine, blocks, size), _ROUGH_CENTRES, seed)
     generator = seed.child("centres").generator()
 
@@ -80,13 +82,13 @@ def summarise(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters:
     )
 
 
-def measure(engine: Engine, blocks: Blocks, router: KMeansTree) -> MicroClusters:
+def measure(engine: Engine, blocks: Blocks, kmeans_tree: KMeansTree) -> MicroClusters:
     """One pass for the figures of the router's leaves, each of which must get some weight."""
-    moments = engine.fold(blocks, _moments, add_fields, router, "Summarising")
-    means = Sums(moments.sums, moments.seen, moments.counts).means(router.leaves)
-    offsets = np.square(means - router.leaves, dtype=np.float64)
+    moments = engine.fold(blocks, _moments, add_fields, kmeans_tree, "Summarising")
+    means = Sums(moments.sums, moments.seen, moments.counts).means(kmeans_tree.leaves)
+    offsets = np.square(means - kmeans_tree.leaves, dtype=np.float64)
     scatter = np.maximum(moments.squares - (offsets * moments.seen).sum(axis=1), 0)
-    return MicroClusters(router, means, moments.weights, moments.counts, scatter / moments.weights)
+    return MicroClusters(kmeans_tree, means, moments.weights, moments.counts, scatter / moments.weights)
 
 
 def rows_to_draw(engine: Engine, blocks: Blocks, size: int) -> int:
@@ -116,12 +118,12 @@ def settle(engine: Engine, cell: Block, starts: Sequence[Array], n_steps: int, m
     return min(forks, key=lambda fork: cell.weighted(fork.costs).sum()).pruned()
 
 
-def weigh_own_leaves(router: KMeansTree, block: Block) -> tuple[Array, Array]:
+def weigh_own_leaves(kmeans_tree: KMeansTree, block: Block) -> tuple[Array, Array]:
     """The weights and counts of leaves that are the block's complete rows. Each other row joins its nearest."""
     complete = block.is_complete()
     leaves = np.cumsum(complete) - 1
     if not complete.all():
-        leaves[~complete] = router.route(part(block, np.flatnonzero(~complete)))
+        leaves[~complete] = kmeans_tree.route(part(block, np.flatnonzero(~complete)))
     return np.bincount(leaves + 1, block.mass())[1:], np.bincount(leaves + 1)[1:]
 
 
@@ -156,9 +158,9 @@ class _Moments(NamedTuple):
     """About the router's own centres, which are near enough to the means that nothing cancels."""
 
 
-def _moments(router: KMeansTree, block: Block) -> _Moments:
-    leaves, size = router.route(block), len(router.leaves)
+def _moments(kmeans_tree: KMeansTree, block: Block) -> _Moments:
+    leaves, size = kmeans_tree.route(block), len(kmeans_tree.leaves)
     sums = Sums.of(block, leaves, size)
-    squares = block.weighted(Points(router.leaves).squares_to(block.x, leaves))
+    squares = block.weighted(Points(kmeans_tree.leaves).squares_to(block.x, leaves))
     weights, squares = (np.bincount(leaves + 1, values, size + 1)[1:] for values in (block.weights, squares))
     return _Moments(*sums, weights.astype(np.float64), squares)

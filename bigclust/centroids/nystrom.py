@@ -65,7 +65,7 @@ class Nystrom:
         return self.landmarks.x.astype(np.float64, copy=False)
 
 
-def root(matrix: Array) -> Array:
+def inverse_sqrt(matrix: Array) -> Array:
     """`R`, with `R @ R.T` the pseudo-inverse. Negative eigenvalues, as of a sigmoid kernel, are dropped."""
     values, vectors = np.linalg.eigh(matrix)
     kept = values > _LEAST_EIGENVALUE * np.abs(values).max()
@@ -74,7 +74,9 @@ def root(matrix: Array) -> Array:
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def kernel_of(kernel: str | Callable[..., Any], settings: Mapping[str, Any], more: Mapping[str, Any] | None) -> Kernel:
+def resolve_kernel(
+    kernel: str | Callable[..., Any], settings: Mapping[str, Any], more: Mapping[str, Any] | None
+) -> Kernel:
     """Of an estimator's `gamma`, `degree` and `coef0`, a kernel takes those it has. It must take all of `more`."""
     if settings["gamma"] is not None:
         check_number("gamma", settings["gamma"], strictly=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bigclust.centroids.seeding_kernels import choose_rows
 from bigclust.core.block import Array, Block, Matrix, dense, filled, is_sparse, stack
-from bigclust.core.blocks import BLOCK_BYTES, Blocks
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
@@ -81,7 +81,7 @@ def coreset(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: See
     return join(engine.fold(blocks, _draw_and_forget, operator.add, state, "Summarising"))
 
 
-def plus_plus(summary: Block, n_clusters: int, mean: Array, seed: Seed, beside: Array | None = None) -> Array:
+def kmeans_plus_plus(summary: Block, n_clusters: int, mean: Array, seed: Seed, beside: Array | None = None) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), `beside` any given centres. Repeats rows if it must."""
     rows = filled_rows(summary, mean)
     squares = None if beside is None else Points(beside).nearest(rows)[1]
@@ -90,7 +90,7 @@ def plus_plus(summary: Block, n_clusters: int, mean: Array, seed: Seed, beside: 
 
 
 def sow_centres(cell: Block, count: int, generator: np.random.Generator) -> Array:
-    """Up to `count` distinct, complete rows from which k-means can start. Quicker than `plus_plus`, and rougher."""
+    """Up to `count` distinct, complete rows from which k-means can start."""
     if not is_sparse(cell.x) and cell.x.size * count <= _WORK_FOR_BATCHES:
         return cell.x[_greedy_rows(cell, count, 1, generator)]
     return dense(cell.x[sow(cell.mass(), count, generator, lambda rows: Points(dense(cell.x[rows])).nearest(cell))])
@@ -113,7 +113,7 @@ def sow(
     return chosen
 
 
-def at_random(summary: Block, n_clusters: int, mean: Array, seed: Seed) -> Array:
+def random_centres(summary: Block, n_clusters: int, mean: Array, seed: Seed) -> Array:
     """Rows drawn by weight, without replacement."""
     order = np.argsort(seed.generator().exponential(size=summary.n_rows) / summary.mass())
     return dense(filled(summary.x[np.resize(order, n_clusters)], mean))
@@ -187,8 +187,3 @@ def _draw(state: tuple[Candidates, float, float, Seed], block: Block, *, remembe
 
 def _draw_and_forget(state: tuple[Candidates, float, float, Seed], block: Block) -> list[Block]:
     return _draw(state, block, remember=False)
-
-
-def summary_size(blocks: Blocks, n_clusters: int) -> int:
-    """Rows to search on: hundreds for each cluster, or as many as fill a block if that is fewer."""
-    return max(min(max(512 * n_clusters, 2**15), BLOCK_BYTES // blocks.row_bytes, 2**18), 16 * n_clusters, 256)

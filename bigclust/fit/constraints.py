@@ -14,14 +14,14 @@ from bigclust.core.errors import InputError, NoRowsError, listing
 from bigclust.core.method import Method
 from bigclust.core.source import Selection
 from bigclust.fit.dataset import Dataset, is_instance, read
-from bigclust.methods.kmeans.links import MOST_PAIRS, Links, Paired
+from bigclust.methods.kmeans.links import MAX_PAIRS, LocatedConstraints, PairConstraints
 
 _SETTINGS = "must_link", "cannot_link"
 
 
 @dataclass(frozen=True)
 class Pairs:
-    links: Links
+    links: PairConstraints
     id: str | None
     """The column whose values they name; None if they name rows."""
     keys: Any
@@ -32,7 +32,7 @@ class Pairs:
     def given_to(self, method: Method, engine: Engine, raw: Blocks) -> Method:
         """A copy whose `must_link` is all the pairs, with their rows' positions in the cached blocks."""
         located: Any = copy.copy(method)
-        located.must_link = Paired(self.links, self._positions(engine, raw)) if self.links.names else None
+        located.must_link = LocatedConstraints(self.links, self._positions(engine, raw)) if self.links.names else None
         located.cannot_link = None
         return located
 
@@ -92,7 +92,7 @@ def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
     _check_count(sum(map(len, ends)) // 2)
     coded = pa.concat_arrays(ends).dictionary_encode()
     must, cannot = np.split(coded.indices.to_numpy().reshape(-1, 2), [len(ends[0]) // 2])
-    return Pairs(Links(coded.dictionary.to_pylist(), must, cannot), column, coded.dictionary, headers)
+    return Pairs(PairConstraints(coded.dictionary.to_pylist(), must, cannot), column, coded.dictionary, headers)
 
 
 def _ends(engine: Engine, name: str, given: Any, headers: dict[str, tuple[str, ...]]) -> list[Any]:
@@ -141,8 +141,8 @@ def _joined(left: list[Any], right: list[Any]) -> list[Any]:
 
 
 def _check_count(n_pairs: int) -> None:
-    if n_pairs > MOST_PAIRS:
-        raise InputError(f"There can be at most {MOST_PAIRS:,} pairs in all, but there are at least {n_pairs:,}.")
+    if n_pairs > MAX_PAIRS:
+        raise InputError(f"There can be at most {MAX_PAIRS:,} pairs in all, but there are at least {n_pairs:,}.")
 
 
 def _find(state: tuple[str, Any], block: Block) -> Array:

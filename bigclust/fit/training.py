@@ -23,8 +23,8 @@ from bigclust.fit.weights import with_weights
 from bigclust.prepare.choice import Chooser
 from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_preparation
 from bigclust.prepare.roles import Roles
-from bigclust.selection.search import choose
-from bigclust.selection.sweep import Sweep, resized
+from bigclust.selection.search import choose_k
+from bigclust.selection.sweep import Sweep, with_n_clusters
 
 Adjust = Callable[[Engine, Blocks], Blocks]
 """Attaches to the raw blocks something that was given beside the input."""
@@ -72,8 +72,8 @@ def train(
     blocks = engine.cache(prepared.preparation.apply_all(prepared.raw), "Preparing")
     seed = seed_of(method.random_state)
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
-    model, choice = choose(engine, blocks, ready, sweep, seed) if sweep else (ready.train(engine, blocks, seed), None)
-    parameters = _parameters(resized(method, choice.best_k) if choice else method)
+    model, choice = choose_k(engine, blocks, ready, sweep, seed) if sweep else (ready.train(engine, blocks, seed), None)
+    parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
     fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, Snapshot.of(prepared.profile))
     return fitted, prepared._replace(profile_after=blocks.profile)
 

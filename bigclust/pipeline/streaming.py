@@ -11,8 +11,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import NoRowsError, listing
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.methods.streaming.method import flow
-from bigclust.methods.streaming.model import Stream
+from bigclust.methods.streaming.method import continue_stream
+from bigclust.methods.streaming.model import StreamingModel
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
@@ -49,13 +49,13 @@ class _Sequel(Job):
 
     def _predict(self, engine: Engine) -> dict[str, Any]:
         fitted = self._saved
-        assert fitted is not None and isinstance(fitted.model, Stream)
+        assert fitted is not None and isinstance(fitted.model, StreamingModel)
         self.dataset.source.passed_over = folded = set(self._folded)
         self._folded = self._folded + [name for name in self._fresh if name not in folded]
         with self._timed("fit"), suppress(NoRowsError):
-            stream = flow(engine, fitted.preparation.apply_all(fitted.blocks(self.dataset)), fitted.model)
+            stream = continue_stream(engine, fitted.preparation.apply_all(fitted.blocks(self.dataset)), fitted.model)
             self._saved = replace(fitted, model=stream)
-            for event in stream.standing.events:
+            for event in stream.state.events:
                 if event.row > fitted.model.n_rows:
                     engine.progress.tell(str(event))
         return super()._predict(engine)

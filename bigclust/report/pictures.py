@@ -21,7 +21,7 @@ from bigclust.report.projection import Projection
 from bigclust.report.space import densest
 
 if TYPE_CHECKING:
-    from bigclust.centroids.hierarchy.tree import Tree
+    from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 
 INK, ACCENT, NOISE = "#33415c", "#c2410c", "#b8bcc4"
 _PALETTE = (
@@ -133,7 +133,7 @@ def spectrum(eigenvalues: Array, n_clusters: int) -> Picture:
         return Picture("Spectrum", caption, _url(axes))
 
 
-def dendrogram(tree: "Tree", n_clusters: int) -> Picture:
+def dendrogram(tree: "Dendrogram", n_clusters: int) -> Picture:
     from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 
     with _drawing((_WIDE[0], 3.6), bottom=0.8) as axes:

@@ -15,7 +15,7 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.scores.dispersion import Dispersion
-from bigclust.selection.sweep import MOST_CANDIDATES, resized
+from bigclust.selection.sweep import MOST_CANDIDATES, with_n_clusters
 
 _SUMMARY_ROWS = 2**13
 _STARTS = "init", "weights_init", "means_init", "precisions_init"
@@ -24,14 +24,14 @@ Columns = dict[str, Sequence[float]]
 """Scores, with an entry for each candidate."""
 
 
-class Family:
+class ModelFamily:
     """What serves any method: each k is fitted on one sample, and only the best on all the rows."""
 
     spacing: float = 1.2
     wider_spacing: float = 1.2
     """An open search tries values of k that are this ratio apart, within its first range and beyond it."""
-    first_top = 100
-    edge = 0.9
+    first_max_k = 100
+    edge_fraction = 0.9
     """The share of the greatest k tried from which a k is at the edge."""
 
     def __init__(self, engine: Engine, blocks: Blocks, method: Any, criterion: str, seed: Seed) -> None:
@@ -50,7 +50,7 @@ class Family:
                 raise InputError(f"A given start fixes the number of clusters. To choose k, give no array as {name}.")
 
     @property
-    def possible(self) -> range:
+    def possible_ks(self) -> range:
         """Where an open search may go."""
         return range(1, MOST_CANDIDATES + 1)
 
@@ -70,7 +70,7 @@ class Family:
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
         """A model of a few rows, for each k."""
-        return [resized(self.method, k).train(self.engine, self.held(rows), seed) for k in ks]
+        return [with_n_clusters(self.method, k).train(self.engine, self.held(rows), seed) for k in ks]
 
     def held(self, rows: Block) -> Blocks:
         return replace(as_blocks(rows), names=self.blocks.names, text_names=self.blocks.text_names)
@@ -88,7 +88,7 @@ class Family:
 
     def finish(self, k: int, candidate: Any) -> tuple[Model, Columns]:
         """The chosen candidate as a model of all the rows, and any of its scores that have changed."""
-        return resized(self.method, k).train(self.engine, self.given, self.seed), {}
+        return with_n_clusters(self.method, k).train(self.engine, self.given, self.seed), {}
 
 
 def columns_of(found: Sequence[Dispersion]) -> Columns:

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from bigclust.centroids import seeding
-from bigclust.centroids.breathing import Search
+from bigclust.centroids.coreset import summary_size
 from bigclust.centroids.geometry import Geometry, fit_geometry
+from bigclust.centroids.local_search import LocalSearch
 from bigclust.centroids.model import KMeansModel
-from bigclust.centroids.seeding import summary_size
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
-from bigclust.selection.family import Columns, Family
-from bigclust.selection.sweep import resized
+from bigclust.selection.family import Columns, ModelFamily
+from bigclust.selection.sweep import with_n_clusters
 
 _MIN_GAIN = 3e-4
 _OVERSHOOT = 0.1
 _ROWS_WITH_FEATURES = 2**12
 
 
-class Ladder(Search):
+class Ladder(LocalSearch):
     """Climbs by splitting the costliest clusters, and comes down by dropping the centres that are missed least.
 
     That is one long breath, which passes through every k twice. The way down mends what the way up got wrong.
@@ -34,21 +34,21 @@ class Ladder(Search):
     def centres(self, ks: Sequence[int], seed: Seed) -> list[Array]:
         """For each of the ascending `ks`. There are fewer centres than k where there are fewer distinct rows."""
         rungs, generator = [*ks, ks[-1] + max(3, round(_OVERSHOOT * ks[-1]))], seed.generator()
-        fit = self.settle(seeding.plus_plus(self._summary, ks[0], self.blocks.profile.mean, seed))
+        fit = self.converge(seeding.kmeans_plus_plus(self._summary, ks[0], self.blocks.profile.mean, seed))
         best: dict[int, tuple[float, Array]] = {}
         for k in rungs:
             while len(fit.centres) < k and fit.cost > 0:
                 added = self._new_centres(fit, k - len(fit.centres), generator, failures=0)
-                fit = self.settle(np.concatenate([fit.centres, added]), _MIN_GAIN * fit.cost)
+                fit = self.converge(np.concatenate([fit.centres, added]), _MIN_GAIN * fit.cost)
             best[k] = fit.cost, fit.centres
         for above, k in pairwise(reversed(rungs)):
             if len(centres := best[above][1]) > k:
-                fit = self.settle(centres[self.keepers(centres, k)], _MIN_GAIN * best[k][0])
+                fit = self.converge(centres[self.keepers(centres, k)], _MIN_GAIN * best[k][0])
                 best[k] = min(best[k], (fit.cost, fit.centres), key=lambda pair: pair[0])
         return [best[k][1] for k in ks]
 
 
-class KMeansFamily(Family):
+class KMeansFamily(ModelFamily):
     """One ladder on one summary. Candidates are Euclidean, in the coordinates of the method's geometry."""
 
     spacing = 1
@@ -68,7 +68,7 @@ class KMeansFamily(Family):
         size, spherical = summary_size(blocks, top), self._geometry.spherical
         summary = sample(engine, blocks, size, seed.child("sample"))
         if blocks.profile.n_usable > size:
-            rough = seeding.plus_plus(summary, top, blocks.profile.mean, seed.child("rough"))
+            rough = seeding.kmeans_plus_plus(summary, top, blocks.profile.mean, seed.child("rough"))
             summary = seeding.coreset(engine, blocks, rough, size, seed.child("coreset"))
         return _nearest_of(Ladder(engine, summary, top, spherical).centres(ks, seed))
 
@@ -83,7 +83,7 @@ class KMeansFamily(Family):
     def _train_from(self, candidate: KMeansModel) -> Any:
         sizes = self.dispersions([candidate])[0].weights
         start = self._geometry.restore(candidate.embedded[np.argsort(-sizes, kind="stable")])
-        return resized(self.method, len(start), init=start).train(self.engine, self.given, self.seed)
+        return with_n_clusters(self.method, len(start), init=start).train(self.engine, self.given, self.seed)
 
     @cached_property
     def _geometry(self) -> Geometry:
@@ -103,7 +103,7 @@ class GuidedFamily(KMeansFamily):
     _geometry = Geometry()
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
-        return Family.finish(self, k, candidate)
+        return ModelFamily.finish(self, k, candidate)
 
 
 class KernelFamily(GuidedFamily):
@@ -115,13 +115,13 @@ class KernelFamily(GuidedFamily):
         return ["calinski_harabasz", "silhouette", "stability"], []
 
     @property
-    def possible(self) -> range:
-        return super().possible[: min(self.blocks.width, self.blocks.profile.n_usable // 3)]
+    def possible_ks(self) -> range:
+        return super().possible_ks[: min(self.blocks.width, self.blocks.profile.n_usable // 3)]
 
     @cached_property
     def blocks(self) -> Blocks:
         rows = sample(self.engine, self.given, _ROWS_WITH_FEATURES, self.seed.child("features"))
-        model: Any = resized(self.method, 2).train(self.engine, as_blocks(rows), self.seed)
+        model: Any = with_n_clusters(self.method, 2).train(self.engine, as_blocks(rows), self.seed)
         features = model.locate(model.measure(rows)[0])
         return as_blocks(Block(np.ascontiguousarray(features, np.float32), rows.weights))
 

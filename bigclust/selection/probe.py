@@ -14,7 +14,7 @@ from bigclust.core.summary import sample, take
 from bigclust.scores import silhouette
 from bigclust.scores.agreement import Contingency
 from bigclust.scores.dispersion import Dispersion
-from bigclust.selection.family import Columns, Family
+from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import thinned
 
 _ROWS = 2048
@@ -24,7 +24,7 @@ _REFERENCE_SPACING = 1.25
 
 
 class Probe:
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: ModelFamily) -> None:
         self._family, self._seed = family, family.seed
 
     def silhouette(self, models: Sequence[Model]) -> Columns:

@@ -12,9 +12,9 @@ from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Method, Model, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.selection.criteria import CRITERIA, Table, accepts, pick
-from bigclust.selection.family import Columns, Family
+from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.probe import Probe
-from bigclust.selection.sweep import Choice, Sweep, resized, size_setting, thinned
+from bigclust.selection.sweep import Choice, Sweep, size_setting, thinned, with_n_clusters
 
 _FAR_SPACING, _FARTHEST_LOOK = 1.25, 3
 _ROWS_PER_CLUSTER = 8
@@ -28,13 +28,13 @@ def check_sweep(method: Method, sweep: Sweep) -> None:
     """Of all the settings, before any data is read."""
     family = _family_of(method)
     family.check(method)
-    resized(method, 2 if sweep.ks is None else sweep.ks[-1]).check()
+    with_n_clusters(method, 2 if sweep.ks is None else sweep.ks[-1]).check()
     if sweep.criterion is not None:
         usual, on_request = family.criteria(method)
         check_choice(f"The criterion for {method.name}", sweep.criterion, usual + on_request)
 
 
-def choose(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed: Seed) -> tuple[Model, Choice]:
+def choose_k(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed: Seed) -> tuple[Model, Choice]:
     """The best model of cached `blocks`, and why."""
     kind, n_rows = _family_of(method), blocks.profile.n_usable
     check_enough_rows(blocks, 2 if sweep.ks is None else sweep.ks[-1])
@@ -44,10 +44,10 @@ def choose(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed: S
         trials.add(list(sweep.ks))
     else:
         least, most = (
-            max(2, family.possible.start),
-            min(family.possible.stop - 1, max(n_rows // _ROWS_PER_CLUSTER, math.isqrt(n_rows))),
+            max(2, family.possible_ks.start),
+            min(family.possible_ks.stop - 1, max(n_rows // _ROWS_PER_CLUSTER, math.isqrt(n_rows))),
         )
-        top = max(least, min(family.first_top, math.isqrt(n_rows), most))
+        top = max(least, min(family.first_max_k, math.isqrt(n_rows), most))
         trials.add(thinned(range(least, top + 1), family.spacing))
         trials.look_ahead(most)
         while ks := trials.next_ks(most):
@@ -59,14 +59,14 @@ def choose(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed: S
     return model, replace(choice, table=trials.table())
 
 
-def _family_of(method: Method) -> type[Family]:
+def _family_of(method: Method) -> type[ModelFamily]:
     if not hasattr(method, size_setting(method)):
         raise InputError(f"The {method.name} method finds the number of clusters itself, so there is no k to choose.")
-    return method.model_family() or Family
+    return method.model_family() or ModelFamily
 
 
 class _Trials:
-    def __init__(self, family: Family, sweep: Sweep) -> None:
+    def __init__(self, family: ModelFamily, sweep: Sweep) -> None:
         usual, _ = family.criteria(family.method)
         self._family, self._wanted, self._is_told = family, sweep.ks, sweep.criterion is not None
         self._criteria = dict.fromkeys([family.criterion, *usual])
@@ -81,7 +81,7 @@ class _Trials:
     def add(self, ks: list[int]) -> None:
         self._family.engine.progress.tell(f"Trying {len(ks):,} values of k from {ks[0]:,} to {ks[-1]:,}.")
         # One cluster is what "no clusters" is measured by.
-        if not self.rows and ks[0] > 1 and self._criteria.keys() & {"gap", "bic"} and 1 in self._family.possible:
+        if not self.rows and ks[0] > 1 and self._criteria.keys() & {"gap", "bic"} and 1 in self._family.possible_ks:
             ks = [1, *ks]
         models = self._family.candidates(ks)
         columns: Columns = {"k": ks, **self._family.measure(ks, models)}
@@ -169,7 +169,7 @@ class _Trials:
         return best or int(table["k"][0])
 
     def _is_at_edge(self, k: int) -> bool:
-        return k >= self._family.edge * max(self.rows) and self.rows[k].get("inertia") != 0
+        return k >= self._family.edge_fraction * max(self.rows) and self.rows[k].get("inertia") != 0
 
     def _has_clusters(self) -> bool | None:
         one, table = self.rows.get(1, {}), self.table()

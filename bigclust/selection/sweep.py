@@ -83,7 +83,7 @@ def size_setting(method: Method) -> str:
     return "n_clusters" if hasattr(method, "n_clusters") else "n_components"
 
 
-def resized(method: Sized, k: int, **changes: Any) -> Sized:
+def with_n_clusters(method: Sized, k: int, **changes: Any) -> Sized:
     other = copy.copy(method)
     vars(other).update({size_setting(method): k, **changes})
     return other

@@ -12,11 +12,11 @@ from bigclust.core.method import Model
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.scores.dispersion import Dispersion
-from bigclust.selection.family import Columns, Family, columns_of
-from bigclust.selection.sweep import resized
+from bigclust.selection.family import Columns, ModelFamily, columns_of
+from bigclust.selection.sweep import with_n_clusters
 
 
-class BisectingFamily(Family):
+class BisectingFamily(ModelFamily):
     """The tree is grown to the greatest k."""
 
     spacing = 1
@@ -27,10 +27,10 @@ class BisectingFamily(Family):
         return ["calinski_harabasz", "gap", "silhouette"], ["stability"]
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
-        return _cuts(resized(self.method, ks[-1]).train(self.engine, self.blocks, self.seed), ks)
+        return _cuts(with_n_clusters(self.method, ks[-1]).train(self.engine, self.blocks, self.seed), ks)
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
-        return _cuts(resized(self.method, ks[-1], levels=()).train(self.engine, self.held(rows), seed), ks)
+        return _cuts(with_n_clusters(self.method, ks[-1], levels=()).train(self.engine, self.held(rows), seed), ks)
 
     def labels(self, models: Sequence[TreeModel], rows: Block) -> Iterator[Array]:
         leaves = models[0].leaves(rows)
@@ -63,8 +63,8 @@ class AgglomerativeFamily(BisectingFamily):
         )
 
     @property
-    def possible(self) -> range:
-        return super().possible[: self._whole.tree.n_leaves]
+    def possible_ks(self) -> range:
+        return super().possible_ks[: self._whole.tree.n_leaves]
 
     @cached_property
     def metric(self) -> Metric:
@@ -85,7 +85,7 @@ class AgglomerativeFamily(BisectingFamily):
 
     @cached_property
     def _whole(self) -> TreeModel:
-        return resized(self.method, 2).train(self.engine, self.blocks, self.seed)
+        return with_n_clusters(self.method, 2).train(self.engine, self.blocks, self.seed)
 
 
 def _cuts(model: TreeModel, ks: Sequence[int]) -> list[TreeModel]:

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from bigclust.centroids.micro_clusters import summarise
+from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Block
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks
@@ -14,7 +14,7 @@ from tests.support import blobs
 
 def summary_of(block, size, pieces=3):
     with open_engine() as engine:
-        return summarise(engine, as_blocks(block, pieces), size, Seed(0))
+        return fit_micro_clusters(engine, as_blocks(block, pieces), size, Seed(0))
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("float32", 300), ("float64", 40)])
@@ -22,7 +22,7 @@ def test_the_figures_are_those_of_the_routed_rows(dtype, size):
     x = blobs(20_000, 5, 7, dtype=dtype)[0]
     weights = np.random.default_rng(0).integers(0, 4, len(x)) * 0.5
     micro = summary_of(Block(x, weights), size)
-    leaves = micro.router.route(Block(x))
+    leaves = micro.kmeans_tree.route(Block(x))
     assert 0.9 * size <= len(micro) <= size
     for leaf in range(len(micro)):
         rows, mass = x[leaves == leaf].astype(float), weights[leaves == leaf]
@@ -36,14 +36,14 @@ def test_routing_costs_little_more_than_the_nearest_mean():
     x = blobs(20_000, 2, 10)[0]
     micro = summary_of(Block(x), 400)
     assert micro.spreads @ micro.weights < 1.1 * cdist(x, micro.means, "sqeuclidean").min(axis=1).sum()
-    assert np.diff(micro.router.starts).max() <= 128
+    assert np.diff(micro.kmeans_tree.starts).max() <= 128
 
 
 def test_a_few_far_rows_get_a_micro_cluster():
     x = blobs(100_000, 3, 1)[0]
     x[:3] += 1000
     micro = summary_of(Block(x), 50)
-    assert micro.weights[np.unique(micro.router.route(Block(x[:3])))].sum() == 3
+    assert micro.weights[np.unique(micro.kmeans_tree.route(Block(x[:3])))].sum() == 3
 
 
 def test_blocks_change_nothing():
@@ -62,7 +62,7 @@ def test_rows_with_gaps_are_counted(size):
     x = blobs(1000, 3, 4)[0]
     x[::10, 1], x[7] = np.nan, np.nan
     micro = summary_of(Block(x, has_missing=True), size)
-    assert_array_equal(np.bincount(micro.router.route(Block(x, has_missing=True)) + 1), [1, *micro.counts])
+    assert_array_equal(np.bincount(micro.kmeans_tree.route(Block(x, has_missing=True)) + 1), [1, *micro.counts])
     assert np.isfinite(micro.means).all()
 
 

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 from bigclust import InputError
-from bigclust.centroids.hierarchy.tree import Tree
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from tests.support import same_partition
 
 X = np.random.default_rng(0).normal(size=(60, 2))
@@ -14,12 +14,12 @@ X = np.random.default_rng(0).normal(size=(60, 2))
 
 def chain(heights, weights=None):
     leaves = np.arange(len(heights))
-    return Tree.from_merges(leaves, leaves + 1, np.array(heights, float), weights)
+    return Dendrogram.from_merges(leaves, leaves + 1, np.array(heights, float), weights)
 
 
 def test_a_spanning_tree_gives_single_linkage():
     edges, weights = minimum_spanning_tree(cdist(X, X)).tocoo(), np.arange(1.0, 61)
-    tree, expected = Tree.from_edges(edges.row, edges.col, edges.data, weights), hierarchy.linkage(X, "single")
+    tree, expected = Dendrogram.from_edges(edges.row, edges.col, edges.data, weights), hierarchy.linkage(X, "single")
     assert_allclose(tree.matrix, expected)
     assert_allclose(tree.cophenetic(), hierarchy.cophenet(expected))
     for k in 1, 2, 9, 60:
@@ -37,7 +37,7 @@ def test_cuts_give_exactly_k_clusters(heights):
 def test_cuts_by_height_agree_with_scipy_under_inversions():
     matrix = hierarchy.linkage(X, "centroid")
     assert not hierarchy.is_monotonic(matrix)
-    tree = Tree(matrix, np.concatenate([np.ones(60), matrix[:, 3]]))
+    tree = Dendrogram(matrix, np.concatenate([np.ones(60), matrix[:, 3]]))
     for height in matrix[:, 2]:
         expected = hierarchy.fcluster(matrix, np.nextafter(height, 0), "distance")
         assert same_partition(tree.cut(tree.count_at(height)), expected)
@@ -60,4 +60,4 @@ def test_refusals():
     with pytest.raises(InputError, match="3 leaves cannot be cut into 4"):
         chain([1, 2]).cut(4)
     with pytest.raises(ValueError, match="no spanning tree"):
-        Tree.from_edges(np.array([0, 1]), np.array([1, 0]), np.ones(2))
+        Dendrogram.from_edges(np.array([0, 1]), np.array([1, 0]), np.ones(2))

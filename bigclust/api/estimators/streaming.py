@@ -15,9 +15,9 @@ from bigclust.core.summary import whole
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import train
 from bigclust.fit.weights import with_weights
-from bigclust.methods.streaming.method import Opening, StreamingMethod, flow
-from bigclust.methods.streaming.model import Stream
-from bigclust.methods.streaming.standing import Event
+from bigclust.methods.streaming.method import Opening, StreamingMethod, continue_stream
+from bigclust.methods.streaming.model import StreamingModel
+from bigclust.methods.streaming.state import Event
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +56,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         if not hasattr(self, "_fitted"):
             self._open(X, sample_weight)
             return self
-        preparation, stream = self._fitted.preparation, cast(Stream, self._fitted.model)
+        preparation, stream = self._fitted.preparation, cast(StreamingModel, self._fitted.model)
         self.check_continues(stream)
         if sample_weight is None and self._is_ready(X):
             self._follow(stream.advance(checked(Block(X), preparation.selection)), X)
@@ -68,12 +68,12 @@ class StreamingKMeans(StreamingMethod, Clusterer):
             if dataset.source.in_memory:
                 self._follow(stream.advance(whole(engine, blocks)), X)
             else:
-                self._follow(flow(engine, blocks, stream), X)
+                self._follow(continue_stream(engine, blocks, stream), X)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances from the rows of `X` to their centres."""
-        return -self._fold(X, Stream.cost, operator.add, sample_weight)
+        return -self._fold(X, StreamingModel.cost, operator.add, sample_weight)
 
     @property
     def cluster_centers_(self) -> Array:
@@ -89,12 +89,12 @@ class StreamingKMeans(StreamingMethod, Clusterer):
 
     @property
     def events_(self) -> list[Event]:
-        return list(self._model.standing.events)
+        return list(self._model.state.events)
 
     def _by_id(self, values: Array, vacant: float) -> Array:
         stream = self._model
         table = np.full((stream.n_clusters, *values.shape[1:]), vacant, values.dtype)
-        table[stream.standing.ids] = values
+        table[stream.state.ids] = values
         return table
 
     def _is_ready(self, X: Any) -> bool:
@@ -129,12 +129,12 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         for caution in self._model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=3)
 
-    def _follow(self, stream: Stream, latest: Any) -> None:
+    def _follow(self, stream: StreamingModel, latest: Any) -> None:
         self._fitted, self._latest = replace(self._fitted, model=stream), (latest, _glimpse(latest))
         self.__dict__.pop("labels_", None)
         self._publish(stream)
 
-    def _publish(self, model: Stream) -> None:
+    def _publish(self, model: StreamingModel) -> None:
         self.n_samples_seen_ = model.n_rows
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bigclust.centroids.hierarchy.tree import Tree
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.core.errors import check_count
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ _COLOURS = tuple(f"C{number}" for number in range(10) if number != 7)  # The eig
 
 
 def draw_dendrogram(
-    tree: Tree, axes: "Axes", n_clusters: int = 1, n_branches: int = 40, colours: Sequence[str] = _COLOURS
+    tree: Dendrogram, axes: "Axes", n_clusters: int = 1, n_branches: int = 40, colours: Sequence[str] = _COLOURS
 ) -> None:
     """Show the last merges, which join `n_branches` nodes. Cluster i of the cut is in `colours[i]`, cyclically."""
     from scipy.cluster.hierarchy import dendrogram

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bigclust.centroids.hierarchy import linkage_kernels as kernels
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.linkage_kernels import Merges
-from bigclust.centroids.hierarchy.tree import Tree
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice
@@ -42,7 +42,7 @@ def matrix_needed(n_points: int, linkage: str, metric: Metric | None) -> tuple[i
     return 8 * int(n_points) ** 2, f"the distances between {n_points:,} leaves"
 
 
-def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: Array | None = None) -> Tree:
+def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: Array | None = None) -> Dendrogram:
     """The tree over embedded `points` of positive weight.
 
     Points that stand for groups of rows come with the `spreads` of means or, for other metrics, the margins of medoids.
@@ -53,7 +53,7 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
     are_narrow_means = linkage == "ward" and spreads is not None and points.x.shape[1] <= _MOST_COLUMNS_WITHOUT_MATRIX
     if (linkage == "single" or are_narrow_means) and metric.euclidean and not is_sparse(points.x):
         left, right, squares = _span_points(points.x) if linkage == "single" else _chain_means(points.x, weights)
-        return Tree.from_edges(left, right, metric.from_squares(squares), weights)
+        return Dendrogram.from_edges(left, right, metric.from_squares(squares), weights)
     matrix = np.empty((points.n_rows, points.n_rows))
     # These two linkages measure between rows, which lie farther apart than their centres do.
     spreads = spreads if linkage in ("average", "complete") else None
@@ -67,7 +67,7 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
     return link_matrix(matrix, linkage, weights)
 
 
-def link_matrix(matrix: Array, linkage: str, weights: Array) -> Tree:
+def link_matrix(matrix: Array, linkage: str, weights: Array) -> Dendrogram:
     """From finite distances, which must be symmetric to the last bit, and which are overwritten."""
     merges = Merges.empty(len(matrix))
     np.fill_diagonal(matrix, 0 if linkage == "minimax" else np.inf)
@@ -75,16 +75,16 @@ def link_matrix(matrix: Array, linkage: str, weights: Array) -> Tree:
         _span_matrix(matrix, merges)
     elif linkage == "centroid":
         kernels.merge_centroids(matrix, weights.copy(), merges)
-        return Tree.from_merges(merges.gone, merges.kept, merges.heights, weights)
+        return Dendrogram.from_merges(merges.gone, merges.kept, merges.heights, weights)
     else:
         if linkage == "ward" and (weights != 1).any():
             kernels.weigh_for_ward(matrix, weights.copy())
         kernels.follow_chains(_CHAIN_RULES[linkage], matrix, weights.copy(), merges)
-    tree = Tree.from_edges(merges.gone, merges.kept, merges.heights, weights)
+    tree = Dendrogram.from_edges(merges.gone, merges.kept, merges.heights, weights)
     if linkage != "minimax":
         return tree
     centres = merges.prototypes[np.argsort(merges.heights, kind="stable")]
-    return Tree(tree.matrix, tree.weights, np.concatenate([np.arange(len(matrix)), centres]))
+    return Dendrogram(tree.matrix, tree.weights, np.concatenate([np.arange(len(matrix)), centres]))
 
 
 def mirror(matrix: Array) -> None:

@@ -51,7 +51,7 @@ class MedoidRouter(KMeansTree):
 
 
 class Medoids(NamedTuple):
-    router: MedoidRouter
+    kmeans_tree: MedoidRouter
     rows: Array
     """The numbers of each leaf's medoid, before it was embedded."""
     weights: Array
@@ -60,7 +60,7 @@ class Medoids(NamedTuple):
 
 
 def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: int, seed: Seed) -> Medoids:
-    """Like `micro.summarise`, in two passes, for cached blocks that have not been embedded."""
+    """Like `micro.fit_micro_clusters`, in two passes, for cached blocks that have not been embedded."""
     is_exact = blocks.profile.n_usable <= size
     drawn = sample(engine, blocks, size if is_exact else rows_to_draw(engine, blocks, size), seed.child("sample"))
     embedded = metric.embed(drawn)
@@ -75,14 +75,14 @@ def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: i
     else:
         chosen, starts, targets = grow(pool, size, divide, generator)
     words = tuple(np.array([*column.levels, ""])[column.codes[chosen]] for column in pool.text)
-    router = MedoidRouter(pool.x[chosen], starts, targets, metric, words)
+    kmeans_tree = MedoidRouter(pool.x[chosen], starts, targets, metric, words)
     if is_exact:
-        weights, margins = weigh_own_leaves(router, embedded)[0], np.zeros(pool.n_rows)
+        weights, margins = weigh_own_leaves(kmeans_tree, embedded)[0], np.zeros(pool.n_rows)
     else:
-        weights = engine.fold(blocks, _weights, np.add, router, "Summarising")
-        margins = _margins(router, pool, chosen[targets >= 0], generator)
+        weights = engine.fold(blocks, _weights, np.add, kmeans_tree, "Summarising")
+        margins = _margins(kmeans_tree, pool, chosen[targets >= 0], generator)
     rows = np.flatnonzero(embedded.is_complete())[chosen[targets >= 0]]
-    return Medoids(router, drawn.x[rows], weights, margins)
+    return Medoids(kmeans_tree, drawn.x[rows], weights, margins)
 
 
 def nearest(metric: Metric, block: Block, centres: Block) -> tuple[Array, Array]:
@@ -121,16 +121,16 @@ def _divide(metric: Metric, cell: Block, count: int, generator: np.random.Genera
     return Fork(medoids, *assign(medoids)).pruned()
 
 
-def _margins(router: MedoidRouter, pool: Block, medoids: Array, generator: np.random.Generator) -> Array:
+def _margins(kmeans_tree: MedoidRouter, pool: Block, medoids: Array, generator: np.random.Generator) -> Array:
     """In many dimensions the medoids of big leaves are central, and so nearer to each other than their rows are."""
     mass, remoteness = pool.mass(), np.zeros(pool.n_rows)
     beacons = take(pool, draw(generator, mass, _BEACONS), None)
-    for rows, _, values in router.metric.pieces(pool, beacons):
+    for rows, _, values in kmeans_tree.metric.pieces(pool, beacons):
         remoteness[rows] += values.sum(axis=1, dtype=np.float64) / _BEACONS
-    leaves = router.route(pool)
+    leaves = kmeans_tree.route(pool)
     return np.maximum(np.bincount(leaves, mass * remoteness) / np.bincount(leaves, mass) - remoteness[medoids], 0)
 
 
-def _weights(router: MedoidRouter, block: Block) -> Array:
-    leaves = router.route(router.metric.embed(block))
-    return np.bincount(leaves + 1, block.usable_mass(), len(router.leaves) + 1)[1:]
+def _weights(kmeans_tree: MedoidRouter, block: Block) -> Array:
+    leaves = kmeans_tree.route(kmeans_tree.metric.embed(block))
+    return np.bincount(leaves + 1, block.usable_mass(), len(kmeans_tree.leaves) + 1)[1:]

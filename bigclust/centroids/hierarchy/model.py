@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.medoids import distances_to
-from bigclust.centroids.hierarchy.tree import Tree
 from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError, check_count, check_number, listing
@@ -19,12 +19,12 @@ from bigclust.core.sums import Sums
 from bigclust.distances.metrics import Metric
 
 
-@stored("hierarchy")
+@stored("hierarchy", kmeans_tree="router")
 @dataclass(frozen=True)
 class TreeModel(Model):
-    tree: Tree
+    tree: Dendrogram
     metric: Metric
-    router: KMeansTree
+    kmeans_tree: KMeansTree
     """Of rows that the metric has embedded."""
     count: int
     """The clusters asked for, which a tree with too few leaves cannot give."""
@@ -49,7 +49,7 @@ class TreeModel(Model):
     def measures_from_centres(self) -> bool:
         return self.means is not None
 
-    def dendrogram(self) -> Tree:
+    def dendrogram(self) -> Dendrogram:
         return self.tree
 
     @property
@@ -69,7 +69,7 @@ class TreeModel(Model):
         columns = {name: table[leaves] for name, table in self._tables.items()}
         clusters = columns.pop("cluster")
         if self.means is None:
-            distances = distances_to(self.metric, embedded, self.router.leaf_rows(), leaves)
+            distances = distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
         else:
             distances = distances_to(self.metric, embedded, Block(self.centres), clusters)
         return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
@@ -125,7 +125,7 @@ class TreeModel(Model):
         return {"n_clusters": self.count if height is None else None, "distance_threshold": height}
 
     def _route(self, block: Block, embedded: Block) -> Array:
-        leaves = self.router.route(embedded)
+        leaves = self.kmeans_tree.route(embedded)
         if (
             block.has_missing and embedded is not block and not block.text
         ):  # Some metrics make a point even of no values.

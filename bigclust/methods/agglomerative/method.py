@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.linkage import check_linkage, link, matrix_needed
 from bigclust.centroids.hierarchy.medoids import summarise_by_medoids
 from bigclust.centroids.hierarchy.model import TreeModel, check_cuts
-from bigclust.centroids.hierarchy.tree import Tree
-from bigclust.centroids.micro_clusters import summarise
+from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
@@ -79,19 +79,19 @@ class AgglomerativeMethod(Method):
     def _over_means(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
         blocks = engine.cache(metric.embed_all(blocks), "Preparing")
         check_enough_rows(blocks, self._most_clusters())
-        micro = summarise(engine, blocks, self.summary_size, seed, self._most_clusters())
+        micro = fit_micro_clusters(engine, blocks, self.summary_size, seed, self._most_clusters())
         engine.release_memory()
         tree = self._link(engine, Block(micro.means, micro.weights), metric, micro.spreads)
-        model = TreeModel(tree, metric, micro.router, 1)
+        model = TreeModel(tree, metric, micro.kmeans_tree, 1)
         return replace(model, means=micro.means, spreads=micro.spreads) if metric.has_mean else model
 
     def _over_medoids(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
-        router, rows, weights, margins = summarise_by_medoids(engine, blocks, metric, self.summary_size, seed)
+        kmeans_tree, rows, weights, margins = summarise_by_medoids(engine, blocks, metric, self.summary_size, seed)
         engine.release_memory()
-        tree = self._link(engine, router.leaf_rows()._replace(weights=weights), metric, margins)
-        return TreeModel(tree, metric, router, 1, medoids=rows)
+        tree = self._link(engine, kmeans_tree.leaf_rows()._replace(weights=weights), metric, margins)
+        return TreeModel(tree, metric, kmeans_tree, 1, medoids=rows)
 
-    def _link(self, engine: Engine, leaves: Block, metric: Metric, spreads: Array) -> Tree:
+    def _link(self, engine: Engine, leaves: Block, metric: Metric, spreads: Array) -> Dendrogram:
         return engine.checkpointed("The tree", partial(link, engine, leaves, self.linkage, metric, spreads))
 
     def _metric(self) -> Metric:

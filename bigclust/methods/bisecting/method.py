@@ -12,13 +12,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from bigclust.centroids.coreset import summary_size
 from bigclust.centroids.geometry import Geometry
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel, check_cuts
-from bigclust.centroids.hierarchy.tree import Tree
 from bigclust.centroids.kmeans_tree import Fork, KMeansTree, number_leaves
 from bigclust.centroids.micro_clusters import MicroClusters, draw_rows, measure, settle
 from bigclust.centroids.model import KMeansModel
-from bigclust.centroids.seeding import sow_centres, summary_size
+from bigclust.centroids.seeding import sow_centres
 from bigclust.centroids.two_means import halve
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import Blocks
@@ -121,7 +122,7 @@ class BisectingMethod(Method):
         return BisectingModel(
             _tree_of(leaves),
             resolve("euclidean"),
-            leaves.router,
+            leaves.kmeans_tree,
             self.n_clusters,
             tuple(self.levels),
             tuple(self.heights),
@@ -178,7 +179,7 @@ class BisectingMethod(Method):
 
 
 class _Trial(NamedTuple):
-    router: KMeansTree
+    kmeans_tree: KMeansTree
     best: KMeansTree
     """Of those tried so far that leave no leaf empty."""
     savings: tuple[float, ...] = ()
@@ -186,28 +187,28 @@ class _Trial(NamedTuple):
 
 
 def _leaf_sums(trial: _Trial, block: Block) -> Sums:
-    return Sums.of(block, trial.router.route(block), len(trial.router.leaves))
+    return Sums.of(block, trial.kmeans_tree.route(block), len(trial.kmeans_tree.leaves))
 
 
 def _move(mean: Array, min_gain: float, trial: _Trial, leaves: Sums) -> tuple[_Trial, bool]:
     """Every centre goes to the mean of the rows under it. That may not help the leaves, whose inertia decides."""
-    router = trial.router
-    explained = (np.square(leaves.means(router.leaves.astype(np.float64)) - mean) * leaves.weights).sum()
+    kmeans_tree = trial.kmeans_tree
+    explained = (np.square(leaves.means(kmeans_tree.leaves.astype(np.float64)) - mean) * leaves.weights).sum()
     gain = explained - max(trial.savings, default=-np.inf)
     if not leaves.counts.all() or gain <= 0:
         return trial, True
-    nodes = Sums(*(field[np.maximum(router.targets, 0)] for field in leaves))
-    for centre in np.flatnonzero(router.targets < 0)[::-1]:
-        first = -2 * router.targets[centre]
+    nodes = Sums(*(field[np.maximum(kmeans_tree.targets, 0)] for field in leaves))
+    for centre in np.flatnonzero(kmeans_tree.targets < 0)[::-1]:
+        first = -2 * kmeans_tree.targets[centre]
         for field in nodes:
             field[centre] = field[first] + field[first + 1]
-    moved = replace(router, centres=nodes.means(router.centres))
-    return _Trial(moved, router, (*trial.savings, float(explained))), bool(gain <= min_gain)
+    moved = replace(kmeans_tree, centres=nodes.means(kmeans_tree.centres))
+    return _Trial(moved, kmeans_tree, (*trial.savings, float(explained))), bool(gain <= min_gain)
 
 
-def _tree_of(leaves: MicroClusters) -> Tree:
+def _tree_of(leaves: MicroClusters) -> Dendrogram:
     """A node's height is the root of twice its rows' squared distances to their mean: for two rows, their distance."""
-    n_forks, targets = len(leaves) - 1, leaves.router.targets
+    n_forks, targets = len(leaves) - 1, leaves.kmeans_tree.targets
     weights, means, costs = leaves.weights.copy(), leaves.means.astype(np.float64), leaves.weights * leaves.spreads
     # From the last fork up, each gathers its two sides' figures in the entry of its leftmost leaf.
     left, right, heights = np.empty(n_forks, np.intp), np.empty(n_forks, np.intp), np.empty(n_forks)
@@ -218,4 +219,4 @@ def _tree_of(leaves: MicroClusters) -> Tree:
         means[a] += share * gap
         weights[a] += weights[b]
         left[fork], right[fork], heights[fork] = a, b, np.sqrt(2 * costs[a])
-    return Tree.from_edges(left[::-1], right[::-1], heights[::-1], leaves.weights)
+    return Dendrogram.from_edges(left[::-1], right[::-1], heights[::-1], leaves.weights)

@@ -7,19 +7,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis, fit_geometry
+from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis, check_metric_params, fit_geometry
+from bigclust.centroids.initialisation import Initialisation
+from bigclust.centroids.kmeans import fit_kmeans
 from bigclust.centroids.memberships import MembershipModel, check_fuzziness
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import check_choice
+from bigclust.core.errors import check_choice, check_count, check_number
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_blocks, sample
 from bigclust.distances import dense_kernels as pairs
-from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.selection.kmeans_family import FuzzyFamily
 
 _HARD_STEPS = 10
@@ -83,20 +84,25 @@ class FuzzyMethod(Method):
     def check(self) -> None:
         check_fuzziness(2 if self.m == "auto" else self.m, self.threshold)
         check_choice("metric", self.metric, ("euclidean", "mahalanobis"))
-        self._hard().check()
+        check_count("n_clusters", self.n_clusters)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        check_metric_params(self.metric, self.metric_params)
+        Initialisation(self.init).check(self.n_clusters)
 
     def keeps_units(self) -> bool:
-        return self._hard().keeps_units()
+        return bool(self.metric_params) or not isinstance(self.init, str)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FuzzyModel:
         check_enough_rows(blocks, self.n_clusters)
         engine.plan.require(64 * self.n_clusters * blocks.width, f"{self.n_clusters:,} centres of this width")
         geometry = fit_geometry(engine, blocks, self.metric, (self.metric_params or {}).get("VI"))
         embedded = engine.cache(geometry.embed_all(blocks), "Preparing")
+        init = Initialisation(self.init)
         if isinstance(self.init, str):
-            start = KMeansMethod(self.n_clusters, self.init, max_iter=_HARD_STEPS).train(engine, embedded, seed).centres
+            start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_HARD_STEPS).centres
         else:
-            start = geometry.embed(Block(self._hard().given_centres(blocks.width))).x
+            start = geometry.embed(Block(init.given_centres(self.n_clusters, blocks.width))).x
         model = FuzzyModel(geometry=Geometry(), embedded=start.astype(np.float64), m=self.m, threshold=self.threshold)
         min_shift = self.tol * float(embedded.profile.variance.mean())
         if self.m == "auto":
@@ -104,11 +110,6 @@ class FuzzyMethod(Method):
             model = replace(model, m=_fuzzifier(engine, as_blocks(rows), model, min_shift))
         model = model.settled(engine, embedded, self.max_iter, min_shift)
         return replace(model, geometry=geometry).audited(engine, blocks)
-
-    def _hard(self) -> KMeansMethod:
-        """k-means under the settings that the two share."""
-        metric: dict[str, Any] = {"metric": self.metric, "metric_params": self.metric_params}
-        return KMeansMethod(self.n_clusters, self.init, max_iter=self.max_iter, tol=self.tol, **metric)
 
 
 def _fuzzifier(engine: Engine, rows: Blocks, start: FuzzyModel, min_shift: float) -> float:

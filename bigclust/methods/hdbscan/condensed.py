@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.centroids.hierarchy.tree import Tree
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.core.block import Array
 from bigclust.methods.hdbscan.kernels import descend
 
@@ -26,7 +26,7 @@ class Condensed(NamedTuple):
     stabilities: Array
 
 
-def condense(tree: Tree, cores: Array, min_cluster_size: float) -> Condensed:
+def condense(tree: Dendrogram, cores: Array, min_cluster_size: float) -> Condensed:
     """Follow the tree down. A node splits a branch only if both sides are heavy enough; a light side falls out.
 
     A leaf that is heavy enough alone stays until its core distance, as so many equal rows would.

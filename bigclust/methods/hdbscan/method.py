@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.centroids.hierarchy.tree import Tree
-from bigclust.centroids.micro_clusters import MicroClusters, summarise
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
+from bigclust.centroids.micro_clusters import MicroClusters, fit_micro_clusters
 from bigclust.core.block import Array, Block, stack
 from bigclust.core.blocks import Blocks, even_ranges
 from bigclust.core.engine import Engine, collect
@@ -33,7 +33,7 @@ _LARGEST_SUMMARY = 2**18
 class HDBSCANModel(Model):
     metric: Metric
     micro: MicroClusters
-    tree: Tree
+    tree: Dendrogram
     """Single linkage of the micro-clusters, by mutual reachability."""
     owners: Array
     """The cluster of each micro-cluster, or -1."""
@@ -61,7 +61,7 @@ class HDBSCANModel(Model):
     def label(self, block: Block) -> dict[str, Array]:
         """A row joins its micro-cluster's cluster, at no higher a density than its distance from it allows."""
         block = self.metric.embed(block)
-        cells = self.micro.router.route(block)
+        cells = self.micro.kmeans_tree.route(block)
         squares = Points(self.micro.means).squares_to(block.x, cells.copy())
         heights = np.maximum(self.metric.from_squares(squares), self.exits[cells])
         clusters = self.owners[cells]
@@ -126,7 +126,7 @@ class HDBSCANMethod(Method):
         if weight < min_samples:
             raise InputError(f"min_samples={min_samples} is more than all the rows weigh: n_samples={weight:g}.")
         metric = resolve(self.metric, self.metric_params).fit(engine, blocks)
-        micro = summarise(engine, engine.cache(metric.embed_all(blocks), "Preparing"), self.summary_size, seed)
+        micro = fit_micro_clusters(engine, engine.cache(metric.embed_all(blocks), "Preparing"), self.summary_size, seed)
         resolution = _resolution(micro)
         if resolution > min(min_samples, min_size):
             engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:.0f}.")
@@ -135,7 +135,7 @@ class HDBSCANMethod(Method):
         pieces = as_blocks(Block(micro.means), -(-len(micro) // _CELLS_PER_TASK))
         cores = stack(collect(engine, pieces, _core_squares, state))
         left, right, squares = spanning_tree(micro.means, micro.spreads, cores)
-        tree = Tree.from_edges(left, right, metric.from_squares(squares), micro.weights)
+        tree = Dendrogram.from_edges(left, right, metric.from_squares(squares), micro.weights)
         condensed = condense(tree, metric.from_squares(cores), max(min_size, resolution))
         epsilon, most = self.cluster_selection_epsilon, self.max_cluster_size or np.inf
         owners = select(condensed, self.cluster_selection_method, epsilon, most, self.allow_single_cluster)

@@ -11,15 +11,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bigclust.centroids.initialisation import Initialisation
+from bigclust.centroids.kmeans import fit_kmeans
 from bigclust.centroids.landmarks import choose_landmarks
 from bigclust.centroids.lloyd import Lloyd
 from bigclust.centroids.memberships import MembershipModel, check_fuzziness
-from bigclust.centroids.nystrom import Nystrom, has_gamma, kernel_of, root
+from bigclust.centroids.nystrom import Nystrom, has_gamma, inverse_sqrt, resolve_kernel
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, check_count
+from bigclust.core.errors import InputError, check_count, check_number
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import squared_norms
 from bigclust.core.profile import Profile
@@ -29,7 +31,6 @@ from bigclust.core.strips import array_for_strips
 from bigclust.core.summary import as_blocks, sample
 from bigclust.core.sums import Sums
 from bigclust.distances.similarities import Kernel
-from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.selection.kmeans_family import KernelFamily
 
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
@@ -97,7 +98,10 @@ class KernelKMeansMethod(Method):
 
     def check(self) -> None:
         self._kernel()
-        self._search().check()
+        check_count("n_clusters", self.n_clusters)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        self._initialisation.check(self.n_clusters)
         if self.n_components is not None:
             check_count("n_components", self.n_components, self.n_clusters)
         if self.m is not None:
@@ -125,7 +129,7 @@ class KernelKMeansMethod(Method):
 
     def _start(self, engine: Engine, blocks: Blocks, nystrom: Nystrom, seed: Seed) -> tuple[KernelKMeansModel, float]:
         """The best model of a sample, and `tol` in the features' units."""
-        to_features, size = root(nystrom.among_landmarks()), len(nystrom.landmarks)
+        to_features, size = inverse_sqrt(nystrom.among_landmarks()), len(nystrom.landmarks)
 
         def features(rows: Block) -> Block:
             mapped = array_for_strips(rows, size, lambda strip: nystrom.to_landmarks(strip) @ to_features)
@@ -137,7 +141,7 @@ class KernelKMeansMethod(Method):
         if searching:
             start = self._search_main_features(engine, mapped, summary.profile, seed)
         else:
-            start = features(Block(self._search().given_centres(blocks.width))).x
+            start = features(Block(self._initialisation.given_centres(self.n_clusters, blocks.width))).x
         model = KernelKMeansModel(nystrom=nystrom, root=to_features, embedded=start, m=self.m, threshold=self.threshold)
         min_shift = self.tol * float(summary.profile.variance.sum()) * self.n_clusters
         if searching and self.m is not None:
@@ -150,7 +154,15 @@ class KernelKMeansMethod(Method):
         main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
         scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
         narrowed = mapped.with_x(scaled.astype(np.float32))
-        labels = self._search().train(engine, as_blocks(narrowed), seed).clusters(narrowed)
+        labels = fit_kmeans(
+            engine,
+            as_blocks(narrowed),
+            self.n_clusters,
+            seed,
+            self._initialisation,
+            max_iter=self.max_iter,
+            tol=self.tol,
+        ).clusters(narrowed)
         means = Sums.of(mapped, labels, self.n_clusters).means(np.tile(profile.mean, (self.n_clusters, 1)))
         lloyd = Lloyd.in_memory(engine, mapped, self.n_clusters)
         [outcome] = lloyd.run([means], self.max_iter, min_shift=self.tol * float(profile.variance.sum()))
@@ -162,7 +174,8 @@ class KernelKMeansMethod(Method):
 
     def _kernel(self) -> Kernel:
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        return kernel_of(self.kernel, settings, self.kernel_params)
+        return resolve_kernel(self.kernel, settings, self.kernel_params)
 
-    def _search(self) -> KMeansMethod:
-        return KMeansMethod(self.n_clusters, self.init, max_iter=self.max_iter, tol=self.tol, n_init=self.n_init)
+    @property
+    def _initialisation(self) -> Initialisation:
+        return Initialisation(self.init, self.n_init)

@@ -24,7 +24,7 @@ from bigclust.core.random import Seed
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import as_blocks, join, part, sample, take
 from bigclust.core.sums import Sums
-from bigclust.methods.kmeans.links import Links, Paired
+from bigclust.methods.kmeans.links import LocatedConstraints, PairConstraints
 
 _TILE_CELLS = 2**19
 _SUMMARY_ROWS = 2**14
@@ -79,7 +79,7 @@ class _Run(NamedTuple):
 def constrain(
     plain: Lloyd,
     free: KMeansModel,
-    paired: Paired,
+    paired: LocatedConstraints,
     max_iter: int,
     min_shift: float,
     seed: Seed,
@@ -90,7 +90,7 @@ def constrain(
 
     With `restart`, other starts are tried on a summary, since the pairs may call for quite another partition.
     """
-    if not isinstance(paired, Paired):
+    if not isinstance(paired, LocatedConstraints):
         raise InputError("must_link and cannot_link work only where k-means is fitted to an input's own rows.")
     engine, blocks = plain.engine, plain.blocks
     links, k, order = paired.links, free.n_clusters, np.argsort(paired.positions)
@@ -106,7 +106,7 @@ def constrain(
         others = sample(engine, rest, max(_SUMMARY_ROWS, 16 * k), seed.child("sample"))
         pool, mean = join([others, rows]), blocks.profile.mean
         lloyd = replace(plain, blocks=as_blocks(join([others, rows._replace(weights=np.zeros(rows.n_rows))])))
-        seeded = (lloyd.project(seeding.plus_plus(pool, k, mean, seed.child(number))) for number in range(count))
+        seeded = (lloyd.project(seeding.kmeans_plus_plus(pool, k, mean, seed.child(number))) for number in range(count))
         trials = [start, *(_Run(Centres(Points(each), slot), start.colours) for slot, each in enumerate(seeded))]
         runs = [outcome.state for outcome in groups.run(lloyd, trials, _TRIAL_STEPS, min_shift)]
         costs = np.array([groups.finish(lloyd, run)[0] for run in runs])
@@ -128,7 +128,7 @@ def constrain(
 class _Groups:
     """The paired rows, in groups that must stay together."""
 
-    links: Links
+    links: PairConstraints
     rows: Block
     groups: Array
     unit: float

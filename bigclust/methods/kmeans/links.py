@@ -13,7 +13,7 @@ from bigclust.core.errors import InputError, RunError
 from bigclust.core.random import Seed
 from bigclust.methods.kmeans import colouring
 
-MOST_PAIRS = 100_000
+MAX_PAIRS = 100_000
 _MOST_SHOWN = 12
 _MOST_ROUNDS, _FADING = 100, 0.97
 _PROPAGATION_BUDGET = 10**8
@@ -25,7 +25,7 @@ _MOST_SUSPECTS = 16
 _MOST_SWEEPS = 20
 
 
-class Links:
+class PairConstraints:
     """The pairs hold positions in `names`, which are row numbers or ids. Raises if two rows must and cannot link."""
 
     def __init__(self, names: Sequence[Any], must: Array, cannot: Array) -> None:
@@ -152,8 +152,8 @@ class Links:
         return shown + (f" and {len(pairs) - _MOST_SHOWN:,} more" if len(pairs) > _MOST_SHOWN else "")
 
 
-class Paired(NamedTuple):
-    links: Links
+class LocatedConstraints(NamedTuple):
+    links: PairConstraints
     positions: Array
     """In the whole input, of each of `links.names`."""
 

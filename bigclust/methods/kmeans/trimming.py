@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.centroids.bounds import nearest
-from bigclust.centroids.breathing import Search
 from bigclust.centroids.geometry import Geometry
 from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.local_search import LocalSearch
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, Block, dense, filled, is_sparse
 from bigclust.core.engine import add_fields
@@ -192,8 +192,8 @@ class TrimmedSearch:
     def _breathe(self, centres: Array, seed: Seed) -> Array:
         lloyd, squares = self._trimmer.lloyd, Points(centres).nearest(self._summary)[1]
         kept = np.flatnonzero(squares <= self._cap(squares))
-        search = Search(lloyd.engine, take(self._summary, kept, self._mass[kept]), len(centres), lloyd.spherical)
-        return search.breathe(search.settle(centres), seed.child("breaths")).centres
+        search = LocalSearch(lloyd.engine, take(self._summary, kept, self._mass[kept]), len(centres), lloyd.spherical)
+        return search.breathe(search.converge(centres), seed.child("breaths")).centres
 
     def _settle(self, centres: Array, max_iter: int = _TRIAL_STEPS) -> tuple[Array, float]:
         points = self._trimmer.run(centres, max_iter, _TRIAL_TOL).state.points

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.centroids.breathing import Search
 from bigclust.centroids.inertia import Centres, audit
 from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.local_search import LocalSearch
 from bigclust.centroids.model import KMeansModel
-from bigclust.centroids.seeding import plus_plus
+from bigclust.centroids.seeding import kmeans_plus_plus
 from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
@@ -30,9 +30,9 @@ def warm_start(lloyd: Lloyd, earlier: KMeansModel, n_clusters: int, summary_size
     if len(centres) != n_clusters:
         summary = sample(engine, blocks, summary_size, seed.child("sample"))
         if len(centres) > n_clusters:
-            kept = Search(engine, summary, n_clusters, lloyd.spherical).keepers(centres, n_clusters)
+            kept = LocalSearch(engine, summary, n_clusters, lloyd.spherical).keepers(centres, n_clusters)
             return Start(centres[kept], ids[kept])
-        added = plus_plus(summary, n_clusters - len(centres), blocks.profile.mean, seed, beside=centres)
+        added = kmeans_plus_plus(summary, n_clusters - len(centres), blocks.profile.mean, seed, beside=centres)
         centres = lloyd.project(np.concatenate([centres, added]))
         ids = np.concatenate([ids, earlier.n_clusters + np.arange(len(added), dtype=np.int32)])
     return Start(centres, ids)

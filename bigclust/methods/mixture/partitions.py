@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bigclust.centroids import seeding
-from bigclust.centroids.breathing import Search
+from bigclust.centroids.local_search import LocalSearch
 from bigclust.core.block import Array, Block, ratio
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
@@ -96,13 +96,13 @@ class Partitions:
             if init == "random":
                 yield own.generator().integers(self._count, size=space.n_rows)
                 continue
-            pick = seeding.at_random if init == "random_from_data" else seeding.plus_plus
+            pick = seeding.random_centres if init == "random_from_data" else seeding.kmeans_plus_plus
             centres = pick(space, self._count, np.zeros(space.x.shape[1]), own)
             # k-means finds much the same partition each time, so the later starts are left as they were seeded.
             if init != "kmeans" or turn >= 2:
                 yield Points(centres).nearest(space)[0]
             else:
-                fit = (search := Search(self._engine, space, self._count, False)).settle(centres)
+                fit = (search := LocalSearch(self._engine, space, self._count, False)).converge(centres)
                 yield (fit if turn else search.breathe(fit, own)).labels
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigclust.centroids.seeding import summary_size
+from bigclust.centroids.coreset import summary_size
 from bigclust.core.block import Array, Block, CategoryCodes, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigclust.centroids.initialisation import Initialisation
+from bigclust.centroids.kmeans import fit_kmeans
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks
 from bigclust.graph.weighted import Graph, Spectrum, renumbered
-from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.methods.spectral.eigengap import best_k
 
 _DENSE_NODES = 2048
@@ -82,8 +83,8 @@ class Cutter:
         return cheapest if graph.cost(cheapest) < _CLEARLY_LESS * graph.cost(plain) else plain
 
     def _k_means(self, vectors: Array, masses: Array, count: int, n_init: int | str) -> Array:
-        method = KMeansMethod(count, "k-means++", refine=False, n_init=n_init)
-        return method.train(self.engine, as_blocks(Block(directions(vectors), masses)), self.seed).centres
+        init = Initialisation("k-means++", n_init, refine=False)
+        return fit_kmeans(self.engine, as_blocks(Block(directions(vectors), masses)), count, self.seed, init).centres
 
 
 def dense_nodes(n_clusters: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from bigclust.centroids.landmarks import Landmarks
-from bigclust.centroids.nystrom import Nystrom, root
+from bigclust.centroids.nystrom import Nystrom, inverse_sqrt
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
@@ -94,7 +94,7 @@ def fit_kernel(cutter: Cutter, blocks: Blocks, nystrom: Nystrom, has_gamma: bool
     landmarks = nystrom.landmarks
     affinity = Affinity(nystrom, landmarks.weights)
     if cutter.normalised:
-        affinity, (values, vectors) = _normalised(cutter, blocks, affinity, root(among))
+        affinity, (values, vectors) = _normalised(cutter, blocks, affinity, inverse_sqrt(among))
     else:
         graph = Graph.of(among * np.outer(landmarks.weights, landmarks.weights), landmarks.weights)
         values, vectors = graph.spectrum(cutter.n_eigenvalues)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 from bigclust.centroids.landmarks import choose_landmarks
-from bigclust.centroids.nystrom import Nystrom, has_gamma, kernel_of
+from bigclust.centroids.nystrom import Nystrom, has_gamma, resolve_kernel
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Matrix
 from bigclust.core.blocks import Blocks
@@ -112,7 +112,7 @@ class SpectralMethod(Method):
     def _kernel(self) -> Kernel:
         """The settings of a kernel are checked even where the affinity is not one."""
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        kernel = kernel_of("rbf" if self.affinity in _GRAPHS else self.affinity, settings, self.kernel_params)
+        kernel = resolve_kernel("rbf" if self.affinity in _GRAPHS else self.affinity, settings, self.kernel_params)
         if not callable(self.affinity):
             return kernel
         return MatrixKernel(self.affinity, {**({"gamma": self.gamma} if self.gamma else {}), **kernel.parameters})

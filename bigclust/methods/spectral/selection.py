@@ -5,13 +5,13 @@ from typing import Any
 
 from bigclust.core.method import Model
 from bigclust.methods.spectral.eigengap import eigengaps
-from bigclust.selection.family import Columns, Family
-from bigclust.selection.sweep import resized
+from bigclust.selection.family import Columns, ModelFamily
+from bigclust.selection.sweep import with_n_clusters
 
 _MOST = 200
 
 
-class SpectralFamily(Family):
+class SpectralFamily(ModelFamily):
     """Other criteria, if asked for, take a fit for each k as with any method."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -25,13 +25,13 @@ class SpectralFamily(Family):
         return ["eigengap"], [] if method.takes_graph() else ["calinski_harabasz", "gap", "silhouette", "stability"]
 
     @property
-    def possible(self) -> range:
-        return super().possible[: min(_MOST, self.method.n_components or _MOST)]
+    def possible_ks(self) -> range:
+        return super().possible_ks[: min(_MOST, self.method.n_components or _MOST)]
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         if self.criterion != "eigengap":
             return super().candidates(ks)
-        finder = resized(self.method, ks[-1], n_clusters="auto", max_clusters=ks[-1])
+        finder = with_n_clusters(self.method, ks[-1], n_clusters="auto", max_clusters=ks[-1])
         return [finder.train(self.engine, self.blocks, self.seed)] * len(ks)
 
     def measure(self, ks: Sequence[int], models: Sequence[Any]) -> Columns:

@@ -14,11 +14,11 @@ from bigclust.core.errors import InputError, NoCompleteRowError, NoRowsError, ch
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.core.summary import join, part
-from bigclust.methods.streaming.model import Stream
+from bigclust.methods.streaming.model import StreamingModel
 from bigclust.methods.streaming.settings import Settings
 from bigclust.selection.kmeans_family import GuidedFamily
 
-_Position = tuple[Stream, Block | None]
+_Position = tuple[StreamingModel, Block | None]
 """A stream, and the rows that do not yet fill a batch."""
 
 
@@ -44,24 +44,24 @@ class StreamingMethod(Method):
         if self.summary_size is not None:
             check_count("summary_size", self.summary_size, max(2 * self.n_clusters, 8))
 
-    def check_continues(self, stream: Stream) -> None:
-        settings = stream.standing.settings
+    def check_continues(self, stream: StreamingModel) -> None:
+        settings = stream.state.settings
         for name, value in ("n_clusters", self.n_clusters), ("half_life", self.half_life), ("summary_size", self._size):
             if value != getattr(settings, name):
                 raise InputError(f"{name} cannot change in the middle of a stream. Fit afresh to start another.")
 
-    def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: Stream) -> Stream:
+    def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: StreamingModel) -> StreamingModel:
         self.check_continues(earlier)
-        return flow(engine, blocks, earlier)
+        return continue_stream(engine, blocks, earlier)
 
-    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> Stream:
+    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed).finished()
 
-    def _begin(self, engine: Engine, blocks: Blocks, seed: Seed) -> Stream:
+    def _begin(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         size, row_bytes = self._size, blocks.width * blocks.dtype.itemsize + 32
         settings = Settings(self.n_clusters, size, self.half_life, self.batch_size, seed.key, blocks.dtype.name)
         engine.plan.require(6 * min(size, blocks.profile.n_rows) * row_bytes, f"a summary of {size:,} rows")
-        stream = _carry(engine, blocks, Stream.begin(settings, blocks.width))
+        stream = _carry(engine, blocks, StreamingModel.begin(settings, blocks.width))
         if not stream.n_in_use:
             raise NoCompleteRowError
         return stream
@@ -74,16 +74,16 @@ class StreamingMethod(Method):
 class Opening(StreamingMethod):
     """Trains on the first of many inputs, so a long search at its end would be wasted."""
 
-    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> Stream:
+    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed)
 
 
-def flow(engine: Engine, blocks: Blocks, stream: Stream) -> Stream:
+def continue_stream(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
     """Run all the rows through `stream`, and end on the longest search."""
     return _carry(engine, blocks, stream).finished()
 
 
-def _carry(engine: Engine, blocks: Blocks, stream: Stream) -> Stream:
+def _carry(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
     """The state travels to each part in turn, and takes its rows in batches that ignore the blocks' borders."""
     position: _Position = stream, None
     for number, source in enumerate(blocks.parts):
@@ -101,7 +101,7 @@ def _carry(engine: Engine, blocks: Blocks, stream: Stream) -> Stream:
 def _through(position: _Position, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
     """A part's loader that gives, in place of its rows, one block that carries the position after them."""
     stream, rest = position
-    size = stream.standing.settings.batch_size
+    size = stream.state.settings.batch_size
     for block in load(*inputs):
         first = 0
         while first < block.n_rows:

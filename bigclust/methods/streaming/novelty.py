@@ -7,7 +7,7 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.methods.streaming.search import Fit, Search
-from bigclust.methods.streaming.standing import Standing, joined
+from bigclust.methods.streaming.state import StreamState, joined
 
 DEVIATIONS_APART = 4.5  # Neighbouring pieces of one cluster lie at most about 3.5 apart.
 _FEWEST_ROWS = 6
@@ -21,7 +21,7 @@ class Novelty(NamedTuple):
     centre: Array
 
 
-def find_novelties(old: Standing, search: Search, cells: Fit, row: int) -> list[Novelty]:
+def find_novelties(old: StreamState, search: Search, cells: Fit, row: int) -> list[Novelty]:
     """Cells of fresh rows that stand apart from the nearest old one, where the sample has next to nothing.
 
     The search's items are the old cells, and then the fresh rows.
@@ -81,7 +81,7 @@ def _is_narrow(places: Array, weights: Array | None, square: float) -> bool:
     return bool(DEVIATIONS_APART**2 * (weights @ np.square(places)) <= square * weights.sum())
 
 
-def _witnesses(old: Standing, row: int) -> tuple[Array, Array, Array]:
+def _witnesses(old: StreamState, row: int) -> tuple[Array, Array, Array]:
     """A few of the sampled rows, with weights that stand for all, and their cells.
 
     The last reviews' rows are left out, as they may be the first of the same new cluster.

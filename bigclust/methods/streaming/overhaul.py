@@ -9,7 +9,7 @@ from bigclust.core.points import Points
 from bigclust.methods.streaming.kernels import weigh_far_rows
 from bigclust.methods.streaming.novelty import DEVIATIONS_APART
 from bigclust.methods.streaming.search import Fit, Merges, Search, divided
-from bigclust.methods.streaming.standing import Groups, Standing, joined
+from bigclust.methods.streaming.state import Groups, StreamState, joined
 from bigclust.methods.streaming.succession import Succession
 
 _GROWTH = 4
@@ -23,22 +23,22 @@ _LEAST_ROUND = 0.004  # Without patience, a round of swaps must save this share 
 _HOPE = 0.6  # Neighbours close in on a merged pair, so it loses less than its price. More patience hopes for more.
 
 
-def overhaul_if_due(standing: Standing) -> Standing:
-    settings, (row, weight, mean_cost) = standing.settings, standing.overhauled
+def overhaul_if_due(state: StreamState) -> StreamState:
+    settings, (row, weight, mean_cost) = state.settings, state.overhauled
     if not row:  # The first review has just met the whole sample.
-        return replace(standing, overhauled=(standing.row, standing.weight, _RISE * standing.mean_cost))
-    has_aged = standing.row - row >= (settings.half_life or np.inf)
-    has_grown = standing.weight >= _GROWTH * weight or standing.n_sampled >= _FULLEST * settings.summary_size
-    has_worsened = _is_coarse(standing) and standing.mean_cost > mean_cost
-    return overhaul(standing) if has_aged or has_grown or has_worsened else standing
+        return replace(state, overhauled=(state.row, state.weight, _RISE * state.mean_cost))
+    has_aged = state.row - row >= (settings.half_life or np.inf)
+    has_grown = state.weight >= _GROWTH * weight or state.n_sampled >= _FULLEST * settings.summary_size
+    has_worsened = _is_coarse(state) and state.mean_cost > mean_cost
+    return overhaul(state) if has_aged or has_grown or has_worsened else state
 
 
-def _is_coarse(standing: Standing) -> bool:
+def _is_coarse(state: StreamState) -> bool:
     """Whether one centre in the wrong place would cost much."""
-    return standing.price > _DEAR * standing.clusters.cost
+    return state.price > _DEAR * state.clusters.cost
 
 
-def overhaul(old: Standing, *, final: bool = False) -> Standing:
+def overhaul(old: StreamState, *, final: bool = False) -> StreamState:
     """A `final` one searches longer, and leaves nothing to polish."""
     settings, row, ceiling = old.settings, old.row, old.ceiling
     generator = np.random.default_rng([settings.key, row, 1])
@@ -110,7 +110,7 @@ def _swap(
     return fit, merges.price(count)
 
 
-def _with_lodgers(old: Standing, search: Search, fit: Fit, is_alive: Array) -> Fit:
+def _with_lodgers(old: StreamState, search: Search, fit: Fit, is_alive: Array) -> Fit:
     """The clusters as cells, and any old cell that stands apart from them all, lest it be reported again."""
     cells, k = old.cells, len(fit.centres)
     squares = Search(cells.centres, cells.weights).step(Points(fit.centres)).squares

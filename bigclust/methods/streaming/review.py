@@ -9,7 +9,7 @@ from bigclust.core.points import Points
 from bigclust.methods.streaming.kernels import weigh_far_rows
 from bigclust.methods.streaming.novelty import find_novelties
 from bigclust.methods.streaming.search import Fit, Merges, Search, divided
-from bigclust.methods.streaming.standing import Groups, Piece, Standing, appended
+from bigclust.methods.streaming.state import Groups, Piece, StreamState, appended
 from bigclust.methods.streaming.succession import Succession
 
 _MOST_ROUNDS = 24
@@ -17,7 +17,7 @@ _HOPE = 1 / 4  # A group gets a spare cell if it saves this share of what a cent
 _IDLE_SHARE = 1 / 8
 
 
-def review(old: Standing, fresh: Piece, weight: float, alarms: Array) -> Standing:
+def review(old: StreamState, fresh: Piece, weight: float, alarms: Array) -> StreamState:
     """`weight` is the whole stream's, and `alarms` marks the cells that have had too many far rows."""
     (x, masses, row), settings, n_old = fresh, old.settings, len(old.cells)
     generator, fading = np.random.default_rng([settings.key, row]), settings.fading(row - old.row)
@@ -61,7 +61,7 @@ def review(old: Standing, fresh: Piece, weight: float, alarms: Array) -> Standin
     )
 
 
-def _regroup(old: Standing, cells: Fit, rival: Fit | None, margin: float) -> Fit:
+def _regroup(old: StreamState, cells: Fit, rival: Fit | None, margin: float) -> Fit:
     """The cells by their nearest old centres, unless the `rival` has more clusters or saves a `margin` of the cost."""
     if rival and not len(old.ids):
         return rival
@@ -71,7 +71,7 @@ def _regroup(old: Standing, cells: Fit, rival: Fit | None, margin: float) -> Fit
 
 
 def _divide(
-    old: Standing, search: Search, fit: Fit, alarms: Array, price: float, generator: np.random.Generator
+    old: StreamState, search: Search, fit: Fit, alarms: Array, price: float, generator: np.random.Generator
 ) -> tuple[Fit, Merges | None]:
     """Split alarmed cells towards their far rows, and then any for as long as it pays. Some merge to make room."""
     odds, urgent = search.weights * fit.squares, np.zeros(len(fit.centres), bool)

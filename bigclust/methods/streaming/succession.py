@@ -9,13 +9,13 @@ from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.methods.streaming.novelty import Novelty
 from bigclust.methods.streaming.search import Fit
-from bigclust.methods.streaming.standing import Event, Groups, Standing
+from bigclust.methods.streaming.state import Event, Groups, StreamState
 
 _MOST_EVENTS = 1000
 
 
 class Succession:
-    def __init__(self, old: Standing, new: Fit, before: Array, after: Array, shares: Array, row: int) -> None:
+    def __init__(self, old: StreamState, new: Fit, before: Array, after: Array, shares: Array, row: int) -> None:
         """Parts of the past, of weights `shares`, were in the old clusters `before` and are in the new ones `after`."""
         self._old, self._new, self._row = old, new, row
         heirs, self._gone = [-1] * len(new.centres), set(range(len(old.ids)))
@@ -32,7 +32,7 @@ class Succession:
             self._ids[self._newcomers] = vacant[: len(self._newcomers)]
 
     def fields(self, last_active: Array, novelties: Sequence[Novelty] = (), dead: Sequence[int] = ()) -> dict[str, Any]:
-        """Those of the next `Standing` that describe the clusters."""
+        """Those of the next `StreamState` that describe the clusters."""
         old, new = self._old, self._new
         events = (*old.events, *self._events(novelties, dead))[-_MOST_EVENTS:] if len(old.ids) else ()
         last_active = np.append(last_active, self._row)[self._heirs]

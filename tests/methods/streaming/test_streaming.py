@@ -202,7 +202,7 @@ def test_awkward_streams_keep_a_sound_state(seed):
         live = np.flatnonzero(model.cluster_weights_)
         assert_array_equal(np.flatnonzero(np.isfinite(model.cluster_centers_).all(axis=1)), live)
         assert set(model.labels_) <= set(live)
-        assert model._model.standing.n_sampled <= 3 * model._model.standing.settings.summary_size + 9 * k
+        assert model._model.state.n_sampled <= 3 * model._model.state.settings.summary_size + 9 * k
 
 
 @pytest.mark.parametrize("k", [2, 7, 20])

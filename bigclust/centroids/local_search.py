@@ -42,7 +42,7 @@ class Fit(NamedTuple):
     cost: float
 
 
-class Search:
+class LocalSearch:
     """Lloyd steps and breaths on one summary."""
 
     def __init__(self, engine: Engine, summary: Block, n_clusters: int, spherical: bool) -> None:
@@ -51,7 +51,7 @@ class Search:
         self._lloyd = Lloyd.in_memory(engine, summary, n_clusters, spherical)
         self.blocks = self._lloyd.blocks
 
-    def settle(self, centres: Array, min_gain: float | None = None, max_iter: int = _MOST_STEPS) -> Fit:
+    def converge(self, centres: Array, min_gain: float | None = None, max_iter: int = _MOST_STEPS) -> Fit:
         """Lloyd steps, until one saves at most `min_gain`."""
         centres = self._lloyd.project(centres)
         if min_gain is None:
@@ -87,20 +87,20 @@ class Search:
         """The best grouping of a finer clustering. Where clusters must share centres, no shallow breath finds it."""
         generator, count = seed.generator(), len(fit.centres)
         rows = filled_rows(self._summary, self.blocks.profile.mean)
-        pilots = self.settle(sow_centres(rows, _PILOTS[0] * count + _PILOTS[1], generator), 0, _PILOT_STEPS)
+        pilots = self.converge(sow_centres(rows, _PILOTS[0] * count + _PILOTS[1], generator), 0, _PILOT_STEPS)
         weights = np.bincount(pilots.labels, self._summary.mass(), len(pilots.centres))
         points = Block(pilots.centres[weights > 0], weights[weights > 0])
         if points.n_rows <= count:
             return fit.centres, fit.cost
         orders, labels = generator.random((_REGROUPINGS, points.n_rows)).argsort(), np.zeros(points.n_rows, np.int32)
         regroup(Points(points.x).squares(points.x), points.weights, orders, count, labels)
-        found = self.settle(Sums.of(points, labels, count).means(fit.centres), _MIN_GAIN * fit.cost)
+        found = self.converge(Sums.of(points, labels, count).means(fit.centres), _MIN_GAIN * fit.cost)
         return found.centres, found.cost
 
     def _breath(self, fit: Fit, depth: int, min_gain: float, failures: int, seed: Seed) -> tuple[Array, float]:
         added = self._new_centres(fit, depth, seed.generator(), failures)
-        wide = self.settle(np.concatenate([fit.centres, added]), min_gain).centres
-        narrow = self.settle(wide[self.keepers(wide, len(fit.centres))], min_gain)
+        wide = self.converge(np.concatenate([fit.centres, added]), min_gain).centres
+        narrow = self.converge(wide[self.keepers(wide, len(fit.centres))], min_gain)
         return narrow.centres, narrow.cost
 
     def _is_clear(self, fit: Fit, seed: Seed) -> bool:

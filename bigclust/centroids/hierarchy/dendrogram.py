@@ -20,7 +20,7 @@ from bigclust.simd.disjoint_sets import number_merges
 
 @stored("tree")
 @dataclass(frozen=True)
-class Tree:
+class Dendrogram:
     matrix: Array
     """A row for each merge: its two nodes, its height, and the number of leaves under it."""
     weights: Array
@@ -29,13 +29,13 @@ class Tree:
     """In minimax linkage, the leaf at the centre of each node."""
 
     @staticmethod
-    def from_edges(left: Array, right: Array, lengths: Array, weights: Array | None = None) -> "Tree":
+    def from_edges(left: Array, right: Array, lengths: Array, weights: Array | None = None) -> "Dendrogram":
         """From the n - 1 edges of a spanning tree over leaves of the given `weights`. Ties merge in the order given."""
         order = np.argsort(lengths, kind="stable")
-        return Tree.from_merges(left[order], right[order], lengths[order], weights)
+        return Dendrogram.from_merges(left[order], right[order], lengths[order], weights)
 
     @staticmethod
-    def from_merges(left: Array, right: Array, heights: Array, weights: Array | None = None) -> "Tree":
+    def from_merges(left: Array, right: Array, heights: Array, weights: Array | None = None) -> "Dendrogram":
         """From merges in the order in which they are made, each naming any one leaf of either side."""
         n_leaves = len(heights) + 1
         ends = np.array([left, right], np.int64)
@@ -43,7 +43,7 @@ class Tree:
         matrix[:, 2], node_weights[:n_leaves] = heights, 1 if weights is None else weights
         if ((ends < 0) | (ends >= n_leaves)).any() or not number_merges(*ends, matrix, node_weights):
             raise ValueError(f"The edges are no spanning tree of {n_leaves} leaves.")
-        return Tree(matrix, node_weights)
+        return Dendrogram(matrix, node_weights)
 
     @property
     def n_leaves(self) -> int:

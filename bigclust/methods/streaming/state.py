@@ -93,7 +93,7 @@ class Groups:
 
 @stored("stream-standing")
 @dataclass(frozen=True)
-class Standing:
+class StreamState:
     settings: Settings
     cells: Groups
     far: Array
@@ -123,9 +123,9 @@ class Standing:
     """The latest."""
 
     @staticmethod
-    def begin(settings: Settings, width: int) -> "Standing":
+    def begin(settings: Settings, width: int) -> "StreamState":
         none, numbers = Groups(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)), np.empty(0, np.int32)
-        return Standing(settings, none, np.empty(0), numbers, none, numbers, np.empty(0, np.int64))
+        return StreamState(settings, none, np.empty(0), numbers, none, numbers, np.empty(0, np.int64))
 
     @property
     def n_wanted(self) -> int:
