@@ -150,7 +150,7 @@ def _silhouette(
     if n_rows is not None:
         check_count("sample_size", n_rows, least=2)
     check_size(dataset.source.n_rows)
-    with _scoring(dataset, labels, weights, cache=True, text=metric.rule.takes_text) as scoring:
+    with _scoring(dataset, labels, weights, cache=True, text=metric.definition.takes_text) as scoring:
         engine, blocks, sizes = scoring.engine, scoring.blocks, scoring.partition().weights
         check_size(blocks.n_rows)
         metric = metric.fit(engine, blocks)

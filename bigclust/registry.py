@@ -18,8 +18,8 @@ METHODS = {
     "bisecting": ("bisecting.method:BisectingMethod", "hierarchy:BisectingKMeans"),
     "gaussian": ("mixture.gaussian:GaussianMethod", "mixture:GaussianMixture"),
     "mixture": ("mixture.mixed:MixtureMethod", "mixture:MixtureModel"),
-    "dbscan": ("dbscan.method:DBSCANMethod", "density:DBSCAN"),
-    "hdbscan": ("hdbscan.method:HDBSCANMethod", "density:HDBSCAN"),
+    "dbscan": ("dbscan.method:DBSCANMethod", "dbscan:DBSCAN"),
+    "hdbscan": ("hdbscan.method:HDBSCANMethod", "hdbscan:HDBSCAN"),
     "streaming": ("streaming.method:StreamingMethod", "streaming:StreamingKMeans"),
 }
 

@@ -18,9 +18,9 @@ from bigclust.api.outputs import gather
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_count, check_flag
 from bigclust.core.reduction import Reduction
+from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
-from bigclust.distances import similarities as kernels
-from bigclust.distances.measure import Measure
+from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.reductions import ClusterSums, Nearest, with_clusters
 from bigclust.engine import open_engine
 from bigclust.engine.bands import lazy_matrix, row_bytes, self_contained
@@ -29,8 +29,8 @@ from bigclust.engine.threads import ThreadEngine
 from bigclust.engine.tiles import tiles
 from bigclust.fit.dataset import Dataset, as_dataset, is_instance
 from bigclust.fit.pairwise.in_memory import neighbours_in_memory, small_matrix
-from bigclust.fit.pairwise.output import Output, check_neighbours, matrix_in_memory
-from bigclust.fit.pairwise.sides import Sides, open_sides
+from bigclust.fit.pairwise.inputs import PairwiseInputs, open_inputs
+from bigclust.fit.pairwise.output import DistanceOutput, check_neighbours, matrix_in_memory
 from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.io.files import Location
 from bigclust.store.datasets import earlier_record, publishing
@@ -59,7 +59,7 @@ def pairwise_kernels(
     if metric == "precomputed":
         return X
     if filter_params and isinstance(metric, str):
-        kwds = {name: value for name, value in kwds.items() if name in kernels.resolve(metric).rule.defaults}
+        kwds = {name: value for name, value in kwds.items() if name in kernels.resolve(metric).definition.defaults}
     return _matrix(X, Y, kernels.resolve(metric, kwds))
 
 
@@ -139,7 +139,10 @@ def write_distances(
     paired with itself. A result larger than `max_size`, which is 1 TB by default for an object store, is refused.
     """
     check_flag("overwrite", overwrite)
-    measure, output = _metric(metric, kwargs), Output(Location.of(out, storage_options), n_neighbors, radius, max_size)
+    measure, output = (
+        _metric(metric, kwargs),
+        DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size),
+    )
     output.check(measure)
     if earlier_record(output.folder) is not None and not overwrite:
         raise InputError(f"{output.folder.shown} already holds distances. Pass overwrite=True to replace them.")
@@ -153,11 +156,11 @@ def _metric(metric: Named, parameters: dict[str, Any]) -> metrics.Metric:
     return metrics.resolve(metric, parameters or None)
 
 
-def _dataset(data: Any, measure: Measure) -> Dataset:
+def _dataset(data: Any, measure: PairwiseFunction) -> Dataset:
     """A series is one column, and so is a list of strings."""
     if is_instance(data, "pandas", "Series") or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame(0)
-    elif measure.basis.rule.takes_text and isinstance(data, list | tuple | np.ndarray):
+    elif measure.basis.definition.takes_text and isinstance(data, list | tuple | np.ndarray):
         import pandas as pd
 
         if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):
@@ -166,16 +169,18 @@ def _dataset(data: Any, measure: Measure) -> Dataset:
 
 
 @contextmanager
-def _opened(X: Any, Y: Any, measure: Measure, *, local: bool = True) -> Iterator[tuple[Engine, Sides, bool]]:
+def _opened(
+    X: Any, Y: Any, measure: PairwiseFunction, *, local: bool = True
+) -> Iterator[tuple[Engine, PairwiseInputs, bool]]:
     """Also tells whether all is in memory. Then the work is `local`: the result must end up here anyway."""
     x, y = _dataset(X, measure), None if Y is None else _dataset(Y, measure)
     inputs = [x] if y is None else [x, y]
     in_memory = all(dataset.source.in_memory for dataset in inputs)
     with open_engine(local=local and in_memory) as engine:
-        yield engine, open_sides(engine, x, y, measure), in_memory
+        yield engine, open_inputs(engine, x, y, measure), in_memory
 
 
-def _matrix(X: Any, Y: Any, measure: Measure) -> Any:
+def _matrix(X: Any, Y: Any, measure: PairwiseFunction) -> Any:
     Y = None if Y is X else Y
     if (matrix := small_matrix(measure, X, Y)) is not None:
         return matrix
@@ -186,7 +191,7 @@ def _matrix(X: Any, Y: Any, measure: Measure) -> Any:
     return lazy_matrix(sides.left, sides.right, partial(sides.measure.between, dtype=sides.dtype), sides.dtype)
 
 
-def _reduced(engine: Engine, sides: Sides, reduction: Reduction, in_memory: bool, X: Any) -> Any:
+def _reduced(engine: Engine, sides: PairwiseInputs, reduction: Reduction, in_memory: bool, X: Any) -> Any:
     if in_memory:
         return gather(engine, engine.tiles(sides.left, sides.right, reduction), attrgetter("x"))
     if type(engine) is ThreadEngine and sides.shape[1] * row_bytes(sides.right) > _HELD_SHARE * engine.plan.budget:

@@ -70,14 +70,14 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
         engine.plan.require(*needed or (32 * n_rows * width, f"{n_rows:,} points"))
 
     require_room(dataset.source.n_rows or 0, 1)
-    takes_text = metric.rule.takes_text
+    takes_text = metric.definition.takes_text
     needs = Needs("numbers and text" if takes_text else "numbers", takes_text=takes_text)
     prepared = prepare(engine, dataset, Recipe(scale="none"), needs)
     blocks = prepared.preparation.apply_all(prepared.raw)
     require_room(prepared.profile.n_rows, blocks.width)
     rows = whole(engine, blocks)
     rows = rows._replace(weights=_weights(rows.weights if weights is None else weights, rows.n_rows))
-    if rows.has_missing and not metric.rule.takes_gaps and (gaps := np.argwhere(np.isnan(rows.x))).size:
+    if rows.has_missing and not metric.definition.takes_missing and (gaps := np.argwhere(np.isnan(rows.x))).size:
         raise InputError(
             f"Row {gaps[0, 0]} has no value in {blocks.name(gaps[0, 1])}. Every point needs a place in the tree: "
             "use a metric that takes missing values, such as 'nan_euclidean' or 'gower'."

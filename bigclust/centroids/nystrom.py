@@ -19,8 +19,8 @@ from bigclust.core.points import squared_norms
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import sample
-from bigclust.distances import similarities as kernels
-from bigclust.distances.similarities import Kernel
+from bigclust.distances import kernel_functions as kernels
+from bigclust.distances.kernel_functions import KernelFunction
 
 _LEAST_EIGENVALUE = 1e-10  # As a share of the largest. Inverting less would amplify rounding more than it adds.
 _BANDWIDTH_ROWS = 1024
@@ -29,7 +29,7 @@ _BANDWIDTH_ROWS = 1024
 @stored("nystrom")
 @dataclass(frozen=True)
 class Nystrom:
-    kernel: Kernel
+    kernel: KernelFunction
     landmarks: Landmarks
 
     def to_landmarks(self, strip: Block) -> Array:
@@ -50,7 +50,7 @@ class Nystrom:
         For `share` of the rows, a kernel of distances is at least 1/e at the landmark that has `rank` nearer ones.
         One of dot products counts the squared lengths of that share as at most 1.
         """
-        if "gamma" not in self.kernel.rule.defaults:
+        if "gamma" not in self.kernel.definition.defaults:
             return self
         rows = self.landmarks.fill(sample(engine, blocks, _BANDWIDTH_ROWS, seed))
         x, metric = rows.x.astype(np.float64), self.kernel.metric
@@ -76,13 +76,13 @@ def inverse_sqrt(matrix: Array) -> Array:
 
 def resolve_kernel(
     kernel: str | Callable[..., Any], settings: Mapping[str, Any], more: Mapping[str, Any] | None
-) -> Kernel:
+) -> KernelFunction:
     """Of an estimator's `gamma`, `degree` and `coef0`, a kernel takes those it has. It must take all of `more`."""
     if settings["gamma"] is not None:
         check_number("gamma", settings["gamma"], strictly=True)
     if more is not None and not isinstance(more, Mapping):
         raise InputError(f"kernel_params must be a mapping of names to values, not {more!r}.")
-    taken = kernels.resolve(kernel).rule.defaults
+    taken = kernels.resolve(kernel).definition.defaults
     return kernels.resolve(kernel, {**{name: settings[name] for name in settings if name in taken}, **(more or {})})
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, dense, is_sparse
 from bigclust.core.errors import InputError
 from bigclust.core.points import squared_norms
-from bigclust.distances import dense_kernels as pairs
-from bigclust.distances import sparse_kernels as sparse_pairs
-from bigclust.distances.measure import Parameters
+from bigclust.distances.base import Parameters
+from bigclust.distances.compiled import dense as pairs
+from bigclust.distances.compiled import sparse as sparse_pairs
 
 
 def squares(x: Block, y: Block, _: Parameters) -> Array:

@@ -14,8 +14,8 @@ from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import unit_rows
+from bigclust.distances.base import Parameters
 from bigclust.distances.direction_kernels import directions as dense_directions
-from bigclust.distances.measure import Parameters
 
 _STRIP_CELLS = 2**16
 

@@ -8,7 +8,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.reduction import Reduction
 from bigclust.core.summary import take
-from bigclust.distances.measure import Measure
+from bigclust.distances.base import PairwiseFunction
 from bigclust.simd.columns import interleave
 from bigclust.simd.jit import frozen
 
@@ -17,7 +17,7 @@ from bigclust.simd.jit import frozen
 class IntoArray(Reduction):
     """For threads that share `out`."""
 
-    measure: Measure
+    measure: PairwiseFunction
     out: Array
 
     width = 0
@@ -33,7 +33,7 @@ class IntoArray(Reduction):
 class IntoChunks(Reduction):
     """Writes each chunk of a stored array whole, and from one task."""
 
-    measure: Measure
+    measure: PairwiseFunction
     out: Any
     symmetric: bool
     """Both sides are the same rows and chunks are square, so those below the diagonal are mirror images."""

@@ -25,7 +25,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_number
 from bigclust.core.stored import stored
 from bigclust.distances import formulas, maps
-from bigclust.distances.measure import NO_PARAMETERS, Measure, Parameters, with_defaults
+from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, with_defaults
 
 EARTH_RADIUS_KM = 6371.0088
 """The mean radius."""
@@ -52,7 +52,7 @@ _SAME = Curve(lambda squares: squares, lambda squares: squares)
 _HALF = Curve(lambda squares: squares * 0.5, lambda halves: halves * 2)
 
 
-class Rule(NamedTuple):
+class MetricDefinition(NamedTuple):
     formula: Curve | Callable[[Block, Block, Parameters], Array]
     embed: Callable[[Block, Parameters], Block] = maps.unchanged
     defaults: Parameters = NO_PARAMETERS
@@ -63,7 +63,7 @@ class Rule(NamedTuple):
     takes_numbers: bool = True
     takes_text: bool = False
     """Whether it compares `Block.text`."""
-    takes_gaps: bool = False
+    takes_missing: bool = False
     """Whether distances over different columns are comparable."""
 
 
@@ -71,27 +71,29 @@ _WEIGHTS: Parameters = {"w": None}
 _MATRIX_OR_WEIGHTS: Parameters = {"M": None, "w": None}
 
 METRICS = {
-    "euclidean": Rule(_ROOT, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
-    "sqeuclidean": Rule(_SAME, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, triangle=False, takes_sparse=True),
-    "mahalanobis": Rule(_ROOT, maps.whitened, {"VI": None}, maps.learn_covariance),
-    "seuclidean": Rule(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
-    "cosine": Rule(_HALF, maps.directions, _WEIGHTS, triangle=False, takes_sparse=True),
-    "correlation": Rule(_HALF, partial(maps.directions, centred=True), _WEIGHTS, triangle=False),
-    "haversine": Rule(_arc(1), maps.on_sphere),
-    "haversine_km": Rule(_arc(EARTH_RADIUS_KM), partial(maps.on_sphere, degrees=True)),
-    "manhattan": Rule(formulas.manhattan, partial(maps.weighed, 1), _WEIGHTS),
-    "chebyshev": Rule(formulas.chebyshev, partial(maps.weighed, 0), _WEIGHTS),
-    "minkowski": Rule(formulas.minkowski, maps.weighed_for_power, {"p": 2, "w": None}),
-    "hamming": Rule(formulas.hamming, maps.with_categories, _WEIGHTS, takes_text=True),
-    "jaccard": Rule(formulas.jaccard, maps.flags, _WEIGHTS, takes_sparse=True),
-    "braycurtis": Rule(formulas.bray_curtis, partial(maps.weighed, 1), _WEIGHTS, triangle=False),
-    "canberra": Rule(formulas.canberra, defaults=_WEIGHTS),
-    "dice": Rule(formulas.dice, maps.flags, _WEIGHTS, triangle=False, takes_sparse=True),
-    "nan_euclidean": Rule(formulas.rescaled_euclidean, triangle=False, takes_gaps=True),
-    "gower": Rule(
-        formulas.gower, maps.by_ranges, {"ranges": None}, maps.learn_ranges, False, takes_text=True, takes_gaps=True
+    "euclidean": MetricDefinition(_ROOT, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
+    "sqeuclidean": MetricDefinition(
+        _SAME, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, triangle=False, takes_sparse=True
     ),
-    "levenshtein": Rule(formulas.levenshtein, takes_numbers=False, takes_text=True),
+    "mahalanobis": MetricDefinition(_ROOT, maps.whitened, {"VI": None}, maps.learn_covariance),
+    "seuclidean": MetricDefinition(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
+    "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, triangle=False, takes_sparse=True),
+    "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS, triangle=False),
+    "haversine": MetricDefinition(_arc(1), maps.on_sphere),
+    "haversine_km": MetricDefinition(_arc(EARTH_RADIUS_KM), partial(maps.on_sphere, degrees=True)),
+    "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighed, 1), _WEIGHTS),
+    "chebyshev": MetricDefinition(formulas.chebyshev, partial(maps.weighed, 0), _WEIGHTS),
+    "minkowski": MetricDefinition(formulas.minkowski, maps.weighed_for_power, {"p": 2, "w": None}),
+    "hamming": MetricDefinition(formulas.hamming, maps.with_categories, _WEIGHTS, takes_text=True),
+    "jaccard": MetricDefinition(formulas.jaccard, maps.flags, _WEIGHTS, takes_sparse=True),
+    "braycurtis": MetricDefinition(formulas.bray_curtis, partial(maps.weighed, 1), _WEIGHTS, triangle=False),
+    "canberra": MetricDefinition(formulas.canberra, defaults=_WEIGHTS),
+    "dice": MetricDefinition(formulas.dice, maps.flags, _WEIGHTS, triangle=False, takes_sparse=True),
+    "nan_euclidean": MetricDefinition(formulas.rescaled_euclidean, triangle=False, takes_missing=True),
+    "gower": MetricDefinition(
+        formulas.gower, maps.by_ranges, {"ranges": None}, maps.learn_ranges, False, takes_text=True, takes_missing=True
+    ),
+    "levenshtein": MetricDefinition(formulas.levenshtein, takes_numbers=False, takes_text=True),
 }
 _ALIASES = {
     "l2": "euclidean",
@@ -106,14 +108,14 @@ _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 @stored("metric")
 @dataclass(frozen=True, eq=False)
-class Metric(Measure):
+class Metric(PairwiseFunction):
     """Symmetric, never negative, and 0 from a row to itself. A user's function is trusted to be so too."""
 
     @property
-    def rule(self) -> Rule:
+    def definition(self) -> MetricDefinition:
         if isinstance(self.name, str):
             return METRICS[self.name]
-        return Rule(partial(formulas.each_pair, self.name), triangle=False, takes_gaps=True)
+        return MetricDefinition(partial(formulas.each_pair, self.name), triangle=False, takes_missing=True)
 
     @property
     def basis(self) -> "Metric":
@@ -122,30 +124,30 @@ class Metric(Measure):
     @property
     def learns(self) -> bool:
         """Whether `fit` looks at the rows."""
-        return self.rule.learn is not None and self.parameters.get("M", True) is not None
+        return self.definition.learn is not None and self.parameters.get("M", True) is not None
 
     @property
     def takes_sparse(self) -> bool:
-        return self.rule.takes_sparse and not self.learns
+        return self.definition.takes_sparse and not self.learns
 
     @property
     def euclidean(self) -> bool:
         """Whether it grows with the Euclidean distance between embedded rows."""
-        return isinstance(self.rule.formula, Curve)
+        return isinstance(self.definition.formula, Curve)
 
     @property
     def has_mean(self) -> bool:
         """Whether it is that distance itself, as Ward's and centroid linkage need."""
-        return self.rule.formula is _ROOT
+        return self.definition.formula is _ROOT
 
     def from_squares(self, squares: Any) -> Any:
-        return cast(Curve, self.rule.formula).from_squares(squares)
+        return cast(Curve, self.definition.formula).from_squares(squares)
 
     def to_squares(self, distances: Any) -> Any:
-        return cast(Curve, self.rule.formula).to_squares(distances)
+        return cast(Curve, self.definition.formula).to_squares(distances)
 
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
-        rule = self.rule
+        rule = self.definition
         if blocks.sparse and not self.takes_sparse:
             able = ", ".join(repr(name) for name, other in METRICS.items() if other.takes_sparse)
             raise InputError(f"The metric {self.name!r} would make sparse rows dense. Use one of {able}, without M.")
@@ -161,17 +163,17 @@ class Metric(Measure):
                 ", and text, which takes none" if block.text else ""
             )
             raise InputError(f"w has {len(weights):,} weights, but the data has {columns}.")
-        return self.rule.embed(block, self.parameters)
+        return self.definition.embed(block, self.parameters)
 
     def values(self, x: Block, y: Block) -> Array:
-        if isinstance(formula := self.rule.formula, Curve):
+        if isinstance(formula := self.definition.formula, Curve):
             squares = formulas.squares(x, y, self.parameters)
             return np.sqrt(squares, out=squares) if formula is _ROOT else formula.from_squares(squares)
         return formula(x, y, self.parameters)
 
     def fill(self, x: Block, y: Block, out: Array) -> Array:
         """Wide directions are compared in float32 where that will do, which is all but the small angles."""
-        if out.dtype != np.float32 or self.rule.formula is not _HALF or not _fan_out(x.x, y.x):
+        if out.dtype != np.float32 or self.definition.formula is not _HALF or not _fan_out(x.x, y.x):
             return super().fill(x, y, out)
         halved = (side.with_x(np.multiply(side.x, 0.5**0.5, out=np.empty(side.x.shape, out.dtype))) for side in (x, y))
         for rows, columns, values in SQUARES.pieces(*halved):

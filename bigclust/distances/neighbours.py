@@ -15,8 +15,8 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.summary import as_block, take
+from bigclust.distances.compiled.neighbours import improve
 from bigclust.distances.metrics import SQUARES, Metric
-from bigclust.distances.neighbour_kernels import improve
 from bigclust.simd import heap
 from bigclust.simd.jit import frozen
 
@@ -28,7 +28,7 @@ class Neighbours(NamedTuple):
     indices: Array
 
 
-class Search:
+class NeighbourSearch:
     """The nearest so far of each of a block's embedded rows, which meets embedded blocks in their order."""
 
     def __init__(self, metric: Metric, block: Block, k: int) -> None:
@@ -37,7 +37,7 @@ class Search:
         self._values = np.full((block.n_rows, k), np.inf)
         self._indices = np.full((block.n_rows, k), -1, np.int64)
 
-    def meet(self, other: Block, first_index: int) -> None:
+    def update(self, other: Block, first_index: int) -> None:
         x, euclidean = self._block.x, self._metric.euclidean
         if euclidean and not (other.has_missing or is_sparse(x) or is_sparse(other.x)):
             values = other.x.astype(np.result_type(x, other.x), copy=False)
@@ -52,7 +52,7 @@ class Search:
         x = self._block.x.astype(points.values.dtype, copy=False)
         improve(x, self._block.valued(), points.panel, first_index, self._values, self._indices)
 
-    def merged(self, other: "Search") -> "Search":
+    def merged(self, other: "NeighbourSearch") -> "NeighbourSearch":
         """Of the same rows, which met other blocks."""
         merged = copy(self)
         merged._values, merged._indices = self._values.copy(), self._indices.copy()
@@ -71,9 +71,9 @@ class Search:
 def top_k(rows: Block | Matrix, points: Points, k: int) -> Neighbours:
     """By squared Euclidean distance over each row's observed columns. The points have the rows' type."""
     block = as_block(rows)
-    search = Search(SQUARES, block, k)
+    search = NeighbourSearch(SQUARES, block, k)
     if is_sparse(block.x) or is_sparse(points.values):
-        search.meet(Block(points.values), 0)
+        search.update(Block(points.values), 0)
     else:
         search.meet_points(points, 0)
     return search.finish()
@@ -81,6 +81,6 @@ def top_k(rows: Block | Matrix, points: Points, k: int) -> Neighbours:
 
 def neighbours(metric: Metric, rows: Block | Matrix, points: Block | Matrix, k: int) -> Neighbours:
     """Neither side is embedded yet."""
-    search = Search(metric, metric.embed(as_block(rows)), k)
-    search.meet(metric.embed(as_block(points)), 0)
+    search = NeighbourSearch(metric, metric.embed(as_block(rows)), k)
+    search.update(metric.embed(as_block(points)), 0)
     return search.finish()

@@ -15,10 +15,10 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.reduction import Reduction
-from bigclust.distances.dense_kernels import add_by_label
-from bigclust.distances.measure import Measure
+from bigclust.distances.base import PairwiseFunction
+from bigclust.distances.compiled.dense import add_by_label
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import Neighbours, Search
+from bigclust.distances.neighbours import Neighbours, NeighbourSearch
 from bigclust.simd.jit import frozen
 
 _BATCH_EDGES = 2**20
@@ -47,16 +47,16 @@ class Nearest(Reduction):
         k = values.shape[1] // 2
         return Neighbours(values[:, :k], values[:, k:].astype(np.int64))
 
-    def begin(self, band: Block) -> Search:
-        return Search(self.metric, band, self.k + self.others_only)
+    def begin(self, band: Block) -> NeighbourSearch:
+        return NeighbourSearch(self.metric, band, self.k + self.others_only)
 
-    def meet(self, state: Search, band: Block, other: Block) -> None:
-        state.meet(other, other.start)
+    def meet(self, state: NeighbourSearch, band: Block, other: Block) -> None:
+        state.update(other, other.start)
 
-    def merge(self, earlier: Search, later: Search) -> Search:
+    def merge(self, earlier: NeighbourSearch, later: NeighbourSearch) -> NeighbourSearch:
         return earlier.merged(later)
 
-    def finish(self, state: Search, band: Block) -> Array:
+    def finish(self, state: NeighbourSearch, band: Block) -> Array:
         distances, indices = state.finish()
         if self.others_only:
             others = indices != np.arange(band.start, band.start + band.n_rows)[:, None]
@@ -121,7 +121,7 @@ class ClusterSums(Reduction):
     Those get their clusters from `with_clusters`. Sums are kept in float64.
     """
 
-    measure: Measure
+    measure: PairwiseFunction
     n_clusters: int
 
     merges = True

@@ -6,13 +6,13 @@ from typing import Any
 
 from bigclust.core.engine import Progress
 from bigclust.core.errors import InputError
+from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
-from bigclust.distances import similarities as kernels
-from bigclust.distances.measure import Measure
+from bigclust.distances.base import PairwiseFunction
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import read
-from bigclust.fit.pairwise.output import Output
-from bigclust.fit.pairwise.sides import open_sides
+from bigclust.fit.pairwise.inputs import open_inputs
+from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.io.files import redact
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
@@ -27,7 +27,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     if not isinstance(given := document.get("model", {}), Mapping):
         raise InputError(f"model must hold keys and values, not {given!r}.")
     model, other = dict(given), document.get("other")
-    output = Output(
+    output = DistanceOutput(
         pipeline.output_location(), *(model.pop(key, None) for key in ("n_neighbors", "radius", "max_size"))
     )
     measure = _measure(model)
@@ -51,7 +51,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
         connect(pipeline.cluster, pipeline.memory),
         open_engine(pipeline.memory, progress) as engine,
     ):
-        sides = open_sides(engine, x, y, measure, judge=True)
+        sides = open_inputs(engine, x, y, measure, judge=True)
         choice = Preparation(sides.selection, x.source.has_names, left_out=sides.left_out)
         for note in *(note for dataset in inputs for note in dataset.source.notes), *column_notes(choice):
             progress.tell(note)
@@ -60,7 +60,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     return f"{what} of {sides.dtype}. The result is in {output.folder.shown}"
 
 
-def _measure(model: dict[str, Any]) -> Measure:
+def _measure(model: dict[str, Any]) -> PairwiseFunction:
     if "kernel" not in model:
         return metrics.resolve(model.pop("metric", "euclidean"), model)
     if "metric" in model:

@@ -13,8 +13,8 @@ import bigclust as bc
 from bigclust.core.block import Block
 from bigclust.core.stored import decode, encode
 from bigclust.core.summary import as_blocks
+from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
-from bigclust.distances import similarities as kernels
 from bigclust.engine import open_engine
 
 SMOOTH = [
@@ -210,7 +210,7 @@ def test_the_table_tells_the_truth(name):
     for copy in decode(encode(metric, arrays), arrays), pickle.loads(pickle.dumps(metric)):
         np.testing.assert_array_equal(copy.matrix(x), matrix)
     assert (matrix >= 0).all()
-    if metric.rule.triangle:
+    if metric.definition.triangle:
         assert (matrix <= (matrix[:, :, None] + matrix).min(axis=1) + 1e-9).all()
     if metric.euclidean:
         squares = cdist(*[metric.embed(Block(x)).x] * 2, "sqeuclidean")

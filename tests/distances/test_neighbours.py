@@ -29,7 +29,7 @@ def awkward(generator, n_rows, width):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("width", "n_points", "k"), [(1, 7, 7), (2, 1501, 1), (33, 2050, 10), (130, 300, 70)])
 def test_top_k_is_exact(width, n_points, k, dtype, monkeypatch):
-    monkeypatch.setattr("bigclust.distances.neighbour_kernels._SPAN_CELLS", 1)
+    monkeypatch.setattr("bigclust.distances.compiled.neighbours._SPAN_CELLS", 1)
     for rows in awkward(np.random.default_rng(width), n_points + 45, width):
         x, y = rows[:75].astype(dtype), rows[45:].astype(dtype)
         squares, indices = ranked(cdist(x, y, "sqeuclidean"), k)

@@ -18,7 +18,7 @@ from bigclust.core.random import Seed, draw
 from bigclust.core.stored import stored
 from bigclust.core.summary import part, sample, some_complete, take
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import Search
+from bigclust.distances.neighbours import NeighbourSearch
 
 _CANDIDATES = 64
 _BEACONS = 64
@@ -87,8 +87,8 @@ def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: i
 
 def nearest(metric: Metric, block: Block, centres: Block) -> tuple[Array, Array]:
     """Each embedded row's nearest centre, the first among equals, and its distance."""
-    search = Search(metric, block, 1)
-    search.meet(centres, 0)
+    search = NeighbourSearch(metric, block, 1)
+    search.update(centres, 0)
     distances, labels = search.finish()
     return np.maximum(labels[:, 0], 0), distances[:, 0]
 

@@ -11,9 +11,9 @@ import numpy as np
 from bigclust.core.block import LARGEST, Array, Block, CategoryCodes, Matrix, is_sparse
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.summary import as_blocks, join, take
-from bigclust.distances.dense_kernels import oddities
-from bigclust.distances.measure import Measure
-from bigclust.distances.metrics import Metric, Rule
+from bigclust.distances.base import PairwiseFunction
+from bigclust.distances.compiled.dense import oddities
+from bigclust.distances.metrics import Metric, MetricDefinition
 from bigclust.distances.reductions import Nearest
 from bigclust.engine import open_engine
 from bigclust.engine.bands import on_threads
@@ -28,7 +28,7 @@ _WORK_FOR_THREADS, _CELLS_FOR_THREADS = 2**25, 2**19
 _MOST_SEARCH_WORK = 2**27
 
 
-def small_matrix(measure: Measure, X: Any, Y: Any) -> Array | None:
+def small_matrix(measure: PairwiseFunction, X: Any, Y: Any) -> Array | None:
     if (inputs := _plain(measure, X, Y)) is None:
         return None
     sides, dtype = inputs
@@ -70,9 +70,9 @@ def neighbours_in_memory(metric: Metric, X: Any, Y: Any, k: int) -> tuple[Array,
     return distances.astype(dtype), indices
 
 
-def _plain(measure: Measure, X: Any, Y: Any) -> tuple[list[Block], np.dtype[Any]] | None:
+def _plain(measure: PairwiseFunction, X: Any, Y: Any) -> tuple[list[Block], np.dtype[Any]] | None:
     """X, and Y if it is given, with their numbers as they came; and the type of the results."""
-    rule = measure.basis.rule
+    rule = measure.basis.definition
     sides = [side for data in ((X,) if Y is None else (X, Y)) if (side := _block(data, rule)) is not None]
     if len(sides) < (1 if Y is None else 2) or callable(measure.name) or callable(measure.basis.name):
         return None
@@ -82,9 +82,9 @@ def _plain(measure: Measure, X: Any, Y: Any) -> tuple[list[Block], np.dtype[Any]
     return sides, np.promote_types(np.promote_types(x.dtype, y.dtype), np.float32)
 
 
-def _block(data: Any, rule: Rule) -> Block | None:
+def _block(data: Any, rule: MetricDefinition) -> Block | None:
     if isinstance(data, Block):
-        takes_text = rule.takes_text and (rule.takes_gaps or all(text.codes.min() >= 0 for text in data.text))
+        takes_text = rule.takes_text and (rule.takes_missing or all(text.codes.min() >= 0 for text in data.text))
         return data if (takes_text or not data.text) and (rule.takes_numbers or not data.x.shape[1]) else None
     if not rule.takes_numbers:
         if not (isinstance(data, list) and set(map(type, data)) == {str}):
@@ -105,7 +105,9 @@ def _block(data: Any, rule: Rule) -> Block | None:
     return Block(data, start=0) if is_real and data.ndim == 2 and all(data.shape) else None
 
 
-def _ready(measure: Measure, sides: list[Block], dtype: np.dtype[Any]) -> tuple[Measure, Block, Block] | None:
+def _ready(
+    measure: PairwiseFunction, sides: list[Block], dtype: np.dtype[Any]
+) -> tuple[PairwiseFunction, Block, Block] | None:
     """The fitted measure and the embedded sides."""
     checked = []
     for side in sides:
@@ -113,7 +115,7 @@ def _ready(measure: Measure, sides: list[Block], dtype: np.dtype[Any]) -> tuple[
             side.x.astype(dtype, copy=False) if is_sparse(side.x) else frozen(np.ascontiguousarray(side.x, dtype))
         )
         too_large, gaps = oddities(frozen(x.data[None]) if is_sparse(x) else x, LARGEST)
-        if too_large or (gaps and (is_sparse(x) or not measure.basis.rule.takes_gaps)):
+        if too_large or (gaps and (is_sparse(x) or not measure.basis.definition.takes_missing)):
             return None
         checked.append(Block(x, side.weights, side.text, has_missing=gaps, start=0))
     if measure.basis.learns:

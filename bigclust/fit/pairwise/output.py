@@ -16,13 +16,13 @@ from bigclust.core.errors import InputError, check_count, check_number
 from bigclust.core.memory import in_units
 from bigclust.core.random import Seed
 from bigclust.core.summary import importance_sample, join, whole
+from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.matrices import IntoArray, IntoChunks
-from bigclust.distances.measure import Measure
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import Nearest, Sink, Within
 from bigclust.engine.bands import row_bytes, tile_shape
 from bigclust.fit.pairwise.in_memory import small_matrix
-from bigclust.fit.pairwise.sides import Sides
+from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.io import distance_files
 from bigclust.io.files import Location
 from bigclust.prepare.fitting import Recipe
@@ -37,7 +37,7 @@ _REDUCTIONS = (
 )
 
 
-def matrix_in_memory(engine: Engine, sides: Sides) -> Array:
+def matrix_in_memory(engine: Engine, sides: PairwiseInputs) -> Array:
     """`engine` must be local."""
     if (size := _size(sides)) > engine.plan.budget:
         raise InputError(
@@ -53,14 +53,14 @@ def matrix_in_memory(engine: Engine, sides: Sides) -> Array:
     return out
 
 
-def check_neighbours(sides: Sides, k: int) -> None:
+def check_neighbours(sides: PairwiseInputs, k: int) -> None:
     if k > sides.shape[1] - sides.same:
         rows = f"X has only {sides.shape[1] - 1:,} other rows" if sides.same else f"Y has only {sides.shape[1]:,} rows"
         raise InputError(f"n_neighbors is {k:,}, but {rows}.")
 
 
 @dataclass(frozen=True)
-class Output:
+class DistanceOutput:
     """What to write: an edge list if either limit is set, and otherwise the matrix."""
 
     folder: Location
@@ -72,7 +72,7 @@ class Output:
     def is_matrix(self) -> bool:
         return self.n_neighbors is None and self.radius is None
 
-    def check(self, measure: Measure) -> None:
+    def check(self, measure: PairwiseFunction) -> None:
         if self.n_neighbors is not None:
             check_count("n_neighbors", self.n_neighbors)
         if self.radius is not None:
@@ -88,7 +88,9 @@ class Output:
         if not self.is_matrix and self.folder.path.endswith((".zarr", ".csv", ".npy")):
             raise InputError(f"An edge list is written as Parquet, which {self.folder.shown} is not named for.")
 
-    def write(self, engine: Engine, sides: Sides, stage: Location, recipe: Recipe | None = None) -> dict[str, Any]:
+    def write(
+        self, engine: Engine, sides: PairwiseInputs, stage: Location, recipe: Recipe | None = None
+    ) -> dict[str, Any]:
         """Into the `stage` of `datasets.publishing`. Returns figures for its record."""
         self._admit(sides)
         sides = sides.ready(engine, recipe).each(engine.cache)
@@ -112,7 +114,7 @@ class Output:
         most = _STORE_BYTES if most is None else most
         return most, f"and max_size allows {in_units(most)} at {shown} (--set model.max_size=SIZE raises it)."
 
-    def _admit(self, sides: Sides) -> None:
+    def _admit(self, sides: PairwiseInputs) -> None:
         most, room = self._room()
         if self.is_matrix and _size(sides) > most:
             raise InputError(f"{_matrix(sides)} takes {in_units(_size(sides))}, {room} {_REDUCTIONS}")
@@ -121,7 +123,7 @@ class Output:
             if self.radius is None and (size := _EDGE_BYTES * self.n_neighbors * sides.shape[0]) > most:
                 raise InputError(f"{self.n_neighbors:,} neighbours of every row take about {in_units(size)}, {room}")
 
-    def _admit_radius(self, engine: Engine, sides: Sides, radius: float) -> None:
+    def _admit_radius(self, engine: Engine, sides: PairwiseInputs, radius: float) -> None:
         """Judges by the pairs of two samples, where the longest possible list would not fit."""
         (most, room), longest = self._room(), self.n_neighbors or sides.shape[1]
         if _EDGE_BYTES * sides.shape[0] * longest <= most:
@@ -139,7 +141,7 @@ class Output:
                 f"{in_units(_EDGE_BYTES * n_edges)}, {room} Lower the radius, or add --neighbors."
             )
 
-    def _write_edges(self, engine: Engine, sides: Sides, stage: Location) -> int:
+    def _write_edges(self, engine: Engine, sides: PairwiseInputs, stage: Location) -> int:
         sink, metric = partial(distance_files.write_edges, stage, sides.dtype), sides.measure.basis
         radius = np.inf if self.radius is None else self.radius
         count: Callable[[Block], int] = _count_edges
@@ -162,7 +164,7 @@ def _drawn(state: tuple[float, Seed], block: Block) -> Block:
     return importance_sample(block, np.full(block.n_rows, state[0]), state[1])
 
 
-def _write_matrix(engine: Engine, sides: Sides, stage: Location) -> None:
+def _write_matrix(engine: Engine, sides: PairwiseInputs, stage: Location) -> None:
     largest = tile_shape(sides.left, sides.right, _CHUNK_BYTES // sides.dtype.itemsize)
     # Zarr pads the last chunk of each side, so chunks are as even as can be.
     down, across = (max(map(len, even_ranges(*side))) for side in zip(sides.shape, largest, strict=True))
@@ -182,9 +184,9 @@ def _count_edges(block: Block) -> int:
     return int(block.x[:, 0].sum())
 
 
-def _size(sides: Sides) -> int:
+def _size(sides: PairwiseInputs) -> int:
     return sides.shape[0] * sides.shape[1] * sides.dtype.itemsize
 
 
-def _matrix(sides: Sides) -> str:
+def _matrix(sides: PairwiseInputs) -> str:
     return f"A {sides.shape[0]:,} x {sides.shape[1]:,} matrix of {sides.dtype}"

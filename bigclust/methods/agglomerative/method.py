@@ -42,7 +42,7 @@ class AgglomerativeMethod(Method):
 
     @property
     def takes_text(self) -> bool:  # type: ignore[override]
-        return self._metric().rule.takes_text
+        return self._metric().definition.takes_text
 
     def check(self) -> None:
         if isinstance(self.metric, str) and self.metric == "precomputed":

@@ -108,7 +108,7 @@ class _Measured(Space):
         return self.metric.name
 
     def complete(self, block: Block) -> Array:
-        return ~block.is_blank() if self.metric.rule.takes_gaps else block.is_complete()
+        return ~block.is_blank() if self.metric.definition.takes_missing else block.is_complete()
 
     def placeable(self, block: Block) -> Array:
         return self.metric.embed(block).valued() if block.has_missing else super().placeable(block)
@@ -116,7 +116,7 @@ class _Measured(Space):
     def ranks(self, x: Matrix, rows: Array) -> Array:
         """By where the rows lie, so that their order has no say."""
         direction = np.random.default_rng(0).uniform(1, 2, x.shape[1])
-        return (np.nan_to_num(x) if self.metric.rule.takes_gaps else x) @ direction
+        return (np.nan_to_num(x) if self.metric.definition.takes_missing else x) @ direction
 
     @property
     def limit(self) -> float:

@@ -20,7 +20,7 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_blocks, sample
-from bigclust.distances import dense_kernels as pairs
+from bigclust.distances.compiled import dense as pairs
 from bigclust.selection.kmeans_family import FuzzyFamily
 
 _HARD_STEPS = 10

@@ -30,7 +30,7 @@ from bigclust.core.stored import stored
 from bigclust.core.strips import array_for_strips
 from bigclust.core.summary import as_blocks, sample
 from bigclust.core.sums import Sums
-from bigclust.distances.similarities import Kernel
+from bigclust.distances.kernel_functions import KernelFunction
 from bigclust.selection.kmeans_family import KernelFamily
 
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
@@ -62,10 +62,14 @@ class KernelKMeansModel(MembershipModel):
     def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
         """A row's kernel with itself, unless negative eigenvalues may have been dropped from that."""
         kernel = self.nystrom.kernel
-        if not kernel.rule.definite or kernel.parameters.get("coef0", 0) < 0 or kernel.parameters.get("degree", 1) % 1:
+        if (
+            not kernel.definition.definite
+            or kernel.parameters.get("coef0", 0) < 0
+            or kernel.parameters.get("degree", 1) % 1
+        ):
             return squared_norms(kernels @ self.root)
         inner = np.zeros(1) if kernel.metric else squared_norms(kernel.embed(strip).x)
-        return kernel.rule.shape(inner, kernel.parameters)
+        return kernel.definition.transform(inner, kernel.parameters)
 
     @cached_property
     def _coefficients(self) -> Array:
@@ -172,7 +176,7 @@ class KernelKMeansMethod(Method):
     def _n_landmarks(self) -> int:
         return self.n_components or max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters)
 
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> KernelFunction:
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
         return resolve_kernel(self.kernel, settings, self.kernel_params)
 

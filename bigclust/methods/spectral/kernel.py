@@ -20,7 +20,7 @@ from bigclust.core.points import Points
 from bigclust.core.stored import stored
 from bigclust.core.strips import strips
 from bigclust.core.summary import complete
-from bigclust.distances.similarities import Kernel
+from bigclust.distances.kernel_functions import KernelFunction
 from bigclust.graph.weighted import Graph, Spectrum, strays
 from bigclust.methods.spectral.cut import Cutter, directions
 from bigclust.methods.spectral.model import SpectralModel
@@ -34,7 +34,7 @@ _LEAST_VALUE = 1e-12
 _RANK_IN_REACH, _SHARE_IN_REACH = 4, 0.8
 
 
-class MatrixKernel(Kernel):
+class MatrixKernel(KernelFunction):
     """The user's function of two matrices, as dask-ml takes it."""
 
     def values(self, x: Block, y: Block) -> Array:
@@ -150,8 +150,8 @@ def _without_strays(nystrom: Nystrom, blocks: Blocks, n_clusters: int, least: fl
     return Nystrom(nystrom.kernel, Landmarks(landmarks.x[kept], landmarks.weights[kept])), among[np.ix_(kept, kept)]
 
 
-def _check_signs(kernel: Kernel, values: Array) -> None:
-    if not kernel.rule.non_negative and (least := values.min()) < 0:
+def _check_signs(kernel: KernelFunction, values: Array) -> None:
+    if not kernel.definition.non_negative and (least := values.min()) < 0:
         raise InputError(
             f"An affinity cannot be negative, but the kernel {kernel.name!r} gives {least:.3g} on these rows. "
             "Use 'rbf', or KernelKMeans."

@@ -13,7 +13,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
-from bigclust.distances.similarities import KERNELS, Kernel
+from bigclust.distances.kernel_functions import KERNELS, KernelFunction
 from bigclust.methods.spectral.cut import Cutter, dense_nodes
 from bigclust.methods.spectral.kernel import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
@@ -109,7 +109,7 @@ class SpectralMethod(Method):
             return range(2, self.max_clusters + 1)
         return range(int(self.n_clusters), int(self.n_clusters) + 1)
 
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> KernelFunction:
         """The settings of a kernel are checked even where the affinity is not one."""
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
         kernel = resolve_kernel("rbf" if self.affinity in _GRAPHS else self.affinity, settings, self.kernel_params)

@@ -4,7 +4,7 @@
     kernel = kernel.fit(engine, blocks)       # checks the data; needed where a metric under it learns something
     kernel.matrix(x, y)                       # arrays, CSR or `Block`s, in memory
 
-A `Kernel` is `stored`, so a model can hold one. `gamma` is 1 over the number of columns unless it is given, as in
+A `KernelFunction` is `stored`. `gamma` is 1 over the number of columns unless it is given, as in
 scikit-learn. `KERNELS[name].defaults` lists the parameters that a kernel takes, and any other is refused.
 """
 
@@ -20,8 +20,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import check_choice, check_number
 from bigclust.core.stored import stored
 from bigclust.distances import formulas, maps, metrics
-from bigclust.distances import sparse_kernels as sparse_pairs
-from bigclust.distances.measure import NO_PARAMETERS, Measure, Parameters, with_defaults
+from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, with_defaults
+from bigclust.distances.compiled import sparse as sparse_pairs
 
 _STRIP_CELLS = 2**15
 
@@ -55,8 +55,8 @@ def _as_they_are(values: Array, _: Parameters) -> Array:
     return values
 
 
-class Rule(NamedTuple):
-    shape: Callable[[Array, Parameters], Array]
+class KernelDefinition(NamedTuple):
+    transform: Callable[[Array, Parameters], Array]
     """The kernel, from the distances under `metric` or else from the dot products. It may overwrite them."""
     defaults: Parameters = NO_PARAMETERS
     metric: str | None = None
@@ -68,30 +68,30 @@ class Rule(NamedTuple):
 
 
 KERNELS = {
-    "rbf": Rule(_decay, {"gamma": None}, "sqeuclidean", non_negative=True),
-    "laplacian": Rule(_decay, {"gamma": None}, "manhattan", non_negative=True),
-    "exponential": Rule(
+    "rbf": KernelDefinition(_decay, {"gamma": None}, "sqeuclidean", non_negative=True),
+    "laplacian": KernelDefinition(_decay, {"gamma": None}, "manhattan", non_negative=True),
+    "exponential": KernelDefinition(
         _decay, {"gamma": 1, "distance": None, "distance_params": None}, "euclidean", non_negative=True
     ),
-    "linear": Rule(_as_they_are),
-    "polynomial": Rule(_polynomial, {"gamma": None, "coef0": 1, "degree": 3}),
-    "sigmoid": Rule(_sigmoid, {"gamma": None, "coef0": 1}, definite=False),
-    "cosine": Rule(_as_they_are, embed=maps.unit),
-    "matching": Rule(_as_they_are, embed=maps.flags, non_negative=True),
+    "linear": KernelDefinition(_as_they_are),
+    "polynomial": KernelDefinition(_polynomial, {"gamma": None, "coef0": 1, "degree": 3}),
+    "sigmoid": KernelDefinition(_sigmoid, {"gamma": None, "coef0": 1}, definite=False),
+    "cosine": KernelDefinition(_as_they_are, embed=maps.unit),
+    "matching": KernelDefinition(_as_they_are, embed=maps.flags, non_negative=True),
 }
 _ALIASES = {"gaussian": "rbf", "poly": "polynomial"}
 
 
 @stored("kernel function")
 @dataclass(frozen=True, eq=False)
-class Kernel(Measure):
+class KernelFunction(PairwiseFunction):
     metric: metrics.Metric | None = None
     """The distance that it falls with, if it is a function of one."""
 
     @property
-    def rule(self) -> Rule:
+    def definition(self) -> KernelDefinition:
         """Of a user's function, nothing is known."""
-        return KERNELS[self.name] if isinstance(self.name, str) else Rule(_as_they_are, definite=False)
+        return KERNELS[self.name] if isinstance(self.name, str) else KernelDefinition(_as_they_are, definite=False)
 
     @property
     def basis(self) -> metrics.Metric:
@@ -101,13 +101,13 @@ class Kernel(Measure):
         return replace(self, metric=self.metric.fit(engine, blocks)) if self.metric else self
 
     def embed(self, block: Block) -> Block:
-        return self.metric.embed(block) if self.metric else self.rule.embed(block, self.parameters)
+        return self.metric.embed(block) if self.metric else self.definition.embed(block, self.parameters)
 
     def values(self, x: Block, y: Block) -> Array:
         if not isinstance(self.name, str):
             return formulas.each_pair(self.name, x, y, self.parameters)
         inner = self.metric.values(x, y) if self.metric else formulas.products(x, y, self.parameters)
-        return self.rule.shape(inner, self._settings(x))
+        return self.definition.transform(inner, self._settings(x))
 
     def uses_blas(self, x: Block, y: Block) -> bool:
         return self._of_products and not (x.has_missing or y.has_missing or is_sparse(x.x) or is_sparse(y.x))
@@ -121,10 +121,10 @@ class Kernel(Measure):
             sparse_pairs.products(x.x, y.x, target)
         else:
             return super().fill(x, y, out)
-        if self.rule.shape is not _as_they_are:
+        if self.definition.transform is not _as_they_are:
             step, settings = 1 + _STRIP_CELLS // max(y.n_rows, 1), self._settings(x)
             for first in range(0, x.n_rows, step):
-                target[first : first + step] = self.rule.shape(target[first : first + step], settings)
+                target[first : first + step] = self.definition.transform(target[first : first + step], settings)
         return out
 
     @property
@@ -136,12 +136,14 @@ class Kernel(Measure):
         return {**self.parameters, "gamma": 1 / x.x.shape[1] if gamma is None else gamma}
 
 
-def resolve(kernel: str | Callable[..., float] | Kernel, parameters: Parameters | None = None) -> Kernel:
+def resolve(
+    kernel: str | Callable[..., float] | KernelFunction, parameters: Parameters | None = None
+) -> KernelFunction:
     """A kernel by its name, or a function `kernel(row, other, **parameters)`. Raises `InputError` for bad settings."""
-    if isinstance(kernel, Kernel):
+    if isinstance(kernel, KernelFunction):
         return kernel
     if callable(kernel):
-        return Kernel(kernel, dict(parameters or {}))
+        return KernelFunction(kernel, dict(parameters or {}))
     check_choice("kernel", kernel, [*KERNELS, *_ALIASES])
     name = _ALIASES.get(kernel, kernel)
     settings = with_defaults(f"the kernel {kernel!r}", parameters, KERNELS[name].defaults)
@@ -151,4 +153,4 @@ def resolve(kernel: str | Callable[..., float] | Kernel, parameters: Parameters 
             settings[key] = float(settings[key])
     distance = settings.pop("distance", None) or KERNELS[name].metric
     metric = metrics.resolve(distance, settings.pop("distance_params", None)) if distance else None
-    return Kernel(name, settings, metric)
+    return KernelFunction(name, settings, metric)

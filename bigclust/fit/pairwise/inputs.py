@@ -13,7 +13,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
 from bigclust.core.source import Selection
-from bigclust.distances.measure import Measure
+from bigclust.distances.base import PairwiseFunction
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.training import prepare
 from bigclust.fit.weights import counted
@@ -24,10 +24,10 @@ _AS_THEY_ARE = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
 
 
 @dataclass(frozen=True)
-class Sides:
+class PairwiseInputs:
     """Blocks whose lengths are known. Rows against themselves have one object on both sides."""
 
-    measure: Measure
+    measure: PairwiseFunction
     left: Blocks
     right: Blocks
     x: Dataset
@@ -47,17 +47,17 @@ class Sides:
         """Of the results."""
         return np.dtype(self.selection.dtype)
 
-    def each(self, change: Any) -> "Sides":
+    def each(self, change: Any) -> "PairwiseInputs":
         left = change(self.left)
         return replace(self, left=left, right=left if self.same else change(self.right))
 
-    def ready(self, engine: Engine, recipe: Recipe | None = None) -> "Sides":
+    def ready(self, engine: Engine, recipe: Recipe | None = None) -> "PairwiseInputs":
         """With the measure fitted and the rows embedded. Whatever must be learnt is learnt from both sides."""
-        sides, rule = self, self.measure.basis.rule
+        sides, rule = self, self.measure.basis.definition
         reshapes = recipe is not None and vars(recipe) not in _AS_THEY_ARE
         if reshapes and rule.takes_text:
             raise InputError(f"The metric {self.measure.basis.name!r} compares columns as they are. Do not scale them.")
-        if not rule.takes_gaps:
+        if not rule.takes_missing:
             sides = sides.each(lambda blocks: blocks.map(partial(_complete, blocks.names, blocks.text_names)))
         if reshapes or (self.selection.text and not rule.takes_text):
             # Naming the columns keeps those that are constant, which count in cosines.
@@ -78,9 +78,11 @@ class Sides:
         return replace(left, parts=parts, graphs=graphs, sparse=left.sparse or right.sparse)
 
 
-def open_sides(engine: Engine, x: Dataset, y: Dataset | None, measure: Measure, *, judge: bool = False) -> Sides:
+def open_inputs(
+    engine: Engine, x: Dataset, y: Dataset | None, measure: PairwiseFunction, *, judge: bool = False
+) -> PairwiseInputs:
     """Reads metadata, and rows only where they must be counted. To `judge` is to leave out ids and the like."""
-    rule = measure.basis.rule
+    rule = measure.basis.definition
     chooser: Chooser = "numbers and text" if rule.takes_text else "numbers"
     chooser = "judge" if judge and rule.takes_numbers else chooser
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())
@@ -91,7 +93,7 @@ def open_sides(engine: Engine, x: Dataset, y: Dataset | None, measure: Measure, 
         theirs = _matching(engine, x, own, left_out, y, chooser)
         own = replace(own, dtype=max(own.dtype, theirs.dtype))
         left, right = _counted(engine, x, own), _counted(engine, y, replace(theirs, dtype=own.dtype))
-    return Sides(measure, left, right, x, own, left_out)
+    return PairwiseInputs(measure, left, right, x, own, left_out)
 
 
 def _counted(engine: Engine, dataset: Dataset, selection: Selection) -> Blocks:

@@ -25,7 +25,7 @@ _PIECE_SIDE = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Measure(ABC):
+class PairwiseFunction(ABC):
     name: str | Callable[..., float]
     """A key of its table, or the user's function of two rows, which cannot be saved."""
     parameters: Parameters = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The Numba loops behind the metrics, the kernel functions and the neighbour search."""
