@@ -200,7 +200,7 @@ def test_pages_go_to_a_shared_folder_that_lasts_as_long_as_the_model(cluster, tm
 
 
 def test_a_killed_process_loses_its_folder_to_the_next_run(tmp_path):
-    script = "from bigclust.engine.shuffle import FolderShelf; shelf = FolderShelf(); print(flush=True); input()"
+    script = "from bigclust.engine.shuffle import FolderShuffleStore as S; store = S(); print(flush=True); input()"
     environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(tmp_path)}
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE, env=environment) as owner:
