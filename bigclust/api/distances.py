@@ -1,4 +1,4 @@
-"""Distances, kernels and neighbours between the rows of any inputs.
+"""Distances, kernels and nearest neighbours between the rows of any inputs.
 
 Results are NumPy arrays if every input is in memory, and otherwise lazy Dask arrays. They are float32 if every input
 is. `docs/distances.md` lists the metrics and kernels with their parameters.
@@ -8,72 +8,143 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from bigclust.api.outputs import gather
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_count, check_flag
-from bigclust.core.reduction import Reduction
-from bigclust.distances import kernel_functions as kernels
-from bigclust.distances import metrics
+from bigclust.distances import kernel_functions, metrics
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.reductions import ClusterSums, Nearest, with_clusters
 from bigclust.engine import open_engine
-from bigclust.engine.bands import lazy_matrix, row_bytes, self_contained
-from bigclust.engine.lazy import alongside, to_array
-from bigclust.engine.threads import ThreadEngine
-from bigclust.engine.tiles import tiles
+from bigclust.engine.lazy import alongside
 from bigclust.fit.dataset import Dataset, as_dataset, is_instance
-from bigclust.fit.pairwise.in_memory import neighbours_in_memory, small_matrix
-from bigclust.fit.pairwise.inputs import PairwiseInputs, open_inputs
-from bigclust.fit.pairwise.output import DistanceOutput, check_neighbours, matrix_in_memory
+from bigclust.fit.pairwise import results
+from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
+from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.io.files import Location
 from bigclust.store.datasets import earlier_record, publishing
 
-Named = str | Callable[..., float]
-
-_HELD_SHARE = 0.25  # Of the memory budget: the largest Y that Dask's threads, which cannot spill, are left to hold.
+NameOrFunction = str | Callable[..., float]
 
 
-def pairwise_distances(X: Any, Y: Any = None, metric: Named = "euclidean", n_jobs: Any = None, **kwargs: Any) -> Any:
-    """The distance from every row of X to every row of Y, or of X.
+def pairwise_distances(
+    X: Any, Y: Any = None, metric: NameOrFunction = "euclidean", n_jobs: Any = None, **kwargs: Any
+) -> Any:
+    """Compute the distance from every row of X to every row of Y.
 
-    `metric` is a name or a function of two rows, and `kwargs` are its parameters. `n_jobs` is ignored.
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    Y : array, sparse matrix, data frame, path or dataset, optional
+        The rows to compare with, which default to those of X. Tables are matched by column name.
+    metric : str or callable, default="euclidean"
+        "euclidean", "sqeuclidean", "seuclidean", "mahalanobis", "cosine", "correlation", "manhattan", "chebyshev",
+        "minkowski", "hamming", "jaccard", "dice", "braycurtis", "canberra", "haversine", "haversine_km",
+        "nan_euclidean", "gower", "levenshtein", or a symmetric function of two rows. "precomputed" returns X.
+    n_jobs : optional
+        Ignored. It is accepted for compatibility with dask-ml and scikit-learn.
+    **kwargs
+        The parameters of the metric, such as `p`, `VI` or the column weights `w`.
+
+    Returns
+    -------
+    distances : array of shape (n_rows_X, n_rows_Y)
+        A NumPy array if both inputs are in memory, and otherwise a lazy Dask array.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.pairwise_distances([[0, 0], [3, 4]]).tolist()
+    [[0.0, 5.0], [5.0, 0.0]]
     """
     return X if metric == "precomputed" else _matrix(X, Y, _metric(metric, kwargs))
 
 
 def pairwise_kernels(
-    X: Any, Y: Any = None, metric: Named = "linear", filter_params: bool = False, n_jobs: Any = None, **kwds: Any
+    X: Any,
+    Y: Any = None,
+    metric: NameOrFunction = "linear",
+    filter_params: bool = False,
+    n_jobs: Any = None,
+    **kwds: Any,
 ) -> Any:
-    """The similarity of every row of X to every row of Y, or of X.
+    """Compute a kernel function, or similarity, between every row of X and every row of Y.
 
-    `metric` is a kernel's name or a function of two rows. `kwds` are its parameters, of which `filter_params` drops
-    those that it does not take. `n_jobs` is ignored.
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    Y : array, sparse matrix, data frame, path or dataset, optional
+        The rows to compare with, which default to those of X. Tables are matched by column name.
+    metric : str or callable, default="linear"
+        "linear", "rbf", "laplacian", "exponential", "polynomial", "sigmoid", "cosine", "matching", or a function of
+        two rows. "precomputed" returns X.
+    filter_params : bool, default=False
+        Whether to drop parameters that the kernel does not take, instead of refusing them.
+    n_jobs : optional
+        Ignored. It is accepted for compatibility with dask-ml and scikit-learn.
+    **kwds
+        The parameters of the kernel, such as `gamma`, `degree` and `coef0`.
+
+    Returns
+    -------
+    similarities : array of shape (n_rows_X, n_rows_Y)
+        A NumPy array if both inputs are in memory, and otherwise a lazy Dask array.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.pairwise_kernels([[0.0], [1.0]], metric="rbf", gamma=1).round(3).tolist()
+    [[1.0, 0.368], [0.368, 1.0]]
     """
     if metric == "precomputed":
         return X
     if filter_params and isinstance(metric, str):
-        kwds = {name: value for name, value in kwds.items() if name in kernels.resolve(metric).definition.defaults}
-    return _matrix(X, Y, kernels.resolve(metric, kwds))
+        accepted = kernel_functions.resolve(metric).definition.defaults
+        kwds = {name: value for name, value in kwds.items() if name in accepted}
+    return _matrix(X, Y, kernel_functions.resolve(metric, kwds))
 
 
 def pairwise_distances_argmin_min(
     X: Any,
     Y: Any,
     axis: int = 1,
-    metric: Named = "euclidean",
+    metric: NameOrFunction = "euclidean",
     batch_size: Any = None,
     metric_kwargs: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Any]:
-    """For each row of X, `(position, distance)` of the nearest row of Y; with `axis=0`, the other way round.
+    """Find the nearest row of Y to each row of X.
 
-    Ties go to the lower position. `batch_size` is ignored.
+    Parameters
+    ----------
+    X, Y : array, sparse matrix, data frame, path or dataset
+        Any inputs that an estimator takes.
+    axis : {0, 1}, default=1
+        With 0, find the nearest row of X to each row of Y instead.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`.
+    batch_size : optional
+        Ignored. It is accepted for compatibility with dask-ml.
+    metric_kwargs : dict, optional
+        The parameters of the metric.
+
+    Returns
+    -------
+    positions : array of int64
+        The position of each nearest row. Ties go to the lower position.
+    distances : array
+        The distance to that row.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> positions, distances = bc.pairwise_distances_argmin_min([[1], [8]], [[0], [10]])
+    >>> positions.tolist(), distances.tolist()
+    ([0, 1], [1.0, 2.0])
     """
     if axis not in (0, 1):
         raise InputError(f"axis must be 0 or 1, not {axis!r}.")
@@ -85,39 +156,96 @@ def pairwise_distances_argmin_min(
 
 
 def nearest_neighbors(
-    X: Any, Y: Any = None, n_neighbors: int = 5, metric: Named = "euclidean", **kwargs: Any
+    X: Any, Y: Any = None, n_neighbors: int = 5, metric: NameOrFunction = "euclidean", **kwargs: Any
 ) -> tuple[Any, Any]:
-    """For each row of X, `(distances, indices)` of its nearest rows of Y: exact, and nearest first.
+    """Find the exact k nearest rows of Y to each row of X.
 
-    Without Y, they are the nearest other rows of X. Ties go to the lower index. Compute lazy results together, with
-    `dask.compute(distances, indices)`, so that they share one search.
+    Without Y, a row is not its own neighbour. Compute lazy results together, with `dask.compute(distances, indices)`,
+    so that they share one search.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    Y : array, sparse matrix, data frame, path or dataset, optional
+        The rows to compare with, which default to those of X. Tables are matched by column name.
+    n_neighbors : int, default=5
+        The number of neighbours of each row.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`.
+    **kwargs
+        The parameters of the metric.
+
+    Returns
+    -------
+    distances : array of shape (n_rows_X, n_neighbors)
+        The distances to the neighbours, in ascending order.
+    indices : array of shape (n_rows_X, n_neighbors)
+        The neighbours' positions in Y. Ties go to the lower position.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> distances, indices = bc.nearest_neighbors([[0], [1], [5]], n_neighbors=1)
+    >>> indices.tolist(), distances.tolist()
+    ([[1], [0], [1]], [[1.0], [1.0], [4.0]])
     """
     check_count("n_neighbors", n_neighbors)
-    k, measure = int(n_neighbors), _metric(metric, kwargs)
-    if (neighbours := neighbours_in_memory(measure, X, Y, k)) is not None:
-        return neighbours
-    with _opened(X, Y, measure) as (engine, sides, in_memory):
-        check_neighbours(sides, k)
-        sides = sides.ready(engine)
-        found = _reduced(engine, sides, Nearest(sides.measure.basis, k, sides.same), in_memory, X)
-    return found[:, :k].astype(sides.dtype), found[:, k:].astype(np.int64)
+    k = int(n_neighbors)
+    with _opened(X, Y, _metric(metric, kwargs)) as (engine, inputs):
+        results.check_neighbours(inputs, k)
+        inputs = inputs.prepared(engine)
+        found = results.reduce_rows(engine, inputs, Nearest(inputs.function.base_metric, k, inputs.same))
+    found = _chunked_like(X, found)
+    return found[:, :k].astype(inputs.dtype), found[:, k:].astype(np.int64)
 
 
 def distance_sums(
-    X: Any, Y: Any = None, *, labels: Any, sample_weight: Any = None, metric: Named = "euclidean", **kwargs: Any
+    X: Any,
+    Y: Any = None,
+    *,
+    labels: Any,
+    sample_weight: Any = None,
+    metric: NameOrFunction = "euclidean",
+    **kwargs: Any,
 ) -> Any:
-    """For each row of X, its sum of distances to each cluster, in float64.
+    """Sum the distances from each row of X to the rows of each cluster of Y.
 
-    `labels` and `sample_weight` belong to the rows of Y, or of X. Clusters are numbered from 0, and -1 is none.
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    Y : array, sparse matrix, data frame, path or dataset, optional
+        The rows to compare with, which default to those of X. Tables are matched by column name.
+    labels : array of int
+        The cluster of each row of Y, numbered from 0. Rows labelled -1 are left out.
+    sample_weight : array, optional
+        The weight of each row of Y.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`.
+    **kwargs
+        The parameters of the metric.
+
+    Returns
+    -------
+    sums : float64 array of shape (n_rows_X, n_clusters)
+        A NumPy array if both inputs are in memory, and otherwise a lazy Dask array.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.distance_sums([[0], [1], [5]], labels=[0, 0, 1]).tolist()
+    [[1.0, 5.0], [1.0, 4.0], [9.0, 0.0]]
     """
-    with _opened(X, Y, _metric(metric, kwargs)) as (engine, sides, in_memory):
-        labels = one_for_each_row("labels", labels, sides.right)
+    with _opened(X, Y, _metric(metric, kwargs)) as (engine, inputs):
+        labels = one_for_each_row("labels", labels, inputs.right)
         if labels.dtype.kind not in "iu" or not 0 <= (last := int(labels.max())) < 2**31 - 1:
             raise InputError("labels must be whole numbers that count the clusters from 0, with -1 for none.")
         engine.plan.require(64 * last, f"the sums of {last + 1:,} clusters")
-        sides = sides.ready(engine)
-        members = alongside(with_weights(engine, sample_weight, sides.right), labels, with_clusters)
-        return _reduced(engine, replace(sides, right=members), ClusterSums(sides.measure, last + 1), in_memory, X)
+        inputs = inputs.prepared(engine)
+        members = alongside(with_weights(engine, sample_weight, inputs.right), labels, with_clusters)
+        sums = results.reduce_rows(engine, replace(inputs, right=members), ClusterSums(inputs.function, last + 1))
+    return _chunked_like(X, sums)
 
 
 def write_distances(
@@ -125,7 +253,7 @@ def write_distances(
     Y: Any = None,
     *,
     out: str | os.PathLike[str],
-    metric: Named = "euclidean",
+    metric: NameOrFunction = "euclidean",
     n_neighbors: int | None = None,
     radius: float | None = None,
     max_size: int | str | None = None,
@@ -133,34 +261,68 @@ def write_distances(
     storage_options: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> None:
-    """Write the matrix to `out` as Zarr or, given `n_neighbors` or `radius`, those pairs as a Parquet edge list.
+    """Write the distance matrix as Zarr, or its nearest pairs as a Parquet edge list.
 
-    Its columns are `source` and `target`, the rows' positions in X and Y, and `distance`. Without Y, no row is
-    paired with itself. A result larger than `max_size`, which is 1 TB by default for an object store, is refused.
+    An edge list is written if `n_neighbors` or `radius` is given. Its columns are `source` and `target`, which are
+    positions in X and Y, and `distance`. Without Y, no row is paired with itself.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    Y : array, sparse matrix, data frame, path or dataset, optional
+        The rows to compare with, which default to those of X. Tables are matched by column name.
+    out : str or path
+        The folder to write, as a local path or an fsspec URL.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`.
+    n_neighbors : int, optional
+        Keep only this many nearest neighbours of each row.
+    radius : float, optional
+        Keep only the pairs that are at most this far apart.
+    max_size : int or str, optional
+        Refuse a result larger than this, such as "50GB". The default is the free space of a local disk, or 1 TB in
+        an object store.
+    overwrite : bool, default=False
+        Whether to replace distances that were written to `out` before.
+    storage_options : dict, optional
+        Options for the fsspec file system of `out`.
+    **kwargs
+        The parameters of the metric.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import pandas as pd
+    >>> import bigclust as bc
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     bc.write_distances([[0], [1], [5]], out=f"{folder}/edges", radius=2)
+    ...     print(pd.read_parquet(f"{folder}/edges"))
+       source  target  distance
+    0       0       1       1.0
+    1       1       0       1.0
     """
     check_flag("overwrite", overwrite)
-    measure, output = (
-        _metric(metric, kwargs),
-        DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size),
-    )
-    output.check(measure)
+    function = _metric(metric, kwargs)
+    output = DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size)
+    output.check(function)
     if earlier_record(output.folder) is not None and not overwrite:
         raise InputError(f"{output.folder.shown} already holds distances. Pass overwrite=True to replace them.")
-    with publishing(output.folder) as (stage, record), _opened(X, Y, measure, local=False) as (engine, sides, _):
-        record.update(output.write(engine, sides, stage))
+    with publishing(output.folder) as (stage, record), _opened(X, Y, function, local=False) as (engine, inputs):
+        record.update(output.write(engine, inputs, stage))
 
 
-def _metric(metric: Named, parameters: dict[str, Any]) -> metrics.Metric:
+def _metric(metric: NameOrFunction, parameters: dict[str, Any]) -> metrics.Metric:
     if metric in ("euclidean", "l2") and parameters.pop("squared", False):
         metric = "sqeuclidean"
-    return metrics.resolve(metric, parameters or None)
+    return metrics.resolve(metric, parameters)
 
 
-def _dataset(data: Any, measure: PairwiseFunction) -> Dataset:
-    """A series is one column, and so is a list of strings."""
+def _dataset(data: Any, function: PairwiseFunction) -> Dataset:
+    """Open an input, taking a series or a list of strings as one column."""
     if is_instance(data, "pandas", "Series") or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame(0)
-    elif measure.basis.definition.takes_text and isinstance(data, list | tuple | np.ndarray):
+    elif function.base_metric.definition.takes_text and isinstance(data, list | tuple | np.ndarray):
         import pandas as pd
 
         if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):
@@ -169,33 +331,19 @@ def _dataset(data: Any, measure: PairwiseFunction) -> Dataset:
 
 
 @contextmanager
-def _opened(
-    X: Any, Y: Any, measure: PairwiseFunction, *, local: bool = True
-) -> Iterator[tuple[Engine, PairwiseInputs, bool]]:
-    """Also tells whether all is in memory. Then the work is `local`: the result must end up here anyway."""
-    x, y = _dataset(X, measure), None if Y is None else _dataset(Y, measure)
-    inputs = [x] if y is None else [x, y]
-    in_memory = all(dataset.source.in_memory for dataset in inputs)
-    with open_engine(local=local and in_memory) as engine:
-        yield engine, open_inputs(engine, x, y, measure), in_memory
+def _opened(X: Any, Y: Any, function: PairwiseFunction, local: bool = True) -> Iterator[tuple[Engine, PairwiseInputs]]:
+    """Open both inputs and an engine. If `local`, input in memory is not sent to a cluster."""
+    x, y = _dataset(X, function), None if Y is None else _dataset(Y, function)
+    with open_engine(local=local and in_memory(x, y)) as engine:
+        yield engine, open_inputs(engine, x, y, function)
 
 
-def _matrix(X: Any, Y: Any, measure: PairwiseFunction) -> Any:
-    Y = None if Y is X else Y
-    if (matrix := small_matrix(measure, X, Y)) is not None:
-        return matrix
-    with _opened(X, Y, measure) as (engine, sides, in_memory):
-        if in_memory:
-            return matrix_in_memory(engine, sides)
-        sides = sides.ready(engine)
-    return lazy_matrix(sides.left, sides.right, partial(sides.measure.between, dtype=sides.dtype), sides.dtype)
+def _matrix(X: Any, Y: Any, function: PairwiseFunction) -> Any:
+    with _opened(X, None if Y is X else Y, function) as (engine, inputs):
+        return results.matrix(engine, inputs)
 
 
-def _reduced(engine: Engine, sides: PairwiseInputs, reduction: Reduction, in_memory: bool, X: Any) -> Any:
-    if in_memory:
-        return gather(engine, engine.tiles(sides.left, sides.right, reduction), attrgetter("x"))
-    if type(engine) is ThreadEngine and sides.shape[1] * row_bytes(sides.right) > _HELD_SHARE * engine.plan.budget:
-        sides = sides.each(self_contained)
-    found = to_array(tiles(sides.left, sides.right, reduction), attrgetter("x"), np.float64, reduction.width)
-    keeps_chunks = is_instance(X, "dask.array", "Array") and not np.isnan(X.shape[0])
-    return found.rechunk({0: X.chunks[0]}) if keeps_chunks else found
+def _chunked_like(X: Any, result: Any) -> Any:
+    """Give a lazy result the row chunks of X, if X is a Dask array of known length."""
+    has_chunks = is_instance(X, "dask.array", "Array") and not np.isnan(X.shape[0])
+    return result.rechunk({0: X.chunks[0]}) if has_chunks else result

@@ -1,4 +1,4 @@
-"""What metrics and kernels share: a map of each row, and then a value for each pair of mapped rows."""
+"""The base class of distance metrics and kernel functions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +11,7 @@ import numpy as np
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, listing, suggestion
+from bigclust.core.errors import InputError, check_choice, listing, suggestion
 from bigclust.core.summary import as_block, take
 from bigclust.simd.tile import TILE
 
@@ -21,30 +21,39 @@ if TYPE_CHECKING:
 Parameters = Mapping[str, Any]
 NO_PARAMETERS: Parameters = MappingProxyType({})
 
-_PIECE_SIDE = 512
+_PIECE_SIDE = 512  # Chosen so that a piece of the matrix, of 1 or 2 MiB, stays in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
 class PairwiseFunction(ABC):
+    """A function of two rows, evaluated for all pairs at once.
+
+    It works in two stages. `embed` maps each row on its own, and `values` applies a formula to every pair of embedded
+    rows.
+    """
+
     name: str | Callable[..., float]
-    """A key of its table, or the user's function of two rows, which cannot be saved."""
+    """A key of `METRICS` or `KERNELS`, or else the user's function of two rows, which cannot be saved."""
     parameters: Parameters = field(default_factory=dict)
 
     @property
     @abstractmethod
-    def basis(self) -> "Metric":
-        """The metric whose rule says what data it takes."""
+    def base_metric(self) -> "Metric":
+        """The metric whose definition says which kinds of data this function accepts."""
 
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
-        """Check that it suits `blocks`, and learn a covariance or ranges from them. Only then need they be cached."""
+        """Check that the function suits `blocks`, and return it with anything that it learns, such as a covariance.
+
+        The blocks need to be cached only if it learns something.
+        """
         return self
 
     def embed(self, block: Block) -> Block:
-        """The rows in the coordinates that `values` works in. Often the block itself."""
+        """Map rows into the coordinates that `values` works in. The result may be the block itself."""
         return block
 
     def embed_all(self, blocks: Blocks) -> Blocks:
-        """Lazily; the same `blocks` where there is nothing to map."""
+        """Embed all the blocks lazily. If there is nothing to map, `blocks` itself is returned."""
         text = (CategoryCodes(np.zeros(1, np.int32), [""]),) * len(blocks.text_names)
         probe = Block(np.zeros((1, blocks.width), blocks.dtype), text=text)
         if (embedded := self.embed(probe)) is probe:
@@ -56,37 +65,33 @@ class PairwiseFunction(ABC):
 
     @abstractmethod
     def values(self, x: Block, y: Block) -> Array:
-        """Every pair of a few embedded rows, as a fresh array of either float type."""
+        """Return the matrix of two small embedded blocks, as a new float32 or float64 array."""
 
     def pieces(self, x: Block, y: Block) -> Iterator[tuple[slice, slice, Array]]:
-        """The matrix of embedded blocks, in pieces that fit the processor's cache: rows, columns and values."""
-        across = min(max(y.n_rows, 1), _PIECE_SIDE)
-        down = _PIECE_SIDE**2 // max(across, TILE)
-        if 0 < x.n_rows <= down and y.n_rows == across:
-            yield slice(0, x.n_rows), slice(0, across), self.values(x, y)
-            return
-        others = [(cut, take(y, cut, None)) for cut in _cuts(y.n_rows, across)]
-        for rows in _cuts(x.n_rows, down):
+        """Yield the matrix of two embedded blocks in small pieces, as (row slice, column slice, values)."""
+        n_columns = min(max(y.n_rows, 1), _PIECE_SIDE)
+        n_rows = _PIECE_SIDE**2 // max(n_columns, TILE)
+        others = [(cut, take(y, cut, None)) for cut in _slices(y.n_rows, n_columns)]
+        for rows in _slices(x.n_rows, n_rows):
             own = take(x, rows, None)
             for columns, other in others:
                 yield rows, columns, self.values(own, other)
 
-    def uses_blas(self, x: Block, y: Block) -> bool:
-        """Whether `fill` is mostly one matrix product, for which BLAS has threads of its own."""
-        return False
-
     def fill(self, x: Block, y: Block, out: Array) -> Array:
-        """Write the matrix of embedded blocks into `out`."""
+        """Write the matrix of two embedded blocks into the top left corner of `out`, and return `out`."""
         for rows, columns, values in self.pieces(x, y):
             out[rows, columns] = values
         return out
 
     def between(self, x: Block, y: Block, dtype: Any) -> Array:
-        """The matrix of embedded blocks."""
+        """Return the whole matrix of two embedded blocks."""
         return self.fill(x, y, np.empty((x.n_rows, y.n_rows), dtype))
 
     def matrix(self, x: Block | Matrix, y: Block | Matrix | None = None) -> Array:
-        """Every row of `x` against every row of `y`, or of `x`, on this thread. float32 if both are."""
+        """Embed `x` and `y`, which defaults to `x`, and compute their matrix on this thread.
+
+        The result is float32 if both inputs are.
+        """
         left = as_block(x)
         right = left if y is None else as_block(y)
         if left.x.shape[1] != right.x.shape[1]:
@@ -95,18 +100,24 @@ class PairwiseFunction(ABC):
         return self.between(embedded, embedded if y is None else self.embed(right), dtype)
 
 
-def with_defaults(owner: str, given: Parameters | None, defaults: Parameters) -> dict[str, Any]:
-    """Refuses a parameter that has no default. None stands for the default."""
-    if given is None:
-        return dict(defaults)
+def look_up(
+    kind: str, name: str, given: Parameters | None, table: Mapping[str, Any], aliases: Mapping[str, str]
+) -> tuple[str, dict[str, Any]]:
+    """Return the key of a metric or a kernel in its table, and its parameters with their defaults filled in.
+
+    A value of None stands for the default. An unknown name or parameter raises `InputError`.
+    """
+    check_choice(kind, name, [*table, *aliases])
+    key, given = aliases.get(name, name), {} if given is None else given
     if not isinstance(given, Mapping):
-        raise InputError(f"The parameters of {owner} must be a mapping of names to values, not {given!r}.")
-    given = {name: value for name, value in given.items() if value is not None}
-    if unknown := [name for name in given if name not in defaults]:
+        raise InputError(f"The parameters of the {kind} {name!r} must be a mapping of names to values, not {given!r}.")
+    defaults = table[key].defaults
+    given = {parameter: value for parameter, value in given.items() if value is not None}
+    if unknown := [parameter for parameter in given if parameter not in defaults]:
         hint = suggestion(unknown[0], defaults) if defaults else "It takes none."
-        raise InputError(f"There is no parameter {listing(unknown)} of {owner}. {hint}")
-    return {**defaults, **given}
+        raise InputError(f"There is no parameter {listing(unknown)} of the {kind} {name!r}. {hint}")
+    return key, {**defaults, **given}
 
 
-def _cuts(count: int, step: int) -> list[slice]:
+def _slices(count: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, count)) for first in range(0, count, step)]

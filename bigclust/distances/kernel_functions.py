@@ -1,11 +1,6 @@
-"""The table of kernels, or similarities. Adding one is adding an entry to `KERNELS`.
+"""The table of kernel functions, which are similarities between rows. To add one, add an entry to `KERNELS`.
 
-    kernel = resolve("rbf", {"gamma": 0.5})   # checks the settings; also takes a function of two rows
-    kernel = kernel.fit(engine, blocks)       # checks the data; needed where a metric under it learns something
-    kernel.matrix(x, y)                       # arrays, CSR or `Block`s, in memory
-
-A `KernelFunction` is `stored`. `gamma` is 1 over the number of columns unless it is given, as in
-scikit-learn. `KERNELS[name].defaults` lists the parameters that a kernel takes, and any other is refused.
+They are used like the metrics in `metrics`. As in scikit-learn, `gamma` defaults to 1 over the number of columns.
 """
 
 from collections.abc import Callable
@@ -17,16 +12,14 @@ import numpy as np
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import check_choice, check_number
+from bigclust.core.errors import check_number
 from bigclust.core.stored import stored
 from bigclust.distances import formulas, maps, metrics
-from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, with_defaults
-from bigclust.distances.compiled import sparse as sparse_pairs
-
-_STRIP_CELLS = 2**15
+from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, look_up
+from bigclust.distances.compiled import sparse as sparse_loops
 
 
-def _decay(distances: Array, parameters: Parameters) -> Array:
+def _exponential_decay(distances: Array, parameters: Parameters) -> Array:
     distances *= -parameters["gamma"]
     return np.exp(distances, out=distances)
 
@@ -51,33 +44,35 @@ def _sigmoid(products: Array, parameters: Parameters) -> Array:
     return np.tanh(_affine(products, parameters), out=products)
 
 
-def _as_they_are(values: Array, _: Parameters) -> Array:
+def _identity(values: Array, _: Parameters) -> Array:
     return values
 
 
 class KernelDefinition(NamedTuple):
+    """An entry of `KERNELS`: how a kernel is computed, and what is known of its values."""
+
     transform: Callable[[Array, Parameters], Array]
-    """The kernel, from the distances under `metric` or else from the dot products. It may overwrite them."""
+    """Computes the kernel from the distances under `metric`, or else from the dot products. It may overwrite them."""
     defaults: Parameters = NO_PARAMETERS
     metric: str | None = None
     embed: Callable[[Block, Parameters], Block] = maps.unchanged
-    """The map before dot products."""
+    """The map of each row before dot products are taken."""
     non_negative: bool = False
     definite: bool = True
-    """Whether its matrices are positive semidefinite, with the default parameters."""
+    """Whether its matrices are positive semidefinite under the default parameters."""
 
 
 KERNELS = {
-    "rbf": KernelDefinition(_decay, {"gamma": None}, "sqeuclidean", non_negative=True),
-    "laplacian": KernelDefinition(_decay, {"gamma": None}, "manhattan", non_negative=True),
+    "rbf": KernelDefinition(_exponential_decay, {"gamma": None}, "sqeuclidean", non_negative=True),
+    "laplacian": KernelDefinition(_exponential_decay, {"gamma": None}, "manhattan", non_negative=True),
     "exponential": KernelDefinition(
-        _decay, {"gamma": 1, "distance": None, "distance_params": None}, "euclidean", non_negative=True
+        _exponential_decay, {"gamma": 1, "distance": None, "distance_params": None}, "euclidean", non_negative=True
     ),
-    "linear": KernelDefinition(_as_they_are),
+    "linear": KernelDefinition(_identity),
     "polynomial": KernelDefinition(_polynomial, {"gamma": None, "coef0": 1, "degree": 3}),
     "sigmoid": KernelDefinition(_sigmoid, {"gamma": None, "coef0": 1}, definite=False),
-    "cosine": KernelDefinition(_as_they_are, embed=maps.unit),
-    "matching": KernelDefinition(_as_they_are, embed=maps.flags, non_negative=True),
+    "cosine": KernelDefinition(_identity, embed=maps.normalised),
+    "matching": KernelDefinition(_identity, embed=maps.binarised, non_negative=True),
 }
 _ALIASES = {"gaussian": "rbf", "poly": "polynomial"}
 
@@ -85,16 +80,18 @@ _ALIASES = {"gaussian": "rbf", "poly": "polynomial"}
 @stored("kernel function")
 @dataclass(frozen=True, eq=False)
 class KernelFunction(PairwiseFunction):
+    """A kernel function with its parameters."""
+
     metric: metrics.Metric | None = None
-    """The distance that it falls with, if it is a function of one."""
+    """The distance that the kernel is a function of, or None if it is a function of dot products."""
 
     @property
     def definition(self) -> KernelDefinition:
-        """Of a user's function, nothing is known."""
-        return KERNELS[self.name] if isinstance(self.name, str) else KernelDefinition(_as_they_are, definite=False)
+        """The kernel's entry in `KERNELS`. Nothing is assumed about a user's function."""
+        return KERNELS[self.name] if isinstance(self.name, str) else KernelDefinition(_identity, definite=False)
 
     @property
-    def basis(self) -> metrics.Metric:
+    def base_metric(self) -> metrics.Metric:
         return self.metric or metrics.SQUARES
 
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
@@ -105,48 +102,33 @@ class KernelFunction(PairwiseFunction):
 
     def values(self, x: Block, y: Block) -> Array:
         if not isinstance(self.name, str):
-            return formulas.each_pair(self.name, x, y, self.parameters)
+            return formulas.user_function(self.name, x, y, self.parameters)
         inner = self.metric.values(x, y) if self.metric else formulas.products(x, y, self.parameters)
-        return self.definition.transform(inner, self._settings(x))
-
-    def uses_blas(self, x: Block, y: Block) -> bool:
-        return self._of_products and not (x.has_missing or y.has_missing or is_sparse(x.x) or is_sparse(y.x))
+        gamma = self.parameters.get("gamma")
+        settings = {**self.parameters, "gamma": 1 / x.x.shape[1] if gamma is None else gamma}
+        return self.definition.transform(inner, settings)
 
     def fill(self, x: Block, y: Block, out: Array) -> Array:
-        """Dot products go straight into `out`, and are shaped there."""
-        target = out[: x.n_rows, : y.n_rows]
-        if self.uses_blas(x, y):
-            np.matmul(x.x, y.x.T, out=target)
-        elif self._of_products and is_sparse(x.x) and is_sparse(y.x) and target.flags.c_contiguous:
-            sparse_pairs.products(x.x, y.x, target)
-        else:
+        """Write the matrix into `out`. Plain dot products of sparse rows go there directly, three times as fast."""
+        is_dot_product = isinstance(self.name, str) and self.definition.transform is _identity
+        if not (is_dot_product and is_sparse(x.x) and is_sparse(y.x)):
             return super().fill(x, y, out)
-        if self.definition.transform is not _as_they_are:
-            step, settings = 1 + _STRIP_CELLS // max(y.n_rows, 1), self._settings(x)
-            for first in range(0, x.n_rows, step):
-                target[first : first + step] = self.definition.transform(target[first : first + step], settings)
+        sparse_loops.all_pairs(x.x, y.x, out[: x.n_rows, : y.n_rows])
         return out
-
-    @property
-    def _of_products(self) -> bool:
-        return isinstance(self.name, str) and self.metric is None
-
-    def _settings(self, x: Block) -> Parameters:
-        gamma = self.parameters.get("gamma")
-        return {**self.parameters, "gamma": 1 / x.x.shape[1] if gamma is None else gamma}
 
 
 def resolve(
     kernel: str | Callable[..., float] | KernelFunction, parameters: Parameters | None = None
 ) -> KernelFunction:
-    """A kernel by its name, or a function `kernel(row, other, **parameters)`. Raises `InputError` for bad settings."""
+    """Return the kernel that has this name, or that wraps a function `kernel(row, other, **parameters)`.
+
+    Bad parameters raise `InputError`.
+    """
     if isinstance(kernel, KernelFunction):
         return kernel
     if callable(kernel):
         return KernelFunction(kernel, dict(parameters or {}))
-    check_choice("kernel", kernel, [*KERNELS, *_ALIASES])
-    name = _ALIASES.get(kernel, kernel)
-    settings = with_defaults(f"the kernel {kernel!r}", parameters, KERNELS[name].defaults)
+    name, settings = look_up("kernel", kernel, parameters, KERNELS, _ALIASES)
     for key, least in ("gamma", 0), ("degree", 1), ("coef0", -np.inf):
         if settings.get(key) is not None:
             check_number(key, settings[key], least)

@@ -1,6 +1,7 @@
-"""Maps of rows into the coordinates in which a metric is simple, and what they learn from the data.
+"""Maps of rows into the coordinates in which a metric has a simple formula, and what those maps learn from the data.
 
-They work in float64 whatever the input: rounding a mapped row would cost near-duplicates their digits.
+A map that changes values works in float64, whatever the input. Rounding the mapped rows to float32 would ruin the
+distances between near-duplicates.
 """
 
 from hashlib import blake2b
@@ -13,24 +14,24 @@ from bigclust.core.blocks import Blocks, even_ranges
 from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
-from bigclust.core.points import unit_rows
+from bigclust.core.points import squared_norms, unit_rows
 from bigclust.distances.base import Parameters
-from bigclust.distances.direction_kernels import directions as dense_directions
+from bigclust.distances.compiled.directions import directions as dense_directions
 
-_STRIP_CELLS = 2**16
+_STRIP_CELLS = 2**16  # Rows are whitened in strips, chosen to keep the temporary arrays small.
 
 
 def unchanged(block: Block, _: Parameters) -> Block:
     return block
 
 
-def unit(block: Block, _: Parameters) -> Block:
-    """For dot products, which the input's own type serves."""
+def normalised(block: Block, _: Parameters) -> Block:
+    """Scale each row to unit length, in the input's own type, which is precise enough for dot products."""
     return block.with_x(unit_rows(block.x))
 
 
-def weighed(power: float, block: Block, parameters: Parameters) -> Block:
-    """Each column times its weight to this power. A column of weight 0 becomes 0 under any power."""
+def weighted(power: float, block: Block, parameters: Parameters) -> Block:
+    """Multiply each column by its weight `w` raised to `power`. A column of weight 0 becomes 0 under any power."""
     if (weights := parameters.get("w")) is None:
         return block
     scales = np.where(weights > 0, weights**power, 0)
@@ -39,31 +40,33 @@ def weighed(power: float, block: Block, parameters: Parameters) -> Block:
     )
 
 
-def weighed_for_power(block: Block, parameters: Parameters) -> Block:
-    return weighed(1 / parameters["p"], block, parameters)
+def weighted_for_minkowski(block: Block, parameters: Parameters) -> Block:
+    return weighted(1 / parameters["p"], block, parameters)
 
 
 def directions(block: Block, parameters: Parameters, *, centred: bool = False) -> Block:
-    """Unit rows. Rows of zeros point along one more axis, at right angles to all others."""
+    """Scale each row to unit length, after subtracting its own mean if `centred`.
+
+    One extra column is 1 for a row of zeros, which is therefore at cosine distance 1 from all other rows.
+    """
     if not is_sparse(block.x):
         weights = parameters.get("w")
         scales = np.ones(block.x.shape[1]) if weights is None else np.sqrt(weights)
         return block.with_x(dense_directions(block.x, scales, centred))
-    x = weighed(0.5, block, parameters).x
-    values, rows = x.data.astype(np.float64, copy=False), np.repeat(np.arange(block.n_rows), np.diff(x.indptr))
-    lengths = np.sqrt(np.bincount(rows, values * values, block.n_rows))
-    void = lengths == 0
-    arrays = values / (lengths + void)[rows], x.indices, x.indptr
-    if len(ends := x.indptr[1:][void]):
-        starts = x.indptr + np.append(0, void.cumsum())
-        arrays = np.insert(arrays[0], ends, 1), np.insert(x.indices, ends, x.shape[1]), starts
-    return block.with_x(type(x)(arrays, shape=(block.n_rows, x.shape[1] + 1)))
+    from scipy import sparse
+
+    x = unit_rows(weighted(0.5, block, parameters).x.astype(np.float64, copy=False))
+    is_zero = sparse.csr_array(squared_norms(x)[:, None] == 0)
+    return block.with_x(sparse.hstack([x, is_zero], format="csr"))
 
 
 def whitened(block: Block, parameters: Parameters) -> Block:
-    """A missing value is taken at its column's mean."""
+    """Apply the linear map under which a Mahalanobis distance is Euclidean. Without a matrix, apply the weights.
+
+    A missing value is replaced by the mean of its column.
+    """
     if parameters.get("M", True) is None:
-        return weighed(0.5, block, parameters)
+        return weighted(0.5, block, parameters)
     assert "whitener" in parameters, "this metric must be fitted first"
     out = np.empty(block.x.shape)
     for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // out.shape[1])):
@@ -75,13 +78,14 @@ def whitened(block: Block, parameters: Parameters) -> Block:
 
 
 def standardised(block: Block, parameters: Parameters) -> Block:
+    """Shift and scale each column by the fitted `origin` and `scales`."""
     assert "origin" in parameters, "this metric must be fitted first"
     x = block.x - parameters["origin"]
     return block.with_x(np.divide(x, parameters["scales"], out=x))
 
 
 def on_sphere(block: Block, _: Parameters, *, degrees: bool = False) -> Block:
-    """(latitude, longitude) as unit vectors. A row that lacks either has no place."""
+    """Turn (latitude, longitude) into points on the unit sphere. A row that lacks either becomes all NaN."""
     if block.x.shape[1] != 2:
         raise InputError(f"Haversine distance takes 2 columns, latitude and then longitude, not {block.x.shape[1]}.")
     x = np.radians(block.x, dtype=np.float64) if degrees else block.x.astype(np.float64)
@@ -103,27 +107,28 @@ def on_sphere(block: Block, _: Parameters, *, degrees: bool = False) -> Block:
     return block.with_x(np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), height]))
 
 
-def flags(block: Block, parameters: Parameters) -> Block:
-    """1 where a dimension is set, which a missing one is not; or the root of its weight."""
+def binarised(block: Block, parameters: Parameters) -> Block:
+    """Turn each value that is neither 0 nor missing into 1, or into the square root of its column's weight."""
     x = block.x
     x = _with_values(x, (x.data != 0).astype(x.dtype)) if is_sparse(x) else (np.abs(x) > 0).astype(x.dtype)
-    return weighed(0.5, block.with_x(x, has_missing=False), parameters)
+    return weighted(0.5, block.with_x(x, has_missing=False), parameters)
 
 
-def with_categories(block: Block, _: Parameters) -> Block:
-    """Each text column as one more column of numbers, which are equal or at least 1 apart."""
+def with_hashed_categories(block: Block, _: Parameters) -> Block:
+    """Append each text column as a numeric one, whose values are either equal or at least 1 apart."""
     if not block.text:
         return block
-    x = np.column_stack([block.x, *map(_fingerprints, block.text)])
+    x = np.column_stack([block.x, *map(_hashes, block.text)])
     return block.with_x(x, has_missing=bool(np.isnan(x).any()))._replace(text=())
 
 
-def by_ranges(block: Block, parameters: Parameters) -> Block:
-    return with_categories(standardised(block, parameters), parameters)
+def range_scaled(block: Block, parameters: Parameters) -> Block:
+    """Divide each numeric column by its range, and append the hashed categories, for Gower's distance."""
+    return with_hashed_categories(standardised(block, parameters), parameters)
 
 
 def learn_matrix(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
-    """`M` may have any rank."""
+    """Factorise the positive semidefinite matrix `M`, which may have any rank."""
     matrix = parameters["M"]
     _check_shape("M", matrix, (blocks.width, blocks.width))
     scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
@@ -134,25 +139,31 @@ def learn_matrix(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str,
 
 
 def learn_covariance(engine: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    """Factorise the inverse covariance `VI`, which is estimated from the rows unless it is given."""
     origin, whitener = whitening(engine, blocks, parameters["VI"], "VI")
     return {"origin": origin, "whitener": whitener}
 
 
 def learn_ranges(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    """Take each column's range from the rows, unless `ranges` is given."""
     profile, ranges = blocks.profile, parameters["ranges"]
     if ranges is None:
         ranges = np.where(profile.high > profile.low, profile.high - profile.low, 1)
-    return {"origin": np.where(np.isfinite(profile.low), profile.low, 0), "scales": _spreads("ranges", ranges, blocks)}
+    return {
+        "origin": np.where(np.isfinite(profile.low), profile.low, 0),
+        "scales": _checked_scales("ranges", ranges, blocks),
+    }
 
 
 def learn_variances(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
+    """Take each column's variance from the rows, unless `V` is given."""
     profile, variances = blocks.profile, parameters["V"]
     if variances is None:
         variances = profile.scatter / np.where(profile.seen > 1, profile.seen - 1, 1)
-    return {"origin": profile.mean, "scales": np.sqrt(_spreads("V", variances, blocks))}
+    return {"origin": profile.mean, "scales": np.sqrt(_checked_scales("V", variances, blocks))}
 
 
-def _spreads(name: str, spreads: Array, blocks: Blocks) -> Array:
+def _checked_scales(name: str, spreads: Array, blocks: Blocks) -> Array:
     _check_shape(name, spreads, (blocks.width,))
     if (spreads <= 0).any():
         column = blocks.name(int(spreads.argmin()))
@@ -171,7 +182,7 @@ def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
         raise InputError(f"{name} has shape {array.shape}, but the data has {shape[0]} columns of numbers.")
 
 
-def _fingerprints(column: CategoryCodes) -> Array:
-    """53 bits of each value's hash, on which blocks with different levels agree."""
+def _hashes(column: CategoryCodes) -> Array:
+    """Return 53 bits of each value's hash, so that blocks with different levels agree on the numbers."""
     digests = b"".join(blake2b(level.encode(), digest_size=8).digest() for level in column.levels)
     return np.append(np.frombuffer(digests, "<u8") >> 11, np.nan)[column.codes]

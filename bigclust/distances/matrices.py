@@ -1,4 +1,4 @@
-"""The whole matrix, written as `Engine.tiles` goes. Neither reduction leaves any numbers behind."""
+"""Reductions that write out the whole pairwise matrix as a side effect. Their results have no columns."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,28 +15,32 @@ from bigclust.simd.jit import frozen
 
 @dataclass(frozen=True, eq=False)
 class IntoArray(Reduction):
-    """For threads that share `out`."""
+    """Writes the matrix into a NumPy array, which all the tasks must share."""
 
-    measure: PairwiseFunction
+    function: PairwiseFunction
     out: Array
 
     width = 0
+    can_merge = True
 
     def begin(self, band: Block) -> Array:
         return np.empty((band.n_rows, 0))
 
-    def meet(self, state: Array, band: Block, other: Block) -> None:
-        self.measure.fill(band, other, self.out[band.start :, other.start :])
+    def merge(self, earlier: Array, later: Array) -> Array:
+        return earlier
+
+    def update(self, state: Array, band: Block, other: Block) -> None:
+        self.function.fill(band, other, self.out[band.start :, other.start :])
 
 
 @dataclass(frozen=True, eq=False)
 class IntoChunks(Reduction):
-    """Writes each chunk of a stored array whole, and from one task."""
+    """Writes the matrix into a Zarr array. Each chunk is written whole, and by one task."""
 
-    measure: PairwiseFunction
+    function: PairwiseFunction
     out: Any
     symmetric: bool
-    """Both sides are the same rows and chunks are square, so those below the diagonal are mirror images."""
+    """Whether both sides are the same rows. Chunks are then square, and those below the diagonal are transposes."""
 
     width = 0
 
@@ -45,16 +49,16 @@ class IntoChunks(Reduction):
         return self.out.chunks[0]
 
     def begin(self, band: Block) -> Array:
-        """The chunk being filled, which may take several blocks."""
+        """Return the buffer of the current chunk, which may take several right blocks to fill."""
         return np.empty((band.n_rows, self.out.chunks[1]), self.out.dtype)
 
-    def meet(self, state: Array, band: Block, other: Block) -> None:
+    def update(self, state: Array, band: Block, other: Block) -> None:
         across, end = state.shape[1], other.start + other.n_rows
         skipped = band.start if self.symmetric else 0
         for first in range(max(other.start // across * across, skipped), end, across):
             last = min(first + across, self.out.shape[1])
             columns = take(other, slice(max(first - other.start, 0), last - other.start), None)
-            self.measure.fill(band, columns, state[:, max(other.start - first, 0) :])
+            self.function.fill(band, columns, state[:, max(other.start - first, 0) :])
             if last <= end:
                 self._write(state[:, : last - first], band.start, first)
 

@@ -1,15 +1,12 @@
-"""The table of metrics. Adding one is adding an entry to `METRICS`.
+"""The table of distance metrics. To add a metric, add an entry to `METRICS`.
 
-    metric = resolve("minkowski", {"p": 3})   # checks the settings and reads nothing; also takes a function of two rows
-    metric = metric.fit(engine, blocks)       # checks the data, and learns a covariance or ranges where it needs them
-    metric.matrix(x, y)                       # arrays, CSR or `Block`s, in memory
+    metric = resolve("minkowski", {"p": 3})  # Checks the parameters, and reads no data.
+    metric = metric.fit(engine, blocks)  # Checks the data, and learns a covariance or ranges if it needs them.
+    metric.matrix(x, y)  # Takes arrays, CSR arrays or blocks.
 
-A `Metric` is `stored`, so a model can hold one. For rows in memory, fit on `summary.resident(block)`.
-
-Where `metric.euclidean`, the distance is `metric.from_squares` of the squared Euclidean distance between rows that went
-through `metric.embed`. So trees, grids and `Points` serve those metrics too; `metric.to_squares` converts a radius.
-
-Columns that either row lacks are left out of their distance.
+If `metric.euclidean` is true, the distance is `metric.from_squares` of the squared Euclidean distance between rows
+that went through `metric.embed`. KD-trees and `Points` therefore serve those metrics too, and `metric.to_squares`
+converts a radius for them. A column that either row lacks is left out of their distance.
 """
 
 from collections.abc import Callable
@@ -22,49 +19,53 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, check_choice, check_number
+from bigclust.core.errors import InputError, check_number
 from bigclust.core.stored import stored
 from bigclust.distances import formulas, maps
-from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, with_defaults
+from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, look_up
 
 EARTH_RADIUS_KM = 6371.0088
-"""The mean radius."""
-_WIDE = 16  # Fewer columns have too many small angles, and too little arithmetic to save.
-_SMALL_ANGLE = 1 / 64  # As 1 - cosine.
+"""The mean radius of the Earth."""
+# These two limits of the float32 path for cosines were tuned on the benchmarks.
+_WIDE = 16  # With fewer columns, too many angles are small, and there is too little arithmetic to save.
+_SMALL_ANGLE = 1 / 32  # Squared distances of unit rows below this are computed again in float64.
 
 
-class Curve(NamedTuple):
-    """A distance as an increasing function of a squared Euclidean one, and its inverse."""
+class MonotoneTransform(NamedTuple):
+    """An increasing function from the squared Euclidean distance to a metric's distance, and its inverse."""
 
     from_squares: Callable[[Any], Any]
     to_squares: Callable[[Any], Any]
 
 
-def _arc(radius: float) -> Curve:
-    return Curve(
+def _great_circle(radius: float) -> MonotoneTransform:
+    return MonotoneTransform(
         lambda squares: 2 * radius * np.arcsin(np.minimum(np.sqrt(squares) / 2, 1)),
         lambda arcs: (2 * np.sin(np.minimum(arcs / radius, np.pi) / 2)) ** 2,
     )
 
 
-_ROOT = Curve(np.sqrt, np.square)
-_SAME = Curve(lambda squares: squares, lambda squares: squares)
-_HALF = Curve(lambda squares: squares * 0.5, lambda halves: halves * 2)
+_ROOT = MonotoneTransform(np.sqrt, np.square)
+_IDENTITY = MonotoneTransform(lambda squares: squares, lambda squares: squares)
+_HALF = MonotoneTransform(lambda squares: squares * 0.5, lambda halves: halves * 2)
 
 
 class MetricDefinition(NamedTuple):
-    formula: Curve | Callable[[Block, Block, Parameters], Array]
+    """An entry of `METRICS`: how a metric is computed, and which kinds of data it accepts."""
+
+    formula: MonotoneTransform | Callable[[Block, Block, Parameters], Array]
+    """The distance between embedded rows."""
     embed: Callable[[Block, Parameters], Block] = maps.unchanged
     defaults: Parameters = NO_PARAMETERS
+    """Every parameter that the metric takes, with its default."""
     learn: Callable[[Engine, Blocks, Parameters], Parameters] | None = None
-    triangle: bool = True
-    """Whether the triangle inequality holds."""
+    """Returns the further parameters that `embed` needs from the data."""
     takes_sparse: bool = False
     takes_numbers: bool = True
     takes_text: bool = False
-    """Whether it compares `Block.text`."""
+    """Whether it compares the categories in `Block.text`."""
     takes_missing: bool = False
-    """Whether distances over different columns are comparable."""
+    """Whether it accepts missing values, because its distances over different columns are comparable."""
 
 
 _WEIGHTS: Parameters = {"w": None}
@@ -72,26 +73,24 @@ _MATRIX_OR_WEIGHTS: Parameters = {"M": None, "w": None}
 
 METRICS = {
     "euclidean": MetricDefinition(_ROOT, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
-    "sqeuclidean": MetricDefinition(
-        _SAME, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, triangle=False, takes_sparse=True
-    ),
+    "sqeuclidean": MetricDefinition(_IDENTITY, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
     "mahalanobis": MetricDefinition(_ROOT, maps.whitened, {"VI": None}, maps.learn_covariance),
     "seuclidean": MetricDefinition(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
-    "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, triangle=False, takes_sparse=True),
-    "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS, triangle=False),
-    "haversine": MetricDefinition(_arc(1), maps.on_sphere),
-    "haversine_km": MetricDefinition(_arc(EARTH_RADIUS_KM), partial(maps.on_sphere, degrees=True)),
-    "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighed, 1), _WEIGHTS),
-    "chebyshev": MetricDefinition(formulas.chebyshev, partial(maps.weighed, 0), _WEIGHTS),
-    "minkowski": MetricDefinition(formulas.minkowski, maps.weighed_for_power, {"p": 2, "w": None}),
-    "hamming": MetricDefinition(formulas.hamming, maps.with_categories, _WEIGHTS, takes_text=True),
-    "jaccard": MetricDefinition(formulas.jaccard, maps.flags, _WEIGHTS, takes_sparse=True),
-    "braycurtis": MetricDefinition(formulas.bray_curtis, partial(maps.weighed, 1), _WEIGHTS, triangle=False),
+    "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, takes_sparse=True),
+    "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS),
+    "haversine": MetricDefinition(_great_circle(1), maps.on_sphere),
+    "haversine_km": MetricDefinition(_great_circle(EARTH_RADIUS_KM), partial(maps.on_sphere, degrees=True)),
+    "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighted, 1), _WEIGHTS),
+    "chebyshev": MetricDefinition(formulas.chebyshev, partial(maps.weighted, 0), _WEIGHTS),
+    "minkowski": MetricDefinition(formulas.minkowski, maps.weighted_for_minkowski, {"p": 2, "w": None}),
+    "hamming": MetricDefinition(formulas.hamming, maps.with_hashed_categories, _WEIGHTS, takes_text=True),
+    "jaccard": MetricDefinition(formulas.jaccard, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "braycurtis": MetricDefinition(formulas.bray_curtis, partial(maps.weighted, 1), _WEIGHTS),
     "canberra": MetricDefinition(formulas.canberra, defaults=_WEIGHTS),
-    "dice": MetricDefinition(formulas.dice, maps.flags, _WEIGHTS, triangle=False, takes_sparse=True),
-    "nan_euclidean": MetricDefinition(formulas.rescaled_euclidean, triangle=False, takes_missing=True),
+    "dice": MetricDefinition(formulas.dice, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "nan_euclidean": MetricDefinition(formulas.nan_euclidean, takes_missing=True),
     "gower": MetricDefinition(
-        formulas.gower, maps.by_ranges, {"ranges": None}, maps.learn_ranges, False, takes_text=True, takes_missing=True
+        formulas.gower, maps.range_scaled, {"ranges": None}, maps.learn_ranges, takes_text=True, takes_missing=True
     ),
     "levenshtein": MetricDefinition(formulas.levenshtein, takes_numbers=False, takes_text=True),
 }
@@ -102,28 +101,31 @@ _ALIASES = {
     "maximum": "chebyshev",
     "edit": "levenshtein",
 }
-_NAMES = (*METRICS, *_ALIASES)
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
 @stored("metric")
 @dataclass(frozen=True, eq=False)
 class Metric(PairwiseFunction):
-    """Symmetric, never negative, and 0 from a row to itself. A user's function is trusted to be so too."""
+    """A distance metric with its parameters.
+
+    It is symmetric, never negative, and 0 from a row to itself. A user's function is trusted to be so too. The triangle
+    inequality need not hold.
+    """
 
     @property
     def definition(self) -> MetricDefinition:
         if isinstance(self.name, str):
             return METRICS[self.name]
-        return MetricDefinition(partial(formulas.each_pair, self.name), triangle=False, takes_missing=True)
+        return MetricDefinition(partial(formulas.user_function, self.name), takes_missing=True)
 
     @property
-    def basis(self) -> "Metric":
+    def base_metric(self) -> "Metric":
         return self
 
     @property
     def learns(self) -> bool:
-        """Whether `fit` looks at the rows."""
+        """Whether `fit` estimates anything from the rows."""
         return self.definition.learn is not None and self.parameters.get("M", True) is not None
 
     @property
@@ -132,57 +134,56 @@ class Metric(PairwiseFunction):
 
     @property
     def euclidean(self) -> bool:
-        """Whether it grows with the Euclidean distance between embedded rows."""
-        return isinstance(self.definition.formula, Curve)
+        """Whether the metric is an increasing function of the Euclidean distance between embedded rows."""
+        return isinstance(self.definition.formula, MonotoneTransform)
 
     @property
     def has_mean(self) -> bool:
-        """Whether it is that distance itself, as Ward's and centroid linkage need."""
+        """Whether the metric equals the Euclidean distance between embedded rows, as Ward and centroid linkage need."""
         return self.definition.formula is _ROOT
 
     def from_squares(self, squares: Any) -> Any:
-        return cast(Curve, self.definition.formula).from_squares(squares)
+        """Convert squared Euclidean distances between embedded rows into this metric's distances."""
+        return cast(MonotoneTransform, self.definition.formula).from_squares(squares)
 
     def to_squares(self, distances: Any) -> Any:
-        return cast(Curve, self.definition.formula).to_squares(distances)
+        """Convert this metric's distances into squared Euclidean distances between embedded rows."""
+        return cast(MonotoneTransform, self.definition.formula).to_squares(distances)
 
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
-        rule = self.definition
+        definition = self.definition
         if blocks.sparse and not self.takes_sparse:
-            able = ", ".join(repr(name) for name, other in METRICS.items() if other.takes_sparse)
-            raise InputError(f"The metric {self.name!r} would make sparse rows dense. Use one of {able}, without M.")
-        if not rule.takes_numbers and (blocks.width or not blocks.text_names):
+            usable = ", ".join(repr(name) for name, other in METRICS.items() if other.takes_sparse)
+            raise InputError(f"The metric {self.name!r} would make sparse rows dense. Use one of {usable}, without M.")
+        if not definition.takes_numbers and (blocks.width or not blocks.text_names):
             raise InputError(f"The metric {self.name!r} compares text alone, but the input has columns of numbers.")
-        learnt = rule.learn(engine, blocks, self.parameters) if rule.learn and self.learns else {}
+        learnt = definition.learn(engine, blocks, self.parameters) if definition.learn and self.learns else {}
         return replace(self, parameters={**self.parameters, **learnt})
 
     def embed(self, block: Block) -> Block:
-        """Mapped rows are float64, and may have other columns than the input's."""
+        """Map the rows. The result may be float64, and may have other columns than the input."""
         if (weights := self.parameters.get("w")) is not None and (len(weights) != block.x.shape[1] or block.text):
-            columns = f"{block.x.shape[1]:,} columns of numbers" + (
-                ", and text, which takes none" if block.text else ""
-            )
-            raise InputError(f"w has {len(weights):,} weights, but the data has {columns}.")
+            text = ", and text, which cannot be weighted" if block.text else ""
+            raise InputError(f"w has {len(weights):,} weights, but the data has {block.x.shape[1]:,} columns{text}.")
         return self.definition.embed(block, self.parameters)
 
     def values(self, x: Block, y: Block) -> Array:
-        if isinstance(formula := self.definition.formula, Curve):
+        if isinstance(formula := self.definition.formula, MonotoneTransform):
             squares = formulas.squares(x, y, self.parameters)
             return np.sqrt(squares, out=squares) if formula is _ROOT else formula.from_squares(squares)
         return formula(x, y, self.parameters)
 
     def fill(self, x: Block, y: Block, out: Array) -> Array:
-        """Wide directions are compared in float32 where that will do, which is all but the small angles."""
-        if out.dtype != np.float32 or self.definition.formula is not _HALF or not _fan_out(x.x, y.x):
+        """Write the matrix into `out`. Cosines of wide rows are computed in float32, except at small angles."""
+        if out.dtype != np.float32 or self.definition.formula is not _HALF or not _suits_float32(x.x, y.x):
             return super().fill(x, y, out)
-        halved = (side.with_x(np.multiply(side.x, 0.5**0.5, out=np.empty(side.x.shape, out.dtype))) for side in (x, y))
-        for rows, columns, values in SQUARES.pieces(*halved):
-            if values.min() < _SMALL_ANGLE:
-                close = values < _SMALL_ANGLE
+        for rows, columns, squares in SQUARES.pieces(*(side.with_x(side.x.astype(np.float32)) for side in (x, y))):
+            if squares.min() < _SMALL_ANGLE:
+                close = squares < _SMALL_ANGLE
                 i, j = _extent(close.any(axis=1)), _extent(close.any(axis=0))
-                exact = self.values(x.with_x(x.x[rows][i]), y.with_x(y.x[columns][j]))
-                np.copyto(values[i, j], exact, "same_kind", close[i, j])
-            out[rows, columns] = values
+                exact = SQUARES.values(x.with_x(x.x[rows][i]), y.with_x(y.x[columns][j]))
+                np.copyto(squares[i, j], exact, "same_kind", close[i, j])
+            np.multiply(squares, 0.5, out=out[rows, columns])
         return out
 
 
@@ -190,14 +191,15 @@ SQUARES = Metric("sqeuclidean", {"M": None})
 
 
 def resolve(metric: str | Callable[..., float] | Metric, parameters: Parameters | None = None) -> Metric:
-    """A metric by its name, or a function `metric(row, other, **parameters)`. Raises `InputError` for bad settings."""
+    """Return the metric that has this name, or that wraps a function `metric(row, other, **parameters)`.
+
+    Bad parameters raise `InputError`.
+    """
     if isinstance(metric, Metric):
         return metric
     if callable(metric):
         return Metric(metric, dict(parameters or {}))
-    check_choice("metric", metric, _NAMES)
-    name = _ALIASES.get(metric, metric)
-    settings = with_defaults(f"the metric {metric!r}", parameters, METRICS[name].defaults)
+    name, settings = look_up("metric", metric, parameters, METRICS, _ALIASES)
     for key, value in settings.items():
         if value is not None and METRICS[name].defaults[key] is None:
             settings[key] = _finite_array(key, value)
@@ -221,12 +223,13 @@ def _finite_array(name: str, value: Any) -> Array:
         raise InputError(f"{name} must be an array of finite numbers, not {value!r}.") from None
 
 
-def _fan_out(x: Matrix, y: Matrix) -> bool:
-    """Whether unit rows are dense and wide, and not all at small angles to each other."""
+def _suits_float32(x: Matrix, y: Matrix) -> bool:
+    """Return whether unit rows are dense and wide, and not all at small angles to each other."""
     if is_sparse(x) or is_sparse(y) or x.shape[1] < _WIDE or not (len(x) and len(y)):
         return False
-    return any(np.vecdot(rows, x[0]).min() < 1 - _SMALL_ANGLE / 5 for rows in (x[-1:], x, y))
+    return any(np.vecdot(rows, x[0]).min() < 1 - _SMALL_ANGLE / 10 for rows in (x[-1:], x, y))
 
 
 def _extent(marks: Any) -> slice:
+    """Return the shortest slice that covers every true entry of a mask."""
     return slice(marks.argmax(), len(marks) - marks[::-1].argmax())

@@ -1,11 +1,9 @@
-"""Reductions of a distance matrix that never hold it, for `Engine.tiles`.
+"""Reductions of a distance matrix for `Engine.tiles`: nearest neighbours, radius searches and sums by cluster.
 
-    rows = metric.embed_all(cached)                            # cache these too if they are met more than once
-    found = engine.tiles(rows, rows, Nearest(metric, 10))      # lazy `Blocks`, with a row for each left row
-    engine.fold(found, stat, merge, state)                     # in `stat`: Nearest.split(block.x)
+    rows = metric.embed_all(cached)  # Cache these too if they are read more than once.
+    found = engine.tiles(rows, rows, Nearest(metric, 10))  # Lazy blocks, with a row for each left row.
 
-The result's blocks keep the left rows' `start`, `weights` and `known`, but are cut differently. Map, cache or fold
-them like any others. For another kind of result, subclass `core.reduction.Reduction` and loop over `metric.pieces`.
+The blocks of the result keep the `start`, `weights` and `known` of the left rows, but have other boundaries.
 """
 
 from collections.abc import Callable
@@ -18,25 +16,25 @@ from bigclust.core.reduction import Reduction
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.compiled.dense import add_by_label
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import Neighbours, NeighbourSearch
+from bigclust.distances.neighbours import Neighbours, NeighbourSearch, pairs_within
 from bigclust.simd.jit import frozen
 
-_BATCH_EDGES = 2**20
+_BATCH_EDGES = 2**20  # About so many edges go into one file. The value was simply chosen.
 
-Sink = Callable[[tuple[int, int], Array, Array, Array], None]
-"""Takes a batch's name, which is the same if it comes again, and its sources, targets and distances."""
+EdgeSink = Callable[[tuple[int, int], Array, Array, Array], None]
+"""Receives a batch of edges: a name, which stays the same on a retry, then the sources, targets, distances."""
 
 
 @dataclass(frozen=True)
 class Nearest(Reduction):
-    """Each row's `k` nearest: their distances, then their positions. Infinity and -1 where there are too few."""
+    """Gives each left row's `k` nearest right rows: `k` columns of distances, then `k` of positions."""
 
     metric: Metric
     k: int = 1
     others_only: bool = False
-    """Both sides are the same rows, and none is its own neighbour."""
+    """Whether both sides are the same rows, so that a row must not be its own neighbour."""
 
-    merges = True
+    can_merge = True
 
     @property
     def width(self) -> int:
@@ -44,13 +42,14 @@ class Nearest(Reduction):
 
     @staticmethod
     def split(values: Array) -> Neighbours:
+        """Split the columns of a result into distances and positions."""
         k = values.shape[1] // 2
         return Neighbours(values[:, :k], values[:, k:].astype(np.int64))
 
     def begin(self, band: Block) -> NeighbourSearch:
         return NeighbourSearch(self.metric, band, self.k + self.others_only)
 
-    def meet(self, state: NeighbourSearch, band: Block, other: Block) -> None:
+    def update(self, state: NeighbourSearch, band: Block, other: Block) -> None:
         state.update(other, other.start)
 
     def merge(self, earlier: NeighbourSearch, later: NeighbourSearch) -> NeighbourSearch:
@@ -66,65 +65,57 @@ class Nearest(Reduction):
 
 
 @dataclass
-class _Edges:
-    totals: Array
+class _EdgeBuffer:
+    counts: Array
     pending: list[tuple[Array, Array, Array]] = field(default_factory=list)
     n_pending: int = 0
     n_batches: int = 0
 
 
 @dataclass(frozen=True)
-class Within(Reduction):
-    """For each row, the number and the total weight of the rows within `radius`. The pairs go to `sink`, if any."""
+class WithinRadius(Reduction):
+    """Sends the pairs that are at most `radius` apart to `sink`, and gives each left row's number of pairs."""
 
     metric: Metric
     radius: float
-    sink: Sink | None = None
+    sink: EdgeSink
     others_only: bool = False
+    """Whether both sides are the same rows, so that a row must not be paired with itself."""
 
-    width = 2
+    width = 1
 
-    def begin(self, band: Block) -> _Edges:
-        return _Edges(np.zeros((band.n_rows, 2)))
+    def begin(self, band: Block) -> _EdgeBuffer:
+        return _EdgeBuffer(np.zeros(band.n_rows))
 
-    def meet(self, state: _Edges, band: Block, other: Block) -> None:
-        for rows, columns, distances in self.metric.pieces(band, other):
-            sources, targets = np.divmod(np.flatnonzero(distances <= self.radius), distances.shape[1])
-            if self.others_only:
-                apart = sources + (band.start + rows.start) != targets + (other.start + columns.start)
-                sources, targets = sources[apart], targets[apart]
-            if not len(sources):
-                continue
-            weights = None if other.weights is None else other.weights[columns][targets]
-            state.totals[rows, 0] += np.bincount(sources, None, len(distances))
-            state.totals[rows, 1] += np.bincount(sources, weights, len(distances))
-            if self.sink:
-                found = distances[sources, targets]
-                state.pending.append((sources + band.start + rows.start, targets + other.start + columns.start, found))
-                state.n_pending += len(found)
-                self._flush(state, band, _BATCH_EDGES)
+    def update(self, state: _EdgeBuffer, band: Block, other: Block) -> None:
+        for rows, columns, distances in pairs_within(self.metric, band, other, self.radius):
+            kept = rows + band.start != columns + other.start if self.others_only else slice(None)
+            np.add.at(state.counts, rows[kept], 1.0)
+            state.pending.append((rows[kept] + band.start, columns[kept] + other.start, distances[kept]))
+            state.n_pending += len(state.pending[-1][0])
+            self._flush(state, band, _BATCH_EDGES)
 
-    def finish(self, state: _Edges, band: Block) -> Array:
+    def finish(self, state: _EdgeBuffer, band: Block) -> Array:
         self._flush(state, band, 1)
-        return state.totals
+        return state.counts[:, None]
 
-    def _flush(self, state: _Edges, band: Block, fewest: int) -> None:
-        if self.sink and state.n_pending >= fewest:
+    def _flush(self, state: _EdgeBuffer, band: Block, fewest: int) -> None:
+        if state.n_pending >= fewest:
             self.sink((band.start, state.n_batches), *map(np.concatenate, zip(*state.pending, strict=True)))
             state.pending, state.n_pending, state.n_batches = [], 0, state.n_batches + 1
 
 
 @dataclass(frozen=True)
 class ClusterSums(Reduction):
-    """Each row's weighted sum of distances, or of kernel values, to each cluster of the right rows.
+    """Gives each left row's weighted sum of distances, or of kernel values, to each cluster of the right rows.
 
-    Those get their clusters from `with_clusters`. Sums are kept in float64.
+    The right blocks get their clusters from `with_clusters`. The sums are kept in float64.
     """
 
-    measure: PairwiseFunction
+    function: PairwiseFunction
     n_clusters: int
 
-    merges = True
+    can_merge = True
 
     @property
     def width(self) -> int:
@@ -133,10 +124,10 @@ class ClusterSums(Reduction):
     def begin(self, band: Block) -> Array:
         return np.zeros((self.n_clusters, band.n_rows))
 
-    def meet(self, state: Array, band: Block, other: Block) -> None:
+    def update(self, state: Array, band: Block, other: Block) -> None:
         assert other.known is not None and other.known.codes.max() < self.n_clusters
         labels, weights = frozen(other.known.codes), frozen(other.mass())
-        for members, rows, values in self.measure.pieces(other, band):
+        for members, rows, values in self.function.pieces(other, band):
             add_by_label(frozen(values), labels[members], weights[members], rows.start, state)
 
     def merge(self, earlier: Array, later: Array) -> Array:
@@ -147,5 +138,5 @@ class ClusterSums(Reduction):
 
 
 def with_clusters(block: Block, labels: Array) -> Block:
-    """The block with its rows' clusters in `known.codes`; -1 is none."""
+    """Return the block with its rows' clusters in `known.codes`. A label of -1 means no cluster."""
     return block._replace(known=CategoryCodes(labels.astype(np.int32), []))

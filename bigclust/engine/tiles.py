@@ -1,8 +1,9 @@
-"""Blocks against blocks. One task takes a band of the left rows through all the right blocks, holding one at a time.
+"""Builds the Dask graph that runs a `Reduction` over all pairs of rows from two inputs.
 
-So tasks grow with the rows, and not with the pairs. Where Dask must hand the right blocks over, the way is cut into
-legs, each a task that depends on a few of them. Where the left rows are too few to share out, they are one band,
-whose legs run side by side.
+One task compares a band of left rows with all the right blocks, holding one block at a time. The number of tasks
+therefore grows with the rows, and not with the pairs. If the right blocks are results of other Dask tasks, the work is
+split into a chain of segments that each depend on only a few of them. If there are too few left rows for several bands,
+the right blocks are processed in parallel and their states are merged.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
@@ -20,35 +21,39 @@ from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part, Upstream, read_part
 from bigclust.core.reduction import Reduction
 from bigclust.engine.bands import bands, cut_band, parts_of, row_bytes
 
-_LEG_BYTES = 4 * BLOCK_BYTES
+# These sizes were chosen with the pairwise benchmark.
+_SEGMENT_BYTES = 4 * BLOCK_BYTES
 _FEWEST_ROWS = 256
-_AMPLE_ROWS = 8192  # In a band of fewer, reading and preparing each right block shows beside meeting it.
-_AMPLE_PAIRS = 2**32  # In a task of fewer, reading the band does.
+_PREFERRED_ROWS = 8192  # In a smaller band, reading and embedding each right block takes a noticeable share of time.
+_PREFERRED_PAIRS = 2**32  # In a smaller task, reading the band itself does.
 _FEWEST_BANDS, _MOST_BANDS = 8, 1024
-_STATE_BYTES = 16  # For each number of the result.
+_STATE_BYTES = 16  # The memory allowed for each number of the result.
 
-_Held = tuple[Block, Any]
-"""A band and its state."""
+_BandState = tuple[Block, Any]
 
 
-class _Reader(NamedTuple):
+class _PartReader(NamedTuple):
+    """What a task needs in order to read one part of an input."""
+
     load: Callable[..., Iterable[Block]]
     start: int
     inputs: tuple[Upstream, ...]
     nbytes: int
 
 
-class _Leg(NamedTuple):
+class _Segment(NamedTuple):
+    """The consecutive right parts that one task processes."""
+
     reduction: Reduction
-    readers: Sequence[_Reader]
+    readers: Sequence[_PartReader]
 
 
-class _Graph(dict[Hashable, Any]):
+class _TaskGraph(dict[Hashable, Any]):
     def __init__(self) -> None:
         self._token = uuid4().hex
 
     def data(self, value: Any) -> Upstream:
-        """Sent once to a worker, however many tasks take it."""
+        """Add a constant, which is sent to a worker once however many tasks use it."""
         key = f"bigclust-given-{self._token}", len(self)
         self[key] = DataNode(key, value)
         return Upstream(key)
@@ -59,106 +64,113 @@ class _Graph(dict[Hashable, Any]):
         return Upstream(key)
 
 
-def tiles(left: Blocks, right: Blocks, reduction: Reduction, held: Container[Hashable] = ()) -> Blocks:
-    """See `Engine.tiles`. Parts whose keys are `held` are at hand wherever a task runs, and need no inputs."""
-    graph, count = _Graph(), left.starts[-1]
-    own = _readers(left, held, graph)
-    others = own if right is left else _readers(right, held, graph)
+def tiles(left: Blocks, right: Blocks, reduction: Reduction, cached: Container[Hashable] = ()) -> Blocks:
+    """Implement `Engine.tiles`. Parts whose keys are in `cached` can be read by any task, and need no inputs."""
+    graph, count = _TaskGraph(), left.starts[-1]
+    own = _readers(left, cached, graph)
+    others = own if right is left else _readers(right, cached, graph)
     most = max(1, BLOCK_BYTES // (row_bytes(left) + _STATE_BYTES * reduction.width))
-    if reduction.merges and 0 < count <= min(most, _AMPLE_ROWS) and len(own) < len(others):
-        parts = [_side_by_side(graph, reduction, range(count), own, others)]
+    if reduction.can_merge and 0 < count <= min(most, _PREFERRED_ROWS) and len(own) < len(others):
+        parts = [_parallel(graph, reduction, range(count), own, others)]
     else:
-        legs = [(graph.data(_Leg(reduction, leg)), *_inputs(leg)) for leg in _legs(others)]
-        cuts = _bands(left, right, reduction, most)
-        parts = [_in_turn(graph, rows, own[parts_of(left, rows)], legs) for rows in cuts]
+        segments = [(graph.data(_Segment(reduction, segment)), *_inputs(segment)) for segment in _segments(others)]
+        cuts = _choose_bands(left, right, reduction, most)
+        parts = [_sequential(graph, rows, own[parts_of(left, rows)], segments) for rows in cuts]
     graphs, on_driver = (*left.graphs, *right.graphs, graph), left.on_driver and right.on_driver
     return Blocks(parts, reduction.width, np.dtype(np.float64), graphs=graphs, on_driver=on_driver)
 
 
-def _bands(left: Blocks, right: Blocks, reduction: Reduction, most: int) -> list[range]:
-    """They depend on the inputs alone, never on the threads or the memory."""
+def _choose_bands(left: Blocks, right: Blocks, reduction: Reduction, most: int) -> list[range]:
+    """Cut the left rows into bands. They depend on the inputs alone, and never on the threads or the memory."""
     count = left.starts[-1]
     if size := reduction.band_rows:
         return [range(first, min(first + size, count)) for first in range(0, count, size)]
-    ample = max(_AMPLE_ROWS, _AMPLE_PAIRS // max(right.starts[-1], 1), count // _MOST_BANDS)
-    size = min(most, ample, max(_FEWEST_ROWS, -(-count // _FEWEST_BANDS)))
+    preferred = max(_PREFERRED_ROWS, _PREFERRED_PAIRS // max(right.starts[-1], 1), count // _MOST_BANDS)
+    size = min(most, preferred, max(_FEWEST_ROWS, -(-count // _FEWEST_BANDS)))
     return bands(left, 1 + size // 2, size)
 
 
-def _in_turn(graph: _Graph, rows: range, own: Sequence[_Reader], legs: Sequence[tuple[Upstream, ...]]) -> Part:
-    opening: Callable[..., _Held] = partial(_begin, rows, own)
+def _sequential(
+    graph: _TaskGraph, rows: range, own: Sequence[_PartReader], segments: Sequence[tuple[Upstream, ...]]
+) -> Part:
+    """Return the part that takes one band through a chain of segments."""
+    get_state: Callable[..., _BandState] = partial(_begin, rows, own)
     before = _inputs(own)
-    for leg, *inputs in legs[:-1]:
-        opening, before = _resume, (graph.task(partial(_travel, opening), leg, *before, *inputs),)
-    leg, *inputs = legs[-1]
-    return Part(partial(_arrive, opening), len(rows), (leg, *before, *inputs))
+    for segment, *inputs in segments[:-1]:
+        get_state, before = _resume, (graph.task(partial(_run_segment, get_state), segment, *before, *inputs),)
+    segment, *inputs = segments[-1]
+    return Part(partial(_finish, get_state), len(rows), (segment, *before, *inputs))
 
 
-def _side_by_side(graph: _Graph, reduction: Reduction, rows: range, own: list[_Reader], others: list[_Reader]) -> Part:
-    nowhere = graph.data(_Leg(reduction, ()))
-    begun = graph.task(partial(_travel, partial(_begin, rows, own)), nowhere, *_inputs(own))
-    travel, merge = partial(_travel, _resume), partial(_merge, reduction)
-    level = [graph.task(travel, graph.data(_Leg(reduction, [other])), begun, *other.inputs) for other in others]
+def _parallel(
+    graph: _TaskGraph, reduction: Reduction, rows: range, own: list[_PartReader], others: list[_PartReader]
+) -> Part:
+    """Return the part that compares one band with each right part separately, and merges the states in a tree."""
+    empty = graph.data(_Segment(reduction, ()))
+    begun = graph.task(partial(_run_segment, partial(_begin, rows, own)), empty, *_inputs(own))
+    run, merge = partial(_run_segment, _resume), partial(_merge, reduction)
+    level = [graph.task(run, graph.data(_Segment(reduction, [other])), begun, *other.inputs) for other in others]
     while len(level) > 1:
         pairs = [level[first : first + 2] for first in range(0, len(level), 2)]
         level = [graph.task(merge, *pair) if pair[1:] else pair[0] for pair in pairs]
-    return Part(partial(_arrive, _resume), len(rows), (nowhere, *level))
+    return Part(partial(_finish, _resume), len(rows), (empty, *level))
 
 
-def _readers(blocks: Blocks, held: Container[Hashable], graph: _Graph) -> list[_Reader]:
+def _readers(blocks: Blocks, cached: Container[Hashable], graph: _TaskGraph) -> list[_PartReader]:
     assert blocks.n_rows is not None, "tiles need the lengths of the parts"
     readers = []
     for part, start in zip(blocks.parts, blocks.starts, strict=False):
-        needed = () if part.key in held else part.inputs
+        needed = () if part.key in cached else part.inputs
         inputs = tuple(given if isinstance(given, Upstream) else graph.data(given) for given in needed)
-        readers.append(_Reader(part.load, start, inputs, (part.n_rows or 0) * row_bytes(blocks)))
+        readers.append(_PartReader(part.load, start, inputs, (part.n_rows or 0) * row_bytes(blocks)))
     return readers
 
 
-def _legs(readers: Sequence[_Reader]) -> Iterator[list[_Reader]]:
-    leg: list[_Reader] = []
-    handed = 0
+def _segments(readers: Sequence[_PartReader]) -> Iterator[list[_PartReader]]:
+    """Group parts so that Dask must hold only about `_SEGMENT_BYTES` of their inputs for one task."""
+    segment: list[_PartReader] = []
+    nbytes = 0
     for reader in readers:
-        if handed >= _LEG_BYTES:
-            yield leg
-            leg, handed = [], 0
-        leg.append(reader)
-        handed += reader.nbytes if reader.inputs else 0
-    yield leg
+        if nbytes >= _SEGMENT_BYTES:
+            yield segment
+            segment, nbytes = [], 0
+        segment.append(reader)
+        nbytes += reader.nbytes if reader.inputs else 0
+    yield segment
 
 
-def _inputs(readers: Sequence[_Reader]) -> tuple[Upstream, ...]:
+def _inputs(readers: Sequence[_PartReader]) -> tuple[Upstream, ...]:
     return tuple(given for reader in readers for given in reader.inputs)
 
 
-def _read(readers: Sequence[_Reader], inputs: Iterator[Any]) -> Iterator[Block]:
-    """Takes its share of `inputs` at once, and reads lazily."""
+def _read(readers: Sequence[_PartReader], inputs: Iterator[Any]) -> Iterator[Block]:
+    """Take the readers' inputs from the iterator at once, and yield their blocks lazily."""
     return chain(*(read_part(reader.load, reader.start, *islice(inputs, len(reader.inputs))) for reader in readers))
 
 
-def _begin(rows: range, readers: Sequence[_Reader], reduction: Reduction, inputs: Iterator[Any]) -> _Held:
+def _begin(rows: range, readers: Sequence[_PartReader], reduction: Reduction, inputs: Iterator[Any]) -> _BandState:
     band = cut_band(rows, _read(readers, inputs))
     return band, reduction.begin(band)
 
 
-def _resume(_: Reduction, inputs: Iterator[Any]) -> _Held:
+def _resume(_: Reduction, inputs: Iterator[Any]) -> _BandState:
     band, state = next(inputs)
-    return band, deepcopy(state)  # Other tasks, or this one again, may start from the same state.
+    return band, deepcopy(state)  # Other tasks, or a retry of this one, may start from the same state.
 
 
-def _travel(opening: Callable[..., _Held], leg: _Leg, *given: Any) -> _Held:
+def _run_segment(get_state: Callable[..., _BandState], segment: _Segment, *given: Any) -> _BandState:
     inputs = iter(given)
-    band, state = opening(leg.reduction, inputs)
-    for other in _read(leg.readers, inputs):
-        leg.reduction.meet(state, band, other)
+    band, state = get_state(segment.reduction, inputs)
+    for other in _read(segment.readers, inputs):
+        segment.reduction.update(state, band, other)
     return band, state
 
 
-def _merge(reduction: Reduction, earlier: _Held, later: _Held) -> _Held:
+def _merge(reduction: Reduction, earlier: _BandState, later: _BandState) -> _BandState:
     return earlier[0], reduction.merge(earlier[1], later[1])
 
 
-def _arrive(opening: Callable[..., _Held], leg: _Leg, *given: Any) -> list[Block]:
-    band, state = _travel(opening, leg, *given)
-    values = leg.reduction.finish(state, band)
+def _finish(get_state: Callable[..., _BandState], segment: _Segment, *given: Any) -> list[Block]:
+    band, state = _run_segment(get_state, segment, *given)
+    values = segment.reduction.finish(state, band)
     return [band.with_x(values, has_missing=bool(np.isnan(values).any()))._replace(text=())]

@@ -1,4 +1,4 @@
-"""Distances in storage: a matrix in Zarr, or an edge list in Parquet."""
+"""The files of pairwise results: a matrix in Zarr, or an edge list in Parquet."""
 
 import shutil
 from pathlib import Path
@@ -15,14 +15,17 @@ from bigclust.io.stored_arrays import zarr_store
 
 
 def free_bytes(folder: Location) -> int | None:
-    """None for storage that does not tell."""
+    """Return the free space where `folder` will be, or None for storage that does not report it."""
     if not folder.is_local:
         return None
     return shutil.disk_usage(next(parent for parent in Path(folder.path).parents if parent.exists())).free
 
 
 def create_matrix(folder: Location, shape: tuple[int, int], chunks: tuple[int, int], dtype: np.dtype[Any]) -> Any:
-    """Uncompressed, because the digits of distances hardly compress. A chunk that is lost reads as NaN."""
+    """Create an empty Zarr array, in which a missing chunk reads as NaN.
+
+    It is uncompressed, because the digits of distances hardly compress.
+    """
     import zarr
 
     store, settings = zarr_store(folder, read_only=False), {"write_empty_chunks": True}
@@ -34,7 +37,7 @@ def create_matrix(folder: Location, shape: tuple[int, int], chunks: tuple[int, i
 def write_edges(
     folder: Location, dtype: Any, name: tuple[int, int], sources: Array, targets: Array, distances: Array
 ) -> None:
-    """One file of the edge list. Writing the same `name` again replaces it."""
+    """Write one file of an edge list. Writing the same `name` again replaces the file."""
     arrays = [from_numpy(sources), from_numpy(targets), from_numpy(distances.astype(dtype))]
     with folder.fs.open((folder / "part-{:012d}-{:06d}.parquet".format(*name)).path, "wb") as file:
         pq.write_table(

@@ -12,17 +12,16 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import bigclust as bc
-from bigclust.api import distances as pairwise
 from bigclust.distances import reductions
 from bigclust.engine import tiles
-from bigclust.fit.pairwise import in_memory as at_hand
 from bigclust.fit.pairwise import output as distances
+from bigclust.fit.pairwise import results as pairwise
 from tests.distances.test_neighbours import ranked
 from tests.support import frame, on, write_lake
 
 GENERATOR = np.random.default_rng(0)
 GRID = GENERATOR.integers(7, size=(700, 3)).astype(float)
-"""Full of duplicates and ties."""
+"""These rows are full of duplicates and ties."""
 MATRIX = cdist(GRID, GRID)
 OTHERS = MATRIX + np.diag(np.full(700, np.inf))
 UNEVEN = (0, 299, 0, 1, 400), 2
@@ -30,7 +29,7 @@ UNEVEN = (0, 299, 0, 1, 400), 2
 
 @pytest.fixture(params=["threads", "cluster"])
 def anywhere(request, monkeypatch):
-    monkeypatch.setattr(tiles, "_LEG_BYTES", 1)
+    monkeypatch.setattr(tiles, "_SEGMENT_BYTES", 1)
     with on(request.getfixturevalue("cluster")) if request.param == "cluster" else nullcontext():
         yield
 
@@ -76,7 +75,7 @@ def test_written_results(anywhere, tmp_path, monkeypatch):
     assert edges(tmp_path / "nearest") == pairs(np.arange(700).repeat(2), ranked(MATRIX[:, :20], 2)[1].ravel())
 
 
-def test_edges_leave_in_batches_and_may_be_none(tmp_path, monkeypatch):
+def test_edges_are_written_in_batches_and_the_list_may_be_empty(tmp_path, monkeypatch):
     monkeypatch.setattr(reductions, "_BATCH_EDGES", 100)
     bc.write_distances(GRID[:99], da.from_array(GRID, 200), out=tmp_path / "all", radius=2)
     assert len(list((tmp_path / "all").glob("*.parquet"))) == 4
@@ -127,7 +126,7 @@ def test_row_weights_count_alike_in_memory_and_lazily():
     np.testing.assert_allclose(bc.pairwise_distances(bc.read(table, weight="w"), metric="seuclidean"), lazy)
 
 
-def test_categories_become_indicators_on_both_sides():
+def test_categories_are_one_hot_encoded_on_both_sides():
     x, y = pd.DataFrame({"n": [0.0], "c": ["a"]}), pd.DataFrame({"n": [0.0, 0, 1], "c": [*"abc"]})
     assert bc.pairwise_distances(bc.read(x, categorical="c"), y, "manhattan").tolist() == [[0, 2, 3]]
 
@@ -139,7 +138,7 @@ def test_a_million_against_a_million_takes_few_tasks():
     assert len(bc.nearest_neighbors(x, n_neighbors=10)[0].dask) < 1000
 
 
-def test_a_dask_y_beyond_memory_is_computed_where_it_is_met(monkeypatch):
+def test_a_dask_y_beyond_memory_is_computed_again_by_each_task(monkeypatch):
     monkeypatch.setattr(pairwise, "_HELD_SHARE", 0)
     y = da.from_array(GRID, UNEVEN) + 0
     _, indices = bc.nearest_neighbors(y, n_neighbors=3)
@@ -188,7 +187,7 @@ def test_an_object_store(s3):
     assert all(path.startswith("lake/distances/result/") for path in s3.fs.find("lake/distances"))
 
 
-def test_absurd_sizes_are_refused_where_the_store_has_no_end(tmp_path):
+def test_absurd_sizes_are_refused_in_an_object_store(tmp_path):
     x, out = np.arange(10**6, dtype=np.float32)[:, None], f"memory://{tmp_path.name}/result"
     with pytest.raises(bc.InputError, match="takes 4 TB, and max_size allows 1 TB"):
         bc.write_distances(x, out=out)
@@ -203,16 +202,18 @@ def test_a_radius_list_that_fits_is_not_judged_by_its_worst_case(tmp_path):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("cut", [np.s_[:], np.s_[:90]])
-def test_arrays_at_hand_give_what_blocks_give(form, cut, monkeypatch):
-    def results():
-        x, y = form(GRID[cut]), form(GRID.astype(np.int16))
+def test_arrays_in_memory_give_what_lazy_ones_give(form, cut):
+    def results(x, y):
         kernel = bc.pairwise_kernels(x, y, "poly", gamma=1)
         return bc.pairwise_distances(x, y), kernel, *bc.nearest_neighbors(x, None, 3), *bc.nearest_neighbors(x, y)
 
-    monkeypatch.setattr(at_hand, "_WORK_FOR_THREADS", 0)
-    monkeypatch.setattr(at_hand, "_CELLS_FOR_THREADS", 0)
-    direct = results()
-    monkeypatch.setattr(at_hand, "_plain", lambda *_: None)
+    direct = results(form(GRID[cut]), form(GRID.astype(np.int16)))
     np.testing.assert_array_equal(direct[0], MATRIX[cut])
-    for found, expected in zip(direct, results(), strict=True):
+    lazy = dask.compute(*results(da.from_array(GRID[cut], 50), da.from_array(GRID.astype(np.int16), 300)))
+    for found, expected in zip(direct, lazy, strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_few_rows_against_many_blocks_in_memory():
+    y = GENERATOR.normal(size=(200_000, 3))
+    np.testing.assert_allclose(bc.pairwise_distances(GRID[:4], y), cdist(GRID[:4], y))

@@ -38,7 +38,7 @@ def test_top_k_is_exact(width, n_points, k, dtype, monkeypatch):
         np.testing.assert_array_equal(found.indices, indices)
 
 
-def test_gaps_and_too_few_points():
+def test_missing_values_and_too_few_points():
     x = np.array([[np.nan, 1], [np.nan, np.nan], [0, 0]])
     squares, indices = top_k(x, Points(np.array([[0.0, 3], [9, 1]])), 3)
     assert indices.tolist() == [[1, 0, -1], [-1, -1, -1], [0, 1, -1]]

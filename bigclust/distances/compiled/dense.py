@@ -1,7 +1,8 @@
-"""Sums over the columns of every pair of rows, by direct differences, so that nothing cancels.
+"""Sums over the columns of every pair of dense rows, computed by direct differences so that nothing cancels.
 
-Each kernel is one term in `_sweep`. They are spelled out, as Numba cannot cache what a factory would make. A pair's
-columns are always taken in one order, so its value depends neither on the rows around it nor on which comes first.
+Each public loop passes one term to `_all_pairs`. They are written out one by one because Numba cannot cache closures
+over compiled functions. The columns of a pair are always summed in the same order, so its value depends neither on the
+other rows nor on which of the two comes first.
 """
 
 from collections.abc import Callable
@@ -11,15 +12,13 @@ import numpy as np
 
 from bigclust.simd.exponential import exp2, log2
 from bigclust.simd.jit import frozen, inline, kernel
-from bigclust.simd.tile import ALL_LANES, GROUP, TILE, Array, scratch, stage
+from bigclust.simd.tile import GROUP, TILE, Array, aligned, padded, stage
 from bigclust.simd.vector import (
     LANES,
     absolute,
     at,
-    bits,
     fma,
     load,
-    load_first,
     maximum,
     minimum,
     splat,
@@ -27,63 +26,65 @@ from bigclust.simd.vector import (
     where,
 )
 
-_SLAB = 128  # Columns summed at a time, so that long sums lose fewer digits.
-_PANEL_BYTES = 3 * 2**17  # Tiles of `y` that stay in the second cache while all of `x` passes.
-_NO_SETTINGS = frozen(np.empty(0))
+Workspace = tuple[Array, Array, Array, Array]
+
+# Both sizes were simply chosen.
+_SLAB = 128  # So many columns are summed at a time, which costs long sums fewer digits.
+_PANEL_BYTES = 3 * 2**17  # So many bytes of `y` stay in the L2 cache while all of `x` is compared with them.
 
 
 def accumulate(
-    term: Callable[..., None], x: Array, y: Array, gaps: bool = False, settings: Array | None = None
+    loop: Callable[..., None], x: Array, y: Array, has_missing: bool = False, settings: Array | float | None = None
 ) -> Array:
-    """One of the kernels below, for each row of `x` and each of `y`. With `has_missing`, missing columns add nothing.
+    """Run one of this module's loops on every pair of a row of `x` and a row of `y`, and return the matrix.
 
-    `settings` has each column's power or weight, for the terms that take one. By default it is 1.
+    With `has_missing`, a column that either row lacks adds nothing. `settings` holds each column's weight or exponent,
+    for the loops that take one, and defaults to 1.
     """
     if x.dtype != y.dtype:
         x, y = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
-    out = np.empty(len(x) * len(y) + TILE, x.dtype)
-    term(frozen(x), frozen(y), gaps, _NO_SETTINGS if settings is None else frozen(settings), out)
+    out, per_column = np.empty(len(x) * len(y) + TILE, x.dtype), np.empty(x.shape[1], x.dtype)
+    per_column[:] = 1 if settings is None else settings
+    loop(frozen(x), frozen(y), has_missing, (*_workspace(y), per_column), out)
     return out[:-TILE].reshape(len(x), len(y))
 
 
-@kernel
-def _workspace(y: Array, given: Array) -> tuple[Array, Array, Array, Array]:
-    """What `stage` takes: positions, an origin and a panel of tiles. Then the settings, in the type of `y`."""
-    width = max(-(-y.shape[1] // LANES), 1) * LANES
-    tiles = max(min(_PANEL_BYTES // (width * TILE * y.itemsize), -(-len(y) // TILE)), 1)
-    words = tiles * width * TILE * y.itemsize // 4
-    positions, origin, settings = np.empty(len(y), np.int32), np.empty(width, y.dtype), np.empty(width, y.dtype)
-    for row in range(len(y)):
-        store(positions, row, row)
-    for column in range(width):
-        store(origin, column, 0)
-        store(settings, column, at(given, column) if column < len(given) else 1)
-    return positions, origin, scratch(words)[:words].view(y.dtype), settings
+def _workspace(y: Array) -> tuple[Array, Array, Array]:
+    """Allocate what `stage` needs: the positions of the rows, an origin of zeros, and room for some tiles."""
+    width = padded(max(y.shape[1], 1), LANES)
+    n_tiles = max(min(_PANEL_BYTES // (width * TILE * y.itemsize), -(-len(y) // TILE)), 1)
+    panel = aligned(n_tiles * width * TILE * y.itemsize // 8).view(y.dtype)
+    return np.arange(len(y), dtype=np.int32), np.zeros(width, y.dtype), panel
 
 
 @inline
-def _four_rows(term: Any, x: Array, row: int, columns: range, tile: Array, gaps: bool, settings: Array) -> Any:
+def _four_rows(term: Any, x: Array, row: int, columns: range, tile: Array, has_missing: bool, settings: Array) -> Any:
+    """Sum a term over some columns, for four rows of `x` against one tile of `y`."""
     width, last = x.shape[1], len(x) - 1
     second, third, fourth = min(row + 1, last) * width, min(row + 2, last) * width, min(row + 3, last) * width
     a = b = c = d = splat(x.dtype.type(0), TILE)
     for column in columns:
         values, setting = load(tile, column * TILE, TILE), at(settings, column)
-        a = _step(term, a, values, at(x, row * width + column), gaps, setting)
-        b = _step(term, b, values, at(x, second + column), gaps, setting)
-        c = _step(term, c, values, at(x, third + column), gaps, setting)
-        d = _step(term, d, values, at(x, fourth + column), gaps, setting)
+        a = _add_term(term, a, values, at(x, row * width + column), has_missing, setting)
+        b = _add_term(term, b, values, at(x, second + column), has_missing, setting)
+        c = _add_term(term, c, values, at(x, third + column), has_missing, setting)
+        d = _add_term(term, d, values, at(x, fourth + column), has_missing, setting)
     return a, b, c, d
 
 
 @inline
-def _step(term: Any, sums: Any, values: Any, own: Any, gaps: bool, setting: float) -> Any:
+def _add_term(term: Any, sums: Any, values: Any, own: Any, has_missing: bool, setting: float) -> Any:
     after = term(sums, values, own, setting)
-    return where(values - own == values - own, after, sums) if gaps else after
+    return where(values - own == values - own, after, sums) if has_missing else after
 
 
 @inline
-def _sweep(term: Any, merge: Any, x: Array, y: Array, gaps: bool, work: tuple[Array, ...], out: Array) -> None:
-    """The last tile overlaps the one before. If `y` is shorter than a tile, a row spills onto those written next."""
+def _all_pairs(term: Any, merge: Any, x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Fill `out` with the sums of `term`, combining the sums of different slabs of columns with `merge`.
+
+    The last tile overlaps the one before it. If `y` has fewer rows than a tile, each row of the result spills into the
+    next ones, which are written later.
+    """
     positions, origin, panel, settings = work
     width, span, last = x.shape[1], len(panel) // len(origin), max(len(y) - TILE, 0)
     for start in range(0, len(y), span):
@@ -96,7 +97,7 @@ def _sweep(term: Any, merge: Any, x: Array, y: Array, gaps: bool, work: tuple[Ar
                 a = b = c = d = splat(x.dtype.type(0), TILE)
                 for slab in range(0, width, _SLAB):
                     columns = range(slab, min(slab + _SLAB, width))
-                    if gaps:
+                    if has_missing:
                         sums = _four_rows(term, x, row, columns, tile, True, settings)
                     else:
                         sums = _four_rows(term, x, row, columns, tile, False, settings)
@@ -147,7 +148,7 @@ def _capped(sums: Any, values: Any, own: Any, _: float) -> Any:
 
 
 @inline
-def _unequal(sums: Any, values: Any, own: Any, weight: float) -> Any:
+def _mismatch(sums: Any, values: Any, own: Any, weight: float) -> Any:
     return where(values == own, sums, sums + weight)
 
 
@@ -158,82 +159,77 @@ def _relative(sums: Any, values: Any, own: Any, weight: float) -> Any:
 
 @inline
 def _power(sums: Any, values: Any, own: Any, p: float) -> Any:
-    gaps = absolute(values - own)
-    return where(gaps > 0, sums + exp2(log2(gaps) * p), sums)
+    differences = absolute(values - own)
+    return where(differences > 0, sums + exp2(log2(differences) * p), sums)
 
 
 @inline
-def _whole_power(sums: Any, values: Any, own: Any, p: float) -> Any:
-    gaps, raised, exponent = absolute(values - own), splat(np.float64(1), TILE), int(p)
+def _integer_power(sums: Any, values: Any, own: Any, p: float) -> Any:
+    differences, raised, exponent = absolute(values - own), splat(np.float64(1), TILE), int(p)
     while exponent > 1:
         if exponent & 1:
-            raised = raised * gaps
-        gaps, exponent = gaps * gaps, exponent >> 1
-    return fma(raised, gaps, sums)
+            raised = raised * differences
+        differences, exponent = differences * differences, exponent >> 1
+    return fma(raised, differences, sums)
 
 
 @kernel
-def squares(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_square, _add, x, y, gaps, _workspace(y, settings), out)
+def squares(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the squared differences."""
+    _all_pairs(_square, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def products(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_product, _add, x, y, gaps, _workspace(y, settings), out)
+def products(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the products."""
+    _all_pairs(_product, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def absolutes(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_absolute, _add, x, y, gaps, _workspace(y, settings), out)
+def absolute_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the absolute differences."""
+    _all_pairs(_absolute, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def largest(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_largest, _larger, x, y, False, _workspace(y, settings), out)
+def largest_difference(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Find the largest absolute difference."""
+    _all_pairs(_largest, _larger, x, y, False, work, out)
 
 
 @kernel
-def capped(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    """Absolute differences, each counting for at most 1."""
-    _sweep(_capped, _add, x, y, gaps, _workspace(y, settings), out)
+def capped_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the absolute differences, each capped at 1."""
+    _all_pairs(_capped, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def unequal(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_unequal, _add, x, y, gaps, _workspace(y, settings), out)
+def mismatches(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the weights of the columns that differ."""
+    _all_pairs(_mismatch, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def relatives(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    """Absolute differences, each over the sum of the two absolute values."""
-    _sweep(_relative, _add, x, y, gaps, _workspace(y, settings), out)
+def relative_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the weighted terms `|x - y| / (|x| + |y|)`."""
+    _all_pairs(_relative, _add, x, y, has_missing, work, out)
 
 
 @kernel
-def powers(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    """In float64 only, like `whole_powers`."""
-    _sweep(_power, _add, x, y, False, _workspace(y, settings), out)
+def powers(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the absolute differences raised to any positive exponent. The rows must be float64."""
+    _all_pairs(_power, _add, x, y, False, work, out)
 
 
 @kernel
-def whole_powers(x: Array, y: Array, gaps: bool, settings: Array, out: Array) -> None:
-    _sweep(_whole_power, _add, x, y, gaps, _workspace(y, settings), out)
-
-
-@kernel
-def oddities(x: Array, limit: float) -> tuple[bool, bool]:
-    """Whether any value reaches `limit` in size, and whether any is NaN."""
-    large, numbers = 0, ALL_LANES
-    for offset in range(0, x.size, TILE):
-        sizes = absolute(load_first(x, offset, x.size - offset, TILE))
-        large |= bits(sizes >= limit)
-        numbers &= bits(sizes >= 0)
-    return large != 0, numbers != ALL_LANES
+def integer_powers(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
+    """Sum the absolute differences raised to an integer exponent. The rows must be float64."""
+    _all_pairs(_integer_power, _add, x, y, has_missing, work, out)
 
 
 @kernel
 def add_by_label(values: Array, labels: Array, weights: Array, first: int, sums: Array) -> None:
-    """Add each weighted row of `values` to the row of `sums` that it is labelled with, from column `first` on."""
+    """Add each weighted row of `values` to the row of `sums` that its label names, from column `first` on."""
     count = values.shape[1]
     for row in range(len(values)):
         weight, offset = at(weights, row), at(labels, row) * sums.shape[1] + first

@@ -1,8 +1,8 @@
-"""The exact k nearest points of each row, on the screen.
+"""The exact search for each row's k nearest points, behind the lower bounds of `simd.screen`.
 
-A tile meets the points a group at a time, and sets aside each group in which some row may have a neighbour. Those
-groups also lower a bound on each row's k-th distance, all in vectors, so that most of them are ruled out after all by
-the time that they would be measured.
+A tile of rows is screened against one group of points at a time. A group that may hold a neighbour of any of the rows
+is set aside as a candidate. Each candidate also tightens an upper bound on every row's k-th distance, so most
+candidates are ruled out after all before their exact distances are due.
 """
 
 from typing import Any, NamedTuple
@@ -12,20 +12,14 @@ import numpy as np
 from bigclust.simd.distance import squared_distance
 from bigclust.simd.heap import offer
 from bigclust.simd.jit import frozen, inline, kernel
-from bigclust.simd.screen import INFINITY, TINY, UP, Panel, byte_scores, open_tile, rechecks_allowed
-from bigclust.simd.tile import (
-    ALL_LANES,
-    GROUP,
-    TILE,
-    Array,
-    float_products,
-    scratch,
-)
+from bigclust.simd.screen import INFINITY, TINY, UP, Panel, group_scores, open_tile, rechecks_allowed, screen_limit
+from bigclust.simd.tile import ALL_LANES, GROUP, TILE, Array, scratch
 from bigclust.simd.vector import at, bits, fma, load, lowest_bit, maximum, minimum, splat, store
 
-_SPAN_CELLS = 2**20  # Points that every tile meets before the next ones, so that they stay in cache.
-_SHELF = 256  # Groups set aside before they are measured.
-_LONGEST_LADDER = 64  # For a larger k, the bound costs more than it saves.
+# These three were tuned on the benchmarks.
+_SPAN_CELLS = 2**20  # So many values of the points stay in cache while every tile is compared with them.
+_MOST_CANDIDATES = 256  # So many groups are set aside before they are measured.
+_LARGEST_K_FOR_BOUND = 64  # For a larger k, keeping the upper bounds sorted costs more than it saves.
 
 
 class _Heaps(NamedTuple):
@@ -34,40 +28,47 @@ class _Heaps(NamedTuple):
     first_index: int
 
 
-def improve(x: Array, rows: Array, panel: Panel, first_index: int, squares: Array, indices: Array) -> None:
-    """Offer the panel's points, numbered from `first_index`, to the heaps of `rows`, which hold only lower numbers."""
+def update_heaps(x: Array, rows: Array, panel: Panel, first_index: int, squares: Array, indices: Array) -> None:
+    """Offer the panel's points, numbered from `first_index`, to the neighbour heaps of `rows`.
+
+    The heaps must hold only points with lower numbers.
+    """
     count, width = len(panel.floats), x.shape[1]
-    span = GROUP * max(_SHELF, _SPAN_CELLS // (GROUP * width))
+    span = GROUP * max(_MOST_CANDIDATES, _SPAN_CELLS // (GROUP * width))
     for first in range(0, count, span):
         last = min(first + span, count)
         allowance = rechecks_allowed(last - first, width)
-        _improve(frozen(x), rows, panel, first, last, allowance, _Heaps(squares, indices, first_index))
+        _update_heaps(frozen(x), rows, panel, first, last, allowance, _Heaps(squares, indices, first_index))
 
 
 @inline
 def _limits(rows: Array, panel: Panel, heaps: _Heaps, lanes: Array) -> Any:
-    """What a point's screened distance must not pass. Nothing beats k earlier points at distance 0."""
-    to_screen = np.float64(panel.scale) ** 2
+    """Return, for each row, the lower bound above which a point cannot enter its heap.
+
+    No point can displace k earlier ones at distance 0.
+    """
     for lane in range(TILE):
         square = at(heaps.squares, at(rows, lane) * heaps.squares.shape[1]) if lane < len(rows) else 0.0
-        store(lanes, lane, np.float32(square * to_screen) * UP + TINY if square else -INFINITY)
+        store(lanes, lane, screen_limit(square, panel) if square else -INFINITY)
     return load(lanes, 0, TILE)
 
 
 @inline
-def _climb(ladder: Array, rungs: int, bound: Any) -> Any:
-    """Insert `bound` among the least so far, which ascend in each lane. Returns the last of them."""
+def _insert_bound(bounds: Array, n_bounds: int, bound: Any) -> Any:
+    """Insert `bound` among the smallest bounds so far, which are sorted in each lane, and return the largest kept."""
     bound = kept = minimum(bound, INFINITY)
-    for rung in range(rungs):
-        held = load(ladder, rung * TILE, TILE)
+    for rank in range(n_bounds):
+        held = load(bounds, rank * TILE, TILE)
         kept, bound = minimum(bound, held), maximum(bound, held)
-        store(ladder, rung * TILE, kept)
+        store(bounds, rank * TILE, kept)
     return kept
 
 
 @inline
-def _measure(x: Array, rows: Array, panel: Panel, scores: Array, groups: Array, limit: Any, heaps: _Heaps) -> int:
-    """Offer every point of `groups` that `limit` does not rule out. Returns how many were not taken."""
+def _measure_candidates(
+    x: Array, rows: Array, panel: Panel, scores: Array, groups: Array, limit: Any, heaps: _Heaps
+) -> int:
+    """Offer every point of `groups` that `limit` does not rule out, and return how many the heaps refused."""
     live, wasted = (1 << min(TILE, len(rows))) - 1, 0
     for place in range(GROUP * len(groups)):
         pending = live & ~bits(load(scores, place * TILE, TILE) > limit)
@@ -81,36 +82,33 @@ def _measure(x: Array, rows: Array, panel: Panel, scores: Array, groups: Array, 
 
 
 @kernel
-def _improve(x: Array, rows: Array, panel: Panel, start: int, stop: int, allowance: float, heaps: _Heaps) -> None:
+def _update_heaps(x: Array, rows: Array, panel: Panel, start: int, stop: int, allowance: float, heaps: _Heaps) -> None:
     words, k = panel.words.shape[1], heaps.squares.shape[1]
     tile, lanes, packed = scratch(len(panel.origin) * TILE), scratch(TILE), scratch(words * TILE)
-    scores, groups = scratch(_SHELF * GROUP * TILE), np.empty(_SHELF, np.int64)
-    rungs = k if k <= _LONGEST_LADDER else 0
-    ladder, credit = scratch(rungs * TILE), 2 * TILE * allowance
+    scores, groups = scratch(_MOST_CANDIDATES * GROUP * TILE), np.empty(_MOST_CANDIDATES, np.int64)
+    n_bounds = k if k <= _LARGEST_K_FOR_BOUND else 0
+    bounds, credit = scratch(n_bounds * TILE), 2 * TILE * allowance
     for first in range(0, len(rows), TILE):
         own = rows[first:]
         coarse = words > 0 and credit > 0
         squares, base, step, margin = open_tile(x, rows, first, panel, coarse, tile, packed)
         credit += coarse * TILE * allowance
-        for rung in range(rungs):
-            store(ladder, rung * TILE, splat(INFINITY, TILE))
-        limit, shelved = _limits(own, panel, heaps, lanes), 0
+        for rank in range(n_bounds):
+            store(bounds, rank * TILE, splat(INFINITY, TILE))
+        limit, n_candidates = _limits(own, panel, heaps, lanes), 0
         for point in range(start, stop, GROUP):
-            if coarse:
-                a, b, c, d = byte_scores(packed, panel, point, step, margin)
-            else:
-                a, b, c, d = float_products(tile, panel.floats, point, panel.offsets)
+            a, b, c, d = group_scores(tile, packed, panel, point, coarse, step, margin)
             least = minimum(minimum(a, b), minimum(c, d)) + base
             if bits(least > limit) != ALL_LANES:
-                place, norm = shelved * GROUP, np.float32(0)
+                place, norm = n_candidates * GROUP, np.float32(0)
                 for member, score in enumerate((a, b, c, d)):
                     store(scores, (place + member) * TILE, score + base)
                     norm = max(norm, at(panel.norms, point + member))
-                store(groups, shelved, point)
-                shelved += 1
-                if rungs:
+                store(groups, n_candidates, point)
+                n_candidates += 1
+                if n_bounds:
                     most = least + 2 * ((squares + norm * norm) * panel.rounding + fma(margin, norm, TINY))
-                    limit = minimum(_climb(ladder, rungs, most * UP), limit)
-            if shelved == _SHELF or point + GROUP == stop:
-                credit -= _measure(x, own, panel, scores, groups[:shelved], limit, heaps)
-                limit, shelved = minimum(_limits(own, panel, heaps, lanes), limit), 0
+                    limit = minimum(_insert_bound(bounds, n_bounds, most * UP), limit)
+            if n_candidates == _MOST_CANDIDATES or point + GROUP == stop:
+                credit -= _measure_candidates(x, own, panel, scores, groups[:n_candidates], limit, heaps)
+                limit, n_candidates = minimum(_limits(own, panel, heaps, lanes), limit), 0

@@ -1,1 +1,1 @@
-"""Takes two inputs through a metric, to a matrix or an edge list."""
+"""Runs a metric or a kernel on two inputs: `inputs` opens them, `results` returns arrays, and `output` writes files."""

@@ -1,4 +1,4 @@
-"""The two sides of work on pairs: their columns matched, and their rows made ready for a metric or a kernel."""
+"""Opens the two inputs of a pairwise computation, matches their columns and prepares their rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,19 +20,21 @@ from bigclust.fit.weights import counted
 from bigclust.prepare.choice import Chooser, choose
 from bigclust.prepare.fitting import Needs, Recipe
 
-_AS_THEY_ARE = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
+_UNSCALED_RECIPES = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
 
 
 @dataclass(frozen=True)
 class PairwiseInputs:
-    """Blocks whose lengths are known. Rows against themselves have one object on both sides."""
+    """The blocks of X and Y, with known lengths. If X is compared with itself, `left` and `right` are one object."""
 
-    measure: PairwiseFunction
+    function: PairwiseFunction
     left: Blocks
     right: Blocks
     x: Dataset
     selection: Selection
     left_out: Mapping[str, str]
+    """The columns that were not chosen, each with the reason."""
+    in_memory: bool
 
     @property
     def same(self) -> bool:
@@ -44,33 +46,36 @@ class PairwiseInputs:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of the results."""
+        """The type of the distances."""
         return np.dtype(self.selection.dtype)
 
-    def each(self, change: Any) -> "PairwiseInputs":
-        left = change(self.left)
-        return replace(self, left=left, right=left if self.same else change(self.right))
+    def map(self, function: Any) -> "PairwiseInputs":
+        """Apply `function` to the blocks of each side, and only once if the sides are the same."""
+        left = function(self.left)
+        return replace(self, left=left, right=left if self.same else function(self.right))
 
-    def ready(self, engine: Engine, recipe: Recipe | None = None) -> "PairwiseInputs":
-        """With the measure fitted and the rows embedded. Whatever must be learnt is learnt from both sides."""
-        sides, rule = self, self.measure.basis.definition
-        reshapes = recipe is not None and vars(recipe) not in _AS_THEY_ARE
-        if reshapes and rule.takes_text:
-            raise InputError(f"The metric {self.measure.basis.name!r} compares columns as they are. Do not scale them.")
-        if not rule.takes_missing:
-            sides = sides.each(lambda blocks: blocks.map(partial(_complete, blocks.names, blocks.text_names)))
-        if reshapes or (self.selection.text and not rule.takes_text):
-            # Naming the columns keeps those that are constant, which count in cosines.
+    def prepared(self, engine: Engine, recipe: Recipe | None = None) -> "PairwiseInputs":
+        """Scale and encode the rows, fit the function and embed the rows. Anything learnt comes from both sides."""
+        inputs, definition = self, self.function.base_metric.definition
+        transforms = recipe is not None and vars(recipe) not in _UNSCALED_RECIPES
+        if transforms and definition.takes_text:
+            raise InputError(
+                f"The metric {self.function.base_metric.name!r} compares columns as they are. Do not scale them."
+            )
+        if not definition.takes_missing:
+            inputs = inputs.map(lambda blocks: blocks.map(partial(_check_complete, blocks.names, blocks.text_names)))
+        if transforms or (self.selection.text and not definition.takes_text):
+            # Naming the columns keeps the constant ones, which matter to cosines.
             named = replace(self.x.roles, columns=self.selection.numbers + self.selection.text)
             dataset, needs = Dataset(self.x.source, named), Needs("numbers and text", keeps_units=True)
-            both = sides._both()
+            both = inputs._concatenated()
             prepared = prepare(engine, dataset, recipe or Recipe(), needs, extra=lambda *_: both)
-            sides = sides.each(prepared.preparation.apply_all)
-        both = sides._both()
-        measure = self.measure.fit(engine, engine.cache(both) if self.measure.basis.learns else both)
-        return replace(sides.each(measure.embed_all), measure=measure)
+            inputs = inputs.map(prepared.preparation.apply_all)
+        both = inputs._concatenated()
+        function = self.function.fit(engine, engine.cache(both) if self.function.base_metric.learns else both)
+        return replace(inputs.map(function.embed_all), function=function)
 
-    def _both(self) -> Blocks:
+    def _concatenated(self) -> Blocks:
         left, right = self.left, self.right
         if self.same:
             return left
@@ -79,21 +84,28 @@ class PairwiseInputs:
 
 
 def open_inputs(
-    engine: Engine, x: Dataset, y: Dataset | None, measure: PairwiseFunction, *, judge: bool = False
+    engine: Engine, x: Dataset, y: Dataset | None, function: PairwiseFunction, *, judge: bool = False
 ) -> PairwiseInputs:
-    """Reads metadata, and rows only where they must be counted. To `judge` is to leave out ids and the like."""
-    rule = measure.basis.definition
-    chooser: Chooser = "numbers and text" if rule.takes_text else "numbers"
-    chooser = "judge" if judge and rule.takes_numbers else chooser
+    """Choose and match the columns of X and Y. Rows are read only if they must be counted.
+
+    With `judge`, columns that look like ids or are otherwise useless are left out.
+    """
+    definition = function.base_metric.definition
+    chooser: Chooser = "numbers and text" if definition.takes_text else "numbers"
+    chooser = "judge" if judge and definition.takes_numbers else chooser
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())
     own, left_out = choose(engine, x.source, roles, chooser, Declared())
     if y is None:
         left = right = _counted(engine, x, own)
     else:
-        theirs = _matching(engine, x, own, left_out, y, chooser)
+        theirs = _matching_selection(engine, x, own, left_out, y, chooser)
         own = replace(own, dtype=max(own.dtype, theirs.dtype))
         left, right = _counted(engine, x, own), _counted(engine, y, replace(theirs, dtype=own.dtype))
-    return PairwiseInputs(measure, left, right, x, own, left_out)
+    return PairwiseInputs(function, left, right, x, own, left_out, in_memory(x, y))
+
+
+def in_memory(x: Dataset, y: Dataset | None) -> bool:
+    return x.source.in_memory and (y is None or y.source.in_memory)
 
 
 def _counted(engine: Engine, dataset: Dataset, selection: Selection) -> Blocks:
@@ -104,14 +116,14 @@ def _counted(engine: Engine, dataset: Dataset, selection: Selection) -> Blocks:
     return blocks
 
 
-def _matching(
+def _matching_selection(
     engine: Engine, x: Dataset, own: Selection, left_out: Mapping[str, str], y: Dataset, chooser: Chooser
 ) -> Selection:
-    """Tables are matched by name, and Y follows the roles that X's columns have. Arrays are matched by position."""
+    """Select the columns of Y. Tables are matched by name, with X's column roles, and arrays by position."""
     if not (x.source.has_names and y.source.has_names):
         theirs = choose(engine, y.source, y.roles, chooser, Declared())[0]
         if (theirs.width, len(theirs.text)) != (own.width, len(own.text)):
-            raise InputError(f"X has {_columns(own)}, but Y has {_columns(theirs)}.")
+            raise InputError(f"X has {_describe_columns(own)}, but Y has {_describe_columns(theirs)}.")
         return replace(theirs, ids=(), known=None)
     names = own.numbers + own.text
     if missing := [name for name in names if name not in {column.name for column in y.source.columns}]:
@@ -124,17 +136,19 @@ def _matching(
     kinds = [
         {*zip(side.numbers, side.widths, strict=True), *((name, 0) for name in side.text)} for side in (own, theirs)
     ]
-    if odd := sorted({name for name, _ in kinds[0] ^ kinds[1]}):
-        raise InputError(f"X and Y differ in the column {listing(odd)}. Name the columns to compare, or exclude it.")
+    if different := sorted({name for name, _ in kinds[0] ^ kinds[1]}):
+        raise InputError(
+            f"X and Y differ in the column {listing(different)}. Name the columns to compare, or exclude it."
+        )
     return replace(own, dtype=theirs.dtype, weight=theirs.weight)
 
 
-def _columns(selection: Selection) -> str:
+def _describe_columns(selection: Selection) -> str:
     return f"{selection.width:,} columns" + (f" and {len(selection.text):,} of text" if selection.text else "")
 
 
-def _complete(names: list[str] | None, text_names: tuple[str, ...], block: Block) -> Block:
-    """Distances over different columns cannot be compared, and some metrics cannot be taken at all."""
+def _check_complete(names: list[str] | None, text_names: tuple[str, ...], block: Block) -> Block:
+    """Refuse missing values, because distances over different columns would not be comparable."""
     places = [(name, np.flatnonzero(text.codes < 0)) for name, text in zip(text_names, block.text, strict=True)]
     if block.has_missing:
         rows, columns = np.nonzero(np.isnan(block.x))

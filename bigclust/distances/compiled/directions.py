@@ -1,4 +1,4 @@
-"""Rows as unit vectors in float64, for cosine and correlation distances."""
+"""Normalises dense rows to unit length in float64, for cosine and correlation distances."""
 
 from typing import Any
 
@@ -10,9 +10,10 @@ from bigclust.simd.vector import LANES, at, convert, fma, load_first, splat, sto
 
 
 def directions(x: Array, scales: Array, centred: bool) -> Array:
-    """Of the rows times `scales`; if `centred`, about each row's mean, weighted by the squares of those.
+    """Return the rows times `scales`, normalised to unit length, with one extra column.
 
-    Rows of zeros point along one more axis, at right angles to all others. Missing cells stay missing.
+    The extra column is 1 for a row of zeros, which is therefore orthogonal to all other rows. If `centred`, each row
+    first loses its own mean, weighted by the squares of `scales`. Missing values stay missing.
     """
     size = len(x) * (x.shape[1] + 1)
     _directions(frozen(x), frozen(scales), centred, out := np.empty(size + LANES))
@@ -20,7 +21,7 @@ def directions(x: Array, scales: Array, centred: bool) -> Array:
 
 
 @inline
-def _cells(x: Array, row: int, column: int, origin: float, mean: float, scales: Array) -> Any:
+def _scaled_values(x: Array, row: int, column: int, origin: float, mean: float, scales: Array) -> Any:
     rest = len(scales) - column
     values = convert(load_first(x, row * len(scales) + column, rest, LANES), np.float64)
     return (values - origin - mean) * load_first(scales, column, rest, LANES)
@@ -35,19 +36,19 @@ def _directions(x: Array, scales: Array, centred: bool, out: Array) -> None:
             first += 1
         sums = weights = squares = splat(0.0, LANES)
         if centred and first < width:
-            origin = np.float64(at(x, row * width + first))  # So that a constant row comes to exactly zero.
+            origin = np.float64(at(x, row * width + first))  # This makes a constant row exactly zero.
             for column in range(0, width, LANES):
-                cells, own = (
-                    _cells(x, row, column, origin, 0.0, scales),
-                    load_first(scales, column, width - column, LANES),
-                )
-                sums = where(cells == cells, fma(cells, own, sums), sums)
-                weights = where(cells == cells, fma(own, own, weights), weights)
+                values = _scaled_values(x, row, column, origin, 0.0, scales)
+                own = load_first(scales, column, width - column, LANES)
+                sums = where(values == values, fma(values, own, sums), sums)
+                weights = where(values == values, fma(own, own, weights), weights)
             mean = total(sums) / total(weights)
         for column in range(0, width, LANES):
-            cells = _cells(x, row, column, origin, mean, scales)
-            squares = where(cells == cells, fma(cells, cells, squares), squares)
+            values = _scaled_values(x, row, column, origin, mean, scales)
+            squares = where(values == values, fma(values, values, squares), squares)
         length = np.sqrt(total(squares))
         for column in range(0, width, LANES):  # The last vector spills onto cells that are written later.
-            store(out, row * (width + 1) + column, _cells(x, row, column, origin, mean, scales) / (length or 1.0))
+            store(
+                out, row * (width + 1) + column, _scaled_values(x, row, column, origin, mean, scales) / (length or 1.0)
+            )
         store(out, row * (width + 1) + width, np.float64(length == 0) if first < width else np.nan)
