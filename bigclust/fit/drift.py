@@ -1,7 +1,7 @@
-"""Drift: how far some rows are from those that a model was trained on.
+"""Measures drift: how far some rows differ from those on which a model was trained.
 
-Every score is 0 for no change and about 1 for a total one, less three standard errors, so that small
-batches and heavy tails raise no false alarm.
+Every score is 0 for no change and about 1 for a complete one. Three standard errors are subtracted from each, so that
+small batches and heavy tails raise no false alarms.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -15,47 +15,54 @@ from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.prepare.preparation import Preparation
 
-NOTABLE = 0.1
-_ERRORS = 3
-_MOST_KEPT = 30
-_FEWEST_FOR_DISTANCE = 100
+# All of these were simply chosen.
+_MIN_REPORTED_SCORE = 0.1
+_STANDARD_ERRORS = 3
+_MAX_WORST = 30
+_MIN_ROWS_FOR_DISTANCE = 100
 
 
-@stored("snapshot")
+@stored("snapshot", max_deviation="reach")
 @dataclass(frozen=True)
 class Snapshot:
-    """Some rows, in the input's own units."""
+    """Summary statistics of some rows, in the input's own units."""
 
     n_rows: int
     missing: Array
     """For each numeric column, the share of the weight that lacks it."""
     mean: Array
     deviation: Array
-    reach: Array
-    """The farthest value from the mean."""
+    max_deviation: Array
+    """The greatest absolute difference between a value and the mean."""
     levels: tuple[Array, ...] = ()
-    """For each text column, the weight of each level that has an indicator, of the rare ones, and of missing values."""
+    """For each text column, the weight of each one-hot encoded level, of the rare levels, and of missing values."""
     n_new: Array | None = None
+    """For each text column, the number of rows with a category that training never saw."""
     sizes: Array | None = None
-    """The rows of each cluster, and then those of none."""
+    """The number of rows in each cluster, followed by the number in none."""
     distances: Array | None = None
-    """Their mean in each cluster."""
+    """The mean of the labels' `distance` column in each cluster."""
 
     @staticmethod
     def of(profile: Profile, weight: float | None = None, **labelled: Any) -> "Snapshot":
+        """Make a snapshot from a profile. `labelled` holds the fields that only a labelling pass can give."""
         weight = weight or profile.weight or 1
-        reach = np.where(profile.seen > 0, np.maximum(profile.high - profile.mean, profile.mean - profile.low), 0)
+        max_deviation = np.where(
+            profile.seen > 0, np.maximum(profile.high - profile.mean, profile.mean - profile.low), 0
+        )
         missing = np.clip(1 - profile.seen / weight, 0, 1)
-        return Snapshot(profile.n_rows, missing, profile.mean, np.sqrt(profile.variance), reach, **labelled)
+        return Snapshot(profile.n_rows, missing, profile.mean, np.sqrt(profile.variance), max_deviation, **labelled)
 
 
-def compare(preparation: Preparation, then: Snapshot, now: Snapshot, ignored: Collection[str] = ()) -> dict[str, Any]:
-    """For run.json: each measure with its values and score, the worst `score`, and the notable `findings` in words."""
+def compare(
+    preparation: Preparation, training: Snapshot, now: Snapshot, ignored: Collection[str] = ()
+) -> dict[str, Any]:
+    """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`."""
     columns: dict[str, dict[str, Any]] = {}
-    for name, measure, *figures in (*_numbers(preparation, then, now), *_categories(preparation, then, now)):
+    for name, measure, *figures in (*_numbers(preparation, training, now), *_categories(preparation, training, now)):
         if name not in ignored:
             columns.setdefault(name, {})[measure] = _entry(*figures)
-    clusters, overall = _clusters(then, now)
+    clusters, overall = _clusters(training, now)
     places: list[tuple[str, str | None, dict[str, Any]]] = [
         *((f"column {name!r}", name, measures) for name, measures in columns.items()),
         ("the clusters", None, overall),
@@ -70,25 +77,29 @@ def compare(preparation: Preparation, then: Snapshot, now: Snapshot, ignored: Co
     scored.sort(key=lambda drift: -drift["score"])
     return {
         "score": scored[0]["score"] if scored else 0.0,
-        "worst": scored[:_MOST_KEPT],
-        "findings": [drift["finding"] for drift in scored if drift["score"] >= NOTABLE][:20],
+        "worst": scored[:_MAX_WORST],
+        "findings": [drift["finding"] for drift in scored if drift["score"] >= _MIN_REPORTED_SCORE][:20],
         "columns": columns,
         "clusters": clusters,
         "overall": overall,
     }
 
 
-def _numbers(preparation: Preparation, then: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
-    """Of a list column or an array, the position that changed most stands for all."""
-    counts = [np.maximum(side.n_rows * (1 - side.missing), 1) for side in (then, now)]
-    noise, both = _ERRORS * np.sqrt(1 / counts[0] + 1 / counts[1]), (then.missing < 1) & (now.missing < 1)
-    unit = np.where(then.deviation > 0, then.deviation, np.maximum(np.abs(then.mean), 1) * 1e-6)
-    # The kurtosis, on which a variance's error depends, is at most the square of the reach in deviations.
-    spread = np.abs(now.deviation**2 - then.deviation**2) / (2 * unit**2) - noise * then.reach / unit / 2
+def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
+    """Yield (column, measure, training value, present value, score) for the numeric columns.
+
+    A list column or an array is represented by the position that changed most.
+    """
+    missing = training.missing, now.missing
+    counts = [np.maximum(side.n_rows * (1 - side.missing), 1) for side in (training, now)]
+    margin, both = _STANDARD_ERRORS * np.sqrt(1 / counts[0] + 1 / counts[1]), (training.missing < 1) & (now.missing < 1)
+    unit = np.where(training.deviation > 0, training.deviation, np.maximum(np.abs(training.mean), 1) * 1e-6)
+    # A variance's standard error depends on the kurtosis, which is at most (max_deviation / deviation) ** 2.
+    spread = (np.abs(now.deviation**2 - training.deviation**2) / unit - margin * training.max_deviation) / (2 * unit)
     measures = {
-        "mean": (then.mean, now.mean, both * (np.abs(now.mean - then.mean) / unit - noise)),
-        "spread": (then.deviation, now.deviation, both * spread),
-        "nulls": (then.missing, now.missing, _share_change(then.missing, now.missing, then.n_rows, now.n_rows)),
+        "mean": (training.mean, now.mean, both * (np.abs(now.mean - training.mean) / unit - margin)),
+        "spread": (training.deviation, now.deviation, both * spread),
+        "nulls": (*missing, _proportion_change(*missing, training.n_rows, now.n_rows)),
     }
     first = 0
     for name, width in zip(preparation.selection.numbers, preparation.selection.widths, strict=True):
@@ -98,49 +109,57 @@ def _numbers(preparation: Preparation, then: Snapshot, now: Snapshot) -> Iterato
         first += width
 
 
-def _categories(preparation: Preparation, then: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
+def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
+    """Yield (column, measure, training value, present value, score) for the text columns."""
     for position, (name, known) in enumerate(zip(preparation.selection.text, preparation.categories, strict=True)):
         if name in preparation.verbatim or now.n_new is None:
             continue
         new = now.n_new[position] / now.n_rows
-        yield name, "new categories", 0, new, new - _ERRORS / now.n_rows
+        yield name, "new categories", 0, new, new - _STANDARD_ERRORS / now.n_rows
         after = now.levels[position]
-        before = then.levels[position] if then.levels else np.append(known.weights[: known.n_own], [0, 0])
-        if not then.levels:  # The model was saved with no labelling pass; its preparation still has the counts.
-            before[-2:] = known.weights[known.n_own :].sum(), max(0, then.n_rows - known.weights.sum())
+        if training.levels:
+            before = training.levels[position]
+        else:  # The model was saved with no labelling pass, but its preparation has the counts.
+            own, rare = np.split(known.weights, [known.n_own])
+            before = np.array([*own, rare.sum(), max(0, training.n_rows - known.weights.sum())])
         nulls = before[-1] / before.sum(), after[-1] / (after.sum() or 1)
-        yield name, "nulls", *nulls, _share_change(*nulls, then.n_rows, now.n_rows)
-        yield name, "mix", 0, *_mix_change(before, after, then.n_rows, now.n_rows)
+        yield name, "nulls", *nulls, _proportion_change(*nulls, training.n_rows, now.n_rows)
+        yield name, "mix", 0, *_total_variation(before, after, training.n_rows, now.n_rows)
 
 
-def _clusters(then: Snapshot, now: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
-    if then.sizes is None or now.sizes is None or len(then.sizes) != len(now.sizes):
+def _clusters(training: Snapshot, now: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the measures of each cluster, and those of the clusters together."""
+    if training.sizes is None or now.sizes is None or len(training.sizes) != len(now.sizes):
         return {}, {}
     clusters: dict[str, Any] = {}
-    for cluster in np.flatnonzero(then.sizes + now.sizes):
-        shares = then.sizes[cluster] / then.n_rows, now.sizes[cluster] / now.n_rows
-        measures = {"share": _entry(*shares, _share_change(*shares, then.n_rows, now.n_rows))}
-        fewest = min(then.sizes[cluster], now.sizes[cluster])
-        if then.distances is not None and now.distances is not None and fewest and then.distances[cluster] > 0:
-            before, after = then.distances[cluster], now.distances[cluster]
-            # Only a rise tells of a worse fit. Measured against all clusters' distance, a tight one is not jumpy.
-            usual = max(before, then.distances @ then.sizes / then.n_rows)
-            score = (after - before) / usual - 2 * _ERRORS / np.sqrt(fewest) if fewest >= _FEWEST_FOR_DISTANCE else 0
-            measures["distance"] = _entry(before, after, score)
-        clusters[str(cluster if cluster < len(then.sizes) - 1 else -1)] = measures
-    return clusters, {"mix": _entry(0, *_mix_change(then.sizes, now.sizes, then.n_rows, now.n_rows))}
+    for cluster in np.flatnonzero(training.sizes + now.sizes):
+        shares = training.sizes[cluster] / training.n_rows, now.sizes[cluster] / now.n_rows
+        measures = {"share": _entry(*shares, _proportion_change(*shares, training.n_rows, now.n_rows))}
+        fewest = min(training.sizes[cluster], now.sizes[cluster])
+        if training.distances is not None and now.distances is not None and fewest and training.distances[cluster] > 0:
+            before, after = training.distances[cluster], now.distances[cluster]
+            # Only a rise means a worse fit. The overall mean distance keeps a tight cluster's score from jumping.
+            usual = max(before, training.distances @ training.sizes / training.n_rows)
+            score = (after - before) / usual - 2 * _STANDARD_ERRORS / np.sqrt(fewest)
+            measures["distance"] = _entry(before, after, score if fewest >= _MIN_ROWS_FOR_DISTANCE else 0)
+        clusters[str(cluster if cluster < len(training.sizes) - 1 else -1)] = measures
+    return clusters, {"mix": _entry(0, *_total_variation(training.sizes, now.sizes, training.n_rows, now.n_rows))}
 
 
-def _share_change(before: Any, after: Any, *n_rows: int) -> Any:
+def _proportion_change(before: Any, after: Any, *n_rows: int) -> Any:
+    """Return the absolute change in a proportion, minus three pooled standard errors."""
     pooled = (before * n_rows[0] + after * n_rows[1]) / sum(n_rows)
-    return np.abs(after - before) - _ERRORS * np.sqrt(pooled * (1 - pooled) * sum(1 / n for n in n_rows))
+    return np.abs(after - before) - _STANDARD_ERRORS * np.sqrt(pooled * (1 - pooled) * sum(1 / n for n in n_rows))
 
 
-def _mix_change(before: Array, after: Array, *n_rows: int) -> Sequence[float]:
-    """The share of the rows that would have to change sides, and its score."""
+def _total_variation(before: Array, after: Array, *n_rows: int) -> Sequence[float]:
+    """Return the total variation distance between two histograms, and its score.
+
+    The score subtracts a bound on the distance that sampling alone would give, as well as three standard errors.
+    """
     before, after, inverse = before / before.sum(), after / (after.sum() or 1), sum(1 / n for n in n_rows)
-    moved = np.abs(after - before).sum() / 2
-    return moved, moved - (np.sqrt(before).sum() + _ERRORS) * np.sqrt(inverse) / 2
+    distance = np.abs(after - before).sum() / 2
+    return distance, distance - (np.sqrt(before).sum() + _STANDARD_ERRORS) * np.sqrt(inverse) / 2
 
 
 def _entry(before: float, after: float, score: float) -> dict[str, float]:
@@ -150,7 +169,7 @@ def _entry(before: float, after: float, score: float) -> dict[str, float]:
 def _sentence(place: str, measure: str, entry: dict[str, float]) -> str:
     before, after = entry["training"], entry["now"]
     change = {
-        "mix": f"{after:.0%} of the rows are distributed otherwise",
+        "mix": f"the proportions changed by a total variation distance of {after:.2f}",
         "new categories": f"{after:.1%} of the rows have a new category",
         "nulls": f"missing values went from {before:.1%} to {after:.1%}",
         "share": f"its share went from {before:.1%} to {after:.1%}",

@@ -1,7 +1,7 @@
-"""Fills an input's missing and uncertain cells from a fitted mixture."""
+"""Fills in an input's missing values and uncertain cells from a fitted model."""
 
 import operator
-from functools import partial
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,59 +11,43 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.methods.mixture.discrete import Discrete
-from bigclust.methods.mixture.model import FittedMixture
 
 if TYPE_CHECKING:
     from bigclust.io.files import Location
 
 
-def record_type(fitted: Fitted) -> np.dtype[Any]:
-    """Of what `impute` gives: a field for each of the model's columns, which holds text or else float64."""
-    model, preparation = fitted.model, fitted.preparation
-    if not isinstance(model, FittedMixture):
+def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:
+    """Return the record type that `impute` gives. Raises `InputError` if this model cannot impute."""
+    dtype, preparation = fitted.model.imputed_dtype(), fitted.preparation
+    if dtype is None:
         raise InputError(f"Only a mixture can impute, and this is a {fitted.method} model.")
-    encodes = preparation.categories and preparation.indicator is not None
-    if preparation.scaling or preparation.affine or preparation.normalize or encodes:
-        raise InputError("This mixture was fitted on scaled, projected or encoded columns, so it cannot impute.")
-    text = {field.name for [field, *_], part in model.parts if isinstance(part, Discrete) and field.is_text}
-    return np.dtype([(str(f.name), object if f.name in text else np.float64) for f in model.layout.fields])
+    is_one_hot = preparation.categories and preparation.indicator is not None
+    if preparation.scaling or preparation.affine or preparation.normalize or is_one_hot:
+        raise InputError("This model was fitted on scaled, projected or one-hot encoded columns, so it cannot impute.")
+    return dtype
 
 
 def impute(fitted: Fitted, raw: Block) -> Array:
-    """A record for each row. Cells that are neither missing nor uncertain stay as they are."""
-    records, model = np.empty(raw.n_rows, record_type(fitted)), fitted.model
-    assert isinstance(model, FittedMixture)
-    columns = [(field, part) for fields, part in model.parts for field in fields]
-    for (field, part), guesses in zip(columns, fitted.apply(FittedMixture.guesses, raw).T, strict=True):
-        if isinstance(part, Discrete):
-            guessed = ~np.isnan(guesses)
-            codes = np.where(guessed, guesses, -1).astype(np.intp)
-            guesses = np.array([*part.levels, None if field.is_text else np.nan], object)[codes]
-        if not (field.is_text or field.uncertain):
-            guesses = np.where(np.isnan(raw.x[:, field.source]), guesses, raw.x[:, field.source])
-        elif isinstance(part, Discrete):
-            own = raw.text[field.source]
-            guesses = np.where(guessed, guesses, np.array([*own.levels, None], object)[own.codes])
-        records[str(field.name)] = guesses
-    return records
+    """Return a record for each row, with a field of text or float64 for each of the model's columns."""
+    return fitted.model.impute(fitted.preparation.apply(raw), raw)
 
 
 def write_imputed(fitted: Fitted, engine: Engine, dataset: Dataset, folder: "Location") -> int:
-    """The ids and the model's columns, as Parquet. Returns the number of rows."""
-    from bigclust.io.dataset_writing import write_parquet
-
-    record_type(fitted)
-    blocks = fitted.blocks(dataset.with_ids_of(fitted.preparation)).map(partial(_as_table, fitted))
-    numbers = {entry["file"]: number for number, entry in enumerate(dataset.source.manifest())}
-    return engine.fold(blocks, write_parquet, operator.add, (folder, numbers), "Imputing")
+    """Write the ids and the imputed columns as Parquet, and return the number of rows."""
+    imputed_dtype(fitted)
+    blocks = fitted.blocks(dataset.with_ids_of(fitted.preparation))
+    file_numbers = {entry["file"]: number for number, entry in enumerate(dataset.source.manifest())}
+    return engine.fold(blocks, _write_block, operator.add, (fitted, folder, file_numbers), "Imputing")
 
 
-def _as_table(fitted: Fitted, raw: Block) -> Block:
+def _write_block(state: tuple[Fitted, "Location", Mapping[str, int]], raw: Block) -> int:
     import pyarrow as pa
 
+    from bigclust.io.dataset_writing import write_parquet
+
+    fitted, folder, file_numbers = state
     records = impute(fitted, raw)
     columns = {} if raw.ids is None else dict(zip(raw.ids.column_names, raw.ids.columns, strict=True))
     for name in records.dtype.names or ():
         columns[name] = pa.array(records[name], pa.string() if records[name].dtype.hasobject else pa.float64())
-    return raw._replace(ids=pa.table(columns))
+    return write_parquet((folder, file_numbers), raw, pa.table(columns))

@@ -1,4 +1,4 @@
-"""`known`: partial labels given beside the input."""
+"""Attaches the `known` argument of semi-supervised fitting to an input's blocks."""
 
 from typing import Any
 
@@ -12,11 +12,15 @@ from bigclust.engine.lazy import alongside
 from bigclust.fit.weights import counted, one_for_each_row
 from bigclust.prepare.categories import category_name
 
-_SEVERAL = set, frozenset, list, tuple
+_COLLECTIONS = set, frozenset, list, tuple
 
 
 def with_known(known: Any, engine: Engine, blocks: Blocks) -> Blocks:
-    """`known` has a class, a set of classes or -1 for each row; or a row of booleans, true for each possible class."""
+    """Return the blocks with `Block.known` set.
+
+    `known` has a class, a set of classes or -1 for each row. It may also be a boolean matrix that marks each row's
+    possible classes.
+    """
     blocks = counted(engine, blocks)
     if isinstance(known, list | tuple):
         known = np.fromiter(known, object, len(known))
@@ -33,18 +37,18 @@ def with_known(known: Any, engine: Engine, blocks: Blocks) -> Blocks:
 
 def _attach(block: Block, known: Array) -> Block:
     if known.dtype.hasobject:
-        known = np.array([_name(value) for value in known])
+        known = np.array([_label(value) for value in known])
     distinct, codes = np.unique(known, return_inverse=True, axis=0 if known.ndim == 2 else None)
     values = [np.flatnonzero(row).tolist() for row in distinct] if known.ndim == 2 else distinct.tolist()
-    return block._replace(known=CategoryCodes(codes.astype(np.int32), list(map(_name, values))))
+    return block._replace(known=CategoryCodes(codes.astype(np.int32), list(map(_label, values))))
 
 
-def _name(value: Any) -> str:
-    """As a column of known classes spells it; empty for unknown."""
+def _label(value: Any) -> str:
+    """Return a class or a set of classes as a column of text would hold it, or empty text if it is unknown."""
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    if isinstance(value, _SEVERAL):
+    if isinstance(value, _COLLECTIONS):
         if any(isinstance(member, bool) for member in value):
             value = np.flatnonzero(list(value)).tolist()
-        names = sorted(map(_name, value))
+        names = sorted(map(_label, value))
         return "{" + ",".join(names) + "}" if len(names) > 1 else "".join(names)
     return "" if value is None or (value == value) is not True else category_name(value)

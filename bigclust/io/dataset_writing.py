@@ -33,13 +33,14 @@ def create_zarr(
     )
 
 
-def write_parquet(state: tuple[Location, Mapping[str, int]], block: Block) -> int:
+def write_parquet(state: tuple[Location, Mapping[str, int]], block: Block, table: pa.Table | None = None) -> int:
     """A file for each folder of the input that the block has rows from. Returns how many rows it wrote.
 
     `state` holds the target, and the number of each input file, by which the new files keep their order.
+    `table` has a row for each of the block's, and is by default the block's own columns.
     """
     target, numbers = state
-    table, first = block.ids, 0
+    table, first = block.ids if table is None else table, 0
     if table is None:  # A plain array becomes a list column, which is left unscaled just as it is.
         table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(from_numpy(np.ravel(block.x)), block.x.shape[1])})
     for folder, group in groupby(block.runs, lambda run: run.file.rpartition("/")[0]):

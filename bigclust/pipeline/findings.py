@@ -1,21 +1,22 @@
-"""What a run has to tell its user, in words."""
+"""The notes and warnings that a run prints for its user."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from bigclust import registry
 from bigclust.core.errors import listing
 from bigclust.core.profile import Profile
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.fitting import Prepared
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.formatting import by_reason, percent
-from bigclust.report.space import ignores_units
 from bigclust.report.statistics import ClusterStatistics
 
 
 def column_notes(preparation: Preparation) -> list[str]:
+    """Say how each column is used, or why it is left out."""
     left_out = {name: why for name, why in preparation.left_out.items() if "among the columns" not in why}
     return [
         *(f"Using {listing(names)}: {how}." for how, names in by_reason(preparation.treatments).items()),
@@ -27,6 +28,7 @@ def column_notes(preparation: Preparation) -> list[str]:
 
 
 def row_notes(record: Mapping[str, Any]) -> list[str]:
+    """Say how many rows have missing values, no cluster or a new category, from the contents of run.json."""
     counts = {
         "with missing values": record["n_rows_with_missing"],
         "in no cluster (-1)": record["n_unlabelled"],
@@ -36,12 +38,13 @@ def row_notes(record: Mapping[str, Any]) -> list[str]:
 
 
 def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:
+    """Return the warnings about a fit that need no labels."""
     warnings = fitted.model.cautions() + (fitted.choice.notes if fitted.choice else [])
     if fitted.model.facts().get("converged") is False:
         warnings.append("The fit stopped at max_iter before it had converged.")
-    if fitted.method == "gaussian" and fitted.preparation.categories:
-        warnings.append("A Gaussian fits categories badly. --method mixture treats them as categories.")
-    profile = None if ignores_units(fitted) else prepared.profile_after
+    if fitted.preparation.categories and (warning := registry.method_class(fitted.method).one_hot_warning):
+        warnings.append(warning)
+    profile = None if fitted.model.is_scale_invariant else prepared.profile_after
     if profile and (dominant := dominant_column(fitted.preparation, profile)):
         name, share = dominant
         warnings.append(f"Column {name!r} dominates the distance, with {share:.0%} of all variance.")
@@ -49,7 +52,7 @@ def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:
 
 
 def size_warnings(statistics: ClusterStatistics) -> list[str]:
-    """Of a fit's clusters."""
+    """Warn of giant clusters, tiny clusters, and most rows being in none."""
     warnings, sizes, count = [], statistics.sizes, int(np.count_nonzero(statistics.sizes))
     shares = statistics.weights / (statistics.weights.sum() or 1)
     if count and shares[-1] > 0.5:
@@ -72,7 +75,7 @@ def size_warnings(statistics: ClusterStatistics) -> list[str]:
 
 
 def dominant_column(preparation: Preparation, prepared: Profile) -> tuple[str, float] | None:
-    """The input column, if any, with most of the prepared variance and many times any other's."""
+    """Return the input column with most of the prepared variance, and its share, if it far exceeds all the others."""
     selection = preparation.selection
     names, widths = list(selection.numbers), list(selection.widths)
     if preparation.indicator is not None:
@@ -82,8 +85,5 @@ def dominant_column(preparation: Preparation, prepared: Profile) -> tuple[str, f
         return None
     shares = np.bincount(np.repeat(np.arange(len(names)), widths), prepared.scatter) / prepared.scatter.sum()
     first, second = np.sort(shares)[:-3:-1]
-    return (
-        (names[shares.argmax()], float(first))
-        if first > 0.5 and first > (20 if len(names) == 2 else 3) * second
-        else None
-    )
+    dominates = first > 0.5 and first > (20 if len(names) == 2 else 3) * second  # These limits were simply chosen.
+    return (names[shares.argmax()], float(first)) if dominates else None

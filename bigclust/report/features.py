@@ -1,29 +1,32 @@
-"""The things in which a cluster can differ from the whole, and how each is put into words."""
+"""The features in which a cluster can differ from the other rows, and how each is put into words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bigclust.core.source import Column, Selection
+from bigclust.core.source import Column
+from bigclust.fit.fitted import Fitted
 from bigclust.report.formatting import brief, figure, percent
 
-_LATEST_SECONDS = 1e15
+_MAX_SECONDS = 1e15  # Some 30 million years. A greater value is shown as a plain number.
 
 
 class Feature(NamedTuple):
+    """A numeric column, one level of a categorical column, or a column's being missing."""
+
     kind: Literal["number", "date", "angle", "clock", "level", "missing"]
-    """The last two are measured by a share of the rows, and the others by a median."""
+    """The last two are measured by a rate, which is a share of the rows, and the others by a median."""
     column: str
     level: str = ""
     spread: float = 0
-    """About how far its values range, which sets the digits that are worth showing."""
-    period: float = math.inf
-    """At which an angle or a time of day comes round again."""
+    """The rough range of its values, which sets how many digits are worth showing."""
+    period: float = 0
+    """The period of an angle or a time of day, and 0 for any other feature."""
 
     @property
-    def is_share(self) -> bool:
+    def is_rate(self) -> bool:
         return self.kind in ("level", "missing")
 
     @property
@@ -31,28 +34,28 @@ class Feature(NamedTuple):
         column = brief(self.column)
         return {"level": f"{column} = {brief(self.level)}", "missing": f"{column} missing"}.get(self.kind, column)
 
-    def spell(self, value: float) -> str:
+    def format(self, value: float) -> str:
         if math.isnan(value):
             return "none"
-        if self.is_share:
+        if self.is_rate:
             return percent(value)
-        if self.kind == "date" and abs(value) < _LATEST_SECONDS:
+        if self.kind == "date" and abs(value) < _MAX_SECONDS:
             unit = "D" if self.spread > 30 * 86_400 else "m" if self.spread > 3600 else "s"
             return str(np.datetime64(round(value), "s").astype(f"M8[{unit}]")).replace("T", " ")
-        if self.period < math.inf:
+        if self.period:
             value %= self.period
         if self.kind == "clock":
             return "{:02}:{:02}".format(*divmod(round(value / self.period * 1440) % 1440, 60))
         needed = math.floor(math.log10(abs(value)) - math.log10(self.spread)) + 3 if value and self.spread else 0
         return figure(value, min(max(3, needed), 12))
 
-    def phrase(self, value: float, whole: float) -> str:
-        """How a cluster with `value` differs."""
-        column, higher = brief(self.column), bool(value > whole)
-        figures = f"({self.spell(value)} vs {self.spell(whole)})"
-        if self.period < math.inf:  # A circle has no high or low, and all rows together may have no middle.
-            return f"{column} around {self.spell(value)}"
-        if not self.is_share:
+    def phrase(self, value: float, overall: float) -> str:
+        """Say how a cluster with `value` differs from all rows, which have `overall`."""
+        column, higher = brief(self.column), bool(value > overall)
+        figures = f"({self.format(value)} vs {self.format(overall)})"
+        if self.period:  # A circle has no high or low, and all rows together may have no middle.
+            return f"{column} around {self.format(value)}"
+        if not self.is_rate:
             words = ("early", "late") if self.kind == "date" else ("low", "high")
             return f"{words[higher]} {column} {figures}"
         if higher:
@@ -62,8 +65,14 @@ class Feature(NamedTuple):
         return f"{column} {often} {'missing' if self.kind == 'missing' else brief(self.level)} {figures}"
 
 
-def number_features(selection: Selection, columns: Sequence[Column]) -> list[Feature]:
-    """One for each column of `Block.x`."""
+def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Iterable[int], prefix: str) -> list[Feature]:
+    """Return the features of some columns of `Block.x`. A column with no name is `prefix` and its position."""
     dates = {c.name for c in columns if c.kind == "time" and ("timestamp" in c.type or "date" in c.type)}
-    names = selection.names if selection.names is not None else [f"x{n}" for n in range(selection.width)]
-    return [Feature("date" if name in dates else "number", name) for name in names]
+    names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
+    for position in positions:
+        name = f"{prefix}{position}" if names is None else names[position]
+        if column := circular.get(position):
+            features.append(Feature("clock" if column.is_time_of_day else "angle", name, period=column.period))
+        else:
+            features.append(Feature("date" if name in dates else "number", name))
+    return features

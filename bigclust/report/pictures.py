@@ -1,4 +1,4 @@
-"""The report's pictures, drawn by Matplotlib as SVG. Margins are fixed, since fitting them takes a second drawing."""
+"""Draws the report's pictures as SVG with Matplotlib. Margins are fixed, as fitting them would draw twice."""
 
 import base64
 import colorsys
@@ -6,7 +6,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -17,19 +17,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bigclust.core.block import Array
+from bigclust.report.coordinates import densest
 from bigclust.report.projection import Projection
-from bigclust.report.space import densest
-
-if TYPE_CHECKING:
-    from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 
 INK, ACCENT, NOISE = "#33415c", "#c2410c", "#b8bcc4"
 _PALETTE = (
     *("#3b6fb6", "#e8863a", "#3f9e5a", "#cf4446", "#8c66c4", "#8f6048", "#d873b8", "#23a9b8", "#a8a823", "#23345e"),
     *("#8fb8ea", "#f2c14e", "#94d18a", "#f09a94", "#c3a9e6", "#7a1f3d", "#14654f", "#6b6b1e", "#5b2a86", "#66727f"),
 )
-_MOST_NUMBERED, _MOST_COMPARED = 64, 128
-_LEAST_EIGENVALUE = 0.001  # As a share of the greatest that is drawn.
+_MAX_NUMBERED_CLUSTERS, _MAX_ROWS_FOR_DENSITY = 64, 128
+_EIGENVALUE_FLOOR = 0.001  # A share of the greatest eigenvalue drawn. It was simply chosen, as the limits above were.
 _WIDE, _SMALL = (10.4, 5.4), (3.4, 2.3)
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # The browser has glyphs for every script.
@@ -50,7 +47,7 @@ class Picture(NamedTuple):
     title: str
     caption: str
     source: str
-    """A data URL."""
+    """The picture as a data URL."""
     is_wide: bool = False
 
 
@@ -62,7 +59,7 @@ def colour(cluster: int) -> str:
 
 
 def shades(count: int) -> list[str]:
-    """From far below the rest, through white, to far above."""
+    """Return the heat map's colours, from far below the other rows, through white, to far above."""
     return [to_hex(shade) for shade in mpl.colormaps["RdBu_r"](np.linspace(0.1, 0.9, count))]
 
 
@@ -73,15 +70,15 @@ def cluster_map(projection: Projection) -> Picture:
     clusters, which = np.unique(projection.clusters[shown], return_inverse=True)
     inside = _in_frame(points)
     if not inside.all():
-        caption += f" Beyond the frame: {np.count_nonzero(~inside):,} of them."
+        caption += f" Rows outside the frame: {np.count_nonzero(~inside):,}."
     points, which = points[inside], which[inside]
     spans = np.ptp(points, axis=0) + 1e-300 if len(points) else 1
     colours = to_rgba_array([colour(cluster) for cluster in clusters], 0.65)
-    with _drawing(_WIDE) as axes:
+    with _new_axes(_WIDE) as axes:
         size = float(np.clip(30_000 / max(len(points), 1), 5, 30))
         axes.scatter(*points.T, s=size, c=colours[which], linewidths=0, rasterized=True)
-        for number, cluster in enumerate(clusters if len(clusters) <= _MOST_NUMBERED else ()):
-            if cluster >= 0 and len(own := points[which == number][:_MOST_COMPARED]):
+        for number, cluster in enumerate(clusters if len(clusters) <= _MAX_NUMBERED_CLUSTERS else ()):
+            if cluster >= 0 and len(own := points[which == number][:_MAX_ROWS_FOR_DENSITY]):
                 [place] = own[densest(own / spans, 1)]
                 box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour(cluster), "alpha": 0.9}
                 axes.text(*place, str(cluster), ha="center", va="center", fontweight="bold", bbox=box)
@@ -90,60 +87,61 @@ def cluster_map(projection: Projection) -> Picture:
             axes.set_aspect("equal", "datalim")
         if not projection.axes[1]:
             axes.set_yticks([])
-        return Picture("Map", caption + " Grey rows are in no cluster." * (-1 in clusters), _url(axes))
+        return Picture("Map", caption + " Grey rows are in no cluster." * (-1 in clusters), _data_url(axes))
 
 
 def convergence(measure: str, values: Sequence[float], converged: bool | None) -> Picture:
     steps, heights = np.arange(1, len(values) + 1), np.array(values, np.float64)
-    with _drawing(_SMALL) as axes:
+    with _new_axes(_SMALL) as axes:
         if heights.min() >= 0 and heights.max() > 100 * (least := heights[heights > 0].min(initial=np.inf)):
             heights = _on_log_scale(axes, np.maximum(heights, least / 10))
         axes.plot(steps, heights, color=INK, marker="o" if len(steps) < 40 else "", markersize=3)
-        _count_along(axes, "step")
+        _integer_x_axis(axes, "step")
         ending = {True: " It converged.", False: " It had not converged.", None: ""}[converged]
-        return Picture("Convergence", f"{measure[0].upper()}{measure[1:]}, at each step.{ending}", _url(axes))
+        return Picture("Convergence", f"{measure[0].upper()}{measure[1:]}, at each step.{ending}", _data_url(axes))
 
 
 def criterion_curve(title: str, caption: str, table: Mapping[str, Any], name: str, best: int, pick: Any) -> Picture:
-    """One column of the table of candidates, with a line at the `best` k, and a ring round its own `pick`."""
+    """Plot one column of the table of candidates, with a line at the `best` k and a ring at the column's own `pick`."""
     ks, values = np.array(table["k"]), np.array(table[name], np.float64)
-    with _drawing(_SMALL) as axes:
+    with _new_axes(_SMALL) as axes:
         if errors := table.get(f"{name}_error"):
             spread = np.array(errors, np.float64)
             axes.fill_between(ks, values - spread, values + spread, color=INK, alpha=0.15, linewidth=0)
         axes.axvline(best, color=ACCENT, linewidth=1, linestyle="--")
         axes.plot(ks, values, color=INK, linewidth=1.2, marker="o" if len(ks) < 40 else "", markersize=2.5)
         axes.plot(ks[ks == pick], values[ks == pick], "o", color=ACCENT, fillstyle="none", markersize=8)
-        _count_along(axes, "k")
-        return Picture(title, caption, _url(axes))
+        _integer_x_axis(axes, "k")
+        return Picture(title, caption, _data_url(axes))
 
 
 def spectrum(eigenvalues: Array, n_clusters: int) -> Picture:
     eigenvalues = eigenvalues[: 2 * n_clusters + 8]
     ranks = np.arange(1, len(eigenvalues) + 1)
-    with _drawing(_SMALL) as axes:
-        heights = _on_log_scale(axes, np.maximum(eigenvalues, _LEAST_EIGENVALUE * eigenvalues.max() or 1e-9))
+    with _new_axes(_SMALL) as axes:
+        heights = _on_log_scale(axes, np.maximum(eigenvalues, _EIGENVALUE_FLOOR * eigenvalues.max() or 1e-9))
         axes.plot(ranks[:n_clusters], heights[:n_clusters], "o", color=ACCENT, markersize=4)
         axes.plot(ranks[n_clusters:], heights[n_clusters:], "o", color=INK, markersize=3)
-        _count_along(axes, "rank")
+        _integer_x_axis(axes, "rank")
         caption = (
-            "The Laplacian's least eigenvalues on a log scale, with those near 0 at its foot. "
-            "A cut is clean if the next is many times the last in use (orange)."
+            "The smallest eigenvalues of the Laplacian on a log scale, with those near 0 at the bottom. "
+            "The clusters are well separated if the next eigenvalue is many times the last one in use (orange)."
         )
-        return Picture("Spectrum", caption, _url(axes))
+        return Picture("Spectrum", caption, _data_url(axes))
 
 
-def dendrogram(tree: "Dendrogram", n_clusters: int) -> Picture:
+def dendrogram(tree: Any, n_clusters: int) -> Picture:
+    """Draw the result of `Model.dendrogram`, cut into `n_clusters`."""
     from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 
-    with _drawing((_WIDE[0], 3.6), bottom=0.8) as axes:
+    with _new_axes((_WIDE[0], 3.6), bottom=0.8) as axes:
         draw_dendrogram(tree, axes, n_clusters, colours=[colour(cluster) for cluster in range(n_clusters)])
         caption = "The last merges, in the clusters' colours. The dashed line is the cut."
-        return Picture("Dendrogram", caption, _url(axes), is_wide=True)
+        return Picture("Dendrogram", caption, _data_url(axes), is_wide=True)
 
 
 @contextmanager
-def _drawing(size: tuple[float, float], bottom: float = 0.45) -> Iterator[Any]:
+def _new_axes(size: tuple[float, float], bottom: float = 0.45) -> Iterator[Any]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         (width, height), left = size, 0.65 if size == _SMALL else 0.85
@@ -151,13 +149,13 @@ def _drawing(size: tuple[float, float], bottom: float = 0.45) -> Iterator[Any]:
         yield Figure(size, dpi=150).add_axes(box)
 
 
-def _url(axes: Any) -> str:
+def _data_url(axes: Any) -> str:
     svg = io.BytesIO()
     FigureCanvasSVG(axes.figure).print_svg(svg, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _count_along(axes: Any, label: str) -> None:
+def _integer_x_axis(axes: Any, label: str) -> None:
     axes.set_xlabel(label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     if not isinstance(axes.yaxis.get_major_formatter(), FuncFormatter):
@@ -165,16 +163,19 @@ def _count_along(axes: Any, label: str) -> None:
 
 
 def _on_log_scale(axes: Any, values: Array) -> Array:
-    """The heights at which to draw them. Matplotlib's own log scale writes its ticks as mathematics, which is off."""
+    """Label the y axis as a log scale, and return the heights at which to draw `values`.
+
+    Matplotlib's own log scale writes its ticks as mathtext, which is turned off here.
+    """
     ticks = FuncFormatter(lambda exponent, _: f"{10.0**exponent:.3g}")
     axes.yaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=ticks)
     return np.log10(values)
 
 
 def _in_frame(points: Array) -> Array:
-    """All but the few points that would squeeze the others into a corner."""
+    """Mark all the points except the few outliers that would squeeze the others into a corner."""
     if not len(points):
         return np.ones(0, bool)
     low, high = np.quantile(points, [0.005, 0.995], axis=0)
-    reach = np.where(high > low, high - low, np.inf)
-    return ((points >= low - reach) & (points <= high + reach)).all(axis=1)
+    margin = np.where(high > low, high - low, np.inf)
+    return ((points >= low - margin) & (points <= high + margin)).all(axis=1)

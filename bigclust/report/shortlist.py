@@ -1,4 +1,4 @@
-"""Rows that are kept to be shown. Which they are does not depend on how the input is cut into blocks."""
+"""The rows that the report keeps. Which rows they are does not depend on how the input is cut into blocks."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,17 +14,17 @@ from bigclust.simd.jit import frozen
 NEW = "(new)"
 
 
-class Place(NamedTuple):
+class RowLocation(NamedTuple):
     file: str
     row: int
 
 
-class Rows(NamedTuple):
-    """In the input's own units."""
+class KeptRows(NamedTuple):
+    """Some rows in the input's own units, with their clusters and their identities."""
 
     x: Matrix
     codes: Array
-    """A column for each text column, as `Categories.recode` gives it."""
+    """The codes of each text column, as `Categories.recode` gives them."""
     weights: Array
     clusters: Array
     files: Array
@@ -36,15 +36,15 @@ class Rows(NamedTuple):
         return len(self.clusters)
 
     @staticmethod
-    def of(block: Block, codes: Sequence[Array], clusters: Array, rows: Array) -> "Rows":
-        """`rows` of `block`, which ascend."""
+    def of(block: Block, codes: Sequence[Array], clusters: Array, rows: Array) -> "KeptRows":
+        """Keep the rows of `block` at the ascending positions `rows`."""
         files, positions, first = np.full(len(rows), "", object), rows.astype(np.int64), 0
         for file, run in block.runs:
             own = slice(*np.searchsorted(rows, [first, first + len(run)]))
             offsets = rows[own] - first
             files[own], positions[own] = file, offsets + run.start if isinstance(run, range) else run[offsets]
             first += len(run)
-        return Rows(
+        return KeptRows(
             x=block.x[rows],
             codes=np.array([column[rows] for column in codes], np.int32).reshape(len(codes), len(rows)).T,
             weights=np.ones(len(rows)) if block.weights is None else block.weights[rows],
@@ -54,65 +54,65 @@ class Rows(NamedTuple):
             ids=_take_ids(block.ids, rows),
         )
 
-    def pick(self, rows: Array) -> "Rows":
-        return Rows._make([*(field[rows] for field in self[:-1]), _take_ids(self.ids, rows)])
+    def pick(self, rows: Array) -> "KeptRows":
+        return KeptRows._make([*(field[rows] for field in self[:-1]), _take_ids(self.ids, rows)])
 
-    def join(self, other: "Rows") -> "Rows":
+    def join(self, other: "KeptRows") -> "KeptRows":
         ids = None
         if self.ids is not None:
             import pyarrow as pa
 
             ids = pa.concat_tables([self.ids, other.ids])
-        return Rows._make([*map(stack, zip(self[:-1], other[:-1], strict=True)), ids])
+        return KeptRows._make([*map(stack, zip(self[:-1], other[:-1], strict=True)), ids])
 
     def block(self, preparation: Preparation) -> Block:
-        """As they were read."""
+        """Return the rows as a raw block."""
         pairs = zip(self.codes.T, preparation.categories, strict=True)
         text = tuple(CategoryCodes(codes, [*known.levels, NEW]) for codes, known in pairs)
         return as_block(self.x)._replace(text=text)
 
     def names(self) -> list[Any]:
-        """Each row's id, or a tuple of its ids; or else its position, with its file if it has one."""
+        """Return each row's id, or tuple of ids. Without ids, return its position, with its file if it has one."""
         if self.ids is None:
             places = zip(self.files, self.positions.tolist(), strict=True)
-            return [Place(file, row) if file else row for file, row in places]
+            return [RowLocation(file, row) if file else row for file, row in places]
         columns = [column.to_pylist() for column in self.ids.columns]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
 
 class Shortlist(NamedTuple):
-    """In each group, the `most` rows with the least keys. They stay in the input's order."""
+    """The `size` rows with the smallest keys in each group, in the input's order."""
 
-    rows: Rows
+    rows: KeptRows
     groups: Array
     keys: Array
-    most: int
+    size: int
 
     def merge(self, other: "Shortlist") -> "Shortlist":
         groups, keys = np.concatenate([self.groups, other.groups]), np.concatenate([self.keys, other.keys])
-        kept = least(groups, keys, self.most)
+        kept = smallest_by_group(groups, keys, self.size)
         left, right = np.split(kept, [np.searchsorted(kept, len(self.keys))])
-        rows = self._rows(left).join(other._rows(right - len(self.keys)))
-        return Shortlist(rows, groups[kept], keys[kept], self.most)
+        rows = self.rows.pick(left).join(other.rows.pick(right - len(self.keys)))
+        return Shortlist(rows, groups[kept], keys[kept], self.size)
 
     def by_group(self) -> dict[int, Array]:
-        """Positions in `rows`, the least key first."""
-        return ranked(self.groups, self.keys)
-
-    def _rows(self, kept: Array) -> Rows:
-        return self.rows if len(kept) == len(self.keys) else self.rows.pick(kept)
+        """Return each group's positions in `rows`, the smallest key first."""
+        return sorted_by_group(self.groups, self.keys)
 
 
-def least(groups: Array, keys: Array, most: int) -> Array:
-    """The ascending positions of each group's `most` least keys. A negative group or an infinite key is in none."""
-    shape = int(groups.max(initial=0)) + 1, max(1, min(most, len(keys)))
+def smallest_by_group(groups: Array, keys: Array, size: int) -> Array:
+    """Return the positions of the `size` smallest keys of each group, in ascending order.
+
+    Rows with a negative group or a key of infinity are left out.
+    """
+    shape = int(groups.max(initial=0)) + 1, max(1, min(size, len(keys)))
     kept_keys, kept_rows = np.full(shape, np.inf), np.full(shape, -1)
     offer_by_group(frozen(np.asarray(groups, np.int32)), frozen(np.asarray(keys, np.float64)), kept_keys, kept_rows)
     return np.sort(kept_rows[kept_rows >= 0])
 
 
-def ranked(groups: Array, keys: Array) -> dict[int, Array]:
-    """The positions of each group's members, the least key first."""
+def sorted_by_group(groups: Array, keys: Array) -> dict[int, Array]:
+    """Return the positions of each group's members, the smallest key first."""
     order = np.lexsort((keys, groups))
     names, firsts = np.unique(groups[order], return_index=True)
     return dict(zip(names.tolist(), np.split(order, firsts[1:]), strict=False))

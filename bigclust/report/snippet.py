@@ -1,4 +1,4 @@
-"""Code that joins a result's labels back to its input."""
+"""Writes the pandas code that joins a result's labels back to its input."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from bigclust.core.source import ARRAY, Selection
 
-_OWN_COLUMNS = frozenset({"file", "row", "cluster", "distance", "probability"})
+_LABEL_COLUMNS = frozenset({"file", "row", "cluster", "distance", "probability"})
 
 _FOR_ARRAY = """import pandas as pd
 
@@ -28,7 +28,7 @@ _BY_IDS = """
 
 
 def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, folder: str) -> str:
-    """`file` is any one of the input's, as the labels name it, and `folder` holds the result."""
+    """Return the code. `file` is any one of the input's files, as the labels name it, and `folder` holds the result."""
     given, labels = record["settings"]["input"], f"{folder.rstrip('/')}/labels"
     if selection.numbers == (ARRAY,):
         return _FOR_ARRAY.format(labels=labels)
@@ -37,15 +37,18 @@ def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, fol
         reader, options = "read_csv", f", sep={(given.get('csv') or {}).get('delimiter')!r}, engine='python'"
     root = _root(given.get("lake_root") or given["path"], file)
     snippet = _FOR_FILES.format(labels=labels, reader=reader, root=root, options=options)
-    if selection.ids and not _OWN_COLUMNS.intersection(selection.ids):
+    if selection.ids and not _LABEL_COLUMNS.intersection(selection.ids):
         snippet += _BY_IDS.format(ids=list(selection.ids))
     return snippet
 
 
 def _root(path: str, file: str) -> str:
-    """The folder from which files are named: above any pattern, and above any end of `path` that begins `file`."""
-    plain = re.split(r"[*?\[]", path)[0]
-    steps = (path.rstrip("/") if plain == path else plain.rpartition("/")[0] or ".").split("/")
+    """Return the folder to which the labels' file names are relative.
+
+    That is `path`, cut before any glob pattern and before any last parts with which `file` starts.
+    """
+    literal = re.split(r"[*?\[]", path)[0]
+    parts = (path.rstrip("/") if literal == path else literal.rpartition("/")[0] or ".").split("/")
     names = file.split("/")
-    shared = max(count for count in range(len(names) + 1) if count == 0 or steps[-count:] == names[:count])
-    return "".join(f"{step}/" for step in steps[: len(steps) - shared])
+    shared = max(count for count in range(len(names) + 1) if count == 0 or parts[-count:] == names[:count])
+    return "".join(f"{step}/" for step in parts[: len(parts) - shared])

@@ -1,4 +1,4 @@
-"""All that is needed to describe the clusters, gathered block by block while the rows are labelled."""
+"""Collects, block by block while the rows are labelled, everything that is needed to describe the clusters."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,44 +12,49 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.sums import Sums
 from bigclust.fit.fitted import Fitted
-from bigclust.report.shortlist import Rows, Shortlist, least
-from bigclust.report.space import Space, measures_from_centres
+from bigclust.report.coordinates import unprojected
+from bigclust.report.shortlist import KeptRows, Shortlist, smallest_by_group
 
+# These sizes were simply chosen, to bound the report's time and memory. Each pair is a least and a greatest count.
 N_TYPICAL = 5
-_AFTER_ALL_OTHERS = 1e150
-_N_REMOTE = 64
+_N_OUTLIERS = 64
 _N_LANDMARKS = 128
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**16)
 _MEMBER_CELLS, _MEMBER_ROWS = 2**18, (16, 2048)
-_MOST_CELLS_KEPT_WHOLE = 2**22
-_MOST_SHORTLISTED = 10_000
-"""Clusters that are numbered higher are described by the sample alone."""
+_MAX_CELLS_KEPT_WHOLE = 2**22
+_MAX_SHORTLISTED = 10_000
+"""Clusters with higher numbers are described from the overall sample alone."""
+
+_INCOMPLETE_PENALTY = 1e150
 _SEED = Seed(0).child("report")
 
 
 class Shortlists(NamedTuple):
     sample: Shortlist
-    """Of all rows: a priority sample (Duffield et al. 2007), whose key is a uniform number over the weight."""
+    """A priority sample of all rows (Duffield et al. 2007), whose key is a uniform number divided by the weight."""
     members: Shortlist
-    """The same within each cluster, for those that are too small to show in `sample`."""
+    """A priority sample of each cluster, for the clusters that are too small to show in `sample`."""
     central: Shortlist
-    """Each cluster's nearest rows, where the model gives distances to centres."""
-    remote: Shortlist
-    extreme: Shortlist
-    """For each column that scaling clips, the row farthest out."""
+    """The rows nearest to each centre, if the model measures distances from centres."""
+    outliers: Shortlist
+    """The rows farthest from their centres, or else from other rows."""
+    extremes: Shortlist
+    """The most extreme row in each column that scaling clips."""
 
 
 class ClusterStatistics(NamedTuple):
-    """Its arrays have a row for each cluster and a last one, so that index -1 holds the rows labelled -1."""
+    """Each array has a row for each cluster and one more, so that index -1 holds the rows labelled -1."""
 
     counts: Array
     weights: Array
     sums: Sums
+    distance_sums: Array
+    """The sums of the labels' `distance` column. They are 0 if there is none, and for the rows in no cluster."""
     levels: list[Array]
-    """For each text column, the weight of each level that has an indicator, of the rare ones, and of missing values."""
+    """For each text column, the weight of each one-hot encoded level, of the rare levels, and of missing values."""
     n_with_missing: int
     n_new: Array
-    """For each text column, the rows with a category that training never saw."""
+    """For each text column, the number of rows with a category that training never saw."""
     shortlists: Shortlists
 
     @property
@@ -58,7 +63,7 @@ class ClusterStatistics(NamedTuple):
 
     @property
     def sizes(self) -> Array:
-        """The rows of each cluster."""
+        """The number of rows in each cluster."""
         return self.counts[:-1]
 
     def merge(self, other: "ClusterStatistics") -> "ClusterStatistics":
@@ -69,28 +74,28 @@ class ClusterStatistics(NamedTuple):
         )
 
     def tiny(self) -> Array:
-        """Marks the occupied clusters that have under a fiftieth of an even share, or just a row or two of many."""
+        """Mark the occupied clusters with under a fiftieth of an even share, or with just a row or two of many."""
         even = self.sizes.sum() / max(np.count_nonzero(self.sizes), 1)
-        worth = self.weights[:-1] * (self.n_rows / (self.weights.sum() or 1))
-        return (self.sizes > 0) & (np.maximum(self.sizes, worth) < max(even / 50, min(3, even / 4)))
+        weighted_sizes = self.weights[:-1] * (self.n_rows / (self.weights.sum() or 1))
+        return (self.sizes > 0) & (np.maximum(self.sizes, weighted_sizes) < max(even / 50, min(3, even / 4)))
 
 
 class StatisticsCollector(NamedTuple):
-    """The state of a pass that tallies."""
+    """The state of a pass that collects `ClusterStatistics`."""
 
     fitted: Fitted
     n_rows: int | None
-    n_sampled: int
-    n_members: int
+    sample_size: int
+    member_sample_size: int
 
     @staticmethod
     def of(fitted: Fitted, raw: Blocks) -> "StatisticsCollector":
-        cells = 256 if raw.sparse else raw.width + len(raw.text_names)
-        n_members = _MEMBER_CELLS // (cells * (1 + min(fitted.model.n_clusters, _MOST_SHORTLISTED)))
-        n_sampled = int(np.clip(_SAMPLE_CELLS // cells, *_SAMPLE_ROWS))
-        if raw.n_rows is not None and n_sampled <= raw.n_rows <= min(_MOST_CELLS_KEPT_WHOLE // cells, _SAMPLE_ROWS[1]):
-            n_sampled = raw.n_rows + 1  # The spare place shows that no row was left out.
-        return StatisticsCollector(fitted, raw.n_rows, n_sampled, int(np.clip(n_members, *_MEMBER_ROWS)))
+        width = 256 if raw.sparse else raw.width + len(raw.text_names)
+        n_members = _MEMBER_CELLS // (width * (1 + min(fitted.model.n_clusters, _MAX_SHORTLISTED)))
+        size = int(np.clip(_SAMPLE_CELLS // width, *_SAMPLE_ROWS))
+        if raw.n_rows is not None and size < raw.n_rows <= min(_MAX_CELLS_KEPT_WHOLE // width, _SAMPLE_ROWS[1]):
+            size = raw.n_rows
+        return StatisticsCollector(fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)))
 
     def label_and_collect(self, raw: Block) -> ClusterStatistics:
         return self.collect(raw, self.fitted.label(raw))
@@ -99,55 +104,60 @@ class StatisticsCollector(NamedTuple):
         categories, size = self.fitted.preparation.categories, self.fitted.model.n_clusters + 1
         slots = np.where(labels["cluster"] < 0, np.int32(size - 1), labels["cluster"])
         codes = [known.recode(column) for known, column in zip(categories, raw.text, strict=True)]
-        gaps = ~raw.is_complete()
-        levels, n_new = [], []
+        is_incomplete, levels, n_new = ~raw.is_complete(), [], []
         for known, column in zip(categories, codes, strict=True):
             width = known.n_own + 2
             cells = slots * np.int64(width) + np.where(column < 0, width - 1, np.minimum(column, known.n_own))
             levels.append(np.bincount(cells, raw.weights, size * width).reshape(size, width))
             n_new.append(np.count_nonzero(column == len(known.levels)))
-            gaps |= column < 0
-        counts = np.bincount(slots, minlength=size)
+            is_incomplete |= column < 0
+        counts, distance_sums = np.bincount(slots, minlength=size), np.zeros(size)
+        if "distance" in labels:
+            distance_sums[:-1] = np.nan_to_num(np.bincount(slots, labels["distance"], size)[:-1], posinf=0)
         return ClusterStatistics(
             counts=counts,
             weights=counts * 1.0 if raw.weights is None else np.bincount(slots, raw.weights, size),
             sums=Sums.of(raw, slots, size),
+            distance_sums=distance_sums,
             levels=levels,
-            n_with_missing=int(np.count_nonzero(gaps)),
+            n_with_missing=int(np.count_nonzero(is_incomplete)),
             n_new=np.array(n_new, np.int64),
-            shortlists=self._shortlists(raw, codes, labels, gaps),
+            shortlists=self._shortlists(raw, codes, labels, is_incomplete),
         )
 
-    def _shortlists(self, raw: Block, codes: Sequence[Array], labels: Mapping[str, Array], gaps: Array) -> Shortlists:
-        clusters, distances = labels["cluster"], labels.get("distance") if measures_from_centres(self.fitted) else None
+    def _shortlists(
+        self, raw: Block, codes: Sequence[Array], labels: Mapping[str, Array], is_incomplete: Array
+    ) -> Shortlists:
+        def shortlist(groups: Array, keys: Array, size: int, among: Array | None = None) -> Shortlist:
+            kept = smallest_by_group(groups, keys, size)
+            rows = KeptRows.of(raw, codes, labels["cluster"], kept if among is None else among[kept])
+            return Shortlist(rows, groups[kept], keys[kept], size)
 
-        def shortlist(groups: Array, keys: Array, most: int, among: Array | None = None) -> Shortlist:
-            kept = least(groups, keys, most)
-            rows = Rows.of(raw, codes, clusters, kept if among is None else among[kept])
-            return Shortlist(rows, groups[kept], keys[kept], most)
-
-        luck, together = _priorities(raw), np.zeros(raw.n_rows, np.int32)
-        apart = np.where(clusters < _MOST_SHORTLISTED, clusters + 1, -1)
-        # Rows that are all but sure to drop out of the sample later need not be copied now.
-        ceiling = 1.25 * self.n_sampled / self.n_rows if self.n_rows and raw.weights is None else np.inf
-        hopeful = np.flatnonzero(luck < ceiling)
-        remoteness = self._remoteness(raw, luck) if distances is None else distances
-        nearness = np.full(raw.n_rows, np.inf) if distances is None else distances
-        if gaps.any():  # A row is nearer for each column that it lacks, so complete rows come first.
-            nearness = np.where(gaps, (nearness.astype(np.float64) + 1) * _AFTER_ALL_OTHERS, nearness)
-        columns, reaches, extremes = self._extremes(raw)
+        priorities, one_group = _priorities(raw), np.zeros(raw.n_rows, np.int32)
+        by_cluster = np.where(labels["cluster"] < _MAX_SHORTLISTED, labels["cluster"] + 1, -1)
+        # Rows that are almost certain to drop out of the sample later need not be copied now.
+        cutoff = 1.25 * self.sample_size / self.n_rows if self.n_rows and raw.weights is None else np.inf
+        likely = np.flatnonzero(priorities < cutoff)
+        if self.fitted.model.measures_from_centres and "distance" in labels:
+            outlier_scores = distances = labels["distance"]
+        else:
+            outlier_scores, distances = self._outlier_scores(raw, priorities), np.full(raw.n_rows, np.inf)
+        if is_incomplete.any():  # Each missing value makes a row seem nearer, so complete rows must come first.
+            distances = np.where(is_incomplete, (distances.astype(np.float64) + 1) * _INCOMPLETE_PENALTY, distances)
+        rows, deviations = self._extremes(raw)
+        columns = np.argsort(rows, kind="stable")
         return Shortlists(
-            sample=shortlist(together[hopeful], luck[hopeful], self.n_sampled, hopeful),
-            members=shortlist(apart, luck, self.n_members),
-            central=shortlist(apart, nearness, N_TYPICAL),
-            remote=shortlist(together, -remoteness, _N_REMOTE),
-            extreme=shortlist(columns, -reaches, 1, extremes),
+            sample=shortlist(one_group[likely], priorities[likely], self.sample_size, likely),
+            members=shortlist(by_cluster, priorities, self.member_sample_size),
+            central=shortlist(by_cluster, distances, N_TYPICAL),
+            outliers=shortlist(one_group, -outlier_scores, _N_OUTLIERS),
+            extremes=shortlist(columns, -deviations[columns], 1, rows[columns]),
         )
 
-    def _remoteness(self, raw: Block, luck: Array) -> Array:
-        """The squared distance to the nearest of a few other rows (Sugiyama and Borgwardt 2013)."""
-        block = Space.of(self.fitted).apply(raw)
-        drawn = least(np.zeros(raw.n_rows, np.int32), luck, _N_LANDMARKS)
+    def _outlier_scores(self, raw: Block, priorities: Array) -> Array:
+        """Return each row's squared distance to the nearest of a few other rows (Sugiyama and Borgwardt 2013)."""
+        block = unprojected(self.fitted).apply(raw)
+        drawn = smallest_by_group(np.zeros(raw.n_rows, np.int32), priorities, _N_LANDMARKS)
         if len(drawn) < 2:
             return np.full(raw.n_rows, np.finfo(float).max)
         landmarks = Points(filled(block.x[drawn], np.zeros(block.x.shape[1])))
@@ -155,26 +165,23 @@ class StatisticsCollector(NamedTuple):
         squares[drawn] = np.partition(landmarks.squares(landmarks.values), 1, axis=0)[1]
         return squares
 
-    def _extremes(self, raw: Block) -> tuple[Array, Array, Array]:
-        """The clipped columns, how far out each reaches, and in which row; in the order of those rows."""
+    def _extremes(self, raw: Block) -> tuple[Array, Array]:
+        """Return, for each column that scaling clips, the row that deviates most and its deviation."""
         scaling = self.fitted.preparation.scaling
         if scaling is None or not len(scaling.heavy):
-            return np.empty(0, np.int32), np.empty(0), np.empty(0, np.intp)
-        rows, reaches = np.empty(len(scaling.heavy), np.intp), np.empty(len(scaling.heavy))
-        for number, column in enumerate(scaling.heavy):
-            reach = np.fmax(np.abs(dense(raw.x)[:, column] - scaling.shift[column]), 0)
-            rows[number], reaches[number] = reach.argmax(), reach.max()
-        order = np.argsort(rows, kind="stable")
-        return order.astype(np.int32), reaches[order], rows[order]
+            return np.arange(0), np.empty(0)
+        x, heavy, shift = dense(raw.x), scaling.heavy, scaling.shift
+        rows = np.array([np.fmax(np.abs(x[:, column] - shift[column]), 0).argmax() for column in heavy])
+        return rows, np.fmax(np.abs(x[rows, heavy] - shift[heavy]), 0)
 
 
 def _priorities(raw: Block) -> Array:
     if raw.start >= 0:
-        luck = _SEED.uniform(raw)
+        uniform = _SEED.uniform(raw)
     else:  # The lengths of earlier blocks are not known.
         file, rows = raw.runs[0]
-        luck = _SEED.child(file, rows[0]).uniform(raw._replace(start=0))
+        uniform = _SEED.child(file, rows[0]).uniform(raw._replace(start=0))
     if raw.weights is None:
-        return luck
+        return uniform
     with np.errstate(over="ignore"):
-        return np.divide(luck, raw.weights, out=np.full(raw.n_rows, np.inf), where=raw.weights > 0)
+        return np.divide(uniform, raw.weights, out=np.full(raw.n_rows, np.inf), where=raw.weights > 0)

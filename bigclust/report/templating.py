@@ -1,4 +1,4 @@
-"""The templates. Everything that they are given is escaped, and nothing is ever marked safe."""
+"""Renders the Jinja2 templates. Every value is escaped, and none is ever marked safe."""
 
 from functools import cache
 from typing import Any
@@ -13,19 +13,20 @@ def render(template: str, /, **context: Any) -> str:
     return _environment().get_template(template).render(context)
 
 
-def spelled_facts(model: Model) -> dict[str, str]:
-    """Those of its figures that are single values."""
-    facts = {name: value for name, value in model.facts().items() if isinstance(value, str | int | float)}
-    return {name: figure(value, 6) if isinstance(value, float) else _word(value) for name, value in facts.items()}
+def formatted_facts(model: Model) -> dict[str, str]:
+    """Return, as text, those of the model's facts that are single values."""
+    return {name: _format(value) for name, value in model.facts().items() if isinstance(value, str | int | float)}
 
 
-def _word(value: str | int) -> str:
+def _format(value: str | float) -> str:
+    if isinstance(value, float):
+        return figure(value, 6)
     return str(value).lower() if isinstance(value, bool) else brief(str(value), 400)
 
 
 @cache
 def _environment() -> Environment:
     loader = PackageLoader("bigclust.report")
-    made = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    made.filters.update(brief=brief, figure=figure, percent=percent, commas="{:,}".format)
-    return made
+    env = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    env.filters.update(brief=brief, figure=figure, percent=percent, commas="{:,}".format)
+    return env

@@ -1,4 +1,4 @@
-"""The short table of clusters with which a run ends."""
+"""The short table of clusters that is printed at the end of a run."""
 
 import textwrap
 from collections.abc import Mapping
@@ -6,14 +6,14 @@ from typing import Any
 
 from bigclust.report.formatting import percent
 
-_MOST_LINES, _WIDTH = 12, 120
+_MAX_CLUSTERS, _WIDTH = 12, 120
 
 
 def cluster_table(record: Mapping[str, Any]) -> str:
-    """From run.json: the largest clusters, and any rows that are in none."""
+    """Return a table of the largest clusters, and of any rows in none, from the contents of run.json."""
     sizes, descriptions = [*record["cluster_sizes"], record["n_unlabelled"]], record["descriptions"]
     clusters = [cluster for cluster in map(int, descriptions) if cluster >= 0]
-    shown = sorted(sorted(clusters, key=lambda cluster: -sizes[cluster])[:_MOST_LINES]) + [-1] * (sizes[-1] > 0)
+    shown = sorted(sorted(clusters, key=lambda cluster: -sizes[cluster])[:_MAX_CLUSTERS]) + [-1] * (sizes[-1] > 0)
     digits = max(len(f"{max(sizes):,}"), len("rows"))
     lines = [f"cluster  {'rows':>{digits}}   share  what sets it apart (its median or rate vs that of all rows)"]
     if sum(sizes) != record["n_rows"]:

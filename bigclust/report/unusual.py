@@ -1,110 +1,103 @@
-"""The most unusual rows, and the columns that make them so."""
+"""Finds the most unusual rows, and the columns that make them so."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, filled
 from bigclust.core.points import Points
+from bigclust.report.coordinates import observed_mean
 from bigclust.report.features import Feature
 from bigclust.report.formatting import percent
-from bigclust.report.profile import ClusterProfile
-from bigclust.report.quantiles import Distribution
-from bigclust.report.shortlist import NEW, Rows
-from bigclust.report.space import ignores_units, observed_mean
+from bigclust.report.quantiles import EmpiricalDistribution
+from bigclust.report.samples import ClusterSamples
+from bigclust.report.shortlist import NEW, KeptRows
 
-_MOST_ROWS = 12
-_MOST_FROM_TINY = 512
-_MOST_FROM_ONE_TINY = 3
-_MOST_ANCHORS = 4096
-_NEIGHBOURS = 5
-_LEAST_BLAME = 0.1
+# All of these were simply chosen.
+_MAX_SHOWN = 12
+_MAX_FROM_TINY_CLUSTERS, _MAX_FROM_ONE_TINY_CLUSTER = 512, 3
+_MAX_REFERENCE_ROWS = 4096
+_N_NEIGHBOURS = 5
+_MIN_CONTRIBUTION = 0.1
 
 
-class Unusual(NamedTuple):
+class UnusualRow(NamedTuple):
     name: Any
     cluster: int
     distance: float
-    """From the ordinary rows, in prepared units."""
+    """The distance from the ordinary rows, in prepared units."""
     reasons: list[tuple[str, float]]
-    """Its values in the columns responsible, with their shares of the squared distance."""
+    """The row's values in the columns that contribute most, with their shares of the squared distance."""
 
 
-def unusual_rows(portrait: ClusterProfile) -> tuple[list[Unusual], float]:
-    """The farthest first, and the distance of a usual row.
+def unusual_rows(samples: ClusterSamples) -> tuple[list[UnusualRow], float]:
+    """Return the unusual rows, the farthest first, and the median distance of an ordinary row.
 
-    Distances are from the clusters that are not tiny, so a row gains nothing by being a cluster of its own.
+    Distances are measured from the clusters that are not tiny, so that a row with a cluster to itself still ranks high.
     """
-    shortlists, tiny = portrait.statistics.shortlists, np.append(portrait.statistics.tiny(), True)
-    members = shortlists.members
-    few = [rows[:_MOST_FROM_ONE_TINY] for group, rows in members.by_group().items() if tiny[group - 1]]
-    lonely = members.rows.pick(np.concatenate([np.empty(0, np.intp), *sorted(few, key=len)])[:_MOST_FROM_TINY])
-    suspects = shortlists.remote.rows.join(shortlists.extreme.rows).join(lonely)
-    sample = shortlists.sample
-    ordinary = np.argsort(np.where(tiny[sample.rows.clusters], np.inf, sample.keys))
-    ordinary = ordinary[: np.count_nonzero(~tiny[sample.rows.clusters])][:_MOST_ANCHORS]
-    if len(ordinary) <= _NEIGHBOURS:
+    (sample, members, _, outliers, extremes), tiny = samples.statistics.shortlists, samples.statistics.tiny()
+    tiny = np.append(tiny, True)  # So are the rows in no cluster.
+    few = [rows[:_MAX_FROM_ONE_TINY_CLUSTER] for group, rows in members.by_group().items() if tiny[group - 1]]
+    isolated = members.rows.pick(np.concatenate([np.arange(0), *sorted(few, key=len)])[:_MAX_FROM_TINY_CLUSTERS])
+    candidates, order = outliers.rows.join(extremes.rows).join(isolated), np.argsort(sample.keys)
+    ordinary = sample.rows.pick(order[~tiny[sample.rows.clusters[order]]][:_MAX_REFERENCE_ROWS])
+    if ordinary.n_rows <= _N_NEIGHBOURS:
         return [], 0.0
 
-    peers = sample.rows.pick(ordinary)
-    x, peers_x = portrait.embed(suspects, clipped=False), portrait.embed(peers, clipped=False)
-    centres = _centres(portrait, peers_x.shape[1])
+    x, ordinary_x = samples.embed(candidates, clip=False), samples.embed(ordinary, clip=False)
     # Any clustering has ordinary rows to measure against. Centres, where they exist, agree with the labels' distances.
-    anchors, count = (filled(peers_x, observed_mean(peers_x)), _NEIGHBOURS) if centres is None else (centres, 1)
-    (gaps, nearest), (usual, _) = _gaps(x, anchors, count), _gaps(peers_x[:256], anchors, count)
-    distances = np.sqrt(gaps.sum(axis=1))
+    centres = _centres(samples, x.shape[1])
+    reference = (filled(ordinary_x, observed_mean(ordinary_x)), _N_NEIGHBOURS) if centres is None else (centres, 1)
+    (squares, nearest), (usual, _) = _squares_by_axis(x, *reference), _squares_by_axis(ordinary_x[:256], *reference)
+    distances = np.sqrt(squares.sum(axis=1))
     # A row can be on several shortlists, and copies of a row say nothing new.
     distinct = np.sort(np.unique(np.nan_to_num(x), axis=0, return_index=True)[1])
-    order = distinct[np.argsort(-distances[distinct], kind="stable")][:_MOST_ROWS]
-    found = []
-    for row in order[distances[order] > 0]:
-        own = suspects.pick(row[None])
+    farthest, found = distinct[np.argsort(-distances[distinct], kind="stable")][:_MAX_SHOWN], []
+    for position in farthest[distances[farthest] > 0]:
+        row, cluster = candidates.pick(position[None]), int(candidates.clusters[position])
         if centres is None:
-            around = Distribution(portrait.values_of(peers)[nearest[row]], np.ones(count), portrait.periods)
-            norm = "rows near it have", around.quantiles(np.array([0.5]))[0]
+            values = samples.values_of(ordinary)[nearest[position]]
+            neighbours = EmpiricalDistribution(values, np.ones(_N_NEIGHBOURS), samples.periods)
+            baseline = "rows near it have", neighbours.quantiles(np.array([0.5]))[0]
+        elif cluster in samples.clusters and not tiny[cluster]:
+            baseline = "its cluster's median is", samples.quartiles[samples.clusters == cluster][0, 1]
         else:
-            norm = _medians(portrait, own.clusters[0])
-        reasons = _reasons(portrait, own, gaps[row], *norm)
-        found.append(Unusual(own.names()[0], int(own.clusters[0]), float(distances[row]), reasons))
+            baseline = "the median is", samples.overall_quartiles[1]
+        reasons = _reasons(samples, row, squares[position], *baseline)
+        found.append(UnusualRow(row.names()[0], cluster, float(distances[position]), reasons))
     return found, float(np.sqrt(np.median(usual.sum(axis=1))))
 
 
-def _centres(portrait: ClusterProfile, width: int) -> Array | None:
-    """Of the clusters that are not tiny, if the model is k-means in the report's own coordinates."""
-    fitted, statistics = portrait.fitted, portrait.statistics
-    is_plain = fitted.preparation.affine is None and fitted.preparation.width == width and not ignores_units(fitted)
-    if isinstance(fitted.model, KMeansModel) and is_plain:
-        return fitted.model.centres[(statistics.sizes > 0) & ~statistics.tiny()].astype(np.float64)
-    return None
+def _centres(samples: ClusterSamples, width: int) -> Array | None:
+    """Return the centres of the clusters that are not tiny, if they define the model in the report's coordinates."""
+    preparation, model, statistics = samples.fitted.preparation, samples.fitted.model, samples.statistics
+    centres = model.defining_centres()
+    if centres is None or preparation.affine or preparation.width != width or model.is_scale_invariant:
+        return None
+    return centres[(statistics.sizes > 0) & ~statistics.tiny()].astype(np.float64)
 
 
-def _gaps(x: Array, anchors: Array, count: int) -> tuple[Array, Array]:
-    """Each row's mean squared gap to its `count` nearest anchors, axis by axis; and which those are."""
-    nearest = np.argpartition(Points(anchors).squares(x).T, count - 1, axis=1)[:, :count]
-    return np.nan_to_num(sum(np.square(x - anchors[some]) for some in nearest.T) / count), nearest
+def _squares_by_axis(x: Array, points: Array, count: int) -> tuple[Array, Array]:
+    """Return each row's mean squared difference from its `count` nearest points along each axis, and those points."""
+    nearest = np.argpartition(Points(points).squares(x).T, count - 1, axis=1)[:, :count]
+    return np.nan_to_num(sum(np.square(x - points[each]) for each in nearest.T) / count), nearest
 
 
-def _medians(portrait: ClusterProfile, cluster: int) -> tuple[str, Array]:
-    if cluster >= 0 and cluster in portrait.clusters and not portrait.statistics.tiny()[cluster]:
-        return "its cluster's median is", portrait.quartiles[portrait.clusters == cluster][0, 1]
-    return "the median is", portrait.whole_quartiles[1]
-
-
-def _reasons(portrait: ClusterProfile, row: Rows, gaps: Array, norm: str, normal: Array) -> list[tuple[str, float]]:
-    preparation, n_numbers = portrait.fitted.preparation, len(portrait.numbers)
-    blame = np.bincount(portrait.owners, gaps) / gaps.sum()
+def _reasons(
+    samples: ClusterSamples, row: KeptRows, squares: Array, baseline_text: str, baseline: Array
+) -> list[tuple[str, float]]:
+    shares = np.bincount(samples.axis_columns, squares) / squares.sum()
     reasons: list[tuple[str, float]] = []
-    for column in np.argsort(-blame, kind="stable")[:3]:
-        if reasons and blame[column] < _LEAST_BLAME:
+    for column in np.argsort(-shares, kind="stable")[:3]:
+        if reasons and shares[column] < _MIN_CONTRIBUTION:
             break
-        if column < n_numbers:
-            feature, value = portrait.number_features[column], float(portrait.values_of(row)[0, column])
-            said = f"{feature.name} = {feature.spell(value)} ({norm} {feature.spell(normal[column])})"
+        if (text_column := column - len(samples.numbers)) < 0:
+            feature, value = samples.numeric_features[column], float(samples.values_of(row)[0, column])
+            text = f"{feature.name} = {feature.format(value)} ({baseline_text} {feature.format(baseline[column])})"
         else:
-            known, code = preparation.categories[column - n_numbers], row.codes[0, column - n_numbers]
-            feature = Feature("level", preparation.selection.text[column - n_numbers], (*known.levels, NEW)[code])
-            share = np.append(known.weights, 0)[code] / known.weights.sum()
-            said = f"{feature.name} (as in {percent(share)} of the training rows)"
-        reasons.append((said, float(blame[column].round(2))))
+            known, code = samples.fitted.preparation.categories[text_column], row.codes[0, text_column]
+            feature = Feature("level", samples.column_names[column], (*known.levels, NEW)[code])
+            frequency = np.append(known.weights, 0)[code] / known.weights.sum()
+            text = f"{feature.name} (as in {percent(frequency)} of the training rows)"
+        reasons.append((text, float(shares[column].round(2))))
     return reasons

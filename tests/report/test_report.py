@@ -16,7 +16,7 @@ import pytest
 from scipy import sparse
 
 import bigclust as bc
-from bigclust.report.shortlist import least
+from bigclust.report.shortlist import smallest_by_group
 from tests.support import blobs, frame, on, read_labels, read_record, write_lake
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
@@ -103,13 +103,13 @@ def test_sampled_medians_are_close_and_small_clusters_exact(weighted, cluster):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_shortlists_keep_the_least_keys_and_the_earliest_of_equals(seed):
+def test_shortlists_keep_the_smallest_keys_and_break_ties_by_position(seed):
     generator = np.random.default_rng(seed)
     groups, keys, most = generator.integers(-1, 5, 300), generator.integers(9, size=300) * 1.0, 1 + 3 * seed**2
     keys[::7], keys[::11] = np.inf, np.nan
     rows = pd.DataFrame({"group": groups, "key": keys})[(groups >= 0) & np.isfinite(keys)]
     expected = rows.sort_values("key", kind="stable").groupby("group").head(most).index
-    assert list(least(groups, keys, most)) == sorted(expected)
+    assert list(smallest_by_group(groups, keys, most)) == sorted(expected)
 
 
 def test_sentences_tell_similar_clusters_apart():
@@ -122,7 +122,7 @@ def test_sentences_tell_similar_clusters_apart():
     assert "high season" in profile["description"].iloc[-1].lower()
 
 
-def test_rings_are_told_by_their_spread_and_not_by_their_strays(fit):
+def test_rings_are_described_by_their_spread_and_their_densest_rows(fit):
     generator, ring = np.random.default_rng(0), np.arange(1000) % 2
     angles, radii = generator.uniform(0, 2 * np.pi, 1000), generator.normal(1 + 4 * ring, 0.05)
     radii[[1, 3]] = 4.6
@@ -164,7 +164,7 @@ def test_a_row_across_midnight_is_not_unusual(fit):
     assert "400" not in shown
 
 
-def test_sparse_rows_are_profiled_by_their_telling_columns():
+def test_sparse_rows_are_profiled_by_their_distinguishing_columns():
     x = sparse.random_array((300, 50_000), density=1e-4, rng=0, format="lil")
     x[:100, 7], x[100:, 40_000] = 9, 5
     profile = bc.KMeans(2, random_state=0).fit(x.tocsr()).profile(x.tocsr()).sort_values("n_rows")
@@ -172,7 +172,7 @@ def test_sparse_rows_are_profiled_by_their_telling_columns():
     assert profile["description"].iloc[0].startswith("High x7 (9 vs 3)")
 
 
-def test_the_nodes_of_a_graph(fit):
+def test_the_nodes_of_a_graph_are_described_by_their_affinities(fit):
     generator = np.random.default_rng(0)
     sources = generator.integers(300, size=3000)
     targets = np.where(
@@ -235,7 +235,7 @@ def test_the_map_suits_the_columns(columns, caption, axis, fit, shoppers):
     "x, k",
     [([[1.0, 2, 3]], 1), ([[1.0, 2, 3]] * 9, 2), ([[np.nan] * 3, [1, np.nan, 0], [2, 5, np.nan]], 2), (np.eye(3), 3)],
 )
-def test_next_to_no_data(x, k, fit):
+def test_tiny_and_degenerate_inputs(x, k, fit):
     _, page, _ = fit(frame(np.array(x)), "-k", k)
     assert "Map" in pictures(page)
     assert not re.search(r"\bnan\b", page.partition('id="heat"')[2].partition('id="fit"')[0])
@@ -319,12 +319,13 @@ def test_embeddings_are_described_by_their_words(shared):
         assert words == list(cosines[cosines.idxmax(axis=1) == cluster][cluster].nlargest(5).index)
 
 
-def test_the_notebook_summary():
-    model = bc.KMeans(3, random_state=0)
+@pytest.mark.parametrize(("estimator", "fact"), [("KMeans", "inertia"), ("GaussianMixture", "bic")])
+def test_the_notebook_summary(estimator, fact):
+    model = getattr(bc, estimator)(3, random_state=0)
     assert "3 clusters" not in model._repr_html_()
     model.fit(np.repeat([[0.0], [5], [9]], [60, 30, 10], axis=0))
     for shown in model._repr_html_(), model._repr_mimebundle_()["text/html"]:
-        assert all(text in shown for text in ("3 clusters", "inertia", "<td>60%</td>"))
+        assert all(text in shown for text in ("3 clusters", fact, "<td>60%</td>"))
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""The estimators for mixture models: `GaussianMixture` and `MixtureModel`."""
+
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -10,21 +12,46 @@ from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError
 from bigclust.fit.dataset import as_dataset, is_instance
-from bigclust.fit.imputation import impute, record_type
+from bigclust.fit.imputation import impute, imputed_dtype
 from bigclust.fit.known import with_known
-from bigclust.methods.mixture.em import Score
+from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
+from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.gaussian import GaussianMethod
 from bigclust.methods.mixture.mixed import MixtureMethod
 from bigclust.methods.mixture.model import FittedMixture
-from bigclust.methods.mixture.normal import Correlated, Normal
 
 
-class _Mixture(Clusterer):
+class MixtureEstimator(Clusterer):
+    """The methods that both mixture estimators share."""
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, known: Any = None) -> Self:
-        """Fit any input that `bigclust.read` takes or gives. `y` is ignored.
+        """Estimate the mixture's parameters by EM.
 
-        `known` has for each row a class, a set of classes, or -1, None or NaN for unknown. It may also be a boolean
-        matrix that marks each row's possible components. `labels_` honours it; `predict` goes by the columns alone.
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        y : None
+            Ignored.
+        sample_weight : array or float, optional
+            The weight of each row.
+        known : array, list or Series, optional
+            Labels for semi-supervised fitting. Each row has a class, a set of classes, or -1, None or NaN if its class
+            is unknown. A boolean matrix may instead mark each row's possible components. `labels_` obeys these
+            labels, whereas `predict` uses only the columns.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> bc.GaussianMixture(2, random_state=0).fit(X).weights_.round(2)
+        array([0.6, 0.4])
         """
         if known is None:
             return self._fit(X, sample_weight)
@@ -34,39 +61,223 @@ class _Mixture(Clusterer):
         return self._fit(dataset, sample_weight, partial(with_known, known))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, *, known: Any = None) -> Any:
+        """Fit the mixture, and return the most probable component of each training row.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        y : None
+            Ignored.
+        sample_weight : array or float, optional
+            The weight of each row.
+        known : array, list or Series, optional
+            Labels for semi-supervised fitting. Each row has a class, a set of classes, or -1, None or NaN if its class
+            is unknown. A boolean matrix may instead mark each row's possible components. `labels_` obeys these
+            labels, whereas `predict` uses only the columns.
+
+        Returns
+        -------
+        array of int32
+            The same as `labels_`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> bc.GaussianMixture(2, random_state=0).fit_predict(X, known=[1, -1, -1, 0, -1])
+        array([1, 1, 1, 0, 0], dtype=int32)
+        """
         return self.fit(X, y, sample_weight, known=known).labels_
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's probability of each component. A row with no values gets the proportions."""
-        return self._map(X, FittedMixture.probabilities, np.float64, self._model.n_clusters)
+        """Return the responsibilities: each row's posterior probability of each component.
+
+        A row with no values gets the mixture's weights.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+
+        Returns
+        -------
+        array of shape (n_rows, n_components)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> model.predict_proba([[1.0], [np.nan]]).round(2).tolist()
+        [[1.0, 0.0], [0.6, 0.4]]
+        """
+        return self._map(X, FittedMixture.responsibilities, np.float64, self._model.n_clusters)
 
     def score_samples(self, X: Any) -> Any:
-        """The log-likelihood of each row's observed cells."""
+        """Return the log-likelihood of each row's observed values.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> model.score_samples([[1.0], [21.0]]).round(2)
+        array([-1.23, -1.84])
+        """
         return self._map(X, FittedMixture.log_densities, np.float64)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood of the rows that have a value."""
-        score = self._score(X, sample_weight)
-        return score.log_likelihood / score.weight
+        """Return the mean log-likelihood of the rows that have a value.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        y : None
+            Ignored.
+        sample_weight : array or float, optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> round(model.score(X), 2)
+        -1.97
+        """
+        likelihood = self._likelihood(X, sample_weight)
+        return likelihood.log_likelihood / likelihood.weight
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
-        """Akaike's information criterion. Lower is better."""
-        return self._score(X, sample_weight).criteria(self.n_parameters_)["aic"]
+        """Return Akaike's information criterion (AIC) on `X`.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        sample_weight : array or float, optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> round(model.aic(X), 1)
+        29.7
+        """
+        return self._likelihood(X, sample_weight).criteria(self.n_parameters_)["aic"]
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
-        """The Bayesian information criterion. Lower is better."""
-        return self._score(X, sample_weight).criteria(self.n_parameters_)["bic"]
+        """Return the Bayesian information criterion (BIC) on `X`.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        sample_weight : array or float, optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> round(model.bic(X), 1)
+        27.8
+        """
+        return self._likelihood(X, sample_weight).criteria(self.n_parameters_)["bic"]
 
     def icl(self, X: Any, sample_weight: Any = None) -> float:
-        """The integrated completed likelihood: BIC with a price on overlap. Lower is better."""
-        return self._score(X, sample_weight).criteria(self.n_parameters_)["icl"]
+        """Return the integrated completed likelihood (ICL): BIC plus an entropy penalty for overlapping components.
+
+        The penalty is twice the sum of minus the logarithm of each row's highest responsibility.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+        sample_weight : array or float, optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            Lower is better.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+        >>> round(model.icl(X), 1)  # These components do not overlap, so it equals BIC.
+        27.8
+        """
+        return self._likelihood(X, sample_weight).criteria(self.n_parameters_)["icl"]
 
     def impute(self, X: Any) -> Any:
-        """The model's columns of `X`, with missing and uncertain cells filled in: an array, or else a DataFrame."""
-        dataset, layout = as_dataset(X), self._model.layout
-        dtype, blocks = record_type(self._fitted), self._fitted.blocks(dataset, type(self).__name__)
+        """Fill in missing values and uncertain cells, given the rest of each row.
+
+        A number gets its conditional mean, and a category gets its most probable level.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or Dataset
+            Any input that `bigclust.read` takes or gives.
+
+        Returns
+        -------
+        array or DataFrame
+            The model's columns of `X`. It is an array if `X` has neither column names nor text, and a lazy Dask
+            collection if `X` is not in memory.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.array([[0.0, 1.0], [1.0, 2.0], [2.0, 1.0], [20.0, 5.0], [21.0, 8.0], [22.0, 5.0]])
+        >>> bc.GaussianMixture(2, random_state=0).fit(X).impute([[21.0, np.nan]]).round(1).tolist()
+        [[21.0, 6.0]]
+        """
+        dataset, schema = as_dataset(X), self._model.schema
+        dtype, blocks = imputed_dtype(self._fitted), self._fitted.blocks(dataset, type(self).__name__)
         records = for_each_row(dataset, blocks, partial(impute, self._fitted), dtype)
-        in_memory, width = dataset.source.in_memory, len(layout.fields)
+        in_memory, width = dataset.source.in_memory, len(schema.columns)
         if not dataset.source.has_names and not dtype.hasobject:
             if in_memory:
                 return structured_to_unstructured(records)
@@ -80,37 +291,37 @@ class _Mixture(Clusterer):
 
         return pd.DataFrame(records, index=X.index if is_instance(X, "pandas", "DataFrame") else None)[order]
 
-    def _score(self, X: Any, sample_weight: Any) -> Score:
-        score = self._fold(X, FittedMixture.score, add_fields, sample_weight)
-        if not score.weight:
+    def _likelihood(self, X: Any, sample_weight: Any) -> Likelihood:
+        likelihood = self._fold(X, FittedMixture.likelihood, add_fields, sample_weight)
+        if not likelihood.weight:
             raise InputError("No row has both a value and a weight above zero.")
-        return score
+        return likelihood
 
     def _publish(self, model: FittedMixture) -> None:
         facts = model.facts()
-        self.weights_, self.classes_ = model.mixture.weights.copy(), _typed(model.mixture.classes)
+        self.weights_, self.classes_ = model.mixture.weights.copy(), _classes_attribute(model.mixture.classes)
         self.n_iter_, self.converged_, self.n_parameters_ = facts["n_iter"], model.converged, facts["n_parameters"]
         self.log_likelihood_, self.bic_, self.icl_ = facts["log_likelihood"], facts["bic"], facts["icl"]
-        self.lower_bound_ = self.log_likelihood_ / Score(*model.figures).weight
+        self.lower_bound_ = self.log_likelihood_ / Likelihood(*model.training_likelihood).weight
         for name in "means_", "covariances_", "precisions_", "precisions_cholesky_":
             self.__dict__.pop(name, None)
-        if model.normal:
-            self.means_ = model.normal.means.copy()
-            self.covariances_, self.precisions_, self.precisions_cholesky_ = _spreads(model.normal)
+        if model.gaussian:
+            self.means_ = model.gaussian.means.copy()
+            self.covariances_, self.precisions_, self.precisions_cholesky_ = _covariance_attributes(model.gaussian)
 
 
-def _spreads(normal: Normal) -> list[Any]:
-    """The covariances, precisions and their roots, in scikit-learn's shapes."""
-    if isinstance(normal, Correlated):
-        values = normal.covariances, normal.precisions, normal.whiteners.mT
+def _covariance_attributes(gaussian: Gaussian) -> list[Any]:
+    """Return the covariances, the precisions and the precisions' Cholesky factors, in scikit-learn's shapes."""
+    if isinstance(gaussian, FullGaussian):
+        values = gaussian.covariances, gaussian.precisions, gaussian.inverse_cholesky.mT
     else:
-        values = normal.covariances, 1 / normal.covariances, normal.covariances**-0.5
-    cut: Any = {"tied": np.s_[0], "spherical": np.s_[:, 0]}.get(normal.covariance_type, ...)
+        values = gaussian.covariances, 1 / gaussian.covariances, gaussian.covariances**-0.5
+    cut: Any = {"tied": np.s_[0], "spherical": np.s_[:, 0]}.get(gaussian.covariance_type, ...)
     return [np.array(value[cut]) for value in values]
 
 
-def _typed(classes: tuple[str | None, ...]) -> Any:
-    """Whole numbers where all the classes are; a component with no class then has its own number, or -1."""
+def _classes_attribute(classes: tuple[str | None, ...]) -> Any:
+    """Return integers if all the classes are integers. A component with no class then has its own number, or -1."""
     if not all(name is None or name.removeprefix("-").isdecimal() for name in classes):
         return np.array(classes, object)
     own = all(name in (None, str(number)) for number, name in enumerate(classes))
@@ -118,66 +329,144 @@ def _typed(classes: tuple[str | None, ...]) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMixture(GaussianMethod, _Mixture):
-    """A Gaussian mixture for data of any size: a search on a summary, then exact EM steps over all rows.
+class GaussianMixture(GaussianMethod, MixtureEstimator):
+    """A Gaussian mixture model for data of any size.
+
+    It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
 
     Parameters
     ----------
     n_components : int, optional
-        By default the number of known classes, or else 1.
-    covariance_type : "full", "tied", "diag" or "spherical"
+        The number of components. By default it is the number of known classes, or else 1.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        The form of the covariance matrices, as in scikit-learn.
     tol : float, optional
-        Stop once a step changes the mean log-likelihood by less. By default that is scikit-learn's 1e-3, after a brisk
-        search. Any number asks for a thorough one, as do known classes and a prior below 1, which default to 1e-5.
+        EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
+        initialisation or from given means, and otherwise 1e-5. Giving any number turns fast initialisation off, as do
+        known classes, a prior below 1, and any column that is not an exact Gaussian number.
     reg_covar : float, optional
-        Added to every variance. By default nothing is, and variances have a floor that follows each column's unit.
-    max_iter : int
-        The most EM steps over all rows.
-    n_init : int or "auto"
-        Starts to try on the summary. "auto" is from 1 to 10, by their cost.
-    init_params : "kmeans", "k-means++", "random" or "random_from_data"
+        A constant that is added to every variance. By default nothing is added, and each variance has a floor that
+        follows from the resolution of its column.
+    max_iter : int, default=100
+        The greatest number of EM steps over all rows.
+    n_init : int or "auto", default="auto"
+        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How each restart partitions the coreset.
     weight_concentration_prior : float, optional
-        Of a Dirichlet prior on the proportions. Below 1, needless components empty out.
-    random_state : int, NumPy generator or None
-    weights_init, means_init, precisions_init : arrays, optional
-        As in scikit-learn. With `means_init` there is no search, only plain EM steps.
+        The concentration of a Dirichlet prior on the weights. Below 1, needless components get a weight of 0.
+    random_state : int, numpy.random.Generator or None, default=None
+        The seed of the coreset and the restarts.
+    weights_init, means_init, precisions_init : array, optional
+        Initial parameters, shaped as in scikit-learn. With `means_init`, the fit is plain EM with no restarts.
 
     Attributes
     ----------
-    weights_, means_, covariances_, precisions_, precisions_cholesky_ : arrays, shaped as in scikit-learn
-    labels_ : NumPy array for input in memory, and otherwise a lazy Dask array
-    classes_ : array
+    weights_ : array of shape (n_components,)
+        The mixing proportions.
+    means_ : array of shape (n_components, n_features)
+        The mean of each component.
+    covariances_, precisions_, precisions_cholesky_ : array
+        The covariances, their inverses, and the Cholesky factors of those, shaped as in scikit-learn.
+    labels_ : array of int32
+        Each training row's most probable component. It is a lazy Dask array if the input is not in memory.
+    classes_ : array of shape (n_components,)
         The known class that each component stands for.
     log_likelihood_, bic_, icl_ : float
-        Of all the training rows, with their known classes. `lower_bound_` is the first, over their weight.
-    n_parameters_, n_iter_ : int
+        The log-likelihood, BIC and ICL of all the training rows, given their known classes.
+    lower_bound_ : float
+        The mean log-likelihood of the training rows.
+    n_parameters_ : int
+        The number of free parameters, leaving out those of empty components.
+    n_iter_ : int
+        The number of EM steps over all rows.
     converged_ : bool
+        Whether EM met `tol` within `max_iter` steps.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigclust as bc
+    >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
+    >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
+    >>> model.means_.round(1).tolist()
+    [[1.0], [21.0]]
+    >>> model.predict([[3.0], [19.0]])
+    array([0, 1], dtype=int32)
     """
 
 
 @dataclass(eq=False, repr=False)
-class MixtureModel(MixtureMethod, _Mixture):
-    """A mixture with one distribution for each column, for mixed, missing and uncertain data.
+class MixtureModel(MixtureMethod, MixtureEstimator):
+    """A mixture with a distribution for each column, for mixed types, missing values and censored or interval data.
+
+    On categorical columns alone, it is a latent class model.
 
     Parameters
     ----------
-    n_components, tol, reg_covar, max_iter, n_init, init_params, weight_concentration_prior, random_state
-        As in `GaussianMixture`.
+    n_components : int, optional
+        The number of components. By default it is the number of known classes, or else 1.
+    covariance_type : {"diag", "full", "tied", "spherical", "auto"}, default="diag"
+        The form of the covariance among the Gaussian columns with exact values. "auto", the command line's default,
+        is "full" where all columns are of that kind and there are enough rows, and otherwise "diag".
+    tol : float, optional
+        EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
+        initialisation or from given means, and otherwise 1e-5. Giving any number turns fast initialisation off, as do
+        known classes, a prior below 1, and any column that is not an exact Gaussian number.
+    reg_covar : float, optional
+        A constant that is added to every variance. By default nothing is added, and each variance has a floor that
+        follows from the resolution of its column.
+    max_iter : int, default=100
+        The greatest number of EM steps over all rows.
+    n_init : int or "auto", default="auto"
+        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How each restart partitions the coreset.
+    weight_concentration_prior : float, optional
+        The concentration of a Dirichlet prior on the weights. Below 1, needless components get a weight of 0.
+    random_state : int, numpy.random.Generator or None, default=None
+        The seed of the coreset and the restarts.
     distributions : dict, optional
         Maps a column's name or position to "gaussian", "categorical", "poisson", "ordinal", "von_mises" or
         "time_of_day", or to a dict such as `{"type": "ordinal", "levels": [...]}` or
         `{"type": "von_mises", "period": 360}`. Other numbers are Gaussian, and other text is categorical.
     uncertain : list of str, optional
-        Columns that may hold intervals such as `[0.25 0.45]` and sets such as `{red,green}`.
-    covariance_type : "diag", "full", "tied", "spherical" or "auto"
-        Among the exact Gaussian columns. "auto", the command line's default, is "full" where all columns are such.
+        The columns that may hold intervals such as `[0.25 0.45]`, censored values such as `[5 inf]`, and sets such as
+        `{red,green}`.
 
     Attributes
     ----------
+    weights_ : array of shape (n_components,)
+        The mixing proportions.
     distributions_ : dict
-        For each column, its `type` and its parameters, with a row for each component.
-    weights_, labels_, classes_, log_likelihood_, bic_, icl_, n_parameters_, n_iter_, converged_
-        As in `GaussianMixture`; so are `means_` and `covariances_`, of the exact Gaussian columns.
+        For each column, its `type` and its parameters, which have a row for each component.
+    means_, covariances_, precisions_, precisions_cholesky_ : array
+        As in `GaussianMixture`, for the Gaussian columns with exact values. They are absent if there are none.
+    labels_ : array of int32
+        Each training row's most probable component. It is a lazy Dask array if the input is not in memory.
+    classes_ : array of shape (n_components,)
+        The known class that each component stands for.
+    log_likelihood_, bic_, icl_ : float
+        The log-likelihood, BIC and ICL of all the training rows, given their known classes.
+    lower_bound_ : float
+        The mean log-likelihood of the training rows.
+    n_parameters_ : int
+        The number of free parameters, leaving out those of empty components.
+    n_iter_ : int
+        The number of EM steps over all rows.
+    converged_ : bool
+        Whether EM met `tol` within `max_iter` steps.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bigclust as bc
+    >>> table = pd.DataFrame({"visits": [0, 1, 2, 30, 34], "plan": ["basic", "basic", None, "gold", "gold"]})
+    >>> model = bc.MixtureModel(2, distributions={"visits": "poisson"}, random_state=0).fit(table)
+    >>> model.distributions_["visits"]["rates"].round(1).tolist()
+    [1.0, 32.0]
+    >>> model.impute(table)["plan"].tolist()
+    ['basic', 'basic', 'basic', 'gold', 'gold']
     """
 
     _: KW_ONLY
@@ -185,8 +474,7 @@ class MixtureModel(MixtureMethod, _Mixture):
 
     def _publish(self, model: FittedMixture) -> None:
         super()._publish(model)
-        self.distributions_ = {}
-        for fields, part in model.parts:
-            for position, field in enumerate(fields):
-                own = part.marginal(position) if isinstance(part, Normal) else part.parameters()
-                self.distributions_[field.name] = {"type": field.family, **own}
+        self.distributions_ = {
+            column.name: {"type": column.family, **distribution.describe(column)}
+            for column, distribution in model.column_distributions()
+        }

@@ -1,9 +1,9 @@
-"""A mixture's parameters, and the EM step that every kind of mixture shares."""
+"""A mixture's parameters, and the E-step and M-step that every kind of mixture shares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,153 +13,170 @@ from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import Outcome, Step, fold_each, iterate
 from bigclust.core.stored import stored
 from bigclust.methods.mixture import kernels
-from bigclust.methods.mixture.distribution import Distribution, Family, Strip
-from bigclust.methods.mixture.known import Classes, log_allowed
+from bigclust.methods.mixture.distributions.base import ComponentDistribution, RowStrip
+from bigclust.methods.mixture.semi_supervised import KnownClasses, log_allowed
+from bigclust.simd.jit import frozen
 from bigclust.simd.tile import aligned
 
-_EMPTY = -1e250  # The logarithm of a proportion of 0: below any density, and above a class that is ruled out.
+# The log-weight of an empty component. It is below every log-density, but above that of a class that is ruled out.
+_LOG_ZERO = -1e250
+
+
+class Likelihood(NamedTuple):
+    """Weighted sums over some rows, from which the information criteria follow."""
+
+    weight: float
+    log_likelihood: float
+    entropy: float
+    """ICL's entropy penalty: the sum of minus the logarithm of each row's highest responsibility."""
+
+    def criteria(self, n_parameters: int) -> dict[str, float]:
+        """Return AIC, BIC and ICL. Lower is better for each."""
+        bic = n_parameters * float(np.log(max(self.weight, 1))) - 2 * self.log_likelihood
+        return {"aic": 2 * n_parameters - 2 * self.log_likelihood, "bic": bic, "icl": bic + 2 * self.entropy}
 
 
 class Posterior(NamedTuple):
-    strip: Strip
+    """The result of the E-step on one strip of rows."""
+
+    strip: RowStrip
     cells: list[Any]
-    shares: Array
-    """Each component's part of each row's mass."""
+    """What each distribution read from the strip."""
+    responsibilities: Array
+    """Each component's posterior probability for each row, times the row's weight."""
     log_densities: Array
-    log_doubts: Array
-    """Minus the logarithm of each row's highest probability."""
+    entropies: Array
+    """Minus the logarithm of each row's highest posterior probability."""
+
+    def likelihood_sums(self, weights: Array) -> Array:
+        """Return the fields of `Likelihood` for this strip, given the weights of the whole block."""
+        own = weights[self.strip.rows]
+        return np.array([own.sum(), (own * self.log_densities).sum(), (own * self.entropies).sum()])
 
 
-class Score(NamedTuple):
-    weight: float
-    log_likelihood: float
-    doubt: float
-    """What ICL adds to BIC, halved."""
-
-    def criteria(self, n_parameters: int) -> dict[str, float]:
-        """Lower is better."""
-        bic = n_parameters * float(np.log(max(self.weight, 1))) - 2 * self.log_likelihood
-        return {"aic": 2 * n_parameters - 2 * self.log_likelihood, "bic": bic, "icl": bic + 2 * self.doubt}
-
-
-@stored("mixture-parameters")
+@stored("mixture-parameters", distributions="parts")
 @dataclass(frozen=True)
-class Mixture:
+class MixtureParameters:
+    """The parameters of a mixture. Its methods take blocks that `MixtureSchema.encode` has encoded."""
+
     weights: Array
-    parts: tuple[Distribution, ...]
-    """Independent of each other within a component."""
-    classes: Classes
+    distributions: tuple[ComponentDistribution, ...]
+    """They cover different columns, and are independent of each other within a component."""
+    classes: KnownClasses
 
     @property
     def n_parameters(self) -> int:
-        """Those of empty components do not count."""
+        """The number of free parameters, leaving out those of empty components."""
         used = int(np.count_nonzero(self.weights))
-        return used - 1 + sum(part.n_parameters(used) for part in self.parts)
+        return used - 1 + sum(each.n_parameters(used) for each in self.distributions)
 
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether all its columns are exact Gaussian numbers."""
-        return len(self.parts) == 1 and not isinstance(self.parts[0], Family)
+    @cached_property
+    def has_class(self) -> Array:
+        """Marks the components that stand for a known class."""
+        return np.array([name is not None for name in self.classes])
 
-    def posteriors(self, block: Block, mass: Array | None = None) -> Iterator[Posterior]:
-        """Strip by strip, of an encoded block. Without `mass`, the shares are probabilities."""
-        allowed = None if block.known is None else log_allowed(block.known.levels, self.classes)
-        for strip in Strip.cut_from(block, len(self.weights)):
-            cells, logs = [part.read(strip) for part in self.parts], aligned(len(self.weights), strip.length)
+    def e_step(self, block: Block, weights: Array | None = None) -> Iterator[Posterior]:
+        """Yield the posterior of each strip. Without `weights`, each row's responsibilities add up to 1."""
+        allowed = None if block.known is None else log_allowed(tuple(block.known.levels), self.classes)
+        for strip in RowStrip.split(block, len(self.weights)):
+            cells, logs = [each.read(strip) for each in self.distributions], aligned(len(self.weights), strip.length)
             logs[:] = self._log_weights
-            for part, own in zip(self.parts, cells, strict=True):
-                part.add_log_density(own, logs)
+            for distribution, own in zip(self.distributions, cells, strict=True):
+                distribution.add_log_density(own, logs)
             if block.known is not None:
-                kernels.add_looked_up(strip.text(block.known).codes, allowed, logs)
-            peaks, sums = np.empty((2, strip.length))
-            kernels.normalize(logs, strip.pad(1 if mass is None else mass[strip.cut]), peaks, sums)
-            doubts = np.log(sums[: strip.n_rows])
-            yield Posterior(strip, cells, logs, peaks[: strip.n_rows] + doubts, doubts)
+                kernels.add_by_code(frozen(block.known.codes[strip.rows]), allowed, logs)
+            maxima, sums = np.empty((2, strip.length))
+            kernels.softmax(logs, strip.pad(1 if weights is None else weights[strip.rows]), maxima, sums)
+            entropies = np.log(sums[: strip.n_rows])
+            yield Posterior(strip, cells, logs, maxima[: strip.n_rows] + entropies, entropies)
 
-    def informed(self, block: Block) -> Array | None:
-        """Marks the rows with a value or a known class; None means all."""
+    def predict(self, block: Block) -> tuple[Array, Array]:
+        """Return each row's most probable component and its probability, or -1 and NaN for a row with no evidence."""
+        labels, probabilities = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
+        for strip, _, resp, _, entropies in self.e_step(block):
+            labels[strip.rows], probabilities[strip.rows] = resp.argmax(axis=0)[: strip.n_rows], np.exp(-entropies)
+        is_blank = ~self._has_evidence(block)
+        labels[is_blank], probabilities[is_blank] = -1, np.nan
+        return labels, probabilities
+
+    def row_weights(self, block: Block) -> Array:
+        """Return the rows' weights, with 0 for a row that has neither a value nor a known class."""
+        return block.mass() * self._has_evidence(block)
+
+    def likelihood(self, block: Block) -> Likelihood:
+        weights = self.row_weights(block)
+        return Likelihood(*np.sum([each.likelihood_sums(weights) for each in self.e_step(block, weights)], 0).tolist())
+
+    def smoothed(self) -> Self:
+        return replace(self, distributions=tuple(each.smoothed() for each in self.distributions))
+
+    def reordered(self, order: Array) -> Self:
+        """Return the components in another order. The known classes keep their positions."""
+        distributions = tuple(each.reordered(order) for each in self.distributions)
+        return replace(self, weights=self.weights[order], distributions=distributions)
+
+    def _has_evidence(self, block: Block) -> Array:
         if block.x.shape[1] and not block.has_missing:
-            return None
+            return np.ones(block.n_rows, bool)
         marks = np.asarray(~np.isnan(block.x).all(axis=1))
         for column in block.text:
             marks |= column.codes >= 0
         if block.known is not None:
-            marks |= (log_allowed(block.known.levels, self.classes).min(axis=0) < 0)[block.known.codes + 1]
+            marks |= (log_allowed(tuple(block.known.levels), self.classes).min(axis=0) < 0)[block.known.codes + 1]
         return marks
-
-    def mass(self, block: Block) -> Array:
-        return block.mass() if (marks := self.informed(block)) is None else block.mass() * marks
-
-    def score(self, block: Block) -> Score:
-        mass = self.mass(block)
-        return Score(*np.sum([_score(each, mass) for each in self.posteriors(block, mass)], axis=0).tolist())
-
-    def softened(self) -> "Mixture":
-        return replace(self, parts=tuple(part.softened() for part in self.parts))
-
-    def reordered(self, order: Array) -> "Mixture":
-        """The classes stay where they are."""
-        return replace(self, weights=self.weights[order], parts=tuple(part.reordered(order) for part in self.parts))
 
     @cached_property
     def _log_weights(self) -> Array:
-        return np.log(self.weights, out=np.full(len(self.weights), _EMPTY), where=self.weights > 0)[:, None]
+        return np.log(self.weights, out=np.full(len(self.weights), _LOG_ZERO), where=self.weights > 0)[:, None]
 
 
-class Run(NamedTuple):
-    mixture: Mixture
+class EMState(NamedTuple):
+    mixture: MixtureParameters
     history: tuple[float, ...] = ()
     """The mean log-likelihood before each M-step."""
-    doubt: float = np.inf
-    """The mean `Score.doubt` before the last."""
 
     @property
-    def reached(self) -> float:
+    def log_likelihood(self) -> float:
         return self.history[-1] if self.history else -np.inf
 
 
 @dataclass(frozen=True)
 class EM:
+    """Runs EM on encoded blocks. Several mixtures can share each pass over the rows."""
+
     engine: Engine
     blocks: Blocks
     concentration: float = 1
-    """Of the Dirichlet prior on the proportions, whose mode the M-step takes."""
+    """The concentration of the Dirichlet prior on the weights. The M-step takes the posterior mode."""
 
-    def run(self, starts: Sequence[Mixture], max_iter: int, tol: float) -> list[Outcome[Run]]:
-        """Stop once a step changes the mean log-likelihood by less than `tol`."""
+    def run(self, starts: Sequence[MixtureParameters], max_iter: int, tol: float) -> list[Outcome[EMState]]:
+        """Iterate from each start until a step changes the mean log-likelihood by less than `tol`."""
 
-        def update(run: Run, statistic: list[Array]) -> tuple[Run, bool]:
-            score, weights, *others = statistic
-            parts = tuple(part.updated(own) for part, own in zip(run.mixture.parts, others, strict=True))
-            reached = float(score[1] / score[0])
-            mixture = replace(run.mixture, weights=self._proportions(run.mixture, weights), parts=parts)
-            return Run(mixture, (*run.history, reached), float(score[2] / score[0])), abs(reached - run.reached) < tol
+        def m_step(state: EMState, statistics: list[Array]) -> tuple[EMState, bool]:
+            (weight, total, _), counts, *others = statistics
+            old, mean = state.mixture, float(total / weight)
+            distributions = tuple(each.m_step(own) for each, own in zip(old.distributions, others, strict=True))
+            new = MixtureParameters(self._weights(old, counts), distributions, old.classes)
+            return EMState(new, (*state.history, mean)), abs(mean - state.log_likelihood) < tol
 
-        step = Step("EM step", _statistic, add_fields, update)
-        return iterate(self.engine, self.blocks, step, [Run(start) for start in starts], max_iter)
+        step = Step("EM step", _sufficient_statistics, add_fields, m_step)
+        return iterate(self.engine, self.blocks, step, [EMState(start) for start in starts], max_iter)
 
-    def scores(self, mixtures: Sequence[Mixture]) -> list[Score]:
-        return fold_each(self.engine, self.blocks, Mixture.score, add_fields, mixtures, "Measuring")
+    def likelihoods(self, mixtures: Sequence[MixtureParameters]) -> list[Likelihood]:
+        return fold_each(self.engine, self.blocks, MixtureParameters.likelihood, add_fields, mixtures, "Log-likelihood")
 
-    def _proportions(self, mixture: Mixture, weights: Array) -> Array:
-        """The prior never empties the largest component or that of a known class, and never refills one."""
-        modes = np.maximum(weights + (self.concentration - 1), 0) * (mixture.weights > 0)
-        kept = np.array([name is not None for name in mixture.classes]) | (weights == weights.max())
-        modes = np.where(kept & (modes == 0), weights, modes)
+    def _weights(self, mixture: MixtureParameters, counts: Array) -> Array:
+        """The prior never empties the largest component or that of a known class, and never refills an empty one."""
+        modes = np.maximum(counts + (self.concentration - 1), 0) * (mixture.weights > 0)
+        modes = np.where((mixture.has_class | (counts == counts.max())) & (modes == 0), counts, modes)
         return modes / modes.sum()
 
 
-def _score(posterior: Posterior, mass: Array) -> Array:
-    own = mass[posterior.strip.cut]
-    return np.array([own.sum(), (own * posterior.log_densities).sum(), (own * posterior.log_doubts).sum()])
-
-
-def _statistic(run: Run, block: Block) -> list[Array]:
-    mixture, mass, summed = run.mixture, run.mixture.mass(block), list[Array]()
-    for posterior in mixture.posteriors(block, mass):
-        own = (
-            part.statistic(cells, posterior.shares) for part, cells in zip(mixture.parts, posterior.cells, strict=True)
-        )
-        statistic = [_score(posterior, mass), posterior.shares.sum(axis=1), *own]
-        summed = add_fields(summed, statistic) if summed else statistic
-    return summed
+def _sufficient_statistics(state: EMState, block: Block) -> list[Array]:
+    mixture, weights, totals = state.mixture, state.mixture.row_weights(block), list[Array]()
+    for posterior in mixture.e_step(block, weights):
+        resp = posterior.responsibilities
+        own = (each.statistics(cells, resp) for each, cells in zip(mixture.distributions, posterior.cells, strict=True))
+        statistics = [posterior.likelihood_sums(weights), resp.sum(axis=1), *own]
+        totals = add_fields(totals, statistics) if totals else statistics
+    return totals

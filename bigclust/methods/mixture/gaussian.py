@@ -1,4 +1,4 @@
-"""The settings of a Gaussian mixture, which may include its start."""
+"""The Gaussian mixture method, whose initial parameters the user may give."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
@@ -6,15 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.methods.mixture.em import Mixture
-from bigclust.methods.mixture.layout import Layout
+from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES, Gaussian
+from bigclust.methods.mixture.em import MixtureParameters
+from bigclust.methods.mixture.initialisation import MixtureInitialiser
 from bigclust.methods.mixture.method import EMMethod
-from bigclust.methods.mixture.normal import COVARIANCE_TYPES, Normal
-from bigclust.methods.mixture.search import Search
 
 _STARTS = "weights_init", "means_init", "precisions_init"
 
@@ -35,41 +33,41 @@ class GaussianMethod(EMMethod):
         given = {name: self._given(name) for name in _STARTS if getattr(self, name) is not None}
         if (weights := given.get("weights_init")) is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-6):
             raise InputError(f"weights_init must be at least 0 and add up to 1, not {weights.tolist()}.")
-        if (precisions := given.get("precisions_init")) is not None and not self._is_positive(precisions):
+        if (precisions := given.get("precisions_init")) is not None and not self._is_positive_definite(precisions):
             raise InputError("precisions_init must be positive, and any matrices symmetric and positive definite.")
 
-    def _layout(self, blocks: Blocks) -> Layout:
-        return Layout.of(blocks, {}, ())
-
-    def _has_start(self) -> bool:
+    def _has_given_start(self) -> bool:
         return self.means_init is not None
 
-    def _start(self, search: Search, seed: Seed) -> Mixture:
-        """Whatever is not given comes from the rows nearest to the given means, or else from the usual search."""
-        [normal] = search.blank.parts
-        assert isinstance(normal, Normal)
-        count, width = normal.means.shape
-        spread = {"full": (count, width, width), "tied": (width, width), "diag": (count, width), "spherical": (count,)}
-        shapes = (count,), (count, width), spread[self.covariance_type]
+    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> MixtureParameters:
+        """Estimate what is not given from the rows nearest to the given means, or else by the usual restarts."""
+        [gaussian] = initialiser.template.distributions
+        assert isinstance(gaussian, Gaussian)
+        k, width = gaussian.means.shape
+        precision_shapes = {"full": (k, width, width), "tied": (width, width), "diag": (k, width), "spherical": (k,)}
+        shapes = (k,), (k, width), precision_shapes[self.covariance_type]
         weights, means, precisions = (
             None if getattr(self, name) is None else self._given(name, shape)
             for name, shape in zip(_STARTS, shapes, strict=True)
         )
         if means is None:
-            start = super()._start(search, seed)
+            start = super()._initialise(initialiser, seed)
         elif weights is None or precisions is None:
-            start = search.from_partition(Points(means.astype(search.summary.x.dtype)).nearest(search.summary)[0])
+            start = initialiser.from_partition(
+                Points(means.astype(initialiser.coreset.x.dtype)).nearest(initialiser.coreset)[0]
+            )
             start = replace(start, weights=np.maximum(start.weights, 1e-9))
         else:
-            start = search.blank
+            start = initialiser.template
         changes: dict[str, Any] = {} if means is None else {"means": means}
         if precisions is not None:
-            inverse = np.linalg.inv(precisions) if normal.covariances.ndim == 3 else 1 / precisions.reshape(count, -1)
-            changes["covariances"] = np.broadcast_to(inverse, normal.covariances.shape).copy()
-        parts = (replace(start.parts[0], **changes),)  # type: ignore[type-var]
-        return replace(start, weights=start.weights if weights is None else weights, parts=parts)
+            inverse = np.linalg.inv(precisions) if gaussian.covariances.ndim == 3 else 1 / precisions.reshape(k, -1)
+            changes["covariances"] = np.broadcast_to(inverse, gaussian.covariances.shape).copy()
+        distributions = (replace(start.distributions[0], **changes),)  # type: ignore[type-var]
+        return replace(start, weights=start.weights if weights is None else weights, distributions=distributions)
 
     def _given(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
+        """Return one of the initial parameters as a checked array."""
         try:
             values = np.array(getattr(self, name), np.float64, order="C")
         except (TypeError, ValueError):
@@ -80,7 +78,7 @@ class GaussianMethod(EMMethod):
             raise InputError(f"{name} has shape {values.shape}, but these components and columns need {shape}.")
         return values
 
-    def _is_positive(self, precisions: Array) -> bool:
+    def _is_positive_definite(self, precisions: Array) -> bool:
         if self.covariance_type in ("diag", "spherical"):
             return bool(precisions.min() > 0)
         try:

@@ -1,7 +1,6 @@
-"""The settings that all mixtures share, and the order in which their parts run."""
+"""The settings that all mixtures share, and the fit: draw a coreset, initialise on it, then run EM on all rows."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -13,23 +12,27 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method, Model, check_enough_rows
 from bigclust.core.random import Seed
-from bigclust.methods.mixture.distribution import Distribution
-from bigclust.methods.mixture.em import EM, Mixture
-from bigclust.methods.mixture.intervals import midpoints
-from bigclust.methods.mixture.known import Classes, count_known, name_components
-from bigclust.methods.mixture.layout import FAMILIES, Layout
-from bigclust.methods.mixture.model import FittedMixture, label_encoded
-from bigclust.methods.mixture.normal import blank_normal
+from bigclust.methods.mixture.distributions.base import ComponentDistribution
+from bigclust.methods.mixture.distributions.censored import midpoints
+from bigclust.methods.mixture.distributions.gaussian import initial_gaussian
+from bigclust.methods.mixture.em import EM, MixtureParameters
+from bigclust.methods.mixture.initialisation import MixtureInitialiser, draw_coreset
+from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.partitions import INITS
-from bigclust.methods.mixture.search import Search, summarise
+from bigclust.methods.mixture.schema import FAMILIES, MixtureSchema
 from bigclust.methods.mixture.selection import MixtureFamily
+from bigclust.methods.mixture.semi_supervised import KnownClasses, assign_classes, count_known
 from bigclust.prepare.categories import fit_categories
 
-_TOL, _PLAIN_TOL = 1e-5, 1e-3
+_FAST_TOL = 1e-3  # scikit-learn's default.
+_THOROUGH_TOL = 1e-5  # Simply chosen.
+_BYTES_PER_PARAMETER = 160  # An allowance for twenty float64 copies, in statistics, factors and restarts.
 
 
 @dataclass(eq=False, repr=False)
 class EMMethod(Method):
+    """The base of the mixture methods. `bigclust.GaussianMixture` describes the settings."""
+
     takes_known: ClassVar[bool] = True
 
     n_components: int | None = None
@@ -61,15 +64,7 @@ class EMMethod(Method):
         return True
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FittedMixture:
-        return self._train(
-            engine, blocks, seed, lambda search, _: self._start(search, seed), [self.n_components], alone=True
-        )[0]
-
-    def train_each(
-        self, engine: Engine, blocks: Blocks, seed: Seed, counts: Sequence[int | None]
-    ) -> list[FittedMixture]:
-        """One for each number of components. They share their summary and their passes."""
-        return self._train(engine, blocks, seed, lambda search, _: self._start(search, seed), counts)
+        return self.train_each(engine, blocks, seed, [self.n_components], may_be_fast=True)[0]
 
     def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: Model) -> FittedMixture:
         """Start from the clusters that `earlier` gives these rows, so that each component keeps its number."""
@@ -77,90 +72,98 @@ class EMMethod(Method):
             raise InputError("A mixture can start only from an earlier mixture.")
         if self.n_components not in (None, earlier.n_clusters):
             raise InputError(f"The earlier mixture has {earlier.n_clusters} components, not {self.n_components}.")
+        if _signature(self._schema(blocks)) != _signature(earlier.schema):
+            raise InputError("The earlier mixture has other columns, or other distributions for them.")
+        return self.train_each(engine, blocks, seed, [earlier.n_clusters], earlier=earlier.mixture)[0]
 
-        def start(search: Search, layout: Layout) -> Mixture:
-            if _shape(layout) != _shape(earlier.layout):
-                raise InputError("The earlier mixture has other columns, or other distributions for them.")
-            labels = label_encoded(earlier.mixture, search.summary._replace(known=None))[0]
-            return search.settle(search.from_partition(labels))
-
-        return self._train(engine, blocks, seed, start, [earlier.n_clusters])[0]
-
-    @abstractmethod
-    def _layout(self, blocks: Blocks) -> Layout: ...
-
-    def _covariance_type(self, layout: Layout, n_rows: int, n_components: int) -> str:
-        return self.covariance_type
-
-    def _start(self, search: Search, seed: Seed) -> Mixture:
-        return search.best(self.init_params, None if self.n_init == "auto" else int(self.n_init), seed)
-
-    def _has_start(self) -> bool:
-        """Whether the user gave one, which asks for plain EM."""
-        return False
-
-    def _train(
+    def train_each(
         self,
         engine: Engine,
         blocks: Blocks,
         seed: Seed,
-        start: Callable[[Search, Layout], Mixture],
-        counts: Sequence[int | None],
-        alone: bool = False,
+        ks: Sequence[int | None],
+        earlier: MixtureParameters | None = None,
+        may_be_fast: bool = False,
     ) -> list[FittedMixture]:
-        """`alone` says that the likelihood will not be compared with that of other counts."""
+        """Fit a mixture for each number of components in `ks`. They share one coreset and every pass over the rows.
+
+        `may_be_fast` allows fast initialisation, which is too rough where the likelihoods will be compared.
+        """
         known = count_known(engine, blocks)
-        namings = [name_components(known, count) for count in counts]
-        check_enough_rows(blocks, most := max(map(len, namings)))
-        layout = self._layout(blocks)
-        blocks = layout.encode_all(engine, blocks)
-        summary = summarise(engine, blocks, most, known, seed.child("summary"))
-        concentration, n_rows = self.weight_concentration_prior or 1, blocks.profile.n_usable
+        assignments = [assign_classes(known, k) for k in ks]
+        check_enough_rows(blocks, max_k := max(map(len, assignments)))
+        schema = self._schema(blocks)
+        blocks = schema.encode_all(engine, blocks)
+        coreset = draw_coreset(engine, blocks, max_k, known, seed.child("summary"))
+        concentration = self.weight_concentration_prior or 1
         # k-means starts Gaussians well. Categories have many more optima, and a prior or a few labels act slowly.
-        brisk = alone and self.tol is None and not layout.single and not known and concentration >= 1
-        tol = (_PLAIN_TOL if brisk or self._has_start() else _TOL) if self.tol is None else self.tol
-        exact = self._has_start() or sum(known.values()) >= (1 - 1e-9) * blocks.profile.weight
-        blanks = (self._blank(engine, blocks, layout, summary, classes, exact) for classes in namings)
-        starts = [start(Search(engine, summary, blank, concentration, n_rows, brisk), layout) for blank in blanks]
+        fast = may_be_fast and self.tol is None and not schema.univariate and not known and concentration >= 1
+        tol = (_FAST_TOL if fast or self._has_given_start() else _THOROUGH_TOL) if self.tol is None else self.tol
+        low_floor = self._has_given_start() or sum(known.values()) >= (1 - 1e-9) * blocks.profile.weight
+        starts = []
+        for classes in assignments:
+            template = self._template(engine, blocks, schema, coreset, classes, low_floor)
+            initialiser = MixtureInitialiser(engine, coreset, template, concentration, blocks.profile.n_usable, fast)
+            starts.append(initialiser.from_earlier(earlier) if earlier else self._initialise(initialiser, seed))
         em = EM(engine, blocks, concentration)
         outcomes = em.run(starts, self.max_iter, tol)
-        scores = em.scores([outcome.state.mixture for outcome in outcomes])
+        likelihoods = em.likelihoods([outcome.state.mixture for outcome in outcomes])
         return [
-            FittedMixture(layout, run.mixture, tuple(score), run.history, converged, concentration < 1)  # type: ignore[arg-type]
-            for (run, _, converged), score in zip(outcomes, scores, strict=True)
+            FittedMixture(schema, state.mixture, tuple(likelihood), state.history, converged, concentration < 1)
+            for (state, _, converged), likelihood in zip(outcomes, likelihoods, strict=True)
         ]
 
-    def _blank(
-        self, engine: Engine, blocks: Blocks, layout: Layout, summary: Block, classes: Classes, exact: bool
-    ) -> Mixture:
-        count, parts = len(classes), list[Distribution]()
-        if places := [field.place for field in layout.normal]:
-            kind = self._covariance_type(layout, blocks.profile.n_usable, count)
-            size = len(places) ** (2 if kind in ("full", "tied") else 1)
-            engine.plan.require(160 * count * size, f"{count:,} {kind} covariances of {len(places):,} columns")
-            sample = summary.x if len(places) == summary.x.shape[1] else summary.x[:, places]
-            exact = exact or (not layout.single and _are_few(sample, count))
-            parts.append(blank_normal(np.array(places), count, kind, self.reg_covar, sample, exact))
+    def _schema(self, blocks: Blocks) -> MixtureSchema:
+        return MixtureSchema.of(blocks, {}, ())
+
+    def _covariance_type(self, schema: MixtureSchema, n_rows: int, n_components: int) -> str:
+        return self.covariance_type
+
+    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> MixtureParameters:
+        return initialiser.best_of_restarts(self.init_params, None if self.n_init == "auto" else int(self.n_init), seed)
+
+    def _has_given_start(self) -> bool:
+        """Return whether the user gave the initial parameters, which asks for plain EM."""
+        return False
+
+    def _template(
+        self,
+        engine: Engine,
+        blocks: Blocks,
+        schema: MixtureSchema,
+        coreset: Block,
+        classes: KnownClasses,
+        low_floor: bool,
+    ) -> MixtureParameters:
+        """Return a mixture with identical components, which fixes the shapes, the levels and the variance floors."""
+        k, distributions = len(classes), list[ComponentDistribution]()
+        if positions := [column.position for column in schema.gaussian]:
+            kind = self._covariance_type(schema, blocks.profile.n_usable, k)
+            size = k * len(positions) ** (2 if kind in ("full", "tied") else 1)
+            engine.plan.require(_BYTES_PER_PARAMETER * size, f"{k:,} {kind} covariances of {len(positions):,} columns")
+            sample = coreset.x.take(positions, axis=1)
+            low_floor = low_floor or (not schema.univariate and _has_at_most_k_distinct(sample, k))
+            distributions.append(initial_gaussian(np.array(positions), k, kind, self.reg_covar, sample, low_floor))
         categories = fit_categories(engine, blocks)
         n_levels = sum(len(column.levels) for column in categories)
-        engine.plan.require(160 * count * n_levels, f"{count:,} components over {n_levels:,} categories")
-        for field in layout.single:
-            family = FAMILIES[field.family]
-            if family.discrete:
-                seen: Any = dict(zip(categories[field.place].levels, categories[field.place].weights, strict=True))
+        engine.plan.require(_BYTES_PER_PARAMETER * k * n_levels, f"{k:,} components over {n_levels:,} categories")
+        for column in schema.univariate:
+            family, position = FAMILIES[column.family], column.position
+            if family.is_discrete:
+                observed: Any = dict(zip(categories[position].levels, categories[position].weights, strict=True))
             else:
-                seen = midpoints(*summary.x[:, [field.place, field.place + field.uncertain]].T.astype(np.float64))
-            parts.append(family.blank(field, count, seen))
-        blank = Mixture(np.full(count, 1 / count), tuple(parts), classes)
-        if not blank.mass(summary).any():
+                observed = midpoints(*coreset.x[:, [position, position + column.uncertain]].T.astype(np.float64))
+            distributions.append(family.initial(column, k, observed))
+        template = MixtureParameters(np.full(k, 1 / k), tuple(distributions), classes)
+        if not template.row_weights(coreset).any():
             raise InputError("No row has both a value and a weight above zero.")
-        return blank
+        return template
 
 
-def _are_few(rows: Array, count: int) -> bool:
-    """Whether each distinct row can have a component to itself. The first rows mostly tell."""
-    return len({row.tobytes() for row in rows[: 4 * count]}) <= count and len(np.unique(rows, axis=0)) <= count
+def _has_at_most_k_distinct(rows: Array, k: int) -> bool:
+    # The first rows usually settle it, which saves sorting them all.
+    return len({row.tobytes() for row in rows[: 4 * k]}) <= k and len(np.unique(rows, axis=0)) <= k
 
 
-def _shape(layout: Layout) -> list[tuple[Any, ...]]:
-    return [(field.name, field.family, field.place, field.uncertain) for field in layout.fields]
+def _signature(schema: MixtureSchema) -> list[tuple[Any, ...]]:
+    return [(column.name, column.family, column.position, column.uncertain) for column in schema.columns]

@@ -1,4 +1,4 @@
-"""The settings of a mixture with a distribution for each column."""
+"""The mixture method for mixed data, with a distribution for each column. On categories it is a latent class model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Declared
-from bigclust.methods.mixture.layout import FAMILIES, Declarations, Layout, read_declarations
+from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES
 from bigclust.methods.mixture.method import EMMethod
-from bigclust.methods.mixture.normal import COVARIANCE_TYPES
+from bigclust.methods.mixture.schema import FAMILIES, Declarations, MixtureSchema, read_declarations
 
-_WIDEST_FULL = 100
-_ROWS_FOR_FULL = 5  # For each column of each component.
+# The limits within which "auto" takes full covariances. Both were simply chosen.
+_MAX_FULL_WIDTH = 100
+_MIN_ROWS_PER_MEAN = 5  # Rows for each column of each component.
 
 
 @dataclass(eq=False, repr=False)
@@ -32,21 +33,21 @@ class MixtureMethod(EMMethod):
 
     def declared(self) -> Declared:
         families, uncertain = {name: family for name, (family, _) in self._declarations().items()}, self._uncertain()
-        discrete = {name for name, family in families.items() if FAMILIES[family].discrete}
+        discrete = {name for name, family in families.items() if FAMILIES[family].is_discrete}
         treatments = families | {name: f"uncertain {families.get(name, 'values')}" for name in uncertain}
         untyped = set(uncertain) - families.keys()
         as_text, ranges = frozenset(discrete | untyped), frozenset(uncertain) - discrete
         return Declared(frozenset(treatments), as_text, ranges, treatments, booleans_as_text=True)
 
-    def _layout(self, blocks: Blocks) -> Layout:
-        return Layout.of(blocks, self._declarations(), self._uncertain())
+    def _schema(self, blocks: Blocks) -> MixtureSchema:
+        return MixtureSchema.of(blocks, self._declarations(), self._uncertain())
 
-    def _covariance_type(self, layout: Layout, n_rows: int, n_components: int) -> str:
+    def _covariance_type(self, schema: MixtureSchema, n_rows: int, n_components: int) -> str:
         if self.covariance_type != "auto":
             return self.covariance_type
-        width = len(layout.normal)
-        affordable = width <= _WIDEST_FULL and n_rows >= _ROWS_FOR_FULL * width * n_components
-        return "full" if affordable and not layout.single else "diag"
+        width = len(schema.gaussian)
+        affordable = width <= _MAX_FULL_WIDTH and n_rows >= _MIN_ROWS_PER_MEAN * width * n_components
+        return "full" if affordable and not schema.univariate else "diag"
 
     def _declarations(self) -> Declarations:
         return read_declarations(self.distributions, self._uncertain())

@@ -1,4 +1,4 @@
-"""A fitted mixture."""
+"""A fitted mixture: labels, probabilities, likelihoods and imputation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,104 +7,121 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.method import Model
+from bigclust.core.method import CircularColumn, Model
 from bigclust.core.stored import stored
-from bigclust.methods.mixture.distribution import Distribution, Field
-from bigclust.methods.mixture.em import Mixture, Posterior, Score
-from bigclust.methods.mixture.layout import Layout
-from bigclust.methods.mixture.normal import Normal
+from bigclust.methods.mixture.distributions.base import ComponentDistribution, MixtureColumn
+from bigclust.methods.mixture.distributions.discrete import Discrete
+from bigclust.methods.mixture.distributions.gaussian import Gaussian
+from bigclust.methods.mixture.distributions.von_mises import TimeOfDay, VonMises
+from bigclust.methods.mixture.em import Likelihood, MixtureParameters, Posterior
+from bigclust.methods.mixture.schema import MixtureSchema
 
 
-@stored("mixture")
+@stored("mixture", schema="layout", training_likelihood="figures", has_sparse_prior="may_empty")
 @dataclass(frozen=True)
 class FittedMixture(Model):
-    layout: Layout
-    mixture: Mixture
-    figures: tuple[float, float, float]
-    """The `Score` of all the training rows."""
+    schema: MixtureSchema
+    mixture: MixtureParameters
+    training_likelihood: tuple[float, ...]
+    """The fields of the `Likelihood` of all the training rows."""
     history: tuple[float, ...]
     """The mean log-likelihood before each step over all rows."""
     converged: bool
-    may_empty: bool
-    """Whether a prior was meant to empty components."""
+    has_sparse_prior: bool
+    """Whether the prior on the weights was meant to empty components."""
 
     @property
     def n_clusters(self) -> int:
         return len(self.mixture.weights)
 
     @property
-    def normal(self) -> Normal | None:
-        """The distribution of the exact Gaussian columns."""
-        return self.mixture.parts[0] if self.layout.normal else None  # type: ignore[return-value]
+    def is_scale_invariant(self) -> bool:
+        return True
 
     @property
-    def parts(self) -> list[tuple[list[Field], Distribution]]:
-        """Each distribution, with its columns."""
-        groups = [self.layout.normal] * bool(self.layout.normal) + [[field] for field in self.layout.single]
-        return list(zip(groups, self.mixture.parts, strict=True))
+    def gaussian(self) -> Gaussian | None:
+        """The joint distribution of the Gaussian columns with exact values, if there are any."""
+        return self.mixture.distributions[0] if self.schema.gaussian else None  # type: ignore[return-value]
+
+    def column_distributions(self) -> list[tuple[MixtureColumn, ComponentDistribution]]:
+        """Return each column with its distribution. The exact Gaussian columns come first, and share one."""
+        shared, distributions = self.schema.gaussian, self.mixture.distributions
+        each = [distributions[0]] * len(shared) + list(distributions[bool(shared) :])
+        return list(zip(shared + self.schema.univariate, each, strict=True))
+
+    def cluster_weights(self) -> Array:
+        return self.mixture.weights
+
+    def circular_columns(self) -> dict[int, CircularColumn]:
+        return {
+            column.source: CircularColumn(each.period, isinstance(each, TimeOfDay), each.means)
+            for column, each in self.column_distributions()
+            if isinstance(each, VonMises) and not column.is_text
+        }
 
     def label(self, block: Block) -> dict[str, Array]:
-        """A row's known class, where the block has one, is honoured."""
-        clusters, probabilities = label_encoded(self.mixture, self.layout.encode(block))
+        """A row with a known class, if the block has them, gets a component of that class."""
+        clusters, probabilities = self.mixture.predict(self.schema.encode(block))
         return {"cluster": clusters, "probability": probabilities.astype(block.x.dtype, copy=False)}
 
-    def probabilities(self, block: Block) -> Array:
-        return self._each_row(block, lambda posterior: posterior.shares.T)
+    def responsibilities(self, block: Block) -> Array:
+        return self._for_each_row(block, lambda posterior: posterior.responsibilities.T)
 
     def log_densities(self, block: Block) -> Array:
-        return self._each_row(block, lambda posterior: posterior.log_densities)
+        return self._for_each_row(block, lambda posterior: posterior.log_densities)
 
-    def guesses(self, block: Block) -> Array:
-        """`Distribution.guess` for each row, with the columns in the order of `parts`."""
+    def likelihood(self, block: Block) -> Likelihood:
+        return self.mixture.likelihood(self.schema.encode(block))
 
-        def guess(posterior: Posterior) -> Array:
-            pairs = zip(self.mixture.parts, posterior.cells, strict=True)
-            return np.concatenate([part.guess(cells, posterior.shares) for part, cells in pairs]).T
+    def imputed_dtype(self) -> np.dtype[Any]:
+        text = {one.name for one, each in self.column_distributions() if isinstance(each, Discrete) and one.is_text}
+        return np.dtype([(str(one.name), object if one.name in text else np.float64) for one in self.schema.columns])
 
-        return self._each_row(block, guess)
-
-    def score(self, block: Block) -> Score:
-        return self.mixture.score(self.layout.encode(block))
+    def impute(self, block: Block, raw: Block) -> Array:
+        """Cells that are neither missing nor uncertain are copied from `raw`, even if their category is unknown."""
+        records, estimates = np.empty(raw.n_rows, self.imputed_dtype()), self._for_each_row(block, self._estimates)
+        for (column, distribution), values in zip(self.column_distributions(), estimates.T, strict=True):
+            if isinstance(distribution, Discrete):
+                codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+                values = np.array([*distribution.levels, None if column.is_text else np.nan], object)[codes]
+                if column.is_text:
+                    given = raw.text[column.source]
+                    values = np.where(codes >= 0, values, np.array([*given.levels, None], object)[given.codes])
+            if not (column.is_text or column.uncertain):
+                values = np.where(np.isnan(raw.x[:, column.source]), values, raw.x[:, column.source])
+            records[str(column.name)] = values
+        return records
 
     def facts(self) -> dict[str, Any]:
-        score, n_parameters = Score(*self.figures), self.mixture.n_parameters
+        likelihood, n_parameters = Likelihood(*self.training_likelihood), self.mixture.n_parameters
         facts = {
-            "log_likelihood": score.log_likelihood,
+            "log_likelihood": likelihood.log_likelihood,
             "n_parameters": n_parameters,
-            **score.criteria(n_parameters),
+            **likelihood.criteria(n_parameters),
             "n_iter": len(self.history),
             "converged": self.converged,
             "convergence": {"the mean log-likelihood": list(self.history)},
             "proportions": self.mixture.weights.tolist(),
         }
-        if self.normal:
-            facts["covariance_type"] = self.normal.covariance_type
-        if self.layout.single:
-            facts["distributions"] = {str(field.name): field.family for field in self.layout.fields}
-        if any(name is not None for name in self.mixture.classes):
-            facts["classes"] = list(self.mixture.classes)
-            named = (f"{number} is {name}" for number, name in enumerate(self.mixture.classes) if name is not None)
-            facts["known_classes"] = ", ".join(named)
+        if self.gaussian:
+            facts["covariance_type"] = self.gaussian.covariance_type
+        if self.schema.univariate:
+            facts["distributions"] = {str(column.name): column.family for column in self.schema.columns}
+        if self.mixture.has_class.any():
+            facts["classes"] = classes = list(self.mixture.classes)
+            facts["known_classes"] = ", ".join(f"{k} is {classes[k]}" for k in np.flatnonzero(self.mixture.has_class))
         return facts
 
     def cautions(self) -> list[str]:
         used = np.count_nonzero(self.mixture.weights)
-        if used < self.n_clusters and not self.may_empty:
-            return [
-                f"The rows have only {used} distinct groups, so {self.n_clusters - used} of the components are empty."
-            ]
-        return []
+        if used == self.n_clusters or self.has_sparse_prior:
+            return []
+        return [f"The rows have only {used} distinct groups, so {self.n_clusters - used} of the components are empty."]
 
-    def _each_row(self, block: Block, function: Callable[[Posterior], Array]) -> Array:
-        posteriors = self.mixture.posteriors(self.layout.encode(block))
+    def _estimates(self, posterior: Posterior) -> Array:
+        pairs = zip(self.mixture.distributions, posterior.cells, strict=True)
+        return np.concatenate([each.impute(cells, posterior.responsibilities) for each, cells in pairs]).T
+
+    def _for_each_row(self, block: Block, function: Callable[[Posterior], Array]) -> Array:
+        posteriors = self.mixture.e_step(self.schema.encode(block))
         return np.concatenate([function(posterior)[: posterior.strip.n_rows] for posterior in posteriors])
-
-
-def label_encoded(mixture: Mixture, block: Block) -> tuple[Array, Array]:
-    """Each row's likeliest component, and its probability; -1 and NaN for a row of which nothing is known."""
-    clusters, probabilities = np.empty(block.n_rows, np.int32), np.empty(block.n_rows)
-    for strip, _, shares, _, doubts in mixture.posteriors(block):
-        clusters[strip.cut], probabilities[strip.cut] = shares.argmax(axis=0)[: strip.n_rows], np.exp(-doubts)
-    if (informed := mixture.informed(block)) is not None:
-        clusters[~informed], probabilities[~informed] = -1, np.nan
-    return clusters, probabilities

@@ -1,4 +1,4 @@
-"""Mixtures, which BIC and ICL judge."""
+"""Chooses the number of components of a mixture by BIC or ICL."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.method import Model
-from bigclust.methods.mixture.known import count_known, name_components
 from bigclust.methods.mixture.model import FittedMixture
+from bigclust.methods.mixture.semi_supervised import assign_classes, count_known
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import with_n_clusters
 
-_MOST = 100
+# Both were simply chosen.
+_MAX_COMPONENTS = 100
 _SHARED_STEPS = 5
 
 
 class MixtureFamily(ModelFamily):
-    """All candidates start on one summary, and then share a few EM steps over all the rows.
+    """Initialises every candidate on one coreset, after which they share a few EM steps over all the rows.
 
-    A component costs far more than a centre, so an open search starts small and doubles while the scores improve.
+    A component costs far more than a centre, so an open-ended search starts small and doubles while the scores improve.
     """
 
     first_max_k = 10
@@ -27,25 +28,25 @@ class MixtureFamily(ModelFamily):
 
     @classmethod
     def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
-        """Euclidean scores would miss the categories."""
+        """Euclidean scores are not offered for mixed data, because they would ignore the categories."""
         return ["bic", "icl"], ["stability"] + ([] if method.takes_text else ["calinski_harabasz", "silhouette"])
 
     @cached_property
     def possible_ks(self) -> range:
-        return range(len(name_components(count_known(self.engine, self.blocks), None)), _MOST + 1)
+        return range(len(assign_classes(count_known(self.engine, self.blocks), None)), _MAX_COMPONENTS + 1)
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
-        hasty = with_n_clusters(self.method, ks[-1], max_iter=min(self.method.max_iter, _SHARED_STEPS))
-        return hasty.train_each(self.engine, self.blocks, self.seed, ks)
+        method = with_n_clusters(self.method, ks[-1], max_iter=min(self.method.max_iter, _SHARED_STEPS))
+        return method.train_each(self.engine, self.blocks, self.seed, ks)
 
     def measure(self, ks: Sequence[int], models: Sequence[FittedMixture]) -> Columns:
         columns = super().measure(ks, models) if self.criterion == "calinski_harabasz" else {}
-        shares, facts = [model.mixture.weights for model in models], [model.facts() for model in models]
+        weights, facts = [model.mixture.weights for model in models], [model.facts() for model in models]
         return {
             **columns,
-            "n_occupied": [int(np.count_nonzero(some)) for some in shares],
-            "largest_share": [float(some.max()) for some in shares],
-            **{name: [some[name] for some in facts] for name in ("log_likelihood", "n_parameters", "bic", "icl")},
+            "n_occupied": [int(np.count_nonzero(each)) for each in weights],
+            "largest_share": [float(each.max()) for each in weights],
+            **{name: [each[name] for each in facts] for name in ("log_likelihood", "n_parameters", "bic", "icl")},
         }
 
     def finish(self, k: int, candidate: FittedMixture) -> tuple[Model, Columns]:

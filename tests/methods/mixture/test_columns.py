@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
-from bigclust.methods.mixture.intervals import Truncated
+from bigclust.methods.mixture.distributions.censored import TruncatedNormal
 from tests.support import blobs, on, read_labels, read_record, same_partition, write_lake
 
 SIZES = ["small", "medium", "large", "very large"]
@@ -31,22 +31,22 @@ def table(n_rows=600, missing=0.1):
     colour = np.where(
         generator.random(n_rows) < 0.15 + 0.7 * planted, "red", generator.choice(["green", "blue"], n_rows)
     )
-    vague = generator.random(n_rows) < 0.3
+    uncertain = generator.random(n_rows) < 0.3
     rows = pd.DataFrame(
         {
             "length": generator.normal(2.0 * planted, 1 + planted),
             "visits": generator.poisson(2 + 6 * planted),
             "hour": generator.vonmises(planted * 3.0, 4) / np.pi * 12 % 24,
             "size": np.array(SIZES)[np.digitize(generator.normal(1.5 * planted), [-0.5, 0.5, 1.5])],
-            "width": np.where(vague, [f"[{np.floor(w)} {np.floor(w) + 1}]" for w in width], width.astype(str)),
-            "colour": np.where(vague & (colour != "blue"), "{red, green}", colour),
+            "width": np.where(uncertain, [f"[{np.floor(w)} {np.floor(w) + 1}]" for w in width], width.astype(str)),
+            "colour": np.where(uncertain & (colour != "blue"), "{red, green}", colour),
         }
     )
     return rows.mask(generator.random(rows.shape) < missing), planted
 
 
 def log_density(cell, own):
-    """Of one cell in each component, by SciPy."""
+    """Return the log-density of one cell in each component, computed by SciPy."""
     if pd.isna(cell):
         return 0
     if own["type"] == "poisson":
@@ -121,7 +121,7 @@ def test_imputation_fills_only_what_is_unknown(fitted):
     assert lazy.colour.tolist() == filled.colour.tolist()
 
 
-def test_one_component_gives_the_maximum_likelihood_estimates():
+def test_censored_and_circular_columns_get_the_maximum_likelihood_estimates():
     generator = np.random.default_rng(0)
     values, angles = generator.normal(5, 2, 300), generator.vonmises(3, 20, 300)
     low, high = (
@@ -158,7 +158,7 @@ def test_one_component_gives_the_maximum_likelihood_estimates():
 
 def test_truncated_moments_hold_in_the_tails():
     low, high = np.array([[-1, 2], [40, 41], [-1e100, -50], [3, 3 + 1e-9], [1e9, 1e100], [1e20, 1e20]]).T
-    within = Truncated.between(low, high)
+    within = TruncatedNormal.between(low, high)
     assert_allclose(within.mean[:3], stats.truncnorm.mean(low[:3], high[:3]))
     assert_allclose(within.variance[:2], stats.truncnorm.var(low[:2], high[:2]), rtol=1e-4)
     assert_allclose(within.log_mass[2:4], [stats.norm.logcdf(-50), stats.norm.logpdf(3) + np.log(1e-9)])
@@ -185,7 +185,7 @@ def test_arrays_declare_by_position_and_ordinals_take_intervals():
     assert_allclose(scores[-2:], logsumexp(scores[2:5]))
 
 
-def test_more_intervals_than_the_preparation_remembers(cli, tmp_path):
+def test_a_column_with_more_distinct_intervals_than_the_limit_on_categories(cli, tmp_path):
     values = np.random.default_rng(0).normal(np.arange(12_000) % 2 * 20)
     lake = write_lake(tmp_path / "lake", pd.DataFrame({"v": [f"[{v} {v + 0.5}]" for v in values]}), [5000, 7000])
     code, printed = cli("fit", lake, "--method=mixture", "-k2", "--set=model.uncertain=[v]", "--out", tmp_path / "out")
@@ -219,8 +219,8 @@ def test_a_bad_cell_is_located(column, cell, fitted, tmp_path):
         ({"distributions": {"visits": "poison"}}, "Did you mean 'poisson'"),
         ({"distributions": {"visit": "poisson"}}, "Did you mean 'visits'"),
         ({"distributions": {"hour": {"type": "von_mises", "perod": 24}}}, "Did you mean 'period'"),
-        ({"distributions": {"hour": "von_mises"}}, "hardly in radians"),
-        ({"distributions": {"hour": "time_of_day"}}, "hardly in seconds"),
+        ({"distributions": {"hour": "von_mises"}}, "probably not in radians"),
+        ({"distributions": {"hour": "time_of_day"}}, "probably not in seconds"),
         ({"distributions": {"size": "ordinal"}}, "no order of their own"),
         ({"distributions": {"width": "gaussian"}}, "declared uncertain"),
         ({"distributions": {"hour": "von_mises"}, "uncertain": ["hour"]}, "cannot be uncertain"),
@@ -251,7 +251,7 @@ def test_columns_and_rows_with_no_values():
 
 
 @pytest.mark.parametrize(("n_rows", "published", "most_against"), [(475, -11386.265, 42), (506, -12030.338, 45)])
-def test_prostate(shared, n_rows, published, most_against):
+def test_the_prostate_data_reaches_the_published_likelihood(shared, n_rows, published, most_against):
     rows = pd.read_csv(shared / f"mixed/prostate_{n_rows}.csv")
     for seed in range(3):
         model = bc.MixtureModel(2, random_state=seed).fit(rows.drop(columns="stage"))
@@ -261,7 +261,7 @@ def test_prostate(shared, n_rows, published, most_against):
         assert model.labels_.min() == 0
 
 
-def test_marketing(shared):
+def test_a_latent_class_model_of_the_marketing_survey(shared):
     rows = pd.read_csv(shared / "mixed/marketing_text.csv", keep_default_na=False, na_values=[""])
     model = bc.MixtureModel(3, random_state=0).fit(rows)
     assert np.bincount(model.labels_).sum() == 8993

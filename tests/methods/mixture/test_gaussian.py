@@ -49,25 +49,25 @@ def test_weights_chunks_and_float32_change_no_parameter(kind):
     assert weighted.bic_ == pytest.approx(repeated.bic_)
 
 
-def test_a_step_with_missing_cells_is_the_textbook_one():
+def test_an_em_step_with_missing_values_matches_the_textbook_formulas():
     generator = np.random.default_rng(1)
     x = blobs(120, 4, 2, spread=2)[0] @ generator.normal(size=(4, 4))
     means, covariance = x[:2].copy(), np.cov(x.T)
     x[generator.random(x.shape) < 0.3] = np.nan
     x = x[~np.isnan(x).all(axis=1)]
-    logs, filled, doubts = np.empty((2, len(x))), np.stack([x, x]), np.zeros((len(x), 4, 4))
+    logs, filled, conditional = np.empty((2, len(x))), np.stack([x, x]), np.zeros((len(x), 4, 4))
     for row, seen in enumerate(~np.isnan(x)):
         slope = covariance[~seen][:, seen] @ np.linalg.inv(covariance[seen][:, seen])
-        doubts[row][np.ix_(~seen, ~seen)] = covariance[~seen][:, ~seen] - slope @ covariance[seen][:, ~seen]
+        conditional[row][np.ix_(~seen, ~seen)] = covariance[~seen][:, ~seen] - slope @ covariance[seen][:, ~seen]
         for c, mean in enumerate(means):
             logs[c, row] = multivariate_normal(mean[seen], covariance[seen][:, seen]).logpdf(x[row, seen])
             filled[c, row, ~seen] = mean[~seen] + slope @ (x[row, seen] - mean[seen])
     precisions = [np.linalg.inv(covariance)] * 2
     model = bc.GaussianMixture(2, weights_init=[0.5, 0.5], means_init=means, precisions_init=precisions, max_iter=1)
     model.fit(x)
-    for c, shares in enumerate(np.exp(logs - logsumexp(logs, axis=0))):
-        assert_allclose(model.means_[c], np.average(filled[c], 0, shares))
-        expected = np.cov(filled[c].T, aweights=shares, bias=True) + np.average(doubts, 0, shares)
+    for c, resp in enumerate(np.exp(logs - logsumexp(logs, axis=0))):
+        assert_allclose(model.means_[c], np.average(filled[c], 0, resp))
+        expected = np.cov(filled[c].T, aweights=resp, bias=True) + np.average(conditional, 0, resp)
         assert_allclose(model.covariances_[c], expected)
     row = x[np.isnan(x).sum(axis=1).argmax()]
     seen, parameters = ~np.isnan(row), zip(model.weights_, model.means_, model.covariances_, strict=True)
@@ -106,14 +106,14 @@ def test_components_do_not_collapse_onto_a_column_of_few_values():
     assert adjusted_rand_score(planted, bc.GaussianMixture(3, random_state=0).fit(x).labels_) > 0.9
 
 
-def test_a_clear_cut_along_a_column_in_large_units_does_not_end_the_search():
+def test_a_column_in_large_units_does_not_decide_the_initialisation():
     generator = np.random.default_rng(0)
     planted = generator.integers(2, size=600)
     x = np.column_stack([generator.normal(8 * generator.integers(2, size=600)) * 1e3, generator.normal(80 * planted)])
     assert adjusted_rand_score(planted, bc.GaussianMixture(2, random_state=0).fit(x).labels_) == 1
 
 
-def test_the_default_search_is_at_least_as_likely_as_that_of_scikit_learn():
+def test_the_default_fit_is_at_least_as_likely_as_that_of_scikit_learn():
     for seed in range(3):
         x = blobs(800, 3, 6, spread=2, seed=seed)[0]
         own, other = (cls(6, random_state=0).fit(x).score(x) for cls in (bc.GaussianMixture, Reference))
@@ -136,12 +136,12 @@ def test_a_few_far_rows_among_many_get_a_component():
     assert_array_equal(np.flatnonzero(labels == 2), range(6))
 
 
-def test_a_warm_start_keeps_the_order():
+def test_a_warm_start_keeps_the_order_of_the_components():
     x, _, centres = blobs(600, 3, 4, spread=20)
     earlier = bc.GaussianMixture(4, means_init=centres).fit(x)
     with open_engine() as engine:
         later = earlier.train_from(engine, as_blocks(Block(x[:300] + 0.5)), Seed(0), earlier._model)
-    assert_allclose(later.normal.means, centres + 0.5, atol=0.5)
+    assert_allclose(later.gaussian.means, centres + 0.5, atol=0.5)
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,21 @@ def test_the_command_line_picks_full_covariances_for_plain_numbers(cli, tmp_path
     assert (record["covariance_type"], record["n_parameters"]) == ("full", 19)
     assert record["bic"] == pytest.approx(reference.bic(x))
     assert_allclose(read_labels(tmp_path / "out").probability, reference.predict_proba(x).max(axis=1), atol=1e-3)
+
+
+@pytest.mark.parametrize(("method", "is_one_hot"), [("gaussian", True), ("mixture", False)])
+def test_one_hot_categories_are_warned_of_and_cannot_be_imputed(method, is_one_hot, cli, tmp_path):
+    x, planted, _ = blobs(200, 2, 2)
+    table = frame(x).assign(kind=np.array(["a", "b"])[planted])
+    table.to_parquet(tmp_path / "data.parquet")
+    assert cli("fit", tmp_path / "data.parquet", "--method", method, "-k2", "--out", tmp_path / "out")[0] == 0
+    assert any("categories badly" in warning for warning in read_record(tmp_path / "out")["warnings"]) == is_one_hot
+    code, printed = cli("impute", tmp_path / "out", tmp_path / "data.parquet", tmp_path / "filled.parquet")
+    assert (code, "cannot impute" in printed) == (2 * is_one_hot, is_one_hot)
+
+
+def test_other_methods_cannot_impute(cli, tmp_path):
+    frame(x := blobs(50, 2, 2)[0]).to_parquet(tmp_path / "data.parquet")
+    bc.KMeans(2).fit(frame(x)).save(tmp_path / "model")
+    code, printed = cli("impute", tmp_path / "model", tmp_path / "data.parquet", tmp_path / "filled.parquet")
+    assert (code, "Only a mixture can impute" in printed) == (2, True)

@@ -1,0 +1,163 @@
+"""What the sampled rows show of each cluster: its quartiles, its typical rows and their coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, dense, is_sparse, ratio
+from bigclust.core.source import Column
+from bigclust.fit.fitted import Fitted
+from bigclust.report.coordinates import densest, observed_mean, unprojected
+from bigclust.report.features import Feature, numeric_features
+from bigclust.report.quantiles import EmpiricalDistribution
+from bigclust.report.shortlist import KeptRows, Shortlist, sorted_by_group
+from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
+
+# These limits were simply chosen, to bound the report's time and size.
+_MAX_CLUSTERS = 1500
+_SPARSE_COLUMNS, _MIN_SPARSE_COLUMNS_EACH = 256, 3
+_MAX_ROWS_FOR_DENSITY = 256
+
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+@dataclass(frozen=True)
+class ClusterSamples:
+    """A view of `statistics` by cluster. An array with a row for each cluster follows the order of `clusters`."""
+
+    fitted: Fitted
+    columns: Sequence[Column]
+    statistics: ClusterStatistics
+    most: int | None = _MAX_CLUSTERS
+    """How many clusters to describe. The largest are taken."""
+
+    @cached_property
+    def clusters(self) -> Array:
+        """The described clusters in ascending order, followed by -1 if any row is in no cluster."""
+        sizes = self.statistics.sizes
+        largest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][: self.most]
+        return np.append(np.sort(largest), [-1] * bool(self.statistics.counts[-1])).astype(np.intp)
+
+    @cached_property
+    def shares(self) -> Array:
+        """Each cluster's share of the total weight."""
+        return ratio(self.statistics.weights[self.clusters], self.statistics.weights.sum())
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the rows are sparse. Their medians would all be 0, so means are reported instead."""
+        return is_sparse(self.statistics.shortlists.sample.rows.x)
+
+    @cached_property
+    def means(self) -> tuple[Array, Array]:
+        """The means of every column in each cluster, and overall. They hold only if no value is missing."""
+        sums, weights = self.statistics.sums.sums, self.statistics.weights
+        return ratio(sums[self.clusters], weights[self.clusters, None]), ratio(sums.sum(axis=0), weights.sum())
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The columns of `Block.x` to describe: all of them or, for sparse rows, those where a cluster stands out."""
+        if not self.sparse:
+            return np.arange(self.statistics.sums.sums.shape[1])
+        own, overall = self.means
+        count = max(_MIN_SPARSE_COLUMNS_EACH, _SPARSE_COLUMNS // len(own))
+        return np.unique([np.argsort(overall - mean, kind="stable")[:count] for mean in own[:_SPARSE_COLUMNS]])
+
+    @cached_property
+    def numeric_features(self) -> list[Feature]:
+        """A feature for each of `numbers`."""
+        prefix = "affinity to row " if self.fitted.model.columns_are_affinities else "x"
+        features = numeric_features(self.fitted, self.columns, self.numbers, prefix)
+        least, low, high, greatest = np.nan_to_num(self.overall.quantiles(np.array([0, 0.05, 0.95, 1])))
+        spreads = np.where(high > low, high - low, greatest - least).tolist()
+        return [feature._replace(spread=spread) for feature, spread in zip(features, spreads, strict=True)]
+
+    @property
+    def column_names(self) -> list[str]:
+        """The names of `numbers`, and then of the text columns."""
+        return [*(feature.column for feature in self.numeric_features), *self.fitted.preparation.selection.text]
+
+    @cached_property
+    def periods(self) -> dict[int, float]:
+        """The period of each circular column, by its position among `numbers`."""
+        return {position: column.period for position, column in self.fitted.model.circular_columns().items()}
+
+    @cached_property
+    def overall(self) -> EmpiricalDistribution:
+        """The distribution of `numbers` over all rows."""
+        sample = self.statistics.shortlists.sample
+        return self._distribution(sample, np.arange(len(sample.keys)), self.statistics.sums.counts.sum())
+
+    @cached_property
+    def overall_quartiles(self) -> Array:
+        return self.overall.quantiles(_QUARTILES)
+
+    @cached_property
+    def quartiles(self) -> Array:
+        """The quartiles, by cluster, quartile and column. They are exact if the sample holds the whole cluster."""
+        samples = zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True)
+        return np.array([self._distribution(*sample, n_rows).quantiles(_QUARTILES) for sample, n_rows in samples])
+
+    @cached_property
+    def typical(self) -> list[list[Any]]:
+        """The names of each cluster's rows that are nearest to its centre or, if it has none, where it is densest."""
+        central = self.statistics.shortlists.central
+        names, nearest = central.rows.names(), central.by_group()
+        return [
+            [names[row] for row in nearest[cluster + 1]] if cluster + 1 in nearest else self._densest(*sample)
+            for cluster, sample in zip(self.clusters.tolist(), self._samples, strict=True)
+        ]
+
+    def values_of(self, rows: KeptRows) -> Array:
+        """Return the rows' `numbers`, in the input's own units."""
+        return dense(rows.x[:, self.numbers]) if self.sparse else rows.x
+
+    def embed(self, rows: KeptRows, *, clip: bool = True) -> Array:
+        """Return the rows in `unprojected` coordinates. An angle becomes its cosine, and its sine is appended."""
+        x, circular = self._prepared(rows, clip) / self._units, list(self.periods)
+        if not circular:
+            return x
+        # On this radius, evenly spread angles vary as much as two standardised numbers do.
+        points = np.sqrt(2) * np.exp(2j * np.pi * rows.x[:, circular] / list(self.periods.values()))
+        x[:, circular] = points.real
+        return np.column_stack([x, points.imag])
+
+    @property
+    def axis_columns(self) -> Array:
+        """For each axis of `embed`, the position of its column in `column_names`."""
+        widths = [1] * len(self.numbers) + [len(column.indicators) for column in self.fitted.preparation.categories]
+        return np.array([*np.repeat(np.arange(len(widths)), widths), *self.periods])
+
+    @cached_property
+    def _samples(self) -> list[tuple[Shortlist, Array]]:
+        """For each cluster, the shortlist that has more of its rows, and their positions there."""
+        sample, members = self.statistics.shortlists[:2]
+        general, own, none = sorted_by_group(sample.rows.clusters, sample.keys), members.by_group(), np.arange(0)
+        pairs = ((general.get(cluster, none), own.get(cluster + 1, none)) for cluster in self.clusters.tolist())
+        return [(sample, a) if len(a) > len(b) else (members, b) for a, b in pairs]
+
+    def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:
+        """Return the distribution of `n_rows` rows, from the priority sample of them at `positions`."""
+        rows = shortlist.rows._replace(ids=None).pick(positions)
+        threshold = shortlist.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
+        return EmpiricalDistribution(self.values_of(rows), np.maximum(rows.weights, 1 / threshold), self.periods)
+
+    def _densest(self, shortlist: Shortlist, positions: Array) -> list[Any]:
+        rows = shortlist.rows.pick(positions[:_MAX_ROWS_FOR_DENSITY])
+        return rows.pick(densest(self.embed(rows), N_TYPICAL)).names() if rows.n_rows else []
+
+    def _prepared(self, rows: KeptRows, clip: bool = True) -> Array:
+        x = unprojected(self.fitted, clip).apply(rows.block(self.fitted.preparation)).x
+        return (dense(x[:, self.numbers]) if self.sparse else x).astype(np.float64)
+
+    @cached_property
+    def _units(self) -> Array | float:
+        """A model that ignores the columns' units has its numbers shown in standard deviations."""
+        if not self.fitted.model.is_scale_invariant:
+            return 1.0
+        x = self._prepared(self.statistics.shortlists.sample.rows)
+        deviations = np.sqrt(observed_mean(np.square(x - observed_mean(x))))
+        return np.where((deviations > 0) & (np.arange(x.shape[1]) < len(self.numbers)), deviations, 1)
