@@ -18,7 +18,7 @@ from bigclust.prepare.preparation import Preparation
 # All of these were simply chosen.
 _MIN_REPORTED_SCORE = 0.1
 _STANDARD_ERRORS = 3
-_MAX_WORST = 30
+_MAX_WORST, _MAX_FINDINGS = 30, 20
 _MIN_ROWS_FOR_DISTANCE = 100
 
 
@@ -47,42 +47,38 @@ class Snapshot:
     def of(profile: Profile, weight: float | None = None, **labelled: Any) -> "Snapshot":
         """Make a snapshot from a profile. `labelled` holds the fields that only a labelling pass can give."""
         weight = weight or profile.weight or 1
-        max_deviation = np.where(
-            profile.seen > 0, np.maximum(profile.high - profile.mean, profile.mean - profile.low), 0
-        )
+        extent = np.where(profile.seen > 0, np.maximum(profile.high - profile.mean, profile.mean - profile.low), 0)
         missing = np.clip(1 - profile.seen / weight, 0, 1)
-        return Snapshot(profile.n_rows, missing, profile.mean, np.sqrt(profile.variance), max_deviation, **labelled)
+        return Snapshot(profile.n_rows, missing, profile.mean, np.sqrt(profile.variance), extent, **labelled)
 
 
 def compare(
     preparation: Preparation, training: Snapshot, now: Snapshot, ignored: Collection[str] = ()
 ) -> dict[str, Any]:
     """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`."""
-    columns: dict[str, dict[str, Any]] = {}
-    for name, measure, *figures in (*_numbers(preparation, training, now), *_categories(preparation, training, now)):
+    sections: dict[str, Any] = {"columns": {}, "clusters": {}, "overall": {}}
+    scored: list[dict[str, Any]] = []
+
+    def add(measures: dict[str, Any], place: str, column: str | None, measure: str, *figures: float) -> None:
+        before, after, score = map(float, figures)
+        score = round(float(np.clip(score, 0, 1e6)), 4)
+        measures[measure] = {"training": before, "now": after, "score": score}
+        if score > 0:
+            finding = f"Drift of {score:.2f} in {place}: {_describe(measure, before, after)}."
+            scored.append({"score": score, "column": column, "finding": finding})
+
+    for name, *change in (*_numbers(preparation, training, now), *_categories(preparation, training, now)):
         if name not in ignored:
-            columns.setdefault(name, {})[measure] = _entry(*figures)
-    clusters, overall = _clusters(training, now)
-    places: list[tuple[str, str | None, dict[str, Any]]] = [
-        *((f"column {name!r}", name, measures) for name, measures in columns.items()),
-        ("the clusters", None, overall),
-        *((f"cluster {cluster}", None, measures) for cluster, measures in clusters.items()),
-    ]
-    scored: list[dict[str, Any]] = [
-        {"score": entry["score"], "column": column, "finding": _sentence(place, measure, entry)}
-        for place, column, measures in places
-        for measure, entry in measures.items()
-        if entry["score"] > 0
-    ]
+            add(sections["columns"].setdefault(name, {}), f"column {name!r}", name, *change)
+    for cluster, *change in _clusters(training, now):
+        if cluster is None:
+            add(sections["overall"], "the clusters", None, *change)
+        else:
+            add(sections["clusters"].setdefault(str(cluster), {}), f"cluster {cluster}", None, *change)
     scored.sort(key=lambda drift: -drift["score"])
-    return {
-        "score": scored[0]["score"] if scored else 0.0,
-        "worst": scored[:_MAX_WORST],
-        "findings": [drift["finding"] for drift in scored if drift["score"] >= _MIN_REPORTED_SCORE][:20],
-        "columns": columns,
-        "clusters": clusters,
-        "overall": overall,
-    }
+    findings = [drift["finding"] for drift in scored if drift["score"] >= _MIN_REPORTED_SCORE][:_MAX_FINDINGS]
+    worst = scored[:_MAX_WORST]
+    return {"score": worst[0]["score"] if worst else 0.0, "worst": worst, "findings": findings, **sections}
 
 
 def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
@@ -127,23 +123,21 @@ def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> 
         yield name, "mix", 0, *_total_variation(before, after, training.n_rows, now.n_rows)
 
 
-def _clusters(training: Snapshot, now: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the measures of each cluster, and those of the clusters together."""
+def _clusters(training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
+    """Yield (cluster, measure, training value, present value, score). The cluster is None for all of them together."""
     if training.sizes is None or now.sizes is None or len(training.sizes) != len(now.sizes):
-        return {}, {}
-    clusters: dict[str, Any] = {}
-    for cluster in np.flatnonzero(training.sizes + now.sizes):
-        shares = training.sizes[cluster] / training.n_rows, now.sizes[cluster] / now.n_rows
-        measures = {"share": _entry(*shares, _proportion_change(*shares, training.n_rows, now.n_rows))}
-        fewest = min(training.sizes[cluster], now.sizes[cluster])
-        if training.distances is not None and now.distances is not None and fewest and training.distances[cluster] > 0:
-            before, after = training.distances[cluster], now.distances[cluster]
+        return
+    yield None, "mix", 0, *_total_variation(training.sizes, now.sizes, training.n_rows, now.n_rows)
+    for slot in np.flatnonzero(training.sizes + now.sizes):
+        cluster, sizes = slot if slot < len(now.sizes) - 1 else -1, (training.sizes[slot], now.sizes[slot])
+        shares = sizes[0] / training.n_rows, sizes[1] / now.n_rows
+        yield cluster, "share", *shares, _proportion_change(*shares, training.n_rows, now.n_rows)
+        if training.distances is not None and now.distances is not None and min(sizes) and training.distances[slot] > 0:
+            before, after = training.distances[slot], now.distances[slot]
             # Only a rise means a worse fit. The overall mean distance keeps a tight cluster's score from jumping.
             usual = max(before, training.distances @ training.sizes / training.n_rows)
-            score = (after - before) / usual - 2 * _STANDARD_ERRORS / np.sqrt(fewest)
-            measures["distance"] = _entry(before, after, score if fewest >= _MIN_ROWS_FOR_DISTANCE else 0)
-        clusters[str(cluster if cluster < len(training.sizes) - 1 else -1)] = measures
-    return clusters, {"mix": _entry(0, *_total_variation(training.sizes, now.sizes, training.n_rows, now.n_rows))}
+            score = (after - before) / usual - 2 * _STANDARD_ERRORS / np.sqrt(min(sizes))
+            yield cluster, "distance", before, after, score if min(sizes) >= _MIN_ROWS_FOR_DISTANCE else 0
 
 
 def _proportion_change(before: Any, after: Any, *n_rows: int) -> Any:
@@ -162,16 +156,10 @@ def _total_variation(before: Array, after: Array, *n_rows: int) -> Sequence[floa
     return distance, distance - (np.sqrt(before).sum() + _STANDARD_ERRORS) * np.sqrt(inverse) / 2
 
 
-def _entry(before: float, after: float, score: float) -> dict[str, float]:
-    return {"training": float(before), "now": float(after), "score": round(float(np.clip(score, 0, 1e6)), 4)}
-
-
-def _sentence(place: str, measure: str, entry: dict[str, float]) -> str:
-    before, after = entry["training"], entry["now"]
-    change = {
+def _describe(measure: str, before: float, after: float) -> str:
+    return {
         "mix": f"the proportions changed by a total variation distance of {after:.2f}",
         "new categories": f"{after:.1%} of the rows have a new category",
         "nulls": f"missing values went from {before:.1%} to {after:.1%}",
         "share": f"its share went from {before:.1%} to {after:.1%}",
     }.get(measure, f"the {measure} went from {before:.4g} to {after:.4g}")
-    return f"Drift of {entry['score']:.2f} in {place}: {change}."

@@ -53,9 +53,8 @@ class GaussianMethod(EMMethod):
         if means is None:
             start = super()._initialise(initialiser, seed)
         elif weights is None or precisions is None:
-            start = initialiser.from_partition(
-                Points(means.astype(initialiser.coreset.x.dtype)).nearest(initialiser.coreset)[0]
-            )
+            coreset = initialiser.coreset
+            start = initialiser.from_partition(Points(means.astype(coreset.x.dtype)).nearest(coreset)[0])
             start = replace(start, weights=np.maximum(start.weights, 1e-9))
         else:
             start = initialiser.template

@@ -57,7 +57,7 @@ def parse_levels(column: CategoryCodes, parse: Callable[[str], Any]) -> tuple[li
         except ValueError:
             values.append(np.nan)
             malformed.append(code)
-    rows = np.flatnonzero(np.isin(column.codes, malformed)) if malformed else []
+    rows = np.flatnonzero(np.isin(column.codes, malformed)) if malformed else np.arange(0)
     return values, int(rows[0]) if len(rows) else None
 
 

@@ -75,9 +75,8 @@ class CensoredGaussian(DiagonalGaussian, ColumnFamily):
 
     @classmethod
     def initial(cls, column: MixtureColumn, n_components: int, observed: Array) -> Self:
-        return cls(
-            **vars(initial_gaussian(np.array([column.position]), n_components, "diag", None, observed[:, None], False))
-        )
+        gaussian = initial_gaussian(np.array([column.position]), n_components, "diag", None, observed[:, None], False)
+        return cls(**vars(gaussian))
 
     def read(self, strip: RowStrip) -> _Intervals:
         exact, (rows, *ends) = strip.columns[self.positions], interval_ends(strip, self.positions[0])

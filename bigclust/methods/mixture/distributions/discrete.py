@@ -119,9 +119,8 @@ class Categorical(Discrete):
     def initial(cls, column: MixtureColumn, n_components: int, observed: Mapping[str, float]) -> Self:
         weights = _level_weights(observed, column.uncertain)
         levels = tuple(sorted(weights, key=lambda level: (-weights[level], level)))
-        return cls(
-            column.position, column.uncertain, levels, np.ones((n_components, len(levels))) / max(len(levels), 1)
-        )
+        uniform = np.ones((n_components, len(levels))) / max(len(levels), 1)
+        return cls(column.position, column.uncertain, levels, uniform)
 
     def m_step(self, statistics: Array) -> Self:
         probabilities = ratio(statistics, statistics.sum(axis=1, keepdims=True), self.probabilities)
@@ -180,9 +179,8 @@ class Ordinal(Discrete):
         found = _level_weights(observed, column.uncertain, levels)
         weights = np.array([found[level] for level in levels], np.float64) + 1e-6 * (found.total() or 1)
         cuts = np.concatenate([[-UNBOUNDED], ndtri(np.cumsum(weights)[:-1] / weights.sum()), [UNBOUNDED]])
-        return cls(
-            column.position, column.uncertain, tuple(levels), cuts, np.zeros(n_components), np.ones(n_components)
-        )
+        means, variances = np.zeros(n_components), np.ones(n_components)
+        return cls(column.position, column.uncertain, tuple(levels), cuts, means, variances)
 
     @cached_property
     def pmf(self) -> Array:

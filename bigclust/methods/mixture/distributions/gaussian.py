@@ -18,9 +18,9 @@ from bigclust.simd.tile import GROUP, TILE, aligned, padded
 from bigclust.simd.vector import LANES
 
 COVARIANCE_TYPES = "full", "tied", "diag", "spherical"
-_MAX_CONDITION_NUMBER = 1e9  # Chosen so that inverting a covariance keeps about seven of float64's digits.
+_MAX_CONDITION_NUMBER = 1e9  # Simply chosen. Inverting such a covariance keeps about seven of float64's digits.
 _LOW_FLOOR_FACTOR = 1e-5  # Simply chosen.
-_NEGLIGIBLE_WEIGHT = 1e-13  # The share of a component's weight that may be skipped. Chosen to be near rounding.
+_NEGLIGIBLE_WEIGHT = 1e-13  # The share of a component's weight that may be skipped. It was simply chosen.
 
 
 @dataclass(frozen=True)
@@ -211,9 +211,8 @@ def initial_gaussian(
 
 def _with_floor(covariances: Array, variance_floor: Array) -> Array:
     """Widen any direction that is narrower than the floor, or too narrow to invert. Other matrices stay as they are."""
-    scales = np.sqrt(np.maximum(variance_floor, covariances.diagonal(axis1=1, axis2=2) / _MAX_CONDITION_NUMBER))[
-        :, None
-    ]
+    variances = covariances.diagonal(axis1=1, axis2=2)
+    scales = np.sqrt(np.maximum(variance_floor, variances / _MAX_CONDITION_NUMBER))[:, None]
     scaled = covariances / scales / scales.mT
     try:
         np.linalg.cholesky(scaled - np.eye(len(variance_floor)))
