@@ -11,7 +11,7 @@ EPS, MIN_SAMPLES = 0.02, 10
 
 
 def rings(n_rows, part=0):
-    """Three noisy rings, and each row's ring."""
+    """Return three noisy rings, and each row's ring."""
     generator = np.random.default_rng([2, part])
     labels, angles = generator.integers(3, size=n_rows), generator.uniform(0, 2 * np.pi, n_rows)
     x = (labels + 1)[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -55,7 +55,7 @@ def large():
 
 
 def blobs_in_noise(n_rows):
-    """Twenty blobs of unequal spread in two columns, and 5% of uniform noise, which is labelled -1."""
+    """Return twenty blobs of unequal spread in two columns, and 5% of uniform noise, which is labelled -1."""
     generator = np.random.default_rng(3)
     centres, spreads = generator.uniform(-50, 50, (20, 2)), generator.uniform(0.5, 1.5, (20, 1))
     labels = np.where(generator.random(n_rows) < 0.05, -1, generator.integers(20, size=n_rows))

@@ -62,14 +62,14 @@ def side(metric, n_rows, part, width, dtype, density=None):
 
 
 def timed(action):
-    """The best of as many runs as fit in a quarter of a second."""
+    """Return the best time of as many runs as fit in a quarter of a second."""
     seconds, result = best_time(action, 1)
     repeats = min(int(0.25 / seconds), 200)
     return min(seconds, best_time(action, repeats)[0]) if repeats else seconds, result
 
 
 def function_of(contender, metric, case):
-    """None where the contender lacks the metric, or is known to be far behind."""
+    """Return the function to time, or None if the contender lacks the metric, or is known to be far behind."""
     is_special, name = (
         metric in ("gower", "levenshtein"),
         "pairwise_kernels" if metric in KERNELS else "pairwise_distances",

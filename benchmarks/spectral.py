@@ -43,7 +43,7 @@ def cluster_rings(contender):
     def fit(x):
         return np.asarray(make().set_params(random_state=0).fit(wrap(x)).labels_)
 
-    fit(make_rings(2000)[0])  # Imports and compiled code.
+    fit(make_rings(2000)[0])  # This loads the imports and the compiled code.
     x, truth = make_rings(200_000)
     seconds, labels = best_time(lambda: fit(x), 3 if contender == "bigclust" else 1)
     return {"seconds": seconds, "ari": ari(truth, labels)}
@@ -94,7 +94,7 @@ def quality():
 
 
 def fuzzy_steps(contender, n_rows, width, k, m):
-    """Ten steps from the same centres."""
+    """Time ten steps from the same centres."""
     x = blobs(n_rows, width, k, spread=3, dtype="float64")[0]
     start = x[:k] + 0.1
     if contender == "bigclust":

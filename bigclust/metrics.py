@@ -1,8 +1,8 @@
 """Scores of a clustering, under scikit-learn's names, for data of any size.
 
-`X` is any input that an estimator takes. Labels are a NumPy, pandas or Dask array of any values that sort, with one for
-each row; as in scikit-learn, -1 is a label like any other. In their place may stand a fitted estimator, which then
-prepares and labels `X`. A weight counts as so many repeats of its row, and columns that a row lacks are left out.
+Labels are a NumPy, pandas or Dask array of sortable values, with one for each row. As in scikit-learn, -1 is a label
+like any other. A weight counts as that many repeats of its row, and missing values are left out of distances. For
+distance metrics, see `bigclust.pairwise_distances`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -36,33 +36,119 @@ __all__ = [
     "within_inertia",
 ]
 
+# Both limits were simply chosen, to refuse work that would take hours or gigabytes.
 _MOST_ROWS_FOR_EXACT = 2_000_000
 _MOST_DENSE_CELLS = 2**27
 
 
 def within_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
-    """The sum of the rows' squared distances to the means of their clusters."""
+    """Compute the within-cluster sum of squares.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    inertia : float
+        The sum of the rows' squared distances to the means of their clusters.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import within_inertia
+    >>> within_inertia([[0], [2], [10], [12]], [0, 0, 1, 1])
+    4.0
+    """
     with _scoring(X, labels, sample_weight) as scoring:
         return scoring.found.within
 
 
 def between_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
-    """The sum, over the rows, of the squared distance from their cluster's mean to the mean of all."""
+    """Compute the between-cluster sum of squares.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    inertia : float
+        The sum, over the rows, of the squared distance from their cluster's mean to the overall mean.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import between_inertia
+    >>> between_inertia([[0], [2], [10], [12]], [0, 0, 1, 1])
+    100.0
+    """
     with _scoring(X, labels, sample_weight) as scoring:
         return scoring.found.between
 
 
 def calinski_harabasz_score(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
-    """Between over within inertia, each for a degree of freedom. Higher is better."""
+    """Compute the variance ratio criterion of Caliński and Harabasz (1974).
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        The between-cluster over the within-cluster sum of squares, each per degree of freedom. Higher is better.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import calinski_harabasz_score
+    >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
     with _scoring(X, labels, sample_weight) as scoring:
-        score = scoring.partition().calinski_harabasz
-    return 1.0 if score == np.inf else float(score)  # As scikit-learn has it.
+        score = scoring.checked_dispersion().calinski_harabasz
+    return 1.0 if score == np.inf else float(score)  # This follows scikit-learn.
 
 
 def davies_bouldin_score(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
-    """The mean, over clusters, of the worst ratio of two clusters' radii to their distance. Lower is better."""
+    """Compute the index of Davies and Bouldin (1979).
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        The mean, over the clusters, of the largest ratio of two clusters' summed radii to the distance between their
+        means. Lower is better.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import davies_bouldin_score
+    >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.2
+    """
     with _scoring(X, labels, sample_weight, cache=True) as scoring:
-        return davies_bouldin(scoring.engine, scoring.blocks, scoring.partition())
+        return davies_bouldin(scoring.engine, scoring.blocks, scoring.checked_dispersion())
 
 
 def silhouette_score(
@@ -75,7 +161,37 @@ def silhouette_score(
     sample_weight: Any = None,
     **metric_params: Any,
 ) -> float:
-    """The mean silhouette, from -1 to 1. It is exact, and takes every pair of rows, unless `sample_size` is given."""
+    """Compute the mean silhouette coefficient (Rousseeuw 1987).
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    metric : str or callable, default="euclidean"
+        A metric of `bigclust.pairwise_distances`.
+    sample_size : int, optional
+        Score only about this many rows. The default is the exact score, which compares every pair of rows and
+        allows up to 2,000,000 rows.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the sample.
+    sample_weight : array, optional
+        The weight of each row.
+    **metric_params
+        The parameters of the metric.
+
+    Returns
+    -------
+    score : float
+        From -1 to 1. Higher is better.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import silhouette_score
+    >>> round(silhouette_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 3)
+    0.798
+    """
     return _silhouette(X, labels, metric, metric_params, sample_size, random_state, sample_weight).value
 
 
@@ -89,25 +205,116 @@ def silhouette_estimate(
     sample_weight: Any = None,
     **metric_params: Any,
 ) -> Estimate:
-    """The mean silhouette of about `sample_size` rows, and its standard error, which is 0 if those are all the rows."""
+    """Estimate the mean silhouette coefficient from a sample, with its standard error.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    labels : array or fitted estimator
+        The cluster of each row. An estimator prepares and labels X itself.
+    metric : str or callable, default="euclidean"
+        A metric of `bigclust.pairwise_distances`.
+    sample_size : int, default=2000
+        The approximate number of rows to score.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the sample.
+    sample_weight : array, optional
+        The weight of each row.
+    **metric_params
+        The parameters of the metric.
+
+    Returns
+    -------
+    estimate : named tuple of (value, error)
+        The mean and its standard error, which is 0 if the sample holds all the rows.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import silhouette_estimate
+    >>> value, error = silhouette_estimate([[0], [2], [10], [12]], [0, 0, 1, 1])
+    >>> round(value, 3), error
+    (0.798, 0.0)
+    """
     return _silhouette(X, labels, metric, metric_params, sample_size, random_state, sample_weight)
 
 
 def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, sample_weight: Any = None) -> float:
-    """1 for the same partition, and about 0 for unrelated ones."""
+    """Compute the Rand index, adjusted for chance (Hubert and Arabie 1985).
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array
+        Two labellings of the same rows.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        1 for identical partitions, and about 0 for unrelated ones.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import adjusted_rand_score
+    >>> adjusted_rand_score([0, 0, 1, 1], [1, 1, 0, 0])
+    1.0
+    """
     return contingency(labels_true, labels_pred, sample_weight).adjusted_rand()
 
 
 def normalized_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic", sample_weight: Any = None
 ) -> float:
-    """Mutual information over an average of the two entropies, from 0 to 1."""
+    """Compute the normalised mutual information of two labellings.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array
+        Two labellings of the same rows.
+    average_method : {"arithmetic", "geometric", "min", "max"}, default="arithmetic"
+        The average of the two entropies by which the mutual information is divided.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        From 0 for independent partitions to 1 for identical ones.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import normalized_mutual_info_score
+    >>> round(normalized_mutual_info_score([0, 0, 1, 1], [0, 0, 1, 2]), 3)
+    0.8
+    """
     check_choice("average_method", average_method, AVERAGES)
     return contingency(labels_true, labels_pred, sample_weight).normalized_mutual_information(average_method)
 
 
 def contingency_matrix(labels_true: Any, labels_pred: Any, *, sparse: bool = False, sample_weight: Any = None) -> Any:
-    """The rows, or their weight, with each true label (down) and each predicted one (across), both in sorted order."""
+    """Count the rows that have each combination of two labels.
+
+    Parameters
+    ----------
+    labels_true, labels_pred : array
+        Two labellings of the same rows.
+    sparse : bool, default=False
+        Whether to return a SciPy CSR array, which a very large table requires.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    table : array of shape (n_true_labels, n_predicted_labels)
+        The number of rows, or their weight, with each pair of labels. The labels of both axes are in sorted order.
+
+    Examples
+    --------
+    >>> from bigclust.metrics import contingency_matrix
+    >>> contingency_matrix([0, 0, 1, 1], [0, 0, 0, 1]).tolist()
+    [[2, 0], [1, 1]]
+    """
     from scipy.sparse import csr_array
 
     table = contingency(labels_true, labels_pred, sample_weight)
@@ -117,13 +324,13 @@ def contingency_matrix(labels_true: Any, labels_pred: Any, *, sparse: bool = Fal
     return matrix if sparse else matrix.toarray()
 
 
-class _Scoring(NamedTuple):
+class _LabelledInput(NamedTuple):
     engine: Engine
     blocks: Blocks
     found: Dispersion
 
-    def partition(self) -> Dispersion:
-        """For scores that compare clusters, and rows within them."""
+    def checked_dispersion(self) -> Dispersion:
+        """Return the dispersion, after checking that there are several clusters and that one has several rows."""
         k, n = self.found.n_occupied, max(self.found.counts.sum(), self.found.weights.sum())
         if not 1 < k < n:
             raise InputError(f"Number of labels is {k}. Valid values are 2 to n_samples - 1 (inclusive).")
@@ -131,12 +338,12 @@ class _Scoring(NamedTuple):
 
 
 @contextmanager
-def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_Scoring]:
+def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_LabelledInput]:
     dataset = as_dataset(X)
     with open_engine(input_bytes=dataset.nbytes) as engine, explaining_emptiness(dataset):
         blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, takes_text=text)
         blocks = engine.cache(blocks) if cache else blocks
-        yield _Scoring(engine, blocks, dispersion(engine, blocks, n_clusters))
+        yield _LabelledInput(engine, blocks, dispersion(engine, blocks, n_clusters))
 
 
 def _silhouette(
@@ -151,7 +358,7 @@ def _silhouette(
         check_count("sample_size", n_rows, least=2)
     check_size(dataset.source.n_rows)
     with _scoring(dataset, labels, weights, cache=True, text=metric.definition.takes_text) as scoring:
-        engine, blocks, sizes = scoring.engine, scoring.blocks, scoring.partition().weights
+        engine, blocks, sizes = scoring.engine, scoring.blocks, scoring.checked_dispersion().weights
         check_size(blocks.n_rows)
         metric = metric.fit(engine, blocks)
         if n_rows is None or n_rows >= blocks.profile.n_usable:

@@ -1,6 +1,7 @@
-"""Prim's minimum spanning tree with no matrix, on the screen.
+"""Prim's minimum spanning tree of points, in memory that is linear in their number.
 
-Each point that joins the tree meets all those outside it, and is measured only against those that it may bring nearer.
+Each point that joins the tree is screened against all the points outside it (see `simd.screen`). Exact distances are
+computed only where they might improve a point's best edge.
 """
 
 from typing import NamedTuple
@@ -9,26 +10,26 @@ import numpy as np
 
 from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
-from bigclust.simd.tile import GROUP, TILE, Array, float_products, scratch
+from bigclust.simd.screen import TINY, UP, Panel, group_scores, make_panel, open_tile, rechecks_allowed
+from bigclust.simd.tile import GROUP, TILE, Array, scratch
 from bigclust.simd.tiled_points import first_least
 from bigclust.simd.vector import at, bits, load, lowest_bit, store
 
-_FEWEST_STEPS = 64
+_FEWEST_STEPS = 64  # At least so many points join between two rebuilds of the tiles. Simply chosen.
 
 
-class _Growth(NamedTuple):
+class _PrimState(NamedTuple):
     spreads: Array
     cores: Array
     values: Array
-    """Of each point's best edge to the tree."""
+    """The value of each point's best edge to the tree."""
     sources: Array
     order: Array
-    """In which the points join."""
+    """The points, in the order in which they join the tree."""
 
 
-class _Outside(NamedTuple):
-    """Points that were outside the tree when they were staged, and what `open_tile` gave for them."""
+class _OutsideTiles(NamedTuple):
+    """The points that were outside the tree when the tiles were last built, with the results of `open_tile`."""
 
     rows: Array
     tiles: Array
@@ -36,27 +37,28 @@ class _Outside(NamedTuple):
     steps: Array
     margins: Array
     limits: Array
-    """What a screened distance must not pass, to lower a point's value."""
+    """For each point, the lower bound above which a new edge cannot improve its value."""
     values: Array
-    """Infinite once a point has joined."""
-    lows: Array
-    """The least value in each tile."""
+    """Each point's value, which becomes infinite once it has joined."""
+    minima: Array
+    """The smallest value in each tile."""
     live: Array
     """For each tile, a bit for each point whose value can still fall."""
 
 
 def spanning_tree(points: Array, spreads: Array, cores: Array) -> tuple[Array, Array, Array]:
-    """The ends and values of the edges, in the order in which they join the tree that grows from point 0.
+    """Return the sources, targets and values of the tree's edges, in the order in which they join it from point 0.
 
-    An edge's value is the greatest of its ends' `cores` and their squared distance plus both `spreads`.
-    Ties go to the lowest point, and to its earliest source.
+    An edge's value is the squared distance between its ends plus both their `spreads`, or either end's entry in `cores`
+    if that is larger. With squared core distances, this is the squared mutual reachability distance. Ties go to the
+    lowest point, and then to its earliest source.
     """
     count = len(points)
-    panel = make_panel(np.concatenate([points, points[[0] * (GROUP - 1)]]))  # So that any point can head a group.
-    tree = _Growth(spreads, cores, np.full(count, np.inf), np.zeros(count, np.int64), np.zeros(count, np.int64))
+    panel = make_panel(np.concatenate([points, points[[0] * (GROUP - 1)]]))  # Padding lets any point start a group.
+    tree = _PrimState(spreads, cores, np.full(count, np.inf), np.zeros(count, np.int64), np.zeros(count, np.int64))
     outside, size, coarse = np.arange(1, count, dtype=np.int32), 1, panel.words.size > 0
     while size < count:
-        # Points that have joined are dropped from the tiles only now and then.
+        # Rebuilding the tiles without the points that have joined is costly, so it is done only now and then.
         stop = min(size + max(len(outside) // 4, _FEWEST_STEPS), count)
         size = _grow(panel, outside, coarse, rechecks_allowed(*points.shape), tree, size, stop)
         outside, coarse = np.delete(np.arange(count, dtype=np.int32), tree.order[:size]), coarse and size == stop
@@ -64,17 +66,17 @@ def spanning_tree(points: Array, spreads: Array, cores: Array) -> tuple[Array, A
 
 
 @inline
-def _lower(outside: _Outside, place: int, value: float, tree: _Growth, to_screen: float) -> None:
+def _set_value(outside: _OutsideTiles, place: int, value: float, tree: _PrimState, to_screen: float) -> None:
     row, tile, lane = at(outside.rows, place), place // TILE, place % TILE
     store(outside.values, place, value)
     store(outside.limits, place, (value - at(tree.spreads, row)) * to_screen * UP + TINY)
-    store(outside.lows, tile, min(at(outside.lows, tile), value))
+    store(outside.minima, tile, min(at(outside.minima, tile), value))
     store(outside.live, tile, at(outside.live, tile) & ~(1 << lane) | np.int64(value > at(tree.cores, row)) << lane)
 
 
 @inline
-def _meet(point: int, outside: _Outside, panel: Panel, coarse: bool, tree: _Growth) -> int:
-    """Returns how many points were measured in vain."""
+def _relax_edges(point: int, outside: _OutsideTiles, panel: Panel, coarse: bool, tree: _PrimState) -> int:
+    """Update the best edges with those from a new `point`, and return how many exact distances improved nothing."""
     x, to_screen, wasted = panel.points, np.float64(panel.scale) ** 2, 0
     spread, core, depth = at(tree.spreads, point), at(tree.cores, point), _depth(panel, coarse)
     extra = np.float32(spread * to_screen / UP)
@@ -83,11 +85,8 @@ def _meet(point: int, outside: _Outside, panel: Panel, coarse: bool, tree: _Grow
         if not pending:
             continue
         first, own = tile * TILE, outside.tiles[tile * TILE * depth :]
-        if coarse:
-            step, margin = load(outside.steps, first, TILE), load(outside.margins, first, TILE)
-            score = byte_scores(own, panel, point, step, margin)[0]
-        else:
-            score = float_products(own, panel.floats, point, panel.offsets)[0]
+        step, margin = load(outside.steps, first, TILE), load(outside.margins, first, TILE)
+        score = group_scores(own, own, panel, point, coarse, step, margin)[0]
         pending &= ~bits(score + load(outside.bases, first, TILE) + extra > load(outside.limits, first, TILE))
         pending &= bits(load(outside.values, first, TILE) > core) if pending else 0
         while pending:
@@ -97,7 +96,7 @@ def _meet(point: int, outside: _Outside, panel: Panel, coarse: bool, tree: _Grow
                 squared_distance(x, row, x, point) + (at(tree.spreads, row) + spread), at(tree.cores, row), core
             )
             if value < at(outside.values, place):
-                _lower(outside, place, value, tree, to_screen)
+                _set_value(outside, place, value, tree, to_screen)
                 store(tree.values, row, value)
                 store(tree.sources, row, point)
             else:
@@ -106,12 +105,12 @@ def _meet(point: int, outside: _Outside, panel: Panel, coarse: bool, tree: _Grow
 
 
 @inline
-def _take_nearest(outside: _Outside) -> int:
-    tile = first_least(outside.lows)
+def _pop_nearest(outside: _OutsideTiles) -> int:
+    tile = first_least(outside.minima)
     values = outside.values[tile * TILE : (tile + 1) * TILE]
     lane = first_least(values)
     store(values, lane, np.inf)
-    store(outside.lows, tile, at(values, first_least(values)))
+    store(outside.minima, tile, at(values, first_least(values)))
     store(outside.live, tile, at(outside.live, tile) & ~(1 << lane))
     return at(outside.rows, tile * TILE + lane)
 
@@ -122,12 +121,15 @@ def _depth(panel: Panel, coarse: bool) -> int:
 
 
 @kernel
-def _grow(panel: Panel, rows: Array, coarse: bool, allowance: float, tree: _Growth, size: int, stop: int) -> int:
-    """From `size` points to `stop`, unless a `coarse` screen leaves too much to measure. Returns the size reached."""
+def _grow(panel: Panel, rows: Array, coarse: bool, allowance: float, tree: _PrimState, size: int, stop: int) -> int:
+    """Grow the tree from `size` points to `stop`, and return the size reached.
+
+    It stops early if the 8-bit screen leaves too many distances to compute.
+    """
     count, depth, spare = -(-len(rows) // TILE), _depth(panel, coarse), scratch(len(panel.origin) * TILE)
     terms = scratch(count * TILE), scratch(count * TILE), scratch(count * TILE), scratch(count * TILE)
     marks = np.full(count * TILE, np.inf), np.full(count, np.inf), np.zeros(count, np.int64)
-    outside = _Outside(rows, scratch(count * depth * TILE + len(spare)), *(terms + marks))
+    outside = _OutsideTiles(rows, scratch(count * depth * TILE + len(spare)), *(terms + marks))
     for first in range(0, len(rows), TILE):
         own = outside.tiles[first * depth :]
         _, base, step, margin = open_tile(panel.points, rows, first, panel, coarse, spare if coarse else own, own)
@@ -135,9 +137,9 @@ def _grow(panel: Panel, rows: Array, coarse: bool, allowance: float, tree: _Grow
         store(outside.steps, first, step)
         store(outside.margins, first, margin)
     for place in range(len(rows)):
-        _lower(outside, place, tree.values[rows[place]], tree, np.float64(panel.scale) ** 2)
+        _set_value(outside, place, tree.values[rows[place]], tree, np.float64(panel.scale) ** 2)
     credit = _FEWEST_STEPS * allowance
     while size < stop and (credit > 0 or not coarse):
-        credit += allowance - _meet(tree.order[size - 1], outside, panel, coarse, tree)
-        tree.order[size], size = _take_nearest(outside), size + 1
+        credit += allowance - _relax_edges(tree.order[size - 1], outside, panel, coarse, tree)
+        tree.order[size], size = _pop_nearest(outside), size + 1
     return size

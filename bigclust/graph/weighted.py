@@ -1,136 +1,64 @@
-"""A graph in memory, whose cuts are measured against the masses of their sides.
-
-With degrees as masses, that is the normalised cut (Shi and Malik 2000). With counts of rows, it is the ratio cut,
-which the unnormalised Laplacian relaxes.
-"""
+"""An undirected graph with weighted edges and nodes, and helpers that build sparse matrices for one."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse
 
-from bigclust.core.block import Array, Matrix, grouped
-from bigclust.graph import kernels as cuts
-
-_FAINT = 1e-6  # A share of either end's degree. Solving parts apart errs by about the square of their links.
-_MOST_STRAY_ROWS = 10
-_MOST_STRAY_SHARE = 0.05
-
-
-class Spectrum(NamedTuple):
-    values: Array
-    vectors: Array
-    """A column for each value, orthogonal under the masses and with a mean square of 1."""
+from bigclust.core.block import Array, Matrix
 
 
 @dataclass(frozen=True)
-class Graph:
-    links: Matrix
-    """Symmetric CSR, without a diagonal."""
-    masses: Array
+class WeightedGraph:
+    adjacency: Matrix
+    """The weights of the edges, as a symmetric CSR array with an empty diagonal."""
+    node_weights: Array
 
     @staticmethod
-    def of(affinity: Matrix, masses: Array | None = None) -> "Graph":
-        """The masses are by default the degrees, to which loops add."""
-        links = sparse.csr_array(affinity)
-        masses = links.sum(axis=1) if masses is None else masses
-        return Graph(links - sparse.diags_array(links.diagonal()), masses)
+    def of(affinity: Matrix, node_weights: Array | None = None) -> "WeightedGraph":
+        """Build a graph from a symmetric matrix. The node weights default to the degrees, self-loops included."""
+        matrix = sparse.csr_array(affinity)
+        node_weights = matrix.sum(axis=1) if node_weights is None else node_weights
+        return WeightedGraph(matrix - sparse.diags_array(matrix.diagonal()), node_weights)
 
     def __len__(self) -> int:
-        return len(self.masses)
+        return len(self.node_weights)
 
-    def spectrum(self, count: int) -> Spectrum:
-        """The least solutions of `(D - W) v = λ M v`. A dense solver, since Lanczos misses repeated eigenvalues."""
-        scales, degrees, links = sparse.diags_array(self.masses**-0.5), self.links.sum(axis=1), self.links.tocoo()
-        laplacian = sparse.csr_array(scales @ (sparse.diags_array(degrees) - self.links) @ scales)
-        firm = links.data > _FAINT * np.minimum(degrees[links.row], degrees[links.col])
-        ties = sparse.coo_array((links.data[firm], (links.row[firm], links.col[firm])), links.shape)
-        n_parts, parts = connected_components(ties, directed=False)
-        values, vectors = _least(laplacian.toarray(), count) if n_parts == 1 else _by_parts(laplacian, parts, count)
-        return Spectrum(np.maximum(values, 0), scales @ vectors * np.sqrt(self.masses.sum()))
+    def degrees(self) -> Array:
+        """Return the total weight of each node's edges to other nodes."""
+        return self.adjacency.sum(axis=1)
 
-    def contracted(self, groups: Array) -> "Graph":
-        """One node for each group. They are numbered from 0, and none is empty."""
-        members = indicators(groups, groups.max() + 1)
-        return Graph.of(members.T @ (self.links @ members), np.bincount(groups, self.masses))
+    def contract(self, groups: Array) -> "WeightedGraph":
+        """Return the graph with one node for each group. Groups are numbered from 0, and none may be empty."""
+        members = one_hot(groups, groups.max() + 1)
+        return WeightedGraph.of(members.T @ (self.adjacency @ members), np.bincount(groups, self.node_weights))
 
-    def cost(self, labels: Array) -> float:
-        clusters = self.contracted(labels)
-        return float(clusters.links.sum(axis=1) @ (1 / clusters.masses))
+    def cut_cost(self, labels: Array) -> float:
+        """Return the sum, over the clusters, of the weight of the edges that leave one over the weight of its nodes.
 
-    def polished(self, labels: Array) -> Array:
-        clusters, labels = self.contracted(labels), labels.astype(np.int32)
-        tallies = np.stack([clusters.links.sum(axis=1), clusters.masses, np.bincount(labels), np.zeros(len(clusters))])
-        cuts.polish(*self._arrays(), labels, tallies)
-        return labels
+        If the node weights are degrees, this is the normalised cut (Shi and Malik 2000). If they are counts of rows, it
+        is the ratio cut.
+        """
+        clusters = self.contract(labels)
+        return float(clusters.degrees() @ (1 / clusters.node_weights))
 
-    def paired(self, fewest: int, generator: np.random.Generator) -> Array:
-        """Groups of strongly tied nodes: half as many as nodes or less, but at least `fewest`."""
-        leaders = np.full(len(self), -1)
-        cuts.pair_up(*self._arrays(), generator.permutation(len(self)), len(self) - fewest, leaders)
-        return renumbered(np.where(leaders < 0, np.arange(len(self)), leaders))
-
-    def merged(self, count: int) -> Array:
-        """Each node's group, after joining whichever two lower the cost most until `count` are left."""
-        links, masses, groups = self.links.toarray(), self.masses.copy(), np.arange(len(self))
-        while len(masses) > count:
-            cut = links.sum(axis=1)
-            changes = (np.add.outer(cut, cut) - 2 * links) / np.add.outer(masses, masses)
-            changes -= np.add.outer(cut / masses, cut / masses)
-            np.fill_diagonal(changes, np.inf)
-            kept, gone = sorted(divmod(int(changes.argmin()), len(masses)))
-            masses[kept] += masses[gone]
-            links[kept] = links[:, kept] = links[kept] + links[gone]
-            links[kept, kept] = 0
-            links, masses = np.delete(np.delete(links, gone, 0), gone, 1), np.delete(masses, gone)
-            groups = np.where(groups == gone, kept, groups - (groups > gone))
-        return groups
-
-    def _arrays(self) -> tuple[Array, ...]:
-        links = self.links
-        return links.indptr.astype(np.int64), links.indices.astype(np.int32, copy=False), links.data, self.masses
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        """Return the CSR row starts, neighbours and edge weights, then the node weights, for compiled loops."""
+        edges = self.adjacency
+        return edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False), edges.data, self.node_weights
 
 
-def _least(matrix: Array, count: int) -> tuple[Array, Array]:
-    return linalg.eigh(matrix.T, subset_by_index=(0, min(count, len(matrix)) - 1), overwrite_a=True)
-
-
-def _by_parts(laplacian: Matrix, parts: Array, count: int) -> tuple[Array, Array]:
-    """Parts that only faint links join are solved apart, and the whole within the span of their least vectors."""
-    members = grouped(np.arange(len(parts)), parts, parts.max() + 1)
-    solved = [_least(laplacian[own][:, own].toarray(), count) for own in members]
-    ranks = np.concatenate([np.append(-np.inf, values[1:]) for values, _ in solved])
-    kept = np.argsort(ranks, kind="stable")[: count + len(members)]
-    basis = linalg.block_diag(*(vectors for _, vectors in solved))[:, kept]
-    basis = basis[np.argsort(np.concatenate(members))]
-    values, turns = _least(basis.T @ (laplacian @ basis), count)
-    return values, basis @ turns
-
-
-def indicators(labels: Array, count: int) -> Matrix:
-    return rows_of(np.ones((len(labels), 1)), labels[:, None], count)
-
-
-def rows_of(values: Array, columns: Array, width: int) -> Matrix:
-    """A CSR array with as many entries in each row."""
+def neighbour_matrix(values: Array, neighbours: Array, width: int) -> Matrix:
+    """Return the CSR array of `width` columns in which row i has `values[i]` in the columns `neighbours[i]`."""
     starts = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-    return sparse.csr_array((values.ravel(), columns.astype(np.int32).ravel(), starts), (len(values), width))
+    return sparse.csr_array((values.ravel(), neighbours.astype(np.int32).ravel(), starts), (len(values), width))
+
+
+def one_hot(labels: Array, count: int) -> Matrix:
+    """Return the one-hot encoding of labels below `count`, as a CSR array."""
+    return neighbour_matrix(np.ones((len(labels), 1)), labels[:, None], count)
 
 
 def renumbered(labels: Array) -> Array:
-    """From 0, without gaps."""
+    """Renumber labels consecutively from 0, keeping their order."""
     return np.unique(labels, return_inverse=True)[1]
-
-
-def strays(rows: Array, n_clusters: int) -> Array:
-    """Which of a graph's components, holding so many `rows`, are outliers that must not take a cluster each.
-
-    They are far smaller than a cluster, and either have just a few rows or are too many to get one.
-    """
-    small = rows < _MOST_STRAY_SHARE * rows.sum() / n_clusters
-    few = small & (rows < _MOST_STRAY_ROWS)
-    if np.count_nonzero(~few) > n_clusters:
-        few = small
-    return few if rows[few].sum() < rows.sum() / 2 else np.zeros_like(few)

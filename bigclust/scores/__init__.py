@@ -1,1 +1,4 @@
-"""Scores of a clustering, as statistics that merge. A weight counts as so many repeats of its row."""
+"""The mathematics of the cluster validity scores that `bigclust.metrics` offers.
+
+Each is built from statistics that merge across blocks. A weight counts as that many repeats of its row.
+"""

@@ -1,4 +1,4 @@
-"""How far two labellings of the same rows agree."""
+"""External validity scores, which measure how well two labellings of the same rows agree."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,18 +16,18 @@ AVERAGES: dict[str, Callable[[float, float], float]] = {
 
 
 class Contingency(NamedTuple):
-    """The pairs of labels that occur, in order, each with its weight."""
+    """A sparse contingency table: the pairs of labels that occur, in sorted order, each with its weight."""
 
     left: Array
     right: Array
     weights: Array
     n_rows: int
-    """Of positive weight."""
+    """The number of rows with a positive weight."""
 
     @staticmethod
     def of(left: Array, right: Array, weights: Array | None = None) -> "Contingency":
-        (lefts, down), (rights, across) = _numbered(left), _numbered(right)
-        cells, which = _numbered(down * np.int64(len(rights)) + across)
+        (lefts, rows), (rights, columns) = _unique_inverse(left), _unique_inverse(right)
+        cells, which = _unique_inverse(rows * np.int64(len(rights)) + columns)
         n_rows = len(left) if weights is None else int(np.count_nonzero(weights))
         totals = np.bincount(which, weights, len(cells))
         return Contingency(lefts[cells // len(rights)], rights[cells % len(rights)], totals, n_rows)
@@ -38,12 +38,12 @@ class Contingency(NamedTuple):
         return merged._replace(weights=merged.weights.astype(weights.dtype), n_rows=self.n_rows + other.n_rows)
 
     def places(self) -> tuple[Array, Array]:
-        """Each pair's row and column in the table."""
-        return _numbered(self.left)[1], _numbered(self.right)[1]
+        """Return each pair's row and column in the table."""
+        return _unique_inverse(self.left)[1], _unique_inverse(self.right)[1]
 
     def adjusted_rand(self) -> float:
-        """Hubert and Arabie (1985)."""
-        # Weights that average under 1 are shares, not repeats.
+        """Return the adjusted Rand index (Hubert and Arabie 1985)."""
+        # Weights that average under 1 cannot be counts of rows, so they are scaled up to average 1.
         weights = self.weights * max(1.0, self.n_rows / self.weights.sum())
         totals = weights, *(np.bincount(place, weights) for place in self.places()), weights.sum(keepdims=True)
         both, left, right, every = (float(total @ (total - 1)) for total in totals)
@@ -53,11 +53,12 @@ class Contingency(NamedTuple):
         return (both - expected) / ((left + right) / 2 - expected)
 
     def normalized_mutual_information(self, average: str) -> float:
+        """Return the mutual information over one of the `AVERAGES` of the two entropies."""
         if self._is_one_to_one():
             return 1.0
-        shares = self.weights / self.weights.sum()
-        left, right = (_entropy(np.bincount(place, shares)) for place in self.places())
-        mutual = left + right - _entropy(shares)
+        probabilities = self.weights / self.weights.sum()
+        left, right = (_entropy(np.bincount(place, probabilities)) for place in self.places())
+        mutual = left + right - _entropy(probabilities)
         return float(mutual / AVERAGES[average](left, right)) if min(mutual, left, right) > 1e-14 else 0.0
 
     def _is_one_to_one(self) -> bool:
@@ -65,8 +66,8 @@ class Contingency(NamedTuple):
         return all(len(np.unique(side[used])) == np.count_nonzero(used) for side in (self.left, self.right))
 
 
-def _numbered(labels: Array) -> tuple[Array, Array]:
-    """The distinct labels in order, and each label's position among them."""
+def _unique_inverse(labels: Array) -> tuple[Array, Array]:
+    """Return the distinct labels in sorted order, and each label's position among them."""
     if labels.dtype.kind == "i" and (high := int(labels.max())) - (low := int(labels.min())) < 4 * len(labels):
         offsets = labels.astype(np.int64) - low  # Counting is several times faster than sorting.
         present = np.bincount(offsets, minlength=high - low + 1) > 0
@@ -74,6 +75,6 @@ def _numbered(labels: Array) -> tuple[Array, Array]:
     return np.unique(labels, return_inverse=True)
 
 
-def _entropy(shares: Array) -> float:
-    shares = shares[shares > 0]
-    return float(-shares @ np.log(shares))
+def _entropy(probabilities: Array) -> float:
+    probabilities = probabilities[probabilities > 0]
+    return float(-probabilities @ np.log(probabilities))

@@ -1,4 +1,4 @@
-"""Scores that follow from each cluster's mean and its rows' distances to it."""
+"""Internal validity scores that follow from each cluster's mean and its rows' distances to that mean."""
 
 import operator
 from typing import NamedTuple
@@ -11,23 +11,26 @@ from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.sums import Sums
 
-_STRIP_CELLS = 2**20
+_STRIP_CELLS = 2**20  # Pairs of means are compared in strips of this size, which was simply chosen.
 
 
 class Dispersion(NamedTuple):
-    """A row for each cluster. Merged as by Chan, Golub and LeVeque (1979), so that a far origin costs no digits."""
+    """The size, mean and sum of squares of each cluster.
+
+    They are merged as by Chan, Golub and LeVeque (1979), so data far from the origin loses no precision.
+    """
 
     counts: Array
     weights: Array
     seen: Array
-    """The weight behind each mean: one column, or one for each column of data with gaps."""
+    """The weight behind each mean. It has one column or, if values are missing, one for each column of the data."""
     means: Array
     scatters: Array
-    """Weighted sums of squared distances to the means, over the observed columns."""
+    """The weighted sums of squared distances to the means, over the observed columns."""
 
     @staticmethod
     def of(block: Block, labels: Array, n_clusters: int) -> "Dispersion":
-        """Rows labelled -1 are left out."""
+        """Compute the dispersion of one block. Rows labelled -1 are left out."""
         labels = np.require(labels, np.int32, ["C", "W"])
         sums, seen, counts = Sums.of(block, labels, n_clusters)
         means = ratio(sums, seen)
@@ -38,14 +41,14 @@ class Dispersion(NamedTuple):
         return Dispersion(counts, weights, seen, means, np.maximum(scatters, 0))
 
     def merge(self, other: "Dispersion") -> "Dispersion":
-        seen, gaps = self.seen + other.seen, other.means - self.means
+        seen, differences = self.seen + other.seen, other.means - self.means
         share = ratio(other.seen, seen)
-        scatters = self.scatters + other.scatters + (gaps * share * gaps * self.seen).sum(axis=1)
-        means = self.means + gaps * share
+        scatters = self.scatters + other.scatters + (differences * share * differences * self.seen).sum(axis=1)
+        means = self.means + differences * share
         return Dispersion(self.counts + other.counts, self.weights + other.weights, seen, means, scatters)
 
     def pooled(self, groups: Array, n_groups: int) -> "Dispersion":
-        """Of the coarser clusters that `groups` makes of these."""
+        """Return the dispersion of the coarser clustering in which cluster i belongs to `groups[i]`."""
 
         def total(values: Array) -> Array:
             totals = np.zeros((n_groups, *values.shape[1:]), values.dtype)
@@ -62,17 +65,19 @@ class Dispersion(NamedTuple):
 
     @property
     def within(self) -> float:
+        """The within-cluster sum of squares."""
         return float(self.scatters.sum())
 
     @property
     def between(self) -> float:
+        """The between-cluster sum of squares."""
         centre = ratio((self.seen * self.means).sum(axis=0), self.seen.sum(axis=0))
         return float((self.seen * np.square(self.means - centre)).sum())
 
     @property
     def calinski_harabasz(self) -> float:
-        """Caliński and Harabasz (1974). Infinite where every row is at its mean, and NaN for one cluster."""
-        # Weights that average under 1 are shares, not repeats.
+        """The index of Caliński and Harabasz (1974). It is infinite if `within` is 0, and NaN for one cluster."""
+        # Weights that average under 1 cannot be counts of rows, so the rows are counted instead.
         k, n = self.n_occupied, max(self.weights.sum(), self.counts.sum())
         if k < 2 or n <= k:
             return np.nan
@@ -80,17 +85,21 @@ class Dispersion(NamedTuple):
 
 
 def labels_of(block: Block) -> Array:
-    """Of a block that has been through `with_clusters`."""
+    """Return the labels that `with_clusters` attached to a block."""
     assert block.known is not None, "the blocks are not labelled"
     return block.known.codes
 
 
 def dispersion(engine: Engine, labelled: Blocks, n_clusters: int) -> Dispersion:
+    """Compute the dispersion of labelled blocks, in one pass."""
     return engine.fold(labelled, _dispersion, Dispersion.merge, n_clusters, "Scoring")
 
 
 def davies_bouldin(engine: Engine, labelled: Blocks, found: Dispersion) -> float:
-    """Davies and Bouldin (1979), in one more pass. As in scikit-learn, clusters with one mean are not compared."""
+    """Compute the index of Davies and Bouldin (1979), in one more pass.
+
+    As in scikit-learn, clusters that have the same mean are not compared.
+    """
     occupied = found.weights > 0
     totals = engine.fold(labelled, _distances, operator.add, Points(found.means), "Scoring")
     radii, means = totals[occupied] / found.weights[occupied], found.means[occupied]

@@ -1,4 +1,4 @@
-"""The silhouette (Rousseeuw 1987): how much nearer a row is to its own cluster than to the next."""
+"""The silhouette (Rousseeuw 1987), which measures how much nearer a row is to its own cluster than to the next."""
 
 import operator
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import ClusterSums
 from bigclust.scores.dispersion import labels_of
 
+# The size of the second sample in `sampled`, chosen so that its error is negligible beside that of the first.
 _FEWEST_PEERS, _PEERS_PER_ROW, _FEWEST_PEERS_OF_A_CLUSTER = 2**15, 16, 128
 
 
@@ -25,32 +26,30 @@ class Estimate(NamedTuple):
 
     @staticmethod
     def of(values: Array, weights: Array) -> "Estimate":
-        """The weighted mean of a sample."""
+        """Estimate a mean from a weighted sample."""
         shares = weights / weights.sum()
         mean = shares @ values
         return Estimate(float(mean), float(np.linalg.norm(shares * (values - mean))))
 
 
-def widths(sums: Array, labels: Array, sizes: Array, selves: Array) -> Array:
-    """Each row's silhouette, from its summed distances to each cluster. A row alone in its cluster has 0.
+def widths(sums: Array, labels: Array, sizes: Array, self_weights: Array) -> Array:
+    """Return each row's silhouette, from its summed distances to each cluster. A row alone in its cluster gets 0.
 
-    `sizes` is the weight behind each column of `sums`, and `selves` how much of its own cluster's is the row itself.
+    `sizes` is the weight behind each column of `sums`, and `self_weights` is each row's own part of its cluster's size.
     """
     own = np.arange(len(labels)), labels
-    company = sizes[labels] - selves
-    has_company = company > 1e-12 * sizes[labels]
-    inner = np.divide(sums[own], company, out=np.zeros(len(labels)), where=has_company)
+    others_weight = sizes[labels] - self_weights
+    has_others = others_weight > 1e-12 * sizes[labels]
+    inner = np.divide(sums[own], others_weight, out=np.zeros(len(labels)), where=has_others)
     means = np.divide(sums, sizes, out=np.full(sums.shape, np.inf), where=sizes > 0)
     means[own] = np.inf
     outer = means.min(axis=1)
     scale = np.maximum(inner, outer)
-    return np.divide(
-        outer - inner, scale, out=np.zeros(len(labels)), where=has_company & (scale > 0) & (scale < np.inf)
-    )
+    return np.divide(outer - inner, scale, out=np.zeros(len(labels)), where=has_others & (scale > 0) & (scale < np.inf))
 
 
 def within_sample(distances: Array, labels: Array, weights: Array) -> Estimate:
-    """From every distance between the rows of a sample, whose weights average 1."""
+    """Estimate the mean silhouette from the distance matrix of a sample, whose weights average 1."""
     from scipy import sparse
 
     shape = labels.max() + 1, len(labels)
@@ -60,16 +59,17 @@ def within_sample(distances: Array, labels: Array, weights: Array) -> Estimate:
 
 
 def exact(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array) -> float:
-    """Every row against every row. `sizes` are the clusters' weights."""
+    """Compute the mean silhouette from all pairs of rows. `sizes` holds the weights of the clusters."""
     embedded = engine.cache(metric.embed_all(labelled), "Preparing")
     sums = engine.tiles(embedded, embedded, ClusterSums(metric, len(sizes)))
     return float(engine.fold(sums, _total_width, operator.add, sizes, "Silhouette") / sizes.sum())
 
 
 def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_rows: int, seed: Seed) -> Estimate:
-    """About `n_rows` rows, each against all the rows of small clusters and a large sample of those of others.
+    """Estimate the mean silhouette from about `n_rows` rows.
 
-    The error is that of choosing the `n_rows`. The second sample is so much larger that it adds next to none.
+    Each is compared with its peers, which are all the rows of small clusters and a large sample of the others. The
+    error is that of the first sample, as the second is so much larger that it adds almost none.
     """
     rate, quota = n_rows / sizes.sum(), max(_FEWEST_PEERS, _PEERS_PER_ROW * n_rows) / np.count_nonzero(sizes)
     # A row has one random number for both draws, so every row of the first is in the second.
@@ -80,10 +80,10 @@ def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_ro
     rows, peers = (metric.embed(join(some)) for some in pieces[:2])
     if rows.n_rows < 2:
         raise InputError(f"A sample of about {n_rows} rows came out too small for a silhouette.")
-    selves, labels = np.concatenate(pieces[2]), labels_of(rows)
+    self_weights, labels = np.concatenate(pieces[2]), labels_of(rows)
     sums = engine.tiles(as_blocks(rows), as_blocks(peers), ClusterSums(metric, len(sizes)))
     peer_sizes = np.bincount(labels_of(peers), peers.weights, len(sizes))
-    values = widths(stack(collect(engine, sums, _numbers, None)), labels, peer_sizes, selves)
+    values = widths(stack(collect(engine, sums, _numbers, None)), labels, peer_sizes, self_weights)
     return Estimate.of(values, rows.mass())
 
 
@@ -92,12 +92,16 @@ def _total_width(sizes: Array, sums: Block) -> float:
 
 
 def _draw(state: tuple[float, Array, Seed], block: Block) -> list[list[Any]]:
-    """The rows to score, their peers, and the weight that each of the first has as its own peer."""
+    """Sample the rows to score and their peers. Also return the weight of each scored row as its own peer."""
     (rate, rates, seed), mass = state, block.mass()
-    chances = mass * rates[labels_of(block)]
+    probabilities = mass * rates[labels_of(block)]
     chosen = seed.uniform(block) < mass * rate
-    selves = np.minimum(mass[chosen], 1) + mass[chosen] * (1 / np.minimum(chances[chosen], 1) - 1)
-    return [[importance_sample(block, mass * rate, seed)], [importance_sample(block, chances, seed)], [selves]]
+    self_weights = np.minimum(mass[chosen], 1) + mass[chosen] * (1 / np.minimum(probabilities[chosen], 1) - 1)
+    return [
+        [importance_sample(block, mass * rate, seed)],
+        [importance_sample(block, probabilities, seed)],
+        [self_weights],
+    ]
 
 
 def _numbers(_: None, block: Block) -> Array:

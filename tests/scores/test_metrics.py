@@ -47,7 +47,7 @@ def test_whole_weights_equal_repeated_rows(name, data):
     assert score(bc.read(frame(x).assign(w=repeats), weight="w"), labels) == pytest.approx(expected)
 
 
-def test_weights_that_sum_to_one_are_shares(data):
+def test_weights_that_sum_to_one_are_not_taken_as_counts(data):
     x, labels = data
     shares = np.full(len(x), 1 / len(x))
     for name, given in [*((name, x) for name in OF_ROWS), *((name, labels // 2) for name in OF_LABELS)]:
@@ -55,7 +55,7 @@ def test_weights_that_sum_to_one_are_shares(data):
         assert score == pytest.approx(getattr(theirs, name)(given, labels))
 
 
-def test_inertias_add_up_far_from_the_origin_and_with_gaps(data):
+def test_inertias_add_up_far_from_the_origin_and_with_missing_values(data):
     x, labels = data
     x = (x + 1e5).astype("float32")
     x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
@@ -75,7 +75,7 @@ def test_silhouette_takes_any_metric(metric, settings, data):
     assert bc.metrics.silhouette_score(*data, metric=metric, **settings) == pytest.approx(expected)
 
 
-def test_the_sampled_silhouette_is_unbiased_and_knows_its_error(monkeypatch):
+def test_the_sampled_silhouette_is_unbiased_and_reports_its_standard_error(monkeypatch):
     monkeypatch.setattr("bigclust.scores.silhouette._FEWEST_PEERS", 1)  # So that the peers are a sample too.
     x, labels, _ = blobs(4000, 3, 5, spread=2)
     exact = theirs.silhouette_score(x, labels)

@@ -1,3 +1,5 @@
+"""The DBSCAN estimator."""
+
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -5,48 +7,64 @@ import numpy as np
 
 from bigclust.api.base import Clusterer
 from bigclust.core.block import Array, Matrix, stack
-from bigclust.methods.dbscan.cores import DBSCANModel
 from bigclust.methods.dbscan.method import DBSCANMethod
+from bigclust.methods.dbscan.model import DBSCANModel
 
 
 @dataclass(eq=False, repr=False)
 class DBSCAN(DBSCANMethod, Clusterer):
     """Exact DBSCAN for data of any size, in memory that does not depend on `eps`.
 
-    Core points, their clusters and noise are those of scikit-learn. Any other row within `eps` of a core point
-    joins the nearest one, in `fit` and in `predict`.
+    The core points, their clusters and the noise are the same as in scikit-learn (Ester, Kriegel, Sander and Xu 1996).
+    A border point joins the cluster of its nearest core point, both in `fit` and in `predict`.
 
     Parameters
     ----------
-    eps : float or "auto"
+    eps : float or "auto", default="auto"
         The radius of a neighbourhood. "auto" takes the knee of the k-distance curve.
     min_samples : int, optional
-        The weight within `eps` of a row, its own included, that makes it a core point. By default 5 or, with
-        `eps="auto"`, the cube root of all the rows' weight if that is more.
-    metric : str or callable
-        Any metric of `pairwise_distances`, or "precomputed". That takes a square matrix of distances, dense or
-        sparse, or a table of `source`, `target` and `distance`, whose nodes get the labels.
+        The weight within `eps` of a row, including its own, that makes the row a core point. The default is 5 or,
+        with `eps="auto"`, the cube root of the rows' total weight if that is larger.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`, or "precomputed". Precomputed distances are a square matrix, dense or sparse,
+        or an edge list with the columns `source`, `target` and `distance`, whose nodes get the labels.
     metric_params : dict, optional
-    algorithm : "auto", "kd_tree" or "brute"
-        "auto" takes trees up to 32 columns, where the metric allows and they would pay. "ball_tree" means "kd_tree".
+        The parameters of the metric.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        The radius search. "auto" uses KD-trees for up to 32 columns, if the metric allows them and they would be
+        faster. "ball_tree" is the same as "kd_tree".
     p : float, optional
-        The power of the "minkowski" metric.
-    random_state : int, NumPy generator or None
-        Chooses the rows of the k-distance curve. It has no other effect.
+        The exponent of the "minkowski" metric.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the sample of rows for the k-distance curve. It has no other effect.
     leaf_size, n_jobs
-        Taken so that code written for scikit-learn runs. They change nothing.
+        Ignored. They are accepted for compatibility with scikit-learn.
 
     Attributes
     ----------
-    labels_ : NumPy array for input in memory, and otherwise a lazy Dask array
-        -1 is noise.
+    labels_ : array of shape (n_rows,)
+        Each row's cluster, or -1 for noise. It is a lazy Dask array unless the input is in memory.
     n_clusters_ : int
+        The number of clusters found.
     eps_ : float
+        The radius that was used.
     min_samples_ : int
+        The value of `min_samples` that was used.
     k_distances_ : array or None
-        The ascending curve from which "auto" took `eps_`.
-    core_sample_indices_, components_ : arrays
-        The core points' positions and values. They are gathered into memory when asked for.
+        The k-distance curve from which "auto" took `eps_`, in ascending order.
+    core_sample_indices_ : array of shape (n_core_points,)
+        The positions of the core points.
+    components_ : array of shape (n_core_points, n_columns)
+        The prepared values of the core points.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> model = bc.DBSCAN(eps=1.5, min_samples=2).fit([[0], [1], [10], [11], [50]])
+    >>> model.labels_.tolist()
+    [0, 0, 1, 1, -1]
+    >>> model.predict([[12], [30]]).tolist()
+    [1, -1]
     """
 
     _: KW_ONLY
@@ -55,10 +73,12 @@ class DBSCAN(DBSCANMethod, Clusterer):
 
     @property
     def core_sample_indices_(self) -> Array:
+        """The positions of the core points, which are gathered into memory on each access."""
         return np.sort(self._core_rows())
 
     @property
     def components_(self) -> Matrix:
+        """The prepared values of the core points, which are gathered into memory on each access."""
         if not self._model.n_core_points:
             return np.empty((0, self._fitted.preparation.width))
         return stack([page["x"] for page in self._model.cores])[np.argsort(self._core_rows())]
@@ -67,14 +87,14 @@ class DBSCAN(DBSCANMethod, Clusterer):
         return np.concatenate([np.empty(0, np.int64), *(page["row"] for page in self._model.cores)])
 
     def _publish(self, model: DBSCANModel) -> None:
-        self.n_clusters_, self.eps_, self.k_distances_ = model.n_clusters, model.space.eps, model.k_distances
+        self.n_clusters_, self.eps_, self.k_distances_ = model.n_clusters, model.search.eps, model.k_distances
         self.min_samples_ = model.min_samples
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the core points, as it may outlive their files."""
+        """Bring the core points into memory, because a pickle may outlive their files."""
         state = super().__getstate__()
         if fitted := state.get("_fitted"):
-            model = replace(fitted.model, cores=fitted.model.cores.in_memory(), verdicts=None)
+            model = replace(fitted.model, cores=fitted.model.cores.in_memory(), training_labels=None)
             state["_fitted"] = replace(fitted, model=model)
         return state
 

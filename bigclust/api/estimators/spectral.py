@@ -1,49 +1,74 @@
+"""The spectral clustering estimator."""
+
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from bigclust.api.base import Transforming
-from bigclust.methods.spectral.kernel import KernelModel
+from bigclust.methods.spectral.kernel_affinity import KernelAffinityModel
 from bigclust.methods.spectral.method import SpectralMethod
 from bigclust.methods.spectral.model import SpectralModel
 
 
 @dataclass(eq=False, repr=False)
 class SpectralClustering(SpectralMethod, Transforming):
-    """Spectral clustering for data of any size, through landmarks. It labels and embeds new rows too.
+    """Spectral clustering for data of any size, through a graph on landmarks.
+
+    The clusters of the graph are extended to every row, so the model can also label and embed new rows.
 
     Parameters
     ----------
-    n_clusters : int or "auto"
-        "auto" takes the widest eigengap from 2 to `max_clusters`.
-    affinity : "nearest_neighbors", "rbf", another kernel that is not negative on the rows, or "precomputed"
-        The last takes a square matrix of affinities, or a table of `source`, `target` and `distance`.
-        A function takes two matrices of rows, as in dask-ml.
+    n_clusters : int or "auto", default=8
+        The number of clusters. "auto" takes the one with the widest eigengap, from 2 to `max_clusters`.
+    affinity : str or callable, default="nearest_neighbors"
+        "nearest_neighbors", "rbf" or another kernel that is not negative on the rows, "precomputed", or a function of
+        two matrices of rows, as in dask-ml. A precomputed affinity is a square matrix, or an edge list with the
+        columns `source`, `target` and optionally `distance`.
     n_components : int, optional
-        Landmarks: by default 1,000, or 20 for each cluster, and half that for a kernel.
-        With as many as rows, a kernel's result is exact.
-    n_neighbors : int
-        The landmarks that each row is linked to, under "nearest_neighbors".
-    laplacian : "normalized" or "unnormalized"
+        The number of landmarks. The default is 1,000 or 20 for each cluster, whichever is more, and half of that for
+        a kernel. With as many landmarks as rows, the result for a kernel is exact.
+    n_neighbors : int, default=10
+        The number of landmarks that each row is linked to, under "nearest_neighbors".
+    laplacian : {"normalized", "unnormalized"}, default="normalized"
+        Whether to relax the normalised cut or the ratio cut.
     gamma : float, optional
-        Of a kernel. By default it follows the landmarks' spacing.
-    degree, coef0, kernel_params
-        For the kernels that have them.
-    max_clusters : int
-    n_init : int or "auto"
-        Restarts of k-means on the landmarks' embedding.
-    random_state : int, NumPy generator or None
+        The kernel's inverse bandwidth. By default it is chosen from the spacing of the landmarks.
+    degree : float, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant term of the polynomial kernel.
+    kernel_params : dict, optional
+        Further parameters of the kernel.
+    max_clusters : int, default=20
+        The largest number of clusters that "auto" considers.
+    n_init : int or "auto", default="auto"
+        The number of restarts of k-means on the landmarks' embedding. "auto" means 4.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the landmarks and k-means.
     eigen_solver, eigen_tol, assign_labels, n_jobs, persist_embedding, kmeans_params, verbose
-        Taken so that code written for dask-ml or scikit-learn runs. They change nothing.
+        Ignored. They are accepted for compatibility with dask-ml and scikit-learn.
 
     Attributes
     ----------
-    labels_ : NumPy array for input in memory and for an edge list, and otherwise a lazy Dask array
+    labels_ : array of shape (n_rows,)
+        Each row's cluster. It is a lazy Dask array unless the input is in memory or is an edge list.
     n_clusters_ : int
+        The number of clusters found.
     eigenvalues_ : array
-        The Laplacian's least, ascending, with some beyond `n_clusters_`.
+        The smallest eigenvalues of the Laplacian in ascending order, including some beyond `n_clusters_`.
     gamma_ : float or None
+        The value of `gamma` that was used, if the affinity has one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigclust as bc
+    >>> angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    >>> ring = np.column_stack([np.cos(angles), np.sin(angles)])
+    >>> labels = bc.SpectralClustering(2, random_state=0).fit_predict(np.vstack([ring, 3 * ring]))
+    >>> len(set(labels[:200])), len(set(labels[200:])), bool(labels[0] != labels[200])
+    (1, 1, True)
     """
 
     _: KW_ONLY
@@ -56,13 +81,35 @@ class SpectralClustering(SpectralMethod, Transforming):
     verbose: bool = False
 
     def transform(self, X: Any) -> Any:
-        """The rows' values of the first `n_clusters_` eigenvectors, of the random-walk Laplacian if normalised."""
+        """Return the spectral embedding of the rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, path or dataset
+            The rows, with the columns of the training input.
+
+        Returns
+        -------
+        embedding : array of shape (n_rows, n_clusters_)
+            The rows' values of the first eigenvectors, which are those of the random-walk Laplacian if `laplacian` is
+            "normalized". It is a lazy Dask array unless X is in memory.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigclust as bc
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))
+        >>> bc.SpectralClustering(2, random_state=0).fit(X).transform(X).shape
+        (100, 2)
+        """
         return self._map(X, SpectralModel.embedding, width=self._model.n_clusters)
 
     def _publish(self, model: SpectralModel) -> None:
         self.eigenvalues_ = np.array(model.eigenvalues)
         self.n_clusters_ = model.n_clusters
-        self.gamma_ = model.affinity.nystrom.kernel.parameters.get("gamma") if isinstance(model, KernelModel) else None
+        self.gamma_ = (
+            model.affinity.nystrom.kernel.parameters.get("gamma") if isinstance(model, KernelAffinityModel) else None
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,14 +1,14 @@
-"""Exact DBSCAN (Ester, Kriegel, Sander and Xu 1996) in four passes, none of which holds more than two pages.
+"""Exact DBSCAN (Ester, Kriegel, Sander and Xu 1996) in four passes, whose tasks hold at most two partitions.
 
-Rows are dealt into pages that do not overlap. A page's `eps` margin is never copied: it is searched where it lies,
-in the neighbouring pages, one at a time. So memory does not depend on how many rows are within `eps`.
+The partitions do not overlap. The halo of width `eps` around one is never copied, but is searched in the neighbouring
+partitions, one at a time. Memory therefore does not depend on how many rows are within `eps`.
 
-1. Deal each block's rows to their pages.
-2. Gather and index each page.
-3. Find each page's core points, and the groups that they form among themselves.
-4. Pair the groups that meet across pages, and give every other row to its nearest core point.
+1. Shuffle the rows of each block to their partitions.
+2. Gather and index each partition.
+3. Find each partition's core points, and their connected components within it, which are called groups.
+4. Link the groups across partitions, and give each border point to its nearest core point.
 
-The driver then unites the paired groups into clusters.
+The driver then merges the linked groups into clusters.
 """
 
 from collections.abc import Iterator
@@ -23,140 +23,160 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.paged_table import Page, PagedTable
 from bigclust.core.shuffle import ShuffleStore, for_each
-from bigclust.methods.dbscan.cores import Cores, DBSCANModel, Verdicts, nearest_cores
-from bigclust.methods.dbscan.paging import Paging
-from bigclust.methods.dbscan.spaces import Space
-from bigclust.simd import disjoint_sets as sets
+from bigclust.graph.components import connected_components
+from bigclust.methods.dbscan.model import CorePoints, DBSCANModel, TrainingLabels, nearest_cores
+from bigclust.methods.dbscan.partitioning import Partitioning
+from bigclust.methods.dbscan.radius_search import RadiusSearch
+from bigclust.simd import disjoint_sets
 
-_ROUNDING = 1e-12  # Weights are summed in no fixed order, and ten tenths must make one in any.
+_ROUNDING = 1e-12  # Weights are summed in no fixed order, and ten weights of 0.1 must reach 1 in any order.
 
 
-class _Found(NamedTuple):
-    """What the driver hears of one page's core points."""
+class _CoreSummary(NamedTuple):
+    """What the driver learns about one partition's core points."""
 
     size: int
     box: Array
     first_rows: Array
-    """Of each group."""
+    """The lowest row of each group."""
 
 
 def run_passes(
-    engine: Engine, blocks: Blocks, space: Space, paging: Paging, min_samples: int, row_bytes: int
+    engine: Engine, blocks: Blocks, search: RadiusSearch, partitioning: Partitioning, min_samples: int, row_bytes: int
 ) -> DBSCANModel:
-    n_rows, n_pages = blocks.profile.n_rows, paging.n_pages
+    """Run the four passes, and return the model."""
+    n_rows, n_partitions = blocks.profile.n_rows, partitioning.n_partitions
     work, kept = engine.shelf(n_rows * (3 * row_bytes + 64)), engine.shelf(n_rows * (row_bytes + 32))
-    firsts = collect(engine, blocks, call, partial(_deal, space, paging, work), "Partitioning")
-    job = _Job(space, work, kept, np.array([*firsts, n_rows]))
-    boxes = np.array(for_each(engine, n_pages, job.gather, "Indexing"))
-    found = for_each(engine, n_pages, partial(job.find_cores, boxes, min_samples * (1 - _ROUNDING)), "Core points")
-    offsets = np.cumsum([0, *(len(page.first_rows) for page in found)])
-    core_boxes = np.array([page.box for page in found])
-    pairs = for_each(engine, n_pages, partial(job.join, boxes, core_boxes, offsets), "Joining")
-    clusters, n_clusters = _clusters(np.hstack(pairs), np.concatenate([page.first_rows for page in found]))
+    firsts = collect(engine, blocks, call, partial(_scatter, search, partitioning, work), "Partitioning")
+    tasks = _PartitionTasks(search, work, kept, np.array([*firsts, n_rows]))
+    boxes = np.array(for_each(engine, n_partitions, tasks.gather, "Indexing"))
+    found = for_each(
+        engine, n_partitions, partial(tasks.find_cores, boxes, min_samples * (1 - _ROUNDING)), "Finding core points"
+    )
+    offsets = np.cumsum([0, *(len(partition.first_rows) for partition in found)])
+    core_boxes = np.array([partition.box for partition in found])
+    pairs = for_each(engine, n_partitions, partial(tasks.join, boxes, core_boxes, offsets), "Linking clusters")
+    clusters, n_clusters = _clusters(np.hstack(pairs), np.concatenate([partition.first_rows for partition in found]))
 
-    used = [number for number, page in enumerate(found) if page.size]
+    used = [number for number, partition in enumerate(found) if partition.size]
     pages = [partial(_core_page, kept, number, clusters[offsets[number] : offsets[number + 1]]) for number in used]
-    verdicts = Verdicts(kept, n_pages, job.starts, np.append(clusters, np.int32(-1)))
-    n_cores = sum(page.size for page in found)
+    training_labels = TrainingLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
+    n_cores = sum(partition.size for partition in found)
     cores = PagedTable("cores", pages)
-    return DBSCANModel(space, cores, core_boxes[used], n_clusters, n_cores, min_samples, verdicts=verdicts)
+    return DBSCANModel(
+        search, cores, core_boxes[used], n_clusters, n_cores, min_samples, training_labels=training_labels
+    )
 
 
-def _deal(space: Space, paging: Paging, work: ShuffleStore, block: Block) -> int:
-    x, rows, pages = space.pack(block), np.flatnonzero(space.complete(block)), paging.pages_of(block)
-    shares = grouped(rows, pages if len(rows) == block.n_rows else pages[rows], paging.n_pages)
+def _scatter(search: RadiusSearch, partitioning: Partitioning, work: ShuffleStore, block: Block) -> int:
+    """Store a block's rows in one piece for each partition, and return the block's first row."""
+    x, rows, pages = search.pack(block), np.flatnonzero(search.can_fit(block)), partitioning.assign(block)
+    members = grouped(rows, pages if len(rows) == block.n_rows else pages[rows], partitioning.n_partitions)
     weights = block.weights
-    pieces = [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in shares]
-    work.put(("dealt", block.start), *pieces)
+    pieces = [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in members]
+    work.put(("scattered", block.start), *pieces)
     return block.start
 
 
 @dataclass(frozen=True)
-class _Job:
-    space: Space
-    work: ShuffleStore
-    kept: ShuffleStore
-    """For what the model needs afterwards."""
-    starts: Array
-    """Of the blocks, then the row count."""
+class _PartitionTasks:
+    """The tasks of passes 2 to 4, each of which takes the number of a partition."""
 
-    def gather(self, page: int) -> Array:
-        places, matrices, masses = zip(
-            *(self.work.get(("dealt", start), page) for start in self.starts[:-1]), strict=True
+    search: RadiusSearch
+    work: ShuffleStore
+    """Holds what is needed only during training."""
+    kept: ShuffleStore
+    """Holds what the model needs afterwards."""
+    starts: Array
+    """The first row of each input block, and then the number of rows."""
+
+    def gather(self, partition: int) -> Array:
+        """Collect and index a partition's rows, and return its bounding box."""
+        places, matrices, their_weights = zip(
+            *(self.work.get(("scattered", start), partition) for start in self.starts[:-1]), strict=True
         )
         rows, x = np.concatenate(places), stack(matrices)
-        index, order = self.space.index(x, rows)
-        weights = None if masses[0] is None else np.concatenate(masses)[order]
-        self.work.put(("page", page), (index, len(rows), weights), (rows, order), x)
-        return self.space.box(index)
+        index, order = self.search.index(x, rows)
+        weights = None if their_weights[0] is None else np.concatenate(their_weights)[order]
+        self.work.put(("partition", partition), (index, len(rows), weights), (rows, order), x)
+        return self.search.box(index)
 
-    def find_cores(self, boxes: Array, enough: float, page: int) -> _Found:
-        space, (index, count, weights) = self.space, self.work.get(("page", page))
+    def find_cores(self, boxes: Array, enough: float, partition: int) -> _CoreSummary:
+        """Find the rows that have a weight of `enough` within `eps`, and group those of this partition."""
+        search, (index, count, weights) = self.search, self.work.get(("partition", partition))
         totals = np.zeros(count)
-        space.add_weights(index, totals, index, np.ones(count) if weights is None else weights, enough)
-        wanting = space.queries_among(index, totals < enough)
-        for other in _neighbours(boxes, page):
-            if (totals < enough).any() and space.enter(wanting, boxes[other]):
-                facing, size, masses = self.work.get(("page", other))
-                space.add_weights(index, totals, facing, np.ones(size) if masses is None else masses, enough)
+        search.add_weights(index, totals, index, np.ones(count) if weights is None else weights, enough)
+        unfinished = search.queries_among(index, totals < enough)
+        for other in _neighbours(boxes, partition):
+            if (totals < enough).any() and search.may_reach(unfinished, boxes[other]):
+                theirs, size, their_weights = self.work.get(("partition", other))
+                search.add_weights(
+                    index, totals, theirs, np.ones(size) if their_weights is None else their_weights, enough
+                )
 
-        is_core, (rows, order) = totals >= enough, self.work.get(("page", page), 1)
-        cores, places, outsiders = space.subset(index, is_core), order[is_core], order[~is_core]
+        is_core, (rows, order) = totals >= enough, self.work.get(("partition", partition), 1)
+        cores, places, outsiders = search.subset(index, is_core), order[is_core], order[~is_core]
         members, groups = np.arange(len(places)), np.arange(len(places))
-        space.link(cores, members, cores, members, groups)
-        first_rows = np.full(sets.number_sets(groups), self.starts[-1])
-        core_rows, x = rows[places], rows_at(self.work.get(("page", page), 2), places)
+        search.link(cores, members, cores, members, groups)
+        first_rows = np.full(disjoint_sets.number_sets(groups), self.starts[-1])
+        core_rows, x = rows[places], rows_at(self.work.get(("partition", partition), 2), places)
         np.minimum.at(first_rows, groups, core_rows)
-        self.kept.put(("cores", page), (core_rows, groups.astype(np.int32), x))
-        outside = outsiders, space.queries_among(index, ~is_core)
-        self.work.put(("cores", page), Cores(cores, space.ranks(x, core_rows), groups), (rows, places, *outside))
-        return _Found(len(places), space.box(cores), first_rows)
+        self.kept.put(("cores", partition), (core_rows, groups.astype(np.int32), x))
+        outside = outsiders, search.queries_among(index, ~is_core)
+        self.work.put(
+            ("cores", partition), CorePoints(cores, search.ranks(x, core_rows), groups), (rows, places, *outside)
+        )
+        return _CoreSummary(len(places), search.box(cores), first_rows)
 
-    def join(self, boxes: Array, core_boxes: Array, offsets: Array, page: int) -> Array:
-        """Pairs of groups that meet, as two rows. Groups are numbered across all pages by `offsets`."""
-        own, (rows, places, outsiders, queries) = (self.work.get(("cores", page), n) for n in (0, 1))
+    def join(self, boxes: Array, core_boxes: Array, offsets: Array, partition: int) -> Array:
+        """Store the group of every row, and return the linked pairs of groups as an array of two rows.
+
+        `offsets` numbers the groups across all the partitions.
+        """
+        own, (rows, places, outsiders, queries) = (self.work.get(("cores", partition), n) for n in (0, 1))
         sizes, pairs = np.diff(offsets), [np.empty((2, 0), np.int64)]
 
-        def visit() -> Iterator[Cores]:
-            yield own._replace(groups=own.groups + offsets[page])
-            for other in _neighbours(core_boxes, page, boxes[page]):
-                # Each pair of pages is linked once, and every page takes on half of its neighbours.
-                links = sizes[page] and (page < other) == (page + other) % 2
-                if sizes[other] and (links or (len(outsiders) and self.space.enter(queries, core_boxes[other]))):
-                    facing = self.work.get(("cores", other))
+        def visit() -> Iterator[CorePoints]:
+            yield own._replace(groups=own.groups + offsets[partition])
+            for other in _neighbours(core_boxes, partition, boxes[partition]):
+                # Each pair of partitions is linked once, and each partition does so for half of its neighbours.
+                links = sizes[partition] and (partition < other) == (partition + other) % 2
+                if sizes[other] and (links or (len(outsiders) and self.search.may_reach(queries, core_boxes[other]))):
+                    theirs = self.work.get(("cores", other))
                     if links:
-                        pairs.append(self._meetings(own, facing, *(range(*offsets[n : n + 2]) for n in (page, other))))
-                    yield facing._replace(groups=facing.groups + offsets[other])
+                        pairs.append(
+                            self._linked_groups(own, theirs, *(range(*offsets[n : n + 2]) for n in (partition, other)))
+                        )
+                    yield theirs._replace(groups=theirs.groups + offsets[other])
 
         groups, distances = np.empty(len(rows), np.int32), np.zeros(len(rows))
-        groups[places] = own.groups + offsets[page]
-        groups[outsiders], distances[outsiders] = nearest_cores(self.space, queries, len(outsiders), visit())
+        groups[places] = own.groups + offsets[partition]
+        groups[outsiders], distances[outsiders] = nearest_cores(self.search, queries, len(outsiders), visit())
         cuts = np.searchsorted(rows, self.starts[1:-1])
-        self.kept.put(("verdicts", page), *zip(*(np.split(a, cuts) for a in (rows, groups, distances)), strict=True))
+        self.kept.put(("labels", partition), *zip(*(np.split(a, cuts) for a in (rows, groups, distances)), strict=True))
         return np.hstack(pairs)
 
-    def _meetings(self, own: Cores, facing: Cores, mine: range, theirs: range) -> Array:
-        names = np.r_[mine.start : mine.stop, theirs.start : theirs.stop]
+    def _linked_groups(self, own: CorePoints, theirs: CorePoints, own_ids: range, their_ids: range) -> Array:
+        names = np.r_[own_ids.start : own_ids.stop, their_ids.start : their_ids.stop]
         parents = np.arange(len(names))
-        self.space.link(own.searchable, own.groups, facing.searchable, facing.groups + len(mine), parents)
+        self.search.link(own.index, own.groups, theirs.index, theirs.groups + len(own_ids), parents)
         return np.array([names, names[parents]])[:, names != names[parents]]
 
 
-def _neighbours(boxes: Array, page: int, box: Array | None = None) -> list[int]:
-    """The other pages whose boxes meet that of `page`."""
-    low, high = boxes[page] if box is None else box
+def _neighbours(boxes: Array, partition: int, box: Array | None = None) -> list[int]:
+    """Return the other partitions whose boxes overlap `box`, which defaults to that of `partition`."""
+    low, high = boxes[partition] if box is None else box
     meeting = ((boxes[:, 0] <= high) & (boxes[:, 1] >= low)).all(axis=1)
-    return [other for other in np.flatnonzero(meeting).tolist() if other != page]
+    return [other for other in np.flatnonzero(meeting).tolist() if other != partition]
 
 
 def _clusters(pairs: Array, first_rows: Array) -> tuple[Array, int]:
-    """Each group's cluster, and their count. As in scikit-learn, clusters are numbered by their first core points."""
-    turns, parents = np.argsort(np.argsort(first_rows)), np.arange(len(first_rows))
-    sets.unite_pairs(parents, turns[pairs[0]], turns[pairs[1]])
-    count = sets.number_sets(parents)
-    return parents[turns].astype(np.int32), count
+    """Return each group's cluster, and their number. As in scikit-learn, their first core points order them."""
+    ranks = np.argsort(np.argsort(first_rows))
+    count, clusters = connected_components(len(ranks), ranks[pairs[0]], ranks[pairs[1]])
+    return clusters[ranks].astype(np.int32), count
 
 
-def _core_page(kept: ShuffleStore, page: int, clusters: Array) -> Page:
-    rows, groups, x = kept.get(("cores", page))
+def _core_page(kept: ShuffleStore, partition: int, clusters: Array) -> Page:
+    rows, groups, x = kept.get(("cores", partition))
     return {"row": rows, "cluster": clusters[groups], "x": x}

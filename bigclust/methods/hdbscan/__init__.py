@@ -1,1 +1,1 @@
-"""HDBSCAN on a summary of the rows."""
+"""HDBSCAN, run on micro-clusters that summarise the rows."""

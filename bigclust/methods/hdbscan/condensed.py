@@ -1,6 +1,7 @@
 """HDBSCAN's condensed tree, and the choice of flat clusters from it (Campello, Moulavi and Sander 2013).
 
-Heights are distances, and a density is one over a height. Branch 0 is the root; parents come before their children.
+Heights are distances, and a density is the inverse of a height. A branch is a candidate cluster. Branch 0 is the root,
+and parents come before their children.
 """
 
 from typing import NamedTuple
@@ -9,49 +10,57 @@ import numpy as np
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.core.block import Array
-from bigclust.methods.hdbscan.kernels import descend
 
 
-class Condensed(NamedTuple):
+class CondensedTree(NamedTuple):
     parents: Array
     births: Array
-    """The height below which each branch stands apart from its sibling."""
+    """The height below which each branch is separate from its sibling."""
     deaths: Array
-    """The height at which it splits, or loses its last leaf."""
+    """The height at which each branch splits, or loses its last leaf."""
     weights: Array
     branches: Array
     """The last branch that each leaf is in."""
     exits: Array
-    """The height at which the leaf falls out of it."""
+    """The height at which each leaf falls out of that branch."""
     stabilities: Array
 
 
-def condense(tree: Dendrogram, cores: Array, min_cluster_size: float) -> Condensed:
-    """Follow the tree down. A node splits a branch only if both sides are heavy enough; a light side falls out.
+def condense(tree: Dendrogram, cores: Array, min_cluster_size: float) -> CondensedTree:
+    """Condense a dendrogram from the root down.
 
-    A leaf that is heavy enough alone stays until its core distance, as so many equal rows would.
+    A node splits a branch only if both its sides weigh at least `min_cluster_size`, and a lighter side falls out as
+    noise. A leaf that is heavy enough alone stays until its core distance, as that many equal rows would.
     """
     n_leaves, heights, n_nodes = tree.n_leaves, tree.heights, len(tree.weights)
-    branches, exits, splits = np.zeros(n_nodes, np.int64), np.full(n_nodes, -1.0), np.full((2, n_nodes), n_nodes - 1)
-    count = descend(
-        np.ascontiguousarray(tree.children), heights, tree.weights >= min_cluster_size, branches, exits, splits
-    )
-    forks, tops = splits[:, :count]
-    parents, births, sizes = branches[forks], np.append(np.inf, heights[forks[1:]]), tree.weights[tops]
-    last, fallen = branches[:n_leaves], exits[:n_leaves]
+    is_heavy = (tree.weights >= min_cluster_size).tolist()
+    # Each node's branch, and the height at which it fell out of that branch, if it did.
+    branches, exits = [0] * n_nodes, [-1.0] * n_nodes
+    # The node at which each branch splits from its sibling, and the branch's own top node.
+    forks, tops = [n_nodes - 1], [n_nodes - 1]
+    for node, (left, right) in reversed(list(enumerate(tree.children.tolist(), n_leaves))):
+        for child in left, right:
+            branches[child] = branches[node]
+            exits[child] = heights[node] if exits[node] < 0 and not is_heavy[child] else exits[node]
+            if is_heavy[left] and is_heavy[right] and heights[node] > 0:
+                branches[child] = len(forks)
+                forks.append(node)
+                tops.append(child)
+    parents, births, sizes = np.take(branches, forks), np.append(np.inf, heights[forks[1:]]), tree.weights[tops]
+    last, fallen = np.array(branches[:n_leaves]), np.array(exits[:n_leaves])
     fallen = np.where(fallen < 0, cores, fallen)
 
-    # Leaves and child branches alike leave a branch at some height.
+    # Both leaves and child branches leave a branch at some height, and add to its stability until then.
     owners, ends = np.concatenate([last, parents[1:]]), np.concatenate([fallen, births[1:]])
-    deaths = np.full(count, np.inf)
+    deaths = np.full(len(forks), np.inf)
     np.minimum.at(deaths, owners, ends)
     with np.errstate(divide="ignore", over="ignore"):
-        lives = np.concatenate([tree.weights[:n_leaves], sizes[1:]]) * (1 / ends - 1 / births[owners])
-    return Condensed(parents, births, deaths, sizes, last, fallen, np.bincount(owners, lives, count))
+        excess_mass = np.concatenate([tree.weights[:n_leaves], sizes[1:]]) * (1 / ends - 1 / births[owners])
+    return CondensedTree(parents, births, deaths, sizes, last, fallen, np.bincount(owners, excess_mass, len(forks)))
 
 
-def select(tree: Condensed, method: str, epsilon: float, max_size: float, allow_root: bool) -> Array:
-    """For each branch, the selected one that it lies in, or -1."""
+def select_clusters(tree: CondensedTree, method: str, epsilon: float, max_size: float, allow_root: bool) -> Array:
+    """Select branches by excess of mass ("eom") or as leaves. Return the selected one that holds each branch, or -1."""
     count, parents = len(tree.parents), tree.parents
     if method == "leaf":
         chosen = ~np.isin(np.arange(count), parents)

@@ -1,4 +1,4 @@
-"""From a graph's eigenvectors to its clusters."""
+"""Turns the eigenvectors of a graph into its clusters."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,27 +12,33 @@ from bigclust.core.engine import Engine
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks
-from bigclust.graph.weighted import Graph, Spectrum, renumbered
+from bigclust.graph.coarsening import greedy_groups, heavy_edge_groups
+from bigclust.graph.local_moves import refine_cut
+from bigclust.graph.weighted import WeightedGraph, renumbered
 from bigclust.methods.spectral.eigengap import best_k
+from bigclust.methods.spectral.laplacian import Spectrum, laplacian_spectrum
 
-_DENSE_NODES = 2048
-_RESTARTS = 4
-_DIFFUSION = 0.75
+_DENSE_NODES = 2048  # Chosen to keep the dense eigensolver's time to about a second or less.
 _ROUNDING = 1e-14
+# The rest were tuned on the quality benchmarks.
+_RESTARTS = 4
+_DIFFUSION = 0.75  # The diffusion time, in units of the inverse of the k-th eigenvalue.
 _MOST_SPARE_PIECES = 64
 _CLEARLY_LESS = 0.5  # A cut that is only somewhat cheaper has usually just traded a large cluster for a small one.
 
 
-class Cut(NamedTuple):
+class GraphCut(NamedTuple):
     labels: Array
-    """The heaviest cluster is 0."""
+    """Each node's cluster. Clusters are numbered from the heaviest down."""
     eigenvalues: Array
     vectors: Array
-    """One column for each cluster."""
+    """The eigenvectors, with one column for each cluster."""
 
 
 @dataclass(frozen=True)
-class Cutter:
+class GraphPartitioner:
+    """The settings with which the graph of any affinity is clustered."""
+
     engine: Engine
     ks: range
     """The numbers of clusters among which the eigengap chooses."""
@@ -43,56 +49,63 @@ class Cutter:
 
     @property
     def n_eigenvalues(self) -> int:
+        """The number of eigenvalues to compute."""
         return max(_piece_counts(self.ks[-1])[-1], self.fewest_eigenvalues)
 
-    def count(self, eigenvalues: Array) -> int:
+    def choose_k(self, eigenvalues: Array) -> int:
+        """Return the number of clusters, by the eigengap if there is a choice."""
         return min(best_k(eigenvalues, self.ks), len(eigenvalues))
 
-    def centres(self, vectors: Array, masses: Array, count: int) -> Array:
-        """k-means on the directions of the nodes' embedding (Ng, Jordan and Weiss 2001)."""
-        centres = self._k_means(vectors, masses, count, _RESTARTS if self.n_init == "auto" else self.n_init)
-        return centres[_heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], masses, count)]
+    def centres(self, vectors: Array, weights: Array, count: int) -> Array:
+        """Run k-means on the normalised rows of the embedding (Ng, Jordan and Weiss 2001), and return its centres."""
+        centres = self._k_means(vectors, weights, count, _RESTARTS if self.n_init == "auto" else self.n_init)
+        return centres[_heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], weights, count)]
 
-    def cut(self, graph: Graph) -> Cut:
-        """A large graph is contracted first, and its cut polished on the way back (Dhillon, Guan and Kulis 2007)."""
-        if len(graph) > (most := dense_nodes(self.ks[-1])):
-            groups = graph.paired(most // 2, self.seed.child("pairs", len(graph)).generator())
-            labels, values, vectors = self.cut(graph.contracted(groups))
-            labels, vectors = graph.polished(labels[groups]), vectors[groups]
+    def cut(self, graph: WeightedGraph) -> GraphCut:
+        """Cluster a graph.
+
+        A large one is coarsened first, and its cut is refined at each level on the way back (Dhillon, Guan and Kulis
+        2007).
+        """
+        if len(graph) > (most := most_dense_nodes(self.ks[-1])):
+            groups = heavy_edge_groups(graph, most // 2, self.seed.child("pairs", len(graph)).generator())
+            labels, values, vectors = self.cut(graph.contract(groups))
+            labels, vectors = refine_cut(graph, labels[groups]), vectors[groups]
         else:
-            values, vectors = spectrum = graph.spectrum(self.n_eigenvalues)
-            count = self.count(values)
-            labels, vectors = self._round(graph, spectrum, count), np.ascontiguousarray(vectors[:, :count])
-        order = _heaviest_first(labels, graph.masses, labels.max() + 1)
-        return Cut(np.argsort(order).astype(np.int32)[labels], values, vectors)
+            values, vectors = spectrum = laplacian_spectrum(graph, self.n_eigenvalues)
+            count = self.choose_k(values)
+            labels, vectors = self._assign_labels(graph, spectrum, count), np.ascontiguousarray(vectors[:, :count])
+        order = _heaviest_first(labels, graph.node_weights, labels.max() + 1)
+        return GraphCut(np.argsort(order).astype(np.int32)[labels], values, vectors)
 
-    def _round(self, graph: Graph, spectrum: Spectrum, count: int) -> Array:
-        """k-means on the diffusion map (Coifman and Lafon 2006), unless merging smaller pieces cuts far less."""
+    def _assign_labels(self, graph: WeightedGraph, spectrum: Spectrum, count: int) -> Array:
+        """Run k-means on the diffusion map (Coifman and Lafon 2006), unless merging small pieces cuts far less."""
         values, vectors = (part[..., : _piece_counts(count)[-1]] for part in spectrum)
-        # After a clear gap this keeps `count` vectors. Without one, chance decides which are the first, so more count.
+        # After a clear eigengap, this keeps `count` vectors. Without one their order is arbitrary, so more take part.
         diffused = vectors * np.exp(-_DIFFUSION * values / (values[count - 1] + _ROUNDING))
-        candidates = [_nearest(diffused, self.centres(diffused, graph.masses, count))]
-        # The eigenvalue of a wave along a ring falls with the square of its length, and the cost of cutting it only
-        # with the length. So the least eigenvectors can miss a cheaper cut, which more of them still show.
+        candidates = [_nearest(diffused, self.centres(diffused, graph.node_weights, count))]
+        # Eigenvectors that vary along a long shape can have smaller eigenvalues than the one that shows the best cut.
+        # Splitting the graph by more eigenvectors, and merging the pieces again, can still find that cut.
         for n_pieces in _piece_counts(count):
             more = vectors[:, :n_pieces]
-            pieces = _nearest(more, self._k_means(more, graph.masses, more.shape[1], 1))
-            candidates.append(graph.contracted(pieces).merged(count)[pieces])
-        plain, *others = map(graph.polished, candidates)
-        cheapest = min(others, key=graph.cost)
-        return cheapest if graph.cost(cheapest) < _CLEARLY_LESS * graph.cost(plain) else plain
+            pieces = _nearest(more, self._k_means(more, graph.node_weights, more.shape[1], 1))
+            candidates.append(greedy_groups(graph.contract(pieces), count)[pieces])
+        plain, *others = (refine_cut(graph, labels) for labels in candidates)
+        cheapest = min(others, key=graph.cut_cost)
+        return cheapest if graph.cut_cost(cheapest) < _CLEARLY_LESS * graph.cut_cost(plain) else plain
 
-    def _k_means(self, vectors: Array, masses: Array, count: int, n_init: int | str) -> Array:
+    def _k_means(self, vectors: Array, weights: Array, count: int, n_init: int | str) -> Array:
         init = Initialisation("k-means++", n_init, refine=False)
-        return fit_kmeans(self.engine, as_blocks(Block(directions(vectors), masses)), count, self.seed, init).centres
+        return fit_kmeans(self.engine, as_blocks(Block(directions(vectors), weights)), count, self.seed, init).centres
 
 
-def dense_nodes(n_clusters: int) -> int:
-    """The largest graph that is solved as it stands."""
+def most_dense_nodes(n_clusters: int) -> int:
+    """Return the size of the largest graph that is solved without coarsening."""
     return max(_DENSE_NODES, 4 * n_clusters)
 
 
 def directions(vectors: Array) -> Array:
+    """Normalise each row of an embedding to unit length."""
     return unit_rows(np.ascontiguousarray(vectors))
 
 
@@ -100,13 +113,14 @@ def _nearest(vectors: Array, centres: Array) -> Array:
     return renumbered(Points(centres).nearest(Block(directions(vectors)))[0])
 
 
-def _heaviest_first(labels: Array, masses: Array, count: int) -> Array:
-    """An order of the clusters that rounding cannot change, as it can which of several equal restarts wins."""
+def _heaviest_first(labels: Array, weights: Array, count: int) -> Array:
+    """Order the clusters by weight, so that their numbers do not depend on which of several equal restarts won."""
     firsts = np.full(count, len(labels))
     np.minimum.at(firsts, labels, np.arange(len(labels)))
-    return np.lexsort((firsts, -np.round(np.bincount(labels, masses, count) / masses.sum(), 9)))
+    return np.lexsort((firsts, -np.round(np.bincount(labels, weights, count) / weights.sum(), 9)))
 
 
 def _piece_counts(n_clusters: int) -> tuple[int, int]:
+    """Return the two numbers of pieces into which the graph is split before merging."""
     spare = min(2 * n_clusters + 8, _MOST_SPARE_PIECES)
     return n_clusters + spare // 2 - 2, n_clusters + spare

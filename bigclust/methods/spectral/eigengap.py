@@ -1,4 +1,4 @@
-"""Chooses the number of clusters from the Laplacian's least eigenvalues."""
+"""The eigengap heuristic, which chooses the number of clusters from the smallest eigenvalues of the Laplacian."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,15 @@ import numpy as np
 
 from bigclust.core.block import Array
 
-_FLOOR = 0.003  # As a share of the last eigenvalue in range. Below it, all count as 0.
+# Eigenvalues below this fraction of the largest one considered count as 0. Tuned on the quality benchmarks.
+_FLOOR = 0.003
 
 
 def eigengaps(eigenvalues: Array, ks: Sequence[int]) -> Array:
-    """For each k, the logarithm of eigenvalue k + 1 over eigenvalue k; NaN where the spectrum ends too soon.
+    """Return for each k the logarithm of eigenvalue k + 1 over eigenvalue k, or NaN if there are too few eigenvalues.
 
-    A ratio, because along a ring or a curve the eigenvalues grow as squares, and so the last difference is the largest.
+    The gap is a ratio because the eigenvalues of a ring or a curve grow quadratically, so that the last difference
+    would always be the largest.
     """
     counts, gaps = np.asarray(ks), np.full(len(ks), np.nan)
     if (known := counts < len(eigenvalues)).any():
@@ -22,5 +24,5 @@ def eigengaps(eigenvalues: Array, ks: Sequence[int]) -> Array:
 
 
 def best_k(eigenvalues: Array, ks: Sequence[int]) -> int:
-    """The k with the widest gap. A model fitted with `max_clusters=max(ks)` has eigenvalues enough."""
+    """Return the k with the widest eigengap. A model fitted with `max_clusters=max(ks)` has enough eigenvalues."""
     return ks[int(np.nan_to_num(eigengaps(eigenvalues, ks), nan=-1).argmax())]

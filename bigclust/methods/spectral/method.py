@@ -14,20 +14,23 @@ from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.kernel_functions import KERNELS, KernelFunction
-from bigclust.methods.spectral.cut import Cutter, dense_nodes
-from bigclust.methods.spectral.kernel import MatrixKernel, fit_kernel
+from bigclust.methods.spectral.cut import GraphPartitioner, most_dense_nodes
+from bigclust.methods.spectral.kernel_affinity import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.spectral.neighbours import fit_neighbours
-from bigclust.methods.spectral.precomputed import fit_graph, graph_of_edges
+from bigclust.methods.spectral.neighbour_affinity import fit_neighbours
+from bigclust.methods.spectral.precomputed_affinity import fit_precomputed, graph_of_edges
 from bigclust.methods.spectral.selection import SpectralFamily
 
 _GRAPHS = "nearest_neighbors", "precomputed"
 _AFFINITIES = *_GRAPHS, *(name for name, rule in KERNELS.items() if rule.definite), "gaussian", "poly"
-_LANDMARKS, _LANDMARKS_PER_CLUSTER = 1000, 20  # A kernel, which costs their square for each row, takes half.
+# Tuned on the quality benchmarks. A kernel takes half as many, because each row costs the square of their number.
+_LANDMARKS, _LANDMARKS_PER_CLUSTER = 1000, 20
 
 
 @dataclass(eq=False, repr=False)
 class SpectralMethod(Method):
+    """The settings and training of `bigclust.SpectralClustering`, which documents the parameters."""
+
     name: ClassVar[str] = "spectral"
     takes_sparse: ClassVar[bool] = True
 
@@ -55,7 +58,7 @@ class SpectralMethod(Method):
         check_count("n_neighbors", self.n_neighbors, 2)
         check_choice("laplacian", self.laplacian, ("normalized", "unnormalized"))
         if self.n_components is not None:
-            check_count("n_components, the number of landmarks,", self.n_components, self._ks[0])
+            check_count("n_components, the number of landmarks,", self.n_components, self._candidate_ks[0])
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
         if self.affinity == "sigmoid":
@@ -66,7 +69,9 @@ class SpectralMethod(Method):
 
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
         size = min(self._n_landmarks, n_rows or self._n_landmarks)
-        nbytes = 16 * min(size, dense_nodes(self._ks[-1])) ** 2 if self.affinity in _GRAPHS else 64 * size**2
+        nbytes = (
+            16 * min(size, most_dense_nodes(self._candidate_ks[-1])) ** 2 if self.affinity in _GRAPHS else 64 * size**2
+        )
         return nbytes, f"the graph of {size:,} landmarks (lower n_components)"
 
     def keeps_units(self) -> bool:
@@ -79,38 +84,44 @@ class SpectralMethod(Method):
         return graph_of_edges(engine, edges)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> SpectralModel:
-        check_enough_rows(blocks, self._ks[0])
+        check_enough_rows(blocks, self._candidate_ks[0])
         normalised = self.laplacian == "normalized"
-        cutter = Cutter(engine, self._ks, self.max_clusters + 1, self.n_init, normalised, seed.child("cut"))
+        partitioner = GraphPartitioner(
+            engine, self._candidate_ks, self.max_clusters + 1, self.n_init, normalised, seed.child("cut")
+        )
         # Threads gain little on matrices this small, and would let the number of cores change their rounding.
         with one_blas_thread():
-            model = fit_graph(cutter, blocks) if self.takes_graph() else self._fit_landmarks(cutter, blocks, seed)
-        if model.n_clusters < self._ks[0]:
-            warning = f"The affinity tells only {model.n_clusters} distinct rows apart, so there are no more clusters."
+            model = (
+                fit_precomputed(partitioner, blocks)
+                if self.takes_graph()
+                else self._fit_landmarks(partitioner, blocks, seed)
+            )
+        if model.n_clusters < self._candidate_ks[0]:
+            warning = f"The affinity can tell only {model.n_clusters} distinct rows apart, which limits the clusters."
             model = replace(model, warnings=(*model.warnings, warning))
         return model
 
-    def _fit_landmarks(self, cutter: Cutter, blocks: Blocks, seed: Seed) -> SpectralModel:
-        engine = cutter.engine
+    def _fit_landmarks(self, partitioner: GraphPartitioner, blocks: Blocks, seed: Seed) -> SpectralModel:
+        engine = partitioner.engine
         landmarks = choose_landmarks(engine, blocks, self._n_landmarks, seed.child("landmarks"))
         if self.affinity == "nearest_neighbors":
-            return fit_neighbours(cutter, blocks, landmarks, self.n_neighbors)
+            return fit_neighbours(partitioner, blocks, landmarks, self.n_neighbors)
         nystrom = Nystrom(self._kernel().fit(engine, blocks), landmarks)
-        return fit_kernel(cutter, blocks, nystrom, has_gamma(self.gamma, self.kernel_params))
+        return fit_kernel(partitioner, blocks, nystrom, has_gamma(self.gamma, self.kernel_params))
 
     @property
     def _n_landmarks(self) -> int:
-        usual = max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self._ks[-1])
+        usual = max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self._candidate_ks[-1])
         return self.n_components or (usual if self.affinity in _GRAPHS else usual // 2)
 
     @property
-    def _ks(self) -> range:
+    def _candidate_ks(self) -> range:
         if self.n_clusters == "auto":
             return range(2, self.max_clusters + 1)
         return range(int(self.n_clusters), int(self.n_clusters) + 1)
 
     def _kernel(self) -> KernelFunction:
-        """The settings of a kernel are checked even where the affinity is not one."""
+        """Return the kernel function. Its settings are checked even if the affinity is not a kernel."""
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
         kernel = resolve_kernel("rbf" if self.affinity in _GRAPHS else self.affinity, settings, self.kernel_params)
         if not callable(self.affinity):

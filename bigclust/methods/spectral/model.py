@@ -1,4 +1,4 @@
-"""What the fitted models of every affinity share."""
+"""The base class of the fitted models of all the affinities."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -12,22 +12,25 @@ from bigclust.core.strips import array_for_strips, for_strips
 @dataclass(frozen=True, kw_only=True)
 class SpectralModel(Model):
     eigenvalues: Array
-    """The Laplacian's least, ascending, with some beyond those in use."""
+    """The smallest eigenvalues of the Laplacian in ascending order, including some beyond those in use."""
     vectors: Array
-    """What a row's affinities turn into its embedding, with a column for each cluster."""
+    """The matrix that maps a row's affinities to its embedding, with a column for each cluster."""
     warnings: tuple[str, ...] = ()
 
     def laplacian_eigenvalues(self) -> Array:
         return self.eigenvalues
 
     @abstractmethod
-    def embed_strip(self, strip: Block) -> Array: ...
+    def embed_strip(self, strip: Block) -> Array:
+        """Return the spectral embedding of a few rows."""
 
     @abstractmethod
-    def label_strip(self, strip: Block) -> dict[str, Array]: ...
+    def label_strip(self, strip: Block) -> dict[str, Array]:
+        """Return the label columns of a few rows."""
 
     @property
     def cells_per_row(self) -> int:
+        """The working memory of one row, in numbers, which decides how many rows make a strip."""
         return self.n_clusters
 
     @property
@@ -35,6 +38,7 @@ class SpectralModel(Model):
         return self.vectors.shape[1]
 
     def embedding(self, block: Block) -> Array:
+        """Return the spectral embedding of a block, in the block's own type."""
         return array_for_strips(block, self.cells_per_row, lambda strip: self.embed_strip(strip).astype(strip.x.dtype))
 
     def label(self, block: Block) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Spectral clustering, where one spectrum scores every k."""
+"""Chooses k for spectral clustering, where the eigenvalues of one fit score every k."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,11 @@ from bigclust.methods.spectral.eigengap import eigengaps
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import with_n_clusters
 
-_MOST = 200
+_MOST = 200  # The largest k that is considered. It was simply chosen.
 
 
 class SpectralFamily(ModelFamily):
-    """Other criteria, if asked for, take a fit for each k as with any method."""
+    """Scores k by the eigengap. Any other criterion needs a separate fit for each k."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -21,7 +21,7 @@ class SpectralFamily(ModelFamily):
 
     @classmethod
     def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
-        """A graph that the user gave cannot be sampled."""
+        """Return the default and the optional criteria. The latter need samples, which a precomputed graph lacks."""
         return ["eigengap"], [] if method.takes_graph() else ["calinski_harabasz", "gap", "silhouette", "stability"]
 
     @property

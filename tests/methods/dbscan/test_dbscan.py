@@ -20,20 +20,20 @@ from sklearn.neighbors import NearestNeighbors, radius_neighbors_graph
 
 import bigclust as bc
 from bigclust.engine.shuffle import FolderShuffleStore
+from bigclust.methods.dbscan import brute_force_kernels
 from bigclust.methods.dbscan import method as dbscan
-from bigclust.methods.dbscan import tile_kernels as within
 from bigclust.simd import disjoint_sets as sets
 from tests.support import blobs, frame, on, read_labels, read_record, same_partition, write_lake
 
 
 @pytest.fixture(autouse=True)
-def small_pages(monkeypatch):
-    """So that a thousand rows cross many pages' borders."""
+def small_partitions(monkeypatch):
+    """Makes partitions so small that a thousand rows cross many of their borders."""
     monkeypatch.setattr(dbscan, "block_rows", lambda row_bytes, n_rows: max(150, n_rows // 12))
 
 
 def scattered(seed, width=2, n_rows=1000):
-    """Blobs in noise."""
+    """Return blobs in uniform noise."""
     generator = np.random.default_rng(seed)
     x = blobs(n_rows, width, 5, spread=4, seed=seed)[0]
     x[::4] = generator.uniform(-10, 10, x[::4].shape)
@@ -41,7 +41,7 @@ def scattered(seed, width=2, n_rows=1000):
 
 
 def check_exact(model, distances, weights=None):
-    """Against scikit-learn on the full matrix, and against the rule for border points."""
+    """Compare with scikit-learn on the full matrix, and check that border points join their nearest core point."""
     expected = reference.DBSCAN(model.eps, min_samples=model.min_samples_, metric="precomputed")
     expected.fit(distances, sample_weight=weights)
     cores, labels = expected.core_sample_indices_, np.asarray(model.labels_)
@@ -167,7 +167,7 @@ def test_suggested_eps():
     assert_allclose(bc.DBSCAN(min_samples=16).fit(x, sample_weight=2).k_distances_, model.k_distances_)
 
 
-def test_rows_with_gaps_take_no_part():
+def test_rows_with_missing_values_take_no_part():
     x = scattered(3)
     holed = np.vstack([x, np.column_stack([x[:200, 0], np.full(200, np.nan)]), [[np.nan, 99]]])
     model = bc.DBSCAN(0.5).fit(holed)
@@ -186,7 +186,7 @@ def test_all_noise(tmp_path):
     assert model.components_.shape == (0, 2)
 
 
-def test_pages_go_to_a_shared_folder_that_lasts_as_long_as_the_model(cluster, tmp_path):
+def test_partitions_go_to_a_shared_folder_that_lasts_as_long_as_the_model(cluster, tmp_path):
     x = scattered(4)
     with dask.config.set({"bigclust.shared-directory": str(tmp_path)}), on(cluster):
         model = bc.DBSCAN(0.5).fit(da.from_array(x, chunks=(300, 2)))
@@ -223,7 +223,7 @@ def test_the_screen_loses_no_pair(width, shift, share, dtype):
     squares = cdist(x, points, "sqeuclidean")
     reach = np.sort(squares, axis=None)[int(share * squares.size) :][:2].mean()
     totals, weights = np.zeros(len(x)), np.random.default_rng(1).random(len(points))
-    within.add_weights(x, totals, points, weights, reach, np.inf)
+    brute_force_kernels.add_weights(x, totals, points, weights, reach, np.inf)
     assert_allclose(totals, (squares <= reach) @ weights)
 
 
@@ -231,7 +231,7 @@ def test_the_screen_loses_no_pair(width, shift, share, dtype):
 def test_screened_links_give_the_components(width, reach):
     x = np.random.default_rng(0).normal(size=(4300, width))
     members, parents = np.arange(len(x)), np.arange(len(x))
-    within.link(x, members, x, members, parents, reach, True)
+    brute_force_kernels.link(x, members, x, members, parents, reach, True)
     sets.number_sets(parents)
     assert same_partition(parents, connected_components(sparse.csr_array(cdist(x, x, "sqeuclidean") <= reach))[1])
 

@@ -97,7 +97,7 @@ def test_all_noise():
     ("settings", "message"),
     [
         ({"min_cluster_size": 1}, "min_cluster_size"),
-        ({"min_samples": 11}, "more than all the rows weigh"),
+        ({"min_samples": 11}, "exceeds the total weight of the rows"),
         ({"cluster_selection_epsilon": -1}, "cluster_selection_epsilon"),
         ({"metric": "hamming"}, "must be one of 'euclidean'"),
         ({"summary_size": 10**7}, "at most"),

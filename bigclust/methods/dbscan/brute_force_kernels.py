@@ -1,6 +1,6 @@
-"""What DBSCAN asks of rows and points within a radius, on the screen. No pair is ever listed.
+"""The compiled loops of the brute-force search, behind the lower bounds of `simd.screen`. They never list pairs.
 
-Rows and points are finite and of one type, and `reach` is a squared distance.
+Rows and points are finite and of one type, and `limit` is a squared Euclidean distance.
 """
 
 from collections.abc import Iterator
@@ -11,25 +11,25 @@ import numpy as np
 from bigclust.simd.disjoint_sets import find, unite
 from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import frozen, inline, kernel
-from bigclust.simd.screen import TINY, UP, Panel, byte_scores, make_panel, open_tile, rechecks_allowed
-from bigclust.simd.tile import GROUP, TILE, Array, float_products, scratch
+from bigclust.simd.screen import Panel, group_scores, make_panel, open_tile, rechecks_allowed, screen_limit
+from bigclust.simd.tile import GROUP, TILE, Array, scratch
 from bigclust.simd.vector import at, bits, load, lowest_bit, store
 
-_SPAN = 4096  # Points that every row meets before the next ones, so that they stay in cache.
+_SPAN = 4096  # So many points, chosen to stay in cache, are compared with every row before the next ones.
 
 
-def add_weights(x: Array, totals: Array, points: Array, weights: Array, reach: float, enough: float) -> None:
-    """Add to each row's total the weights of the points in reach, stopping once it has `enough`."""
+def add_weights(x: Array, totals: Array, points: Array, weights: Array, limit: float, enough: float) -> None:
+    """Add to each row's total the weights of the points within `limit`, stopping once it reaches `enough`."""
     for start, panel, allowance in _panels(points):
         if len(rows := np.flatnonzero(totals < enough).astype(np.int32)):
-            _add_weights(frozen(x), rows, totals, panel, frozen(weights[start:]), reach, enough, allowance)
+            _add_weights(frozen(x), rows, totals, panel, frozen(weights[start:]), limit, enough, allowance)
 
 
-def link(x: Array, members: Array, points: Array, others: Array, parents: Array, reach: float, same: bool) -> None:
-    """Unite the set `members[i]` with the set `others[j]` wherever row i is in reach of point j."""
+def link(x: Array, members: Array, points: Array, others: Array, parents: Array, limit: float, same: bool) -> None:
+    """Unite the sets `members[i]` and `others[j]` wherever row i is within `limit` of point j."""
     for start, panel, allowance in _panels(points):
         rows = np.arange(start if same else 0, len(x), dtype=np.int32)
-        _link(frozen(x), rows, members, panel, others[start:], parents, reach, same, allowance)
+        _link(frozen(x), rows, members, panel, others[start:], parents, limit, same, allowance)
 
 
 def _panels(points: Array) -> Iterator[tuple[int, Panel, float]]:
@@ -39,40 +39,40 @@ def _panels(points: Array) -> Iterator[tuple[int, Panel, float]]:
 
 
 @inline
-def _maybe_near(tile: Array, packed: Array, panel: Panel, group: int, coarse: bool, terms: Any, reach: float) -> Any:
-    """For each of the `GROUP` points from `group`, a bit for each row that the screen cannot rule out."""
+def _candidates(tile: Array, packed: Array, panel: Panel, group: int, coarse: bool, terms: Any, limit: float) -> Any:
+    """Return, for each of the `GROUP` points from `group` on, a bit for each row that the screen cannot rule out."""
     _, base, step, margin = terms
-    if coarse:
-        a, b, c, d = byte_scores(packed, panel, group, step, margin)
-    else:
-        a, b, c, d = float_products(tile, panel.floats, group, panel.offsets)
-    limit = np.float32(reach * np.float64(panel.scale) ** 2) * UP + TINY
-    return ~bits(a + base > limit), ~bits(b + base > limit), ~bits(c + base > limit), ~bits(d + base > limit)
+    a, b, c, d = group_scores(tile, packed, panel, group, coarse, step, margin)
+    most = screen_limit(limit, panel)
+    return ~bits(a + base > most), ~bits(b + base > most), ~bits(c + base > most), ~bits(d + base > most)
 
 
 @kernel
 def _add_weights(
-    x: Array, rows: Array, totals: Array, panel: Panel, weights: Array, reach: float, enough: float, allowance: float
+    x: Array, rows: Array, totals: Array, panel: Panel, weights: Array, limit: float, enough: float, allowance: float
 ) -> None:
     words, size, credit = panel.words.shape[1], len(panel.points), 2 * TILE * allowance
     tile, packed = scratch(len(panel.origin) * TILE), scratch(words * TILE)
     for first in range(0, len(rows), TILE):
-        coarse, wanting = words > 0 and credit > 0, (1 << min(TILE, len(rows) - first)) - 1
+        coarse, unfinished = words > 0 and credit > 0, (1 << min(TILE, len(rows) - first)) - 1
         terms = open_tile(x, rows, first, panel, coarse, tile, packed)
         credit += coarse * TILE * allowance
         for group in range(0, size, GROUP):
-            marks = _maybe_near(tile, packed, panel, group, coarse, terms, reach)
-            if not wanting & (marks[0] | marks[1] | marks[2] | marks[3]):
+            candidates = _candidates(tile, packed, panel, group, coarse, terms, limit)
+            if not unfinished & (candidates[0] | candidates[1] | candidates[2] | candidates[3]):
                 continue
             for point in range(group, min(group + GROUP, size)):
-                pending = wanting & marks[point - group]
+                pending = unfinished & candidates[point - group]
                 while pending:
                     lane, pending = lowest_bit(pending), pending & (pending - 1)
                     row = at(rows, first + lane)
-                    is_near = squared_distance(x, row, panel.points, point) <= reach
+                    is_near = squared_distance(x, row, panel.points, point) <= limit
                     store(totals, row, at(totals, row) + is_near * at(weights, point))
-                    wanting, credit = wanting ^ np.int64(at(totals, row) >= enough) << lane, credit - (not is_near)
-            if not wanting:
+                    unfinished, credit = (
+                        unfinished ^ np.int64(at(totals, row) >= enough) << lane,
+                        credit - (not is_near),
+                    )
+            if not unfinished:
                 break
 
 
@@ -91,34 +91,34 @@ def _link(
     panel: Panel,
     others: Array,
     parents: Array,
-    reach: float,
+    limit: float,
     same: bool,
     allowance: float,
 ) -> None:
-    """Pairs that are known to be in one set are not measured. If `same`, `rows` start with the panel's own points."""
+    """Link rows to one panel, skipping pairs already in one set. If `same`, `rows` start with the panel's points."""
     words, credit, lanes = panel.words.shape[1], 2 * TILE * allowance, np.empty(TILE, np.int32)
     tile, packed = scratch(len(panel.origin) * TILE), scratch(words * TILE)
-    settled = 0  # The points before this one are all in one set.
+    n_united = 0  # The points before this one are all in one set.
     for first in range(0, len(rows), TILE):
         size, live = min(len(panel.points), first + TILE if same else _SPAN), (1 << min(TILE, len(rows) - first)) - 1
         coarse, roots = words > 0 and credit > 0, _find_roots(rows[first:], members, parents, lanes)
         terms = open_tile(x, rows, first, panel, coarse, tile, packed)
         credit += coarse * TILE * allowance
-        while settled < size and find(parents, at(others, settled)) == find(parents, at(others, 0)):
-            settled += 1
+        while n_united < size and find(parents, at(others, n_united)) == find(parents, at(others, 0)):
+            n_united += 1
         group = 0
         while group < size:
-            if group + GROUP <= settled and not live & ~bits(roots == find(parents, at(others, 0))):
-                group = settled - settled % GROUP
+            if group + GROUP <= n_united and not live & ~bits(roots == find(parents, at(others, 0))):
+                group = n_united - n_united % GROUP
                 continue
-            marks = _maybe_near(tile, packed, panel, group, coarse, terms, reach)
-            is_far = not live & (marks[0] | marks[1] | marks[2] | marks[3])
+            candidates = _candidates(tile, packed, panel, group, coarse, terms, limit)
+            is_far = not live & (candidates[0] | candidates[1] | candidates[2] | candidates[3])
             for point in range(group, group if is_far else min(group + GROUP, size)):
-                pending = live & marks[point - group]
+                pending = live & candidates[point - group]
                 pending &= ~bits(roots == find(parents, at(others, point))) if pending else 0
                 while pending:
                     row, pending = at(rows, first + lowest_bit(pending)), pending & (pending - 1)
-                    if squared_distance(x, row, panel.points, point) <= reach:
+                    if squared_distance(x, row, panel.points, point) <= limit:
                         unite(parents, at(members, row), at(others, point))
                         roots = _find_roots(rows[first:], members, parents, lanes)
                         pending &= ~bits(roots == find(parents, at(others, point)))

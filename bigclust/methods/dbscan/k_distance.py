@@ -1,4 +1,4 @@
-"""A suggested `eps`: the knee of the curve of each row's distance to its `min_samples`th nearest row."""
+"""Suggests `eps` from the k-distance curve: the sorted distances from rows to their `min_samples`th neighbours."""
 
 import math
 
@@ -12,32 +12,36 @@ from bigclust.core.summary import part, sample, some_complete
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import neighbours
 
+# Both were simply chosen.
 _PROBES = 1024
 _MOST_NEIGHBOURS = 2**20
 
 _Nearest = tuple[Array, Array]
-"""For each probe, the distances of its nearest rows and their weights."""
+"""The distances from each sampled row to its nearest rows, and the weights of those rows."""
 
 
 def k_distances(engine: Engine, blocks: Blocks, metric: Metric, min_samples: int, seed: Seed) -> tuple[Array, Array]:
-    """Ascending, for a sample of rows: the least radius that holds a weight of `min_samples` among all the rows.
+    """Return the curve for a sample of rows in ascending order, and the weights of those rows.
 
-    Also gives the weights of the sampled rows.
+    A row's k-distance is the smallest radius around it that holds a weight of `min_samples`, among all the rows.
     """
     profile = blocks.profile
     is_weighted = profile.weight != profile.n_rows
     k = math.ceil(min_samples * max(1, 2 * profile.n_rows / profile.weight)) if is_weighted else min_samples
     k = min(k, profile.n_rows, _MOST_NEIGHBOURS // 32)
     probes = some_complete(sample(engine, blocks, min(_PROBES, _MOST_NEIGHBOURS // k), seed))
-    distances, weights = engine.fold(blocks, _nearest, _nearer, (metric, probes, k), "Choosing eps")
-    wanting = (weights.cumsum(axis=1) < min_samples).sum(axis=1)
-    ends = np.minimum(wanting, np.isfinite(distances).sum(axis=1) - 1)
+    distances, weights = engine.fold(blocks, _nearest, _merge_nearest, (metric, probes, k), "Choosing eps")
+    n_too_light = (weights.cumsum(axis=1) < min_samples).sum(axis=1)
+    ends = np.minimum(n_too_light, np.isfinite(distances).sum(axis=1) - 1)
     radii = distances[np.arange(len(ends)), ends]
     return np.sort(radii), probes.mass()[np.argsort(radii, kind="stable")]
 
 
 def knee(curve: Array, weights: Array) -> float:
-    """Where an ascending curve lies farthest below its chord (Satopää et al. 2011). Always above 0."""
+    """Return the value at which an ascending curve lies farthest below its chord (Satopää et al. 2011).
+
+    The result is always above 0.
+    """
     below = curve[0] + (curve[-1] - curve[0]) * (weights.cumsum() / weights.sum()) - curve
     value = curve[below.argmax()] if below.max() > 0 else curve[-1]
     # The row that lies at the knee should be a core point however its distance is rounded.
@@ -54,7 +58,7 @@ def _nearest(state: tuple[Metric, Block, int], block: Block) -> _Nearest:
     return distances, np.where(rows < 0, 0, block.mass()[rows])
 
 
-def _nearer(left: _Nearest, right: _Nearest) -> _Nearest:
+def _merge_nearest(left: _Nearest, right: _Nearest) -> _Nearest:
     distances, weights = np.hstack([left[0], right[0]]), np.hstack([left[1], right[1]])
     kept = np.argsort(distances, axis=1, kind="stable")[:, : left[0].shape[1]]
     return np.take_along_axis(distances, kept, 1), np.take_along_axis(weights, kept, 1)

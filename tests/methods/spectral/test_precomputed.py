@@ -11,7 +11,6 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import bigclust as bc
-from bigclust.graph.weighted import Graph
 from tests.methods.spectral.shapes import rings
 from tests.support import read_labels, same_partition
 
@@ -97,19 +96,3 @@ def test_an_edge_list_labels_its_nodes(cli, tmp_path):
 def test_bad_graphs_are_refused(graph, message):
     with pytest.raises(bc.InputError, match=message):
         fit(graph, 2)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_polishing_ends_where_no_single_move_pays(seed):
-    generator = np.random.default_rng(seed)
-    matrix = generator.random((30, 30)) ** 8
-    matrix += matrix.T
-
-    def cost(labels):
-        return sum(matrix[labels == c][:, labels != c].sum() / matrix[labels == c].sum() for c in range(3))
-
-    graph = Graph.of(matrix)
-    labels = graph.polished(np.arange(30) % 3)
-    assert graph.cost(labels) == pytest.approx(cost(labels))
-    moves = (np.where(np.arange(30) == node, cluster, labels) for node in range(30) for cluster in range(3))
-    assert min(cost(moved) for moved in moves if len(set(moved)) == 3) >= cost(labels) - 1e-12

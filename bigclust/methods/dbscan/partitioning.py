@@ -1,0 +1,74 @@
+"""Assigns rows to partitions. The choice changes how long DBSCAN takes, and never what it finds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine, collect
+from bigclust.core.random import Seed
+from bigclust.methods.dbscan.kd_tree import KDTreeSearch
+from bigclust.methods.dbscan.kd_tree_kernels import route
+from bigclust.simd.jit import frozen
+
+_DRAWN_PER_PARTITION = 256  # The partitions then differ in size by about 6%, which is 1 / sqrt(256).
+_SEED = Seed(0).child("pages")
+
+
+class Partitioning(NamedTuple):
+    n_partitions: int
+    assign: Callable[[Block], Array]
+
+
+def by_position(n_rows: int, partition_rows: int) -> Partitioning:
+    """Partition the rows into consecutive runs."""
+    return Partitioning(-(-n_rows // partition_rows), partial(_consecutive, partition_rows))
+
+
+def by_location(engine: Engine, blocks: Blocks, search: KDTreeSearch, partition_rows: int) -> Partitioning:
+    """Partition space at the quantiles of a sample, so that partitions are small where the rows are dense.
+
+    Rows that lie exactly on a split are divided at random, so even equal rows fill the partitions evenly.
+    """
+    partitioning, share = by_position(blocks.profile.n_rows, partition_rows), _DRAWN_PER_PARTITION / partition_rows
+    drawn = np.concatenate(collect(engine, blocks, _draw, (search, share), "Sampling"))
+    n_partitions = min(partitioning.n_partitions, len(drawn))
+    if n_partitions < 2:
+        return partitioning
+    nodes: list[tuple[int, Array, list[int]]] = []
+
+    def cut(points: Array, first: int, count: int) -> int:
+        if count == 1:
+            return ~first
+        low, high = np.percentile(points[:, :-1], (10, 90), axis=0)
+        key, half = int(np.argmax(high - low)), count // 2
+        points, middle = points[np.lexsort((points[:, -1], points[:, key]))], len(points) * half // count
+        node, children = len(nodes), list[int]()
+        nodes.append((key, points[middle, [key, -1]], children))
+        children += cut(points[:middle], first, half), cut(points[middle:], first + half, count - half)
+        return node
+
+    cut(drawn, 0, n_partitions)
+    keys, cuts, children = map(np.array, zip(*nodes, strict=True))
+    return Partitioning(n_partitions, partial(_routed, search, keys, cuts, children))
+
+
+def _consecutive(partition_rows: int, block: Block) -> Array:
+    return np.arange(block.start, block.start + block.n_rows) // partition_rows
+
+
+def _draw(state: tuple[KDTreeSearch, float], block: Block) -> Array:
+    """Sample complete rows, and return them embedded, with their random tiebreakers as one more column."""
+    search, share = state
+    rows = _SEED.child("drawn").uniform(block) < share
+    points = np.column_stack([search.metric.embed(block).x[rows], _SEED.uniform(block)[rows]])
+    return points[block.is_complete()[rows]]
+
+
+def _routed(search: KDTreeSearch, keys: Array, cuts: Array, children: Array, block: Block) -> Array:
+    partitions, points = np.empty(block.n_rows, np.int32), search.metric.embed(block).x.astype(np.float64, copy=False)
+    route(frozen(points), _SEED.uniform(block), frozen(keys), frozen(cuts), frozen(children), partitions)
+    return partitions

@@ -1,0 +1,67 @@
+"""The fitted HDBSCAN model, which labels a row through its micro-cluster."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
+from bigclust.centroids.micro_clusters import MicroClusters
+from bigclust.core.block import Array, Block
+from bigclust.core.method import Model
+from bigclust.core.points import Points
+from bigclust.core.stored import stored
+from bigclust.distances.metrics import Metric
+
+
+@stored("hdbscan")
+@dataclass(frozen=True)
+class HDBSCANModel(Model):
+    metric: Metric
+    micro: MicroClusters
+    tree: Dendrogram
+    """The single-linkage dendrogram of the micro-clusters, under the mutual reachability distance."""
+    owners: Array
+    """The cluster of each micro-cluster, or -1."""
+    exits: Array
+    """The distance below which each micro-cluster falls out of its cluster."""
+    bounds: Array
+    """For each cluster, the distance beyond which it merges with another."""
+    peaks: Array
+    """For each cluster, the distance that corresponds to its highest density."""
+    resolution: float
+    """The smallest weight over which the summary can estimate a density, or 0 if the summary is exact."""
+
+    @property
+    def uses_cosine_distance(self) -> bool:
+        return self.metric.name == "cosine"
+
+    @property
+    def is_scale_invariant(self) -> bool:
+        return self.metric.name == "mahalanobis"
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.bounds)
+
+    def label(self, block: Block) -> dict[str, Array]:
+        """Give each row its micro-cluster's cluster, at no higher a density than its distance from that allows."""
+        block = self.metric.embed(block)
+        nearest = self.micro.kmeans_tree.route(block)
+        squares = Points(self.micro.means).squares_to(block.x, nearest.copy())
+        heights = np.maximum(self.metric.from_squares(squares), self.exits[nearest])
+        clusters = self.owners[nearest]
+        clusters[(nearest < 0) | (heights > np.append(self.bounds, 0)[clusters])] = -1
+        peaks = np.append(self.peaks, 0)[clusters]
+        probabilities = np.divide(peaks, heights, out=(clusters >= 0).astype(float), where=heights > peaks)
+        return {"cluster": clusters, "probability": probabilities}
+
+    def strengths(self, block: Block) -> Array:
+        """Return how strongly each row belongs to its cluster, from 0 to 1."""
+        return self.label(block)["probability"]
+
+    def facts(self) -> dict[str, Any]:
+        return {"exact": not self.resolution, "summary_size": len(self.micro), "resolution": self.resolution}
+
+    def cautions(self) -> list[str]:
+        return [] if self.n_clusters else ["All rows are noise. Lower min_cluster_size, or set allow_single_cluster."]

@@ -1,0 +1,166 @@
+"""The default affinity, an anchor graph in which each row is linked to its nearest landmarks.
+
+With each row's weights on the landmarks as a row of `Z`, the graph of the landmarks is `ZᵀZ`. `Z` maps its eigenvectors
+to those of the graph of the rows (Liu, He and Chang 2010).
+"""
+
+import operator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from bigclust.centroids.landmarks import Landmarks
+from bigclust.core.block import Array, Block, Matrix
+from bigclust.core.blocks import Blocks
+from bigclust.core.points import Points
+from bigclust.core.stored import stored
+from bigclust.core.strips import strips
+from bigclust.core.summary import complete, take
+from bigclust.distances.neighbours import top_k
+from bigclust.graph.components import connected_components, connecting_edges
+from bigclust.graph.weighted import WeightedGraph, neighbour_matrix
+from bigclust.methods.spectral.cut import GraphPartitioner
+from bigclust.methods.spectral.model import SpectralModel
+
+# These were tuned on the quality benchmarks.
+_SHARPNESS = 2
+_REGULARISATION = 0.1  # The weight, in rows, with which each landmark links its own neighbours.
+_BRIDGE = 1e-10, 1e-12  # The strongest and the weakest edge between components, as fractions of the total weight.
+_TINY = np.finfo(float).tiny
+
+
+@stored("nearest landmarks")
+@dataclass(frozen=True)
+class AnchorWeights:
+    """Computes the rows of `Z`."""
+
+    landmarks: Landmarks
+    n_neighbors: int
+
+    def nearest(self, strip: Block) -> tuple[Array, Array]:
+        """Return the distances to each row's nearest landmarks, and the numbers of those landmarks."""
+        squares, which = top_k(self.landmarks.fill(strip), self.landmarks.points, self.n_neighbors)
+        return np.sqrt(squares, out=squares), which
+
+    def weights(self, distances: Array, which: Array) -> Array:
+        """Return Gaussian weights that sum to 1, with local scaling at both ends (Zelnik-Manor and Perona 2004)."""
+        exponents = distances / (distances.mean(axis=1, keepdims=True) + _TINY) * distances * self._sharpness[which]
+        weights = np.exp(exponents.min(axis=1, keepdims=True) - exponents)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def matrix(self, strip: Block) -> Matrix:
+        """Return these rows of `Z`, as a CSR array."""
+        distances, which = self.nearest(strip)
+        return neighbour_matrix(self.weights(distances, which), which, len(self.landmarks))
+
+    @cached_property
+    def landmark_neighbours(self) -> tuple[Array, Array]:
+        """The result of `nearest` for the landmarks themselves."""
+        return self.nearest(Block(self.landmarks.x))
+
+    @cached_property
+    def _sharpness(self) -> Array:
+        scales = self.landmark_neighbours[0].mean(axis=1)
+        return _SHARPNESS / np.where(scales > 0, scales, 1)  # A lone landmark has no scale.
+
+
+@stored("spectral neighbours")
+@dataclass(frozen=True, kw_only=True)
+class NeighbourAffinityModel(SpectralModel):
+    """Labels a row by a weighted vote of its nearest landmarks."""
+
+    anchors: AnchorWeights
+    labels: Array
+    """The cluster of each landmark."""
+
+    @property
+    def cells_per_row(self) -> int:
+        return self.anchors.n_neighbors + self.n_clusters // 8
+
+    def embed_strip(self, strip: Block) -> Array:
+        return self.anchors.matrix(strip) @ self.vectors
+
+    def label_strip(self, strip: Block) -> dict[str, Array]:
+        clusters, support = np.empty(strip.n_rows, np.int32), np.ones(strip.n_rows, strip.x.dtype)
+        uncertain: slice | Array = slice(None)
+        if self._safe_radii is not None:
+            strip = self.anchors.landmarks.fill(strip)
+            found = self.anchors.landmarks.points.search(strip.x, strip.valued())
+            clusters = self.labels[found.labels]
+            uncertain = np.flatnonzero(found.upper >= self._safe_radii[found.labels])
+        if (rows := take(strip, uncertain, None)).n_rows:
+            clusters[uncertain], support[uncertain] = self._vote(rows)
+        return {"cluster": clusters, "probability": support}
+
+    def _vote(self, strip: Block) -> tuple[Array, Array]:
+        """Return each row's winning cluster, and its share of the vote.
+
+        A landmark votes with its weight over its distance, so a row that equals a landmark gets that landmark's label.
+        """
+        distances, which = self.anchors.nearest(strip)
+        voters = self.labels[which]
+        clusters, support = voters[:, 0].copy(), np.ones(strip.n_rows)
+        if (split := np.flatnonzero((voters != voters[:, :1]).any(axis=1))).size:
+            distances = distances[split] + _TINY
+            ballots = self.anchors.weights(distances, which[split]) * (distances[:, :1] / distances) + _TINY
+            votes = neighbour_matrix(ballots, voters[split], self.n_clusters).toarray()
+            clusters[split], support[split] = votes.argmax(axis=1), votes.max(axis=1) / votes.sum(axis=1)
+        return clusters, support
+
+    @cached_property
+    def _safe_radii(self) -> Array | None:
+        """For each landmark, the radius within which the triangle inequality makes the vote unanimous.
+
+        Rows that close need only their nearest landmark. This is None if few rows would be that close.
+        """
+        x, near = self.anchors.landmarks.x, self.anchors.landmark_neighbours[0]
+        if self.n_clusters == 1:
+            return np.full(len(near), np.inf)
+        to_other_cluster = np.empty(len(near))
+        for cluster in range(self.n_clusters):
+            inside = self.labels == cluster
+            to_other_cluster[inside] = np.sqrt(Points(x[~inside]).nearest(Block(x[inside]))[1])
+        radii = (to_other_cluster - near[:, -1]) / 2
+        return radii if np.median(radii - near[:, 1]) > 0 else None
+
+
+def fit_neighbours(
+    partitioner: GraphPartitioner, blocks: Blocks, landmarks: Landmarks, n_neighbors: int
+) -> NeighbourAffinityModel:
+    """Build the anchor graph in one pass, and cut it."""
+    # If a cluster has few landmarks, more neighbours would have to come from other clusters.
+    n_neighbors = min(n_neighbors, max(len(landmarks) // partitioner.ks[0], 3), len(landmarks))
+    anchors = AnchorWeights(landmarks, n_neighbors)
+    affinity = partitioner.engine.fold(blocks, _affinity, operator.add, anchors, "Building the graph")
+    affinity = affinity + _regulariser(anchors) * (_REGULARISATION * blocks.profile.weight / blocks.profile.n_usable)
+    affinity = affinity + _bridges(landmarks.x, affinity) * blocks.profile.weight
+    graph = WeightedGraph.of(affinity, None if partitioner.normalised else landmarks.weights)
+    labels, values, vectors = partitioner.engine.checkpointed("Cutting the graph", partial(partitioner.cut, graph))
+    return NeighbourAffinityModel(eigenvalues=values, vectors=vectors, anchors=anchors, labels=labels)
+
+
+def _affinity(anchors: AnchorWeights, block: Block) -> Matrix:
+    total = sparse.csr_array((len(anchors.landmarks),) * 2)
+    for _, strip in strips(complete(block), anchors.n_neighbors):
+        weights = anchors.matrix(strip)
+        total = total + weights.T @ (weights if strip.weights is None else sparse.diags_array(strip.weights) @ weights)
+    return total
+
+
+def _regulariser(anchors: AnchorWeights) -> Matrix:
+    """Link each landmark's neighbours evenly, however far they are, so that an outlier is not cheap to cut off."""
+    which = anchors.landmark_neighbours[1]
+    even = neighbour_matrix(np.full(which.shape, 1 / anchors.n_neighbors), which, len(which))
+    return even.T @ even
+
+
+def _bridges(x: Matrix, affinity: Matrix) -> Matrix:
+    """Return very weak edges that connect the components, so that surplus ones merge with those nearest to them."""
+    found = connecting_edges(x, connected_components(x.shape[0], *affinity.nonzero())[1])
+    if not found:
+        return sparse.csr_array(affinity.shape)
+    lengths = np.array(list(found.values())) + _TINY
+    strengths = np.maximum(_BRIDGE[0] * lengths.min() / lengths, _BRIDGE[1])
+    return sparse.csr_array((strengths, tuple(np.transpose(list(found)))), affinity.shape)
