@@ -1,4 +1,4 @@
-"""Mixtures, pairs and trimming: `python -m benchmarks.mixture [speed] [defaults] [quality] [memory] [prior]`."""
+"""Mixtures and prior knowledge: `python -m benchmarks.mixture [speed] [defaults] [quality] [memory] [prior]`."""
 
 import sys
 import warnings
@@ -27,7 +27,7 @@ def mixture_class(library):
 
 
 def ten_steps(library, kind):
-    """From one start, on blobs that overlap, so that few rows can be passed over."""
+    """Time ten EM steps from one start. The blobs overlap, so that few rows have negligible responsibilities."""
     x, cls = blobs(N_ROWS, WIDTH, K, dtype="float64")[0], mixture_class(library)
     precisions = np.ones((K, WIDTH)) if kind == "diag" else np.stack([np.eye(WIDTH)] * K)
     settings = {"covariance_type": kind, "max_iter": 10, "tol": 0, "random_state": 0, "reg_covar": 1e-6}
@@ -46,7 +46,7 @@ def speed():
 
 
 def default_fits(library):
-    """For each of `DEFAULT_CASES`, the median seconds and the mean log-likelihood over a few seeds."""
+    """For each of `DEFAULT_CASES`, return the median seconds and the mean log-likelihood over a few seeds."""
     cls, figures = mixture_class(library), []
     for kind, n_rows, width, k, dtype, is_noise in DEFAULT_CASES:
         x = blobs(n_rows, width, k, 0 if is_noise else 5 * k ** (1 / width) / width**0.5, dtype)[0]
@@ -71,7 +71,7 @@ def quality():
 
     import bigclust as bc
 
-    print_header("Data", "Rows labelled", "Parameters", "Log-likelihood", "Against their stage")
+    print_header("Data", "Rows labelled", "Parameters", "Log-likelihood", "Cluster differs from stage")
     for name in "prostate_475", "prostate_506":
         path = DATA / f"mixed/{name}.csv"
         model = bc.MixtureModel(2, random_state=0).fit(bc.read(path, exclude="stage"))
@@ -100,7 +100,7 @@ def quality():
 
 
 def mixed_rows(number, n_rows=500_000):
-    """Four numbers, a count, an hour and two categories, of eight groups. One cell in twenty is missing."""
+    """Return four numbers, a count, an hour and two categories, from eight groups. One value in twenty is missing."""
     import pyarrow as pa
 
     x, planted, _ = blobs(n_rows, 4, 8, spread=2, dtype="float64", part=number)
@@ -145,7 +145,7 @@ def prior():
     for title, data, settings in [
         ("Clean rows", x, {}),
         ("With 100,000 pairs", x, {"must_link": pairs[same], "cannot_link": pairs[~same]}),
-        ("2% wild rows", polluted, {}),
+        ("2% outliers", polluted, {}),
         ("With trim=0.02", polluted, {"trim": 0.02}),
     ]:
         seconds, model = best_time(lambda: bc.KMeans(16, random_state=0, **settings).fit(data), 2)  # noqa: B023
