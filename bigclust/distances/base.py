@@ -41,16 +41,16 @@ class PairwiseFunction(ABC):
     def base_metric(self) -> "Metric":
         """The metric whose definition says which kinds of data this function accepts."""
 
+    @abstractmethod
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
         """Check that the function suits `blocks`, and return it with anything that it learns, such as a covariance.
 
         The blocks need to be cached only if it learns something.
         """
-        return self
 
+    @abstractmethod
     def embed(self, block: Block) -> Block:
         """Map rows into the coordinates that `values` works in. The result may be the block itself."""
-        return block
 
     def embed_all(self, blocks: Blocks) -> Blocks:
         """Embed all the blocks lazily. If there is nothing to map, `blocks` itself is returned."""

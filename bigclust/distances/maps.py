@@ -89,18 +89,13 @@ def on_sphere(block: Block, _: Parameters, *, degrees: bool = False) -> Block:
     if block.x.shape[1] != 2:
         raise InputError(f"Haversine distance takes 2 columns, latitude and then longitude, not {block.x.shape[1]}.")
     x = np.radians(block.x, dtype=np.float64) if degrees else block.x.astype(np.float64)
-    if (bad := np.flatnonzero(np.abs(x[:, 0]) > np.float32(np.pi / 2))).size:
-        rule = "-90 to 90 degrees" if degrees else "-pi/2 to pi/2 radians ('haversine_km' takes degrees)"
-        raise InputError(
-            f"The latitude {block.x[bad[0], 0]:g} of {block.locate(bad[0])} is impossible: "
-            f"the first column must be from {rule}."
-        )
-    if (bad := np.flatnonzero(np.abs(x[:, 1]) > np.float32(2 * np.pi))).size:
-        rule = "360 degrees" if degrees else "2 pi radians ('haversine_km' takes degrees)"
-        raise InputError(
-            f"The longitude {block.x[bad[0], 1]:g} of {block.locate(bad[0])} is impossible: "
-            f"the second column must be within {rule} of 0."
-        )
+    for column, (name, limit) in enumerate([("latitude", 90), ("longitude", 360)]):
+        if (bad := np.flatnonzero(np.abs(x[:, column]) > np.float32(np.radians(limit)))).size:
+            unit = "degrees" if degrees else "degrees, given in radians ('haversine_km' takes degrees)"
+            raise InputError(
+                f"The {name} {block.x[bad[0], column]:g} of {block.locate(bad[0])} is impossible: "
+                f"the {('first', 'second')[column]} column must be from -{limit} to {limit} {unit}."
+            )
     latitude, longitude = x.T
     height = np.where(np.isnan(longitude), np.nan, np.sin(latitude))
     ring = np.cos(latitude)
@@ -149,10 +144,8 @@ def learn_ranges(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str,
     profile, ranges = blocks.profile, parameters["ranges"]
     if ranges is None:
         ranges = np.where(profile.high > profile.low, profile.high - profile.low, 1)
-    return {
-        "origin": np.where(np.isfinite(profile.low), profile.low, 0),
-        "scales": _checked_scales("ranges", ranges, blocks),
-    }
+    origin = np.where(np.isfinite(profile.low), profile.low, 0)
+    return {"origin": origin, "scales": _checked_scales("ranges", ranges, blocks)}
 
 
 def learn_variances(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:

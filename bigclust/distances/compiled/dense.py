@@ -1,12 +1,13 @@
 """Sums over the columns of every pair of dense rows, computed by direct differences so that nothing cancels.
 
-Each public loop passes one term to `_all_pairs`. They are written out one by one because Numba cannot cache closures
-over compiled functions. The columns of a pair are always summed in the same order, so its value depends neither on the
-other rows nor on which of the two comes first.
+Each loop is defined by its term for one column, and is run by `accumulate`. The columns of a pair are always summed in
+the same order, so its value depends neither on the other rows nor on which of the two comes first.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from types import FunctionType
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from bigclust.simd.vector import (
     where,
 )
 
-Workspace = tuple[Array, Array, Array, Array]
+_term = _merge = cast(Any, None)  # `_pairwise_loop` binds these for each loop.
 
 # Both sizes were simply chosen.
 _SLAB = 128  # So many columns are summed at a time, which costs long sums fewer digits.
@@ -78,9 +79,8 @@ def _add_term(term: Any, sums: Any, values: Any, own: Any, has_missing: bool, se
     return where(values - own == values - own, after, sums) if has_missing else after
 
 
-@inline
-def _all_pairs(term: Any, merge: Any, x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Fill `out` with the sums of `term`, combining the sums of different slabs of columns with `merge`.
+def _all_pairs(x: Array, y: Array, has_missing: bool, work: tuple[Array, ...], out: Array) -> None:
+    """Fill `out` with the sums of `_term`, combining the sums of different slabs of columns with `_merge`.
 
     The last tile overlaps the one before it. If `y` has fewer rows than a tile, each row of the result spills into the
     next ones, which are written later.
@@ -97,11 +97,11 @@ def _all_pairs(term: Any, merge: Any, x: Array, y: Array, has_missing: bool, wor
                 a = b = c = d = splat(x.dtype.type(0), TILE)
                 for slab in range(0, width, _SLAB):
                     columns = range(slab, min(slab + _SLAB, width))
-                    if has_missing:
-                        sums = _four_rows(term, x, row, columns, tile, True, settings)
+                    if has_missing:  # The constants below keep this test out of the innermost loop.
+                        sums = _four_rows(_term, x, row, columns, tile, True, settings)
                     else:
-                        sums = _four_rows(term, x, row, columns, tile, False, settings)
-                    a, b, c, d = merge(a, sums[0]), merge(b, sums[1]), merge(c, sums[2]), merge(d, sums[3])
+                        sums = _four_rows(_term, x, row, columns, tile, False, settings)
+                    a, b, c, d = _merge(a, sums[0]), _merge(b, sums[1]), _merge(c, sums[2]), _merge(d, sums[3])
                 offset, below = row * len(y) + min(first, last), len(x) - row
                 store(out, offset, a)
                 if below > 1:
@@ -122,109 +122,71 @@ def _larger(left: Any, right: Any) -> Any:
     return maximum(left, right)
 
 
-@inline
-def _square(sums: Any, values: Any, own: Any, _: float) -> Any:
+def _pairwise_loop(term: Callable[..., Any], merge: Any = _add) -> Callable[..., None]:
+    """Compile `_all_pairs` for a term, which adds one column to the running `sums` of a tile of pairs.
+
+    Numba cannot cache a closure over compiled functions, so each loop is a copy of `_all_pairs` with its own globals.
+    """
+    loop = FunctionType(_all_pairs.__code__, {**globals(), "_term": inline(term), "_merge": merge})
+    loop.__qualname__ = term.__name__  # This names the loop's own cache files.
+    return kernel(loop)
+
+
+@_pairwise_loop
+def squares(sums: Any, values: Any, own: Any, _: float) -> Any:
+    """Sum the squared differences."""
     return fma(values - own, values - own, sums)
 
 
-@inline
-def _product(sums: Any, values: Any, own: Any, _: float) -> Any:
+@_pairwise_loop
+def products(sums: Any, values: Any, own: Any, _: float) -> Any:
     return fma(values, own, sums)
 
 
-@inline
-def _absolute(sums: Any, values: Any, own: Any, _: float) -> Any:
+@_pairwise_loop
+def absolute_differences(sums: Any, values: Any, own: Any, _: float) -> Any:
     return sums + absolute(values - own)
 
 
-@inline
-def _largest(sums: Any, values: Any, own: Any, _: float) -> Any:
+@partial(_pairwise_loop, merge=_larger)
+def largest_difference(sums: Any, values: Any, own: Any, _: float) -> Any:
     return maximum(absolute(values - own), sums)
 
 
-@inline
-def _capped(sums: Any, values: Any, own: Any, _: float) -> Any:
+@_pairwise_loop
+def capped_differences(sums: Any, values: Any, own: Any, _: float) -> Any:
+    """Sum the absolute differences, each capped at 1."""
     return sums + minimum(absolute(values - own), 1)
 
 
-@inline
-def _mismatch(sums: Any, values: Any, own: Any, weight: float) -> Any:
+@_pairwise_loop
+def mismatches(sums: Any, values: Any, own: Any, weight: float) -> Any:
+    """Sum the weights of the columns that differ."""
     return where(values == own, sums, sums + weight)
 
 
-@inline
-def _relative(sums: Any, values: Any, own: Any, weight: float) -> Any:
+@_pairwise_loop
+def relative_differences(sums: Any, values: Any, own: Any, weight: float) -> Any:
+    """Sum the weighted terms `|x - y| / (|x| + |y|)`."""
     return where(values == own, sums, fma(absolute(values - own) / (absolute(values) + abs(own)), weight, sums))
 
 
-@inline
-def _power(sums: Any, values: Any, own: Any, p: float) -> Any:
+@_pairwise_loop
+def powers(sums: Any, values: Any, own: Any, p: float) -> Any:
+    """Sum the absolute differences raised to any positive exponent. The rows must be float64."""
     differences = absolute(values - own)
     return where(differences > 0, sums + exp2(log2(differences) * p), sums)
 
 
-@inline
-def _integer_power(sums: Any, values: Any, own: Any, p: float) -> Any:
+@_pairwise_loop
+def integer_powers(sums: Any, values: Any, own: Any, p: float) -> Any:
+    """Sum the absolute differences raised to an integer exponent, by squaring. The rows must be float64."""
     differences, raised, exponent = absolute(values - own), splat(np.float64(1), TILE), int(p)
     while exponent > 1:
         if exponent & 1:
             raised = raised * differences
         differences, exponent = differences * differences, exponent >> 1
     return fma(raised, differences, sums)
-
-
-@kernel
-def squares(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the squared differences."""
-    _all_pairs(_square, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def products(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the products."""
-    _all_pairs(_product, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def absolute_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the absolute differences."""
-    _all_pairs(_absolute, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def largest_difference(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Find the largest absolute difference."""
-    _all_pairs(_largest, _larger, x, y, False, work, out)
-
-
-@kernel
-def capped_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the absolute differences, each capped at 1."""
-    _all_pairs(_capped, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def mismatches(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the weights of the columns that differ."""
-    _all_pairs(_mismatch, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def relative_differences(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the weighted terms `|x - y| / (|x| + |y|)`."""
-    _all_pairs(_relative, _add, x, y, has_missing, work, out)
-
-
-@kernel
-def powers(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the absolute differences raised to any positive exponent. The rows must be float64."""
-    _all_pairs(_power, _add, x, y, False, work, out)
-
-
-@kernel
-def integer_powers(x: Array, y: Array, has_missing: bool, work: Workspace, out: Array) -> None:
-    """Sum the absolute differences raised to an integer exponent. The rows must be float64."""
-    _all_pairs(_integer_power, _add, x, y, has_missing, work, out)
 
 
 @kernel

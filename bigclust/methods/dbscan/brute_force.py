@@ -11,13 +11,13 @@ from bigclust.core.summary import take
 from bigclust.distances.metrics import SQUARES
 from bigclust.distances.neighbours import pairs_within
 from bigclust.methods.dbscan import brute_force_kernels
-from bigclust.methods.dbscan.radius_search import MetricSearch, PairListSearch, Pairs
+from bigclust.methods.dbscan.radius_search import MetricSearch, Pairs
 from bigclust.simd import disjoint_sets as disjoint_sets
 
 
 @stored("dbscan-tiles")
 @dataclass(frozen=True)
-class BruteForceSearch(PairListSearch, MetricSearch):
+class BruteForceSearch(MetricSearch):
     """Uses the lower bounds of `simd.screen` where it can, and otherwise computes every distance."""
 
     def queries(self, block: Block) -> Block:

@@ -11,14 +11,15 @@ from bigclust.core.errors import InputError, check_choice, check_count, check_nu
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.methods.dbscan import partitioning
 from bigclust.methods.dbscan.brute_force import BruteForceSearch
 from bigclust.methods.dbscan.cost import report_cost, tree_is_faster
 from bigclust.methods.dbscan.k_distance import k_distances, knee
 from bigclust.methods.dbscan.kd_tree import KDTreeSearch, suits_kd_tree
 from bigclust.methods.dbscan.model import DBSCANModel
+from bigclust.methods.dbscan.partitioning import by_location, by_position
 from bigclust.methods.dbscan.passes import run_passes
 from bigclust.methods.dbscan.precomputed import PrecomputedSearch, distances_of_edges
+from bigclust.methods.dbscan.radius_search import RadiusSearch
 
 _ALGORITHMS = "auto", "kd_tree", "ball_tree", "brute"
 _USUAL_SAMPLES = 5  # The default of scikit-learn.
@@ -75,7 +76,7 @@ class DBSCANMethod(Method):
         if self.metric == "precomputed":
             if blocks.width != n_rows:
                 raise InputError(f"Precomputed distances must be square, not of shape ({n_rows}, {blocks.width}).")
-            partitions = partitioning.by_position(n_rows, partition_rows)
+            partitions = by_position(n_rows, partition_rows)
             return run_passes(engine, blocks, PrecomputedSearch(float(self.eps)), partitions, min_samples, row_bytes)
 
         metric = self._metric().fit(engine, blocks)
@@ -85,18 +86,16 @@ class DBSCANMethod(Method):
             engine.progress.tell(f"Using eps={eps:.4g}, the k-distance curve's knee for min_samples={min_samples}.")
         else:
             curve, eps = None, float(self.eps)
-        search: KDTreeSearch | BruteForceSearch
-        if self._uses_trees(engine, blocks, trees := KDTreeSearch(eps, metric)):
-            search, partitions = trees, partitioning.by_location(engine, blocks, trees, partition_rows)
+        trees, brute_force = KDTreeSearch(eps, metric), BruteForceSearch(eps, metric)
+        search: RadiusSearch
+        if self._uses_trees(engine, blocks, trees):
+            search, partitions = trees, by_location(engine, blocks, trees, partition_rows)
         else:
-            search, partitions = (
-                BruteForceSearch(eps, metric),
-                partitioning.by_position(n_rows, min(partition_rows, _MOST_BRUTE_FORCE_ROWS)),
-            )
+            search, partitions = brute_force, by_position(n_rows, min(partition_rows, _MOST_BRUTE_FORCE_ROWS))
         was_estimated = self.algorithm == "auto" and metric.euclidean
-        may_prune = isinstance(search, KDTreeSearch) and (was_estimated or blocks.width <= _WIDEST_THAT_TREES_PRUNE)
+        may_prune = search is trees and (was_estimated or blocks.width <= _WIDEST_THAT_TREES_PRUNE)
         if n_rows >= _FEWEST_ROWS_TO_TIME and not may_prune:
-            report_cost(engine, blocks, BruteForceSearch(eps, metric))
+            report_cost(engine, blocks, brute_force)
         return replace(run_passes(engine, blocks, search, partitions, min_samples, row_bytes), k_distances=curve)
 
     @property
@@ -112,6 +111,6 @@ class DBSCANMethod(Method):
             return False
         if self.algorithm != "auto" or blocks.width <= _WIDEST_THAT_TREES_PRUNE:
             return True
-        return blocks.width <= _WIDEST_FOR_TREES and (
-            not trees.metric.euclidean or tree_is_faster(engine, blocks, trees)
-        )
+        if blocks.width > _WIDEST_FOR_TREES:
+            return False
+        return not trees.metric.euclidean or tree_is_faster(engine, blocks, trees)

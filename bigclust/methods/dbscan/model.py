@@ -25,11 +25,11 @@ class CorePoints(NamedTuple):
 
 
 def nearest_cores(
-    search: RadiusSearch, queries: Queries, count: int, pages: Iterable[CorePoints]
+    search: RadiusSearch, queries: Queries, count: int, partitions: Iterable[CorePoints]
 ) -> tuple[Array, Array]:
     """Return the group of each query's nearest core point and the distance to it, or -1 and NaN beyond `eps`."""
     groups, ranks, reduced = np.full(count, -1, np.int32), np.full(count, np.inf), np.full(count, search.limit)
-    for cores in pages:
+    for cores in partitions:
         lowered = reduced.copy()
         found = search.nearest(cores.index, cores.ranks, queries, lowered)
         rows = np.flatnonzero(found >= 0)

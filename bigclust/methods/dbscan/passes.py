@@ -26,7 +26,7 @@ from bigclust.core.shuffle import ShuffleStore, for_each
 from bigclust.graph.components import connected_components
 from bigclust.methods.dbscan.model import CorePoints, DBSCANModel, TrainingLabels, nearest_cores
 from bigclust.methods.dbscan.partitioning import Partitioning
-from bigclust.methods.dbscan.radius_search import RadiusSearch
+from bigclust.methods.dbscan.radius_search import Index, RadiusSearch
 from bigclust.simd import disjoint_sets
 
 _ROUNDING = 1e-12  # Weights are summed in no fixed order, and ten weights of 0.1 must reach 1 in any order.
@@ -50,9 +50,8 @@ def run_passes(
     firsts = collect(engine, blocks, call, partial(_scatter, search, partitioning, work), "Partitioning")
     tasks = _PartitionTasks(search, work, kept, np.array([*firsts, n_rows]))
     boxes = np.array(for_each(engine, n_partitions, tasks.gather, "Indexing"))
-    found = for_each(
-        engine, n_partitions, partial(tasks.find_cores, boxes, min_samples * (1 - _ROUNDING)), "Finding core points"
-    )
+    find_cores = partial(tasks.find_cores, boxes, min_samples * (1 - _ROUNDING))
+    found = for_each(engine, n_partitions, find_cores, "Finding core points")
     offsets = np.cumsum([0, *(len(partition.first_rows) for partition in found)])
     core_boxes = np.array([partition.box for partition in found])
     pairs = for_each(engine, n_partitions, partial(tasks.join, boxes, core_boxes, offsets), "Linking clusters")
@@ -60,18 +59,15 @@ def run_passes(
 
     used = [number for number, partition in enumerate(found) if partition.size]
     pages = [partial(_core_page, kept, number, clusters[offsets[number] : offsets[number + 1]]) for number in used]
-    training_labels = TrainingLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
-    n_cores = sum(partition.size for partition in found)
-    cores = PagedTable("cores", pages)
-    return DBSCANModel(
-        search, cores, core_boxes[used], n_clusters, n_cores, min_samples, training_labels=training_labels
-    )
+    labels = TrainingLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
+    cores, n_cores = PagedTable("cores", pages), sum(partition.size for partition in found)
+    return DBSCANModel(search, cores, core_boxes[used], n_clusters, n_cores, min_samples, training_labels=labels)
 
 
 def _scatter(search: RadiusSearch, partitioning: Partitioning, work: ShuffleStore, block: Block) -> int:
     """Store a block's rows in one piece for each partition, and return the block's first row."""
-    x, rows, pages = search.pack(block), np.flatnonzero(search.can_fit(block)), partitioning.assign(block)
-    members = grouped(rows, pages if len(rows) == block.n_rows else pages[rows], partitioning.n_partitions)
+    x, rows, targets = search.pack(block), np.flatnonzero(search.can_fit(block)), partitioning.assign(block)
+    members = grouped(rows, targets if len(rows) == block.n_rows else targets[rows], partitioning.n_partitions)
     weights = block.weights
     pieces = [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in members]
     work.put(("scattered", block.start), *pieces)
@@ -92,40 +88,34 @@ class _PartitionTasks:
 
     def gather(self, partition: int) -> Array:
         """Collect and index a partition's rows, and return its bounding box."""
-        places, matrices, their_weights = zip(
-            *(self.work.get(("scattered", start), partition) for start in self.starts[:-1]), strict=True
-        )
+        pieces = (self.work.get(("scattered", start), partition) for start in self.starts[:-1])
+        places, matrices, piece_weights = zip(*pieces, strict=True)
         rows, x = np.concatenate(places), stack(matrices)
         index, order = self.search.index(x, rows)
-        weights = None if their_weights[0] is None else np.concatenate(their_weights)[order]
+        weights = None if piece_weights[0] is None else np.concatenate(piece_weights)[order]
         self.work.put(("partition", partition), (index, len(rows), weights), (rows, order), x)
         return self.search.box(index)
 
     def find_cores(self, boxes: Array, enough: float, partition: int) -> _CoreSummary:
         """Find the rows that have a weight of `enough` within `eps`, and group those of this partition."""
-        search, (index, count, weights) = self.search, self.work.get(("partition", partition))
-        totals = np.zeros(count)
-        search.add_weights(index, totals, index, np.ones(count) if weights is None else weights, enough)
+        search, (index, weights) = self.search, self._indexed(partition)
+        totals = np.zeros(len(weights))
+        search.add_weights(index, totals, index, weights, enough)
         unfinished = search.queries_among(index, totals < enough)
         for other in _neighbours(boxes, partition):
             if (totals < enough).any() and search.may_reach(unfinished, boxes[other]):
-                theirs, size, their_weights = self.work.get(("partition", other))
-                search.add_weights(
-                    index, totals, theirs, np.ones(size) if their_weights is None else their_weights, enough
-                )
+                search.add_weights(index, totals, *self._indexed(other), enough=enough)
 
         is_core, (rows, order) = totals >= enough, self.work.get(("partition", partition), 1)
-        cores, places, outsiders = search.subset(index, is_core), order[is_core], order[~is_core]
+        cores, places, non_cores = search.subset(index, is_core), order[is_core], order[~is_core]
         members, groups = np.arange(len(places)), np.arange(len(places))
         search.link(cores, members, cores, members, groups)
         first_rows = np.full(disjoint_sets.number_sets(groups), self.starts[-1])
         core_rows, x = rows[places], rows_at(self.work.get(("partition", partition), 2), places)
         np.minimum.at(first_rows, groups, core_rows)
         self.kept.put(("cores", partition), (core_rows, groups.astype(np.int32), x))
-        outside = outsiders, search.queries_among(index, ~is_core)
-        self.work.put(
-            ("cores", partition), CorePoints(cores, search.ranks(x, core_rows), groups), (rows, places, *outside)
-        )
+        others = rows, places, non_cores, search.queries_among(index, ~is_core)
+        self.work.put(("cores", partition), CorePoints(cores, search.ranks(x, core_rows), groups), others)
         return _CoreSummary(len(places), search.box(cores), first_rows)
 
     def join(self, boxes: Array, core_boxes: Array, offsets: Array, partition: int) -> Array:
@@ -133,7 +123,7 @@ class _PartitionTasks:
 
         `offsets` numbers the groups across all the partitions.
         """
-        own, (rows, places, outsiders, queries) = (self.work.get(("cores", partition), n) for n in (0, 1))
+        own, (rows, places, non_cores, queries) = (self.work.get(("cores", partition), n) for n in (0, 1))
         sizes, pairs = np.diff(offsets), [np.empty((2, 0), np.int64)]
 
         def visit() -> Iterator[CorePoints]:
@@ -141,20 +131,23 @@ class _PartitionTasks:
             for other in _neighbours(core_boxes, partition, boxes[partition]):
                 # Each pair of partitions is linked once, and each partition does so for half of its neighbours.
                 links = sizes[partition] and (partition < other) == (partition + other) % 2
-                if sizes[other] and (links or (len(outsiders) and self.search.may_reach(queries, core_boxes[other]))):
+                if sizes[other] and (links or (len(non_cores) and self.search.may_reach(queries, core_boxes[other]))):
                     theirs = self.work.get(("cores", other))
                     if links:
-                        pairs.append(
-                            self._linked_groups(own, theirs, *(range(*offsets[n : n + 2]) for n in (partition, other)))
-                        )
+                        ids = (range(offsets[n], offsets[n + 1]) for n in (partition, other))
+                        pairs.append(self._linked_groups(own, theirs, *ids))
                     yield theirs._replace(groups=theirs.groups + offsets[other])
 
         groups, distances = np.empty(len(rows), np.int32), np.zeros(len(rows))
         groups[places] = own.groups + offsets[partition]
-        groups[outsiders], distances[outsiders] = nearest_cores(self.search, queries, len(outsiders), visit())
+        groups[non_cores], distances[non_cores] = nearest_cores(self.search, queries, len(non_cores), visit())
         cuts = np.searchsorted(rows, self.starts[1:-1])
         self.kept.put(("labels", partition), *zip(*(np.split(a, cuts) for a in (rows, groups, distances)), strict=True))
         return np.hstack(pairs)
+
+    def _indexed(self, partition: int) -> tuple[Index, Array]:
+        index, count, weights = self.work.get(("partition", partition))
+        return index, np.ones(count) if weights is None else weights
 
     def _linked_groups(self, own: CorePoints, theirs: CorePoints, own_ids: range, their_ids: range) -> Array:
         names = np.r_[own_ids.start : own_ids.stop, their_ids.start : their_ids.stop]
@@ -166,8 +159,8 @@ class _PartitionTasks:
 def _neighbours(boxes: Array, partition: int, box: Array | None = None) -> list[int]:
     """Return the other partitions whose boxes overlap `box`, which defaults to that of `partition`."""
     low, high = boxes[partition] if box is None else box
-    meeting = ((boxes[:, 0] <= high) & (boxes[:, 1] >= low)).all(axis=1)
-    return [other for other in np.flatnonzero(meeting).tolist() if other != partition]
+    overlaps = ((boxes[:, 0] <= high) & (boxes[:, 1] >= low)).all(axis=1)
+    return [other for other in np.flatnonzero(overlaps).tolist() if other != partition]
 
 
 def _clusters(pairs: Array, first_rows: Array) -> tuple[Array, int]:

@@ -11,7 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
 from bigclust.graph.edge_lists import read_edges
-from bigclust.methods.dbscan.radius_search import PairListSearch, Pairs
+from bigclust.methods.dbscan.radius_search import Pairs, RadiusSearch
 
 _BYTES_PER_EDGE = 120  # An estimate that covers sorting the edges and partitioning them.
 
@@ -39,7 +39,7 @@ class _SparseRows(NamedTuple):
 
 @stored("dbscan-graph")
 @dataclass(frozen=True)
-class PrecomputedSearch(PairListSearch):
+class PrecomputedSearch(RadiusSearch):
     """Reads distances from the input. A pair that a sparse matrix gives in neither direction is not within `eps`."""
 
     def queries(self, block: Block) -> _SparseRows:

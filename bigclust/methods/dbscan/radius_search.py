@@ -87,20 +87,31 @@ class RadiusSearch(ABC):
         """Return numbers that break ties between equally near rows, in favour of the lowest."""
         return rows.astype(np.float64)
 
-    @abstractmethod
+    def pairs(self, index: Index, other: Index) -> Pairs:
+        """Yield the pairs of rows within `eps`. Only the default forms of the three searches below need this."""
+        raise NotImplementedError
+
     def add_weights(self, index: Index, totals: Array, other: Index, weights: Array, enough: float) -> None:
         """Add to each row's total the `weights` of the rows of `other` within `eps`.
 
         A total may stop growing once it reaches `enough`.
         """
+        unfinished = totals < enough
+        places = np.flatnonzero(unfinished)
+        for mine, theirs, _ in self.pairs(self.subset(index, unfinished), other):
+            np.add.at(totals, places[mine], weights[theirs])
 
-    @abstractmethod
     def link(self, index: Index, members: Array, other: Index, others: Array, parents: Array) -> None:
         """Unite the sets `members[i]` and `others[j]` in `parents` wherever rows i and j are within `eps`."""
+        for mine, theirs, _ in self.pairs(index, other):
+            disjoint_sets.unite_pairs(parents, members[mine], others[theirs])
 
-    @abstractmethod
     def nearest(self, index: Index, ranks: Array, queries: Queries, reduced: Array) -> Array:
         """Return each query's nearest row within its entry of `reduced`, or -1, and lower that entry to match."""
+        found = np.full(len(reduced), -1)
+        for asking, rows, distances in self.pairs(queries, index):
+            keep_nearest(asking, rows, distances.astype(np.float64), ranks, reduced, found)
+        return found
 
 
 @dataclass(frozen=True)
@@ -136,27 +147,3 @@ class MetricSearch(RadiusSearch):
 
     def _embedded(self, x: Matrix, rows: Array) -> Block:
         return self.metric.embed(as_block(x)._replace(runs=(FileRows("", rows),)))
-
-
-class PairListSearch(RadiusSearch):
-    """A search that enumerates the pairs within `eps`, and drops each batch as soon as it is used."""
-
-    @abstractmethod
-    def pairs(self, index: Index, other: Index) -> Pairs:
-        """Yield the pairs of rows that are within `eps`."""
-
-    def add_weights(self, index: Index, totals: Array, other: Index, weights: Array, enough: float) -> None:
-        unfinished = totals < enough
-        places = np.flatnonzero(unfinished)
-        for mine, theirs, _ in self.pairs(self.subset(index, unfinished), other):
-            np.add.at(totals, places[mine], weights[theirs])
-
-    def link(self, index: Index, members: Array, other: Index, others: Array, parents: Array) -> None:
-        for mine, theirs, _ in self.pairs(index, other):
-            disjoint_sets.unite_pairs(parents, members[mine], others[theirs])
-
-    def nearest(self, index: Index, ranks: Array, queries: Queries, reduced: Array) -> Array:
-        found = np.full(len(reduced), -1)
-        for asking, rows, distances in self.pairs(queries, index):
-            keep_nearest(asking, rows, distances.astype(np.float64), ranks, reduced, found)
-        return found
