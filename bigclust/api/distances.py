@@ -195,7 +195,7 @@ def nearest_neighbors(
     with _opened(X, Y, _metric(metric, kwargs)) as (engine, inputs):
         results.check_neighbours(inputs, k)
         inputs = inputs.prepared(engine)
-        found = results.reduce_rows(engine, inputs, Nearest(inputs.function.base_metric, k, inputs.same))
+        found = results.reduce_rows(engine, inputs, Nearest(inputs.metric, k, inputs.same))
     found = _chunked_like(X, found)
     return found[:, :k].astype(inputs.dtype), found[:, k:].astype(np.int64)
 
@@ -322,7 +322,7 @@ def _dataset(data: Any, function: PairwiseFunction) -> Dataset:
     """Open an input, taking a series or a list of strings as one column."""
     if is_instance(data, "pandas", "Series") or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame(0)
-    elif function.base_metric.definition.takes_text and isinstance(data, list | tuple | np.ndarray):
+    elif kernel_functions.base_metric(function).definition.takes_text and isinstance(data, list | tuple | np.ndarray):
         import pandas as pd
 
         if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, listing, suggestion
 from bigclust.core.summary import as_block, take
 from bigclust.simd.tile import TILE
-
-if TYPE_CHECKING:
-    from bigclust.distances.metrics import Metric
 
 Parameters = Mapping[str, Any]
 NO_PARAMETERS: Parameters = MappingProxyType({})
@@ -35,11 +32,6 @@ class PairwiseFunction(ABC):
     name: str | Callable[..., float]
     """A key of `METRICS` or `KERNELS`, or else the user's function of two rows, which cannot be saved."""
     parameters: Parameters = field(default_factory=dict)
-
-    @property
-    @abstractmethod
-    def base_metric(self) -> "Metric":
-        """The metric whose definition says which kinds of data this function accepts."""
 
     @abstractmethod
     def fit(self, engine: Engine, blocks: Blocks) -> Self:

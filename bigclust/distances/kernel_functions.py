@@ -90,10 +90,6 @@ class KernelFunction(PairwiseFunction):
         """The kernel's entry in `KERNELS`. Nothing is assumed about a user's function."""
         return KERNELS[self.name] if isinstance(self.name, str) else KernelDefinition(_identity, definite=False)
 
-    @property
-    def base_metric(self) -> metrics.Metric:
-        return self.metric or metrics.SQUARES
-
     def fit(self, engine: Engine, blocks: Blocks) -> Self:
         return replace(self, metric=self.metric.fit(engine, blocks)) if self.metric else self
 
@@ -136,3 +132,9 @@ def resolve(
     distance = settings.pop("distance", None) or KERNELS[name].metric
     metric = metrics.resolve(distance, settings.pop("distance_params", None)) if distance else None
     return KernelFunction(name, settings, metric)
+
+
+def base_metric(function: PairwiseFunction) -> metrics.Metric:
+    """Return the metric whose definition says which kinds of data a metric or a kernel accepts."""
+    metric = function.metric if isinstance(function, KernelFunction) else function
+    return metric if isinstance(metric, metrics.Metric) else metrics.SQUARES

@@ -120,10 +120,6 @@ class Metric(PairwiseFunction):
         return MetricDefinition(partial(formulas.user_function, self.name), takes_missing=True)
 
     @property
-    def base_metric(self) -> "Metric":
-        return self
-
-    @property
     def learns(self) -> bool:
         """Whether `fit` estimates anything from the rows."""
         return self.definition.learn is not None and self.parameters.get("M", True) is not None

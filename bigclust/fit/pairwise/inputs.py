@@ -14,6 +14,8 @@ from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
 from bigclust.core.source import Selection
 from bigclust.distances.base import PairwiseFunction
+from bigclust.distances.kernel_functions import base_metric
+from bigclust.distances.metrics import Metric
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.training import prepare
 from bigclust.fit.weights import counted
@@ -37,6 +39,11 @@ class PairwiseInputs:
     in_memory: bool
 
     @property
+    def metric(self) -> Metric:
+        """The function itself if it is a metric, and otherwise the metric that the kernel is based on."""
+        return base_metric(self.function)
+
+    @property
     def same(self) -> bool:
         return self.left is self.right
 
@@ -56,12 +63,10 @@ class PairwiseInputs:
 
     def prepared(self, engine: Engine, recipe: Recipe | None = None) -> "PairwiseInputs":
         """Scale and encode the rows, fit the function and embed the rows. Anything learnt comes from both sides."""
-        inputs, definition = self, self.function.base_metric.definition
+        inputs, definition = self, self.metric.definition
         transforms = recipe is not None and vars(recipe) not in _UNSCALED_RECIPES
         if transforms and definition.takes_text:
-            raise InputError(
-                f"The metric {self.function.base_metric.name!r} compares columns as they are. Do not scale them."
-            )
+            raise InputError(f"The metric {self.metric.name!r} compares columns as they are. Do not scale them.")
         if not definition.takes_missing:
             inputs = inputs.map(lambda blocks: blocks.map(partial(_check_complete, blocks.names, blocks.text_names)))
         if transforms or (self.selection.text and not definition.takes_text):
@@ -72,7 +77,7 @@ class PairwiseInputs:
             prepared = prepare(engine, dataset, recipe or Recipe(), needs, extra=lambda *_: both)
             inputs = inputs.map(prepared.preparation.apply_all)
         both = inputs._concatenated()
-        function = self.function.fit(engine, engine.cache(both) if self.function.base_metric.learns else both)
+        function = self.function.fit(engine, engine.cache(both) if self.metric.learns else both)
         return replace(inputs.map(function.embed_all), function=function)
 
     def _concatenated(self) -> Blocks:
@@ -90,7 +95,7 @@ def open_inputs(
 
     With `judge`, columns that look like ids or are otherwise useless are left out.
     """
-    definition = function.base_metric.definition
+    definition = base_metric(function).definition
     chooser: Chooser = "numbers and text" if definition.takes_text else "numbers"
     chooser = "judge" if judge and definition.takes_numbers else chooser
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())

@@ -109,7 +109,7 @@ class DistanceOutput:
             return
         x, y = _uniform_sample(engine, inputs.left, "left"), _uniform_sample(engine, inputs.right, "right")
         hits = np.zeros(x.n_rows)
-        for rows, _, _ in pairs_within(inputs.function.base_metric, x, y, radius):
+        for rows, _, _ in pairs_within(inputs.metric, x, y, radius):
             hits += np.bincount(rows, minlength=x.n_rows)
         if hits.sum() < _FEWEST_HITS:
             return
@@ -121,7 +121,7 @@ class DistanceOutput:
             )
 
     def _write_edges(self, engine: Engine, inputs: PairwiseInputs, stage: Location) -> int:
-        sink, metric = partial(distance_files.write_edges, stage, inputs.dtype), inputs.function.base_metric
+        sink, metric = partial(distance_files.write_edges, stage, inputs.dtype), inputs.metric
         radius = np.inf if self.radius is None else self.radius
         count: Callable[[Block], int] = _count_edges
         if self.n_neighbors:

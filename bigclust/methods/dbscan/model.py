@@ -69,7 +69,7 @@ class TrainingLabels(NamedTuple):
 class DBSCANModel(Model):
     search: RadiusSearch
     cores: PagedTable
-    """Each core point's `row` in the training input, its `cluster` and its prepared values `x`, a partition a page."""
+    """Each core point's `row` in the training input, its `cluster` and its prepared values `x`."""
     boxes: Array
     """The `RadiusSearch.box` of each page of `cores`."""
     n_found: int
