@@ -18,6 +18,8 @@ from bigclust.distances import formulas, maps, metrics
 from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, look_up
 from bigclust.distances.compiled import sparse as sparse_loops
 
+_STRIP_CELLS = 2**16  # Dot products are transformed in strips, chosen to stay in the processor's cache.
+
 
 def _exponential_decay(distances: Array, parameters: Parameters) -> Array:
     distances *= -parameters["gamma"]
@@ -100,17 +102,26 @@ class KernelFunction(PairwiseFunction):
         if not isinstance(self.name, str):
             return formulas.user_function(self.name, x, y, self.parameters)
         inner = self.metric.values(x, y) if self.metric else formulas.products(x, y, self.parameters)
+        return self._transform(inner, x)
+
+    def fill(self, x: Block, y: Block, out: Array) -> Array:
+        """Write the matrix into `out`. Dot products go there in one call, which is faster than many small pieces."""
+        if self.metric or callable(self.name) or x.has_missing or y.has_missing or is_sparse(x.x) != is_sparse(y.x):
+            return super().fill(x, y, out)
+        products = out[: x.n_rows, : y.n_rows]
+        if is_sparse(x.x):
+            sparse_loops.all_pairs(x.x, y.x, products)
+        else:
+            np.matmul(x.x, y.x.T, out=products)
+        if self.definition.transform is not _identity:
+            for strip in np.array_split(products, 1 + products.size // _STRIP_CELLS):
+                strip[:] = self._transform(strip, x)
+        return out
+
+    def _transform(self, inner: Array, x: Block) -> Array:
         gamma = self.parameters.get("gamma")
         settings = {**self.parameters, "gamma": 1 / x.x.shape[1] if gamma is None else gamma}
         return self.definition.transform(inner, settings)
-
-    def fill(self, x: Block, y: Block, out: Array) -> Array:
-        """Write the matrix into `out`. Plain dot products of sparse rows go there directly, three times as fast."""
-        is_dot_product = isinstance(self.name, str) and self.definition.transform is _identity
-        if not (is_dot_product and is_sparse(x.x) and is_sparse(y.x)):
-            return super().fill(x, y, out)
-        sparse_loops.all_pairs(x.x, y.x, out[: x.n_rows, : y.n_rows])
-        return out
 
 
 def resolve(
