@@ -1,33 +1,53 @@
-"""What one block remembers between Lloyd steps, so that a step touches only rows that might change."""
+"""Hamerly bounds: what a block remembers between Lloyd steps, so that a step skips rows that cannot change cluster."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import Points
-from bigclust.core.profile import kernel_weights
-from bigclust.core.sums import Tally
+from bigclust.core.sums import Sums, Tally
 from bigclust.simd import lloyd
 from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import search
-from bigclust.simd.screen import make_panel, rechecks_allowed
+from bigclust.simd.screen import make_panel
 
-_FEWEST_CENTRES_FOR_MOVERS = 32
-_FEWEST_CELLS_PER_ROW = 2**13  # With less to multiply, fetching a row is most of its cost, and twice is too dear.
-_FEWEST_CELLS_FOR_MOVERS = 2**22  # Below this many multiplications, choosing the movers costs more than it saves.
-_MOST_STEPS_AT_ONCE = 1024
+# A separate search of the fastest centres pays only above these sizes, which were tuned on the benchmarks.
+_MIN_CENTRES = 32
+_MIN_WORK_PER_ROW = 2**13
+_MIN_WORK = 2**22
+
+
+class LloydState(NamedTuple):
+    """The centres of one run of Lloyd's algorithm."""
+
+    centres: Points
+    slot: int = 0
+    """The key of this run's bounds in each block's memo. Runs that share passes have different slots."""
+    shifts: tuple[float, ...] = ()
+    """The sum of the centres' squared moves in each step so far."""
+    extra: Any = None
+    """Anything else that a variant of the algorithm carries from step to step."""
+
+    def moved_to(self, centres: Array, extra: Any = None) -> "LloydState":
+        shift = float(np.square(centres - self.centres.values, dtype=np.float64).sum())
+        return LloydState(Points(centres), self.slot, (*self.shifts, shift), extra)
 
 
 class HamerlyBounds:
-    """Exact labels, bounds and sums for the centres that it last saw, whichever those were."""
+    """A block's exact labels and cluster sums, with the two distance bounds of Hamerly (2010) for each row.
+
+    It records the centres that it last saw, so it can be advanced to any others. A stale copy gives the same result
+    as a fresh one, and a task that is retried cannot count a row twice.
+    """
 
     def __init__(self, block: Block, centres: Array) -> None:
         self.labels = np.full(block.n_rows, -1, np.int32)
         self.tally = Tally(block, len(centres))
         self._upper = np.zeros(block.n_rows, np.float32)
-        self._lower = np.full(block.n_rows, np.inf, np.float32)  # Rows with no values stay so, and are never due.
+        self._lower = np.full(block.n_rows, np.inf, np.float32)  # A row with no values keeps this, and is skipped.
         self._centres: Array | None = None
         self.shape = centres.shape
 
@@ -36,67 +56,69 @@ class HamerlyBounds:
         return 3 * self.labels.nbytes + self.tally.nbytes
 
     def advance(self, block: Block, centres: Points) -> None:
-        due = block.valued() if self._centres is None else self._due(block, self._centres, centres.values)
+        """Update the labels, bounds and sums for new centres."""
+        if self._centres is centres.values:
+            return
+        rows = block.valued() if self._centres is None else self._rows_to_search(block, self._centres, centres.values)
         self._centres = centres.values
-        if len(due):
-            found = centres.search(block.x, due)
-            if moved := lloyd.record(due, found, self.labels, self._upper, self._lower):
-                self.tally.transfer(block, due[:moved], found.labels, self.labels)
+        if len(rows):
+            found = centres.search(block.x, rows)
+            if n_changed := lloyd.record_search(rows, found, self.labels, self._upper, self._lower):
+                self.tally.transfer(block, rows[:n_changed], found.labels, self.labels)
 
-    def take_steps(self, block: Block, most: int, min_shift: float, min_gain: float) -> tuple[Array, Array, bool]:
-        """Whole Lloyd steps, where this dense and complete block is all the rows. An empty cluster ends them early.
+    def _rows_to_search(self, block: Block, old: Array, new: Array) -> Array:
+        """Loosen the bounds by the centres' moves, and return the rows whose nearest centre may have changed."""
+        drift, rows = np.zeros(len(new) + 1, np.float32), np.empty(block.n_rows, np.int32)
+        max_drift = np.float32(lloyd.measure_drift(frozen(old), frozen(new), drift))
+        if max_drift == 0:
+            return rows[:0]
+        count = lloyd.loosen_bounds(self.labels, self._upper, self._lower, drift, max_drift, rows)
+        k, width = new.shape
+        is_large = k >= _MIN_CENTRES and k * (width + 32) >= _MIN_WORK_PER_ROW and count * k * width >= _MIN_WORK
+        if is_large and not is_sparse(block.x):
+            count = self._search_fastest_centres(block, new, drift[1:], rows, count)
+        return rows[:count]
 
-        Returns the centres, each step's squared moves, and whether the last was within the limits.
+    def _search_fastest_centres(self, block: Block, centres: Array, drift: Array, rows: Array, count: int) -> int:
+        """If only a few centres moved far, tighten the bounds by measuring the rows against just those centres.
+
+        Returns how many of `rows` still need a full search, and puts them first.
         """
-        assert self._centres is not None
-        self._centres, shifts = self._centres.copy(), np.empty(min(most, _MOST_STEPS_AT_ONCE))
-        rows = frozen(block.x), kernel_weights(block), (self.labels, self._upper, self._lower), self.tally.arrays
-        centres = self._centres, make_panel(self._centres), rechecks_allowed(*self.shape)
-        count, settled = lloyd.take_steps(*rows, *centres, (float(min_shift), float(min_gain)), shifts)
-        return self._centres, shifts[:count], settled
-
-    def _due(self, block: Block, old: Array, new: Array) -> Array:
-        """The rows whose nearest centre may have changed."""
-        drift, due = np.zeros(len(new) + 1, np.float32), np.empty(block.n_rows, np.int32)
-        most = np.float32(0 if old is new else lloyd.measure_drift(frozen(old), frozen(new), drift))
-        if most == 0:
-            return due[:0]
-        count = lloyd.age_bounds(self.labels, self._upper, self._lower, drift, most, due)
-        if movers_pay(count, *new.shape) and not is_sparse(block.x):
-            count = self._meet_movers(block, new, drift[1:], due, count)
-        return due[:count]
-
-    def _meet_movers(self, block: Block, centres: Array, drift: Array, due: Array, count: int) -> int:
-        """Where a few centres moved far and the rest hardly, measure due rows against just those few."""
         order = np.argsort(-drift).astype(np.int32)
         size = min(int(np.count_nonzero(drift)), len(drift) // 6)
-        most, rest = drift[order[0]], drift[order[size]]
-        if not 4 * rest < most < 1e37:
+        fast_drift, slow_drift = drift[order[0]], drift[order[size]]
+        if not 4 * slow_drift < fast_drift < 1e37:
             return count
-        movers, hopeful = order[:size], np.empty(count, np.int32)
-        n_hopeful = lloyd.split_due(due[:count], self._upper, self._lower, most - rest, hopeful)
-        rows = hopeful[:n_hopeful]
-        found = search(block.x, rows, make_panel(centres[movers]), settle=False)
-        return lloyd.meet_movers(rows, found, movers, self.labels, self._upper, self._lower, due, count - n_hopeful)
-
-
-def movers_pay(n_rows: int, n_centres: int, width: int) -> bool:
-    is_dear = n_centres >= _FEWEST_CENTRES_FOR_MOVERS and n_centres * (width + 32) >= _FEWEST_CELLS_PER_ROW
-    return is_dear and n_rows * n_centres * width >= _FEWEST_CELLS_FOR_MOVERS
+        fastest, near = order[:size], np.empty(count, np.int32)
+        n_near = lloyd.separate_rows(rows[:count], self._upper, self._lower, fast_drift - slow_drift, near)
+        found = search(block.x, near[:n_near], make_panel(centres[fastest]), settle=False)
+        bounds = self.labels, self._upper, self._lower
+        return lloyd.tighten_bounds(near[:n_near], found, fastest, *bounds, rows, count - n_near)
 
 
 @contextmanager
-def bounds_for(block: Block, centres: Points, slot: Hashable) -> Iterator[HamerlyBounds]:
-    """The block's ledger in `slot`, brought up to `centres`. It goes back to the memo unless the task fails."""
-    ledger = block.memo.take(("lloyd", slot))
-    if ledger is None or ledger.shape != centres.values.shape:
-        ledger = HamerlyBounds(block, centres.values)
-    ledger.advance(block, centres)
-    yield ledger
-    block.memo.put(("lloyd", slot), ledger, ledger.nbytes)
+def bounds_for(state: LloydState, block: Block) -> Iterator[HamerlyBounds]:
+    """Lend the block's bounds, advanced to the centres of `state`. They return to the memo unless the task fails."""
+    bounds = block.memo.take(("lloyd", state.slot))
+    if bounds is None or bounds.shape != state.centres.values.shape:
+        bounds = HamerlyBounds(block, state.centres.values)
+    bounds.advance(block, state.centres)
+    yield bounds
+    block.memo.put(("lloyd", state.slot), bounds, bounds.nbytes)
 
 
-def nearest(centres: Points, block: Block, slot: Hashable = 0) -> tuple[Array, Array]:
-    """As `Points.nearest`, through a ledger."""
-    with bounds_for(block, centres, slot) as ledger:
-        return ledger.labels.copy(), centres.squares_to(block.x, ledger.labels)
+def has_bounds(block: Block) -> bool:
+    """Return whether the first run of Lloyd's algorithm has left its bounds on this block."""
+    return ("lloyd", 0) in block.memo
+
+
+def assign_rows(state: LloydState, block: Block) -> tuple[Array, Array]:
+    """Return each row's nearest centre and its squared distance, as `Points.nearest` does, using the bounds."""
+    with bounds_for(state, block) as bounds:
+        return bounds.labels.copy(), state.centres.squares_to(block.x, bounds.labels)
+
+
+def cluster_sums(state: LloydState, block: Block) -> Sums:
+    """Return the weighted sum of the rows that are nearest to each centre."""
+    with bounds_for(state, block) as bounds:
+        return bounds.tally.sums()

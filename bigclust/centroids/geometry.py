@@ -120,12 +120,12 @@ class Mahalanobis(Geometry):
                 yield rows, points.squares(project(block.x[np.ix_(rows, seen)], self.origin[seen], whitener))
 
 
-def fit_geometry(engine: Engine, blocks: Blocks, metric: str, matrix: Array | None) -> Geometry:
+def fit_geometry(engine: Engine, blocks: Blocks, metric: str, metric_params: Mapping[str, Any] | None) -> Geometry:
     if metric != "mahalanobis":
         return Cosine() if metric == "cosine" else Geometry()
     if blocks.sparse:
         raise InputError("The Mahalanobis metric would make sparse rows dense. Use 'euclidean' or 'cosine'.")
-    return Mahalanobis(*whitening(engine, blocks, matrix, "metric_params['VI']"))
+    return Mahalanobis(*whitening(engine, blocks, (metric_params or {}).get("VI"), "metric_params['VI']"))
 
 
 def check_metric_params(metric: str, metric_params: Mapping[str, Any] | None) -> None:

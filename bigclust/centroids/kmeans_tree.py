@@ -1,36 +1,37 @@
-"""The router, which sends a row to its leaf in far fewer steps than there are leaves, and how one is grown."""
+"""The k-means tree, which sends a row to one of many leaves after comparing it with only a few centres."""
 
 import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
+from bigclust.centroids.partition import Partition
 from bigclust.core.block import Array, Block, grouped
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
 
-WIDEST_LAST_FORK = 128
-_FEWEST_LEAVES_UNDER_A_CENTRE = 32
+# Both are heuristics, which trade the speed of routing against its accuracy.
+MAX_LEAVES_PER_NODE = 128
+_MIN_LEAVES_PER_BRANCH = 32
 
 
 @stored("router")
 @dataclass(frozen=True)
 class KMeansTree:
-    """A tree of forks. From fork 0, a row follows the nearest centre of each fork until it reaches a leaf."""
+    """A tree whose nodes hold centres. From node 0, a row follows the nearest centre until it reaches a leaf."""
 
     centres: Array
     starts: Array
-    """Fork i holds `centres[starts[i] : starts[i + 1]]`."""
+    """Node i holds `centres[starts[i] : starts[i + 1]]`."""
     targets: Array
-    """Where each centre leads: to that leaf or, if negative, to fork `-target`. Leaves count up in this array."""
+    """Where each centre leads: to that leaf or, if negative, to node `-target`. The leaves are in ascending order."""
 
     @staticmethod
     def flat(centres: Array) -> "KMeansTree":
-        """Sends each row to the nearest of `centres`."""
+        """Return a tree of one node, which sends each row to the nearest of `centres`."""
         return KMeansTree(centres, np.array([0, len(centres)]), np.arange(len(centres), dtype=np.int32))
 
     @cached_property
@@ -42,7 +43,7 @@ class KMeansTree:
         return Block(self.leaves)
 
     def route(self, block: Block) -> Array:
-        """Each row's leaf, as int32, by its observed columns; -1 if it has none. Cached blocks remember it."""
+        """Return each row's leaf as int32, or -1 for a row with no values. A cached block remembers the result."""
         identity, leaves = block.memo.take("leaves") or (None, None)
         if leaves is None or identity != self._identity:
             leaves = self._descend(block)
@@ -53,9 +54,9 @@ class KMeansTree:
         leaves = np.full(block.n_rows, -1, np.int32)
         pending = [(0, block.valued())]
         while pending:
-            fork, rows = pending.pop()
-            targets = self.targets[self.starts[fork] : self.starts[fork + 1]]
-            nearest = self._nearest(fork, block, rows)
+            node, rows = pending.pop()
+            targets = self.targets[self.starts[node] : self.starts[node + 1]]
+            nearest = self._nearest(node, block, rows)
             if targets.min() >= 0:
                 leaves[rows] = targets[nearest]
                 continue
@@ -66,11 +67,11 @@ class KMeansTree:
                     pending.append((-target, members))
         return leaves
 
-    def _nearest(self, fork: int, block: Block, rows: Array) -> Array:
-        return self._forks[fork].search(block.x, rows).labels
+    def _nearest(self, node: int, block: Block, rows: Array) -> Array:
+        return self._nodes[node].search(block.x, rows).labels
 
     @cached_property
-    def _forks(self) -> list[Points]:
+    def _nodes(self) -> list[Points]:
         return [Points(self.centres[start:stop]) for start, stop in pairwise(self.starts)]
 
     @cached_property
@@ -78,80 +79,67 @@ class KMeansTree:
         return hashlib.sha256(self.centres.tobytes() + self.targets.tobytes()).digest()
 
 
-class Fork(NamedTuple):
-    """The division of some rows. Every centre is the nearest of at least one."""
-
-    centres: Array
-    labels: Array
-    costs: Array
-    """Each row's squared distance to its centre."""
-
-    def pruned(self) -> "Fork":
-        """Without the centres that no row chose."""
-        used = np.bincount(self.labels, minlength=len(self.centres)) > 0
-        return self if used.all() else Fork(self.centres[used], (np.cumsum(used) - 1)[self.labels], self.costs)
-
-
-def grow(
-    drawn: Block, size: int, divide: Callable[[Array, int], Fork], generator: np.random.Generator
+def grow_tree(
+    summary: Block, size: int, divide: Callable[[Array, int], Partition], generator: np.random.Generator
 ) -> tuple[Array, Array, Array]:
-    """The fields of a router with at most `size` leaves, each of which some row of `drawn` reaches.
+    """Return the fields of a `KMeansTree` with at most `size` leaves, each of which some row of `summary` reaches.
 
-    `divide(rows, quota)` makes the fork for those rows, under which there are to be `quota` leaves.
+    `divide(rows, quota)` partitions the rows of one node, under which there are to be `quota` leaves. It must leave no
+    cluster empty.
     """
-    mass, distinct = drawn.mass(), _distinct(drawn, generator)
-    forks, targets, cells = [], [], [(np.arange(drawn.n_rows), size)]
+    distinct = _first_occurrences(summary, generator)
+    nodes, targets, cells = [], [], [(np.arange(summary.n_rows), size)]
     for rows, quota in cells:
-        fork = divide(rows, quota)
-        count = len(fork.centres)
-        forks.append(fork.centres)
-        if quota <= WIDEST_LAST_FORK or count == 1:
+        node = divide(rows, quota)
+        count = len(node.centres)
+        nodes.append(node.centres)
+        if quota <= MAX_LEAVES_PER_NODE or count == 1:
             targets += [0] * count
             continue
-        room = np.maximum(np.bincount(fork.labels, distinct[rows]) - 1, 0)
-        shares = 1 + _allot(quota - count, _claims(fork, mass[rows], max(drawn.x.shape[1], 1)), room)
-        for members, share in zip(grouped(rows, fork.labels, count), shares, strict=True):
+        capacity = np.maximum(np.bincount(node.labels, distinct[rows]) - 1, 0)
+        shares = 1 + _allocate(quota - count, _priorities(node, max(summary.x.shape[1], 1)), capacity)
+        for members, share in zip(grouped(rows, node.labels, count), shares, strict=True):
             targets.append(-len(cells) if share > 1 else 0)
             if share > 1:
                 cells.append((members, share))
-    return np.concatenate(forks), np.cumsum([0, *map(len, forks)]), number_leaves(targets)
+    return np.concatenate(nodes), np.cumsum([0, *map(len, nodes)]), number_leaves(targets)
 
 
 def fan_out(quota: int) -> int:
-    """How many centres a fork has. A wrong turn at an upper fork cannot be undone, so those are the wider."""
-    return quota if quota <= WIDEST_LAST_FORK else round(min(4 * quota**0.5, quota / _FEWEST_LEAVES_UNDER_A_CENTRE))
+    """Return how many centres a node has. Upper nodes are wider, because a wrong turn there cannot be undone."""
+    return quota if quota <= MAX_LEAVES_PER_NODE else round(min(4 * quota**0.5, quota / _MIN_LEAVES_PER_BRANCH))
 
 
 def number_leaves(targets: list[int]) -> Array:
-    """`Router.targets`, from a list in which 0 stands for any leaf."""
+    """Return `KMeansTree.targets`, given a list in which 0 stands for any leaf."""
     numbered = np.array(targets, np.int32)
     numbered[numbered == 0] = np.arange(targets.count(0))
     return numbered
 
 
-def _distinct(block: Block, generator: np.random.Generator) -> Array:
-    """Marks one of each set of equal rows, told apart by their distances to an arbitrary point among them."""
+def _first_occurrences(block: Block, generator: np.random.Generator) -> Array:
+    """Mark one of each set of equal rows. Rows are told apart by their distance to a random point among them."""
     odds = generator.random(block.n_rows, block.x.dtype)
-    prints = Points((odds / odds.sum() @ block.x)[None]).squares(block.x)[0]
+    fingerprints = Points((odds / odds.sum() @ block.x)[None]).squares(block.x)[0]
     for column in block.text:
-        prints += generator.random() * column.codes
-    marks, order = np.empty(block.n_rows, bool), np.argsort(prints)
-    marks[order] = np.diff(prints[order], prepend=-np.inf) > 0
+        fingerprints += generator.random() * column.codes
+    marks, order = np.empty(block.n_rows, bool), np.argsort(fingerprints)
+    marks[order] = np.diff(fingerprints[order], prepend=-np.inf) > 0
     return marks
 
 
-def _claims(fork: Fork, mass: Array, width: int) -> Array:
-    """Each centre's claim on the leaves: half by weight, and half as would leave the least cost."""
-    # In d dimensions, m centres divide a cost by m^(2/d), which makes this the best allotment.
-    needs = np.bincount(fork.labels, mass * fork.costs) ** (width / (width + 2))
-    return np.bincount(fork.labels, mass) / mass.sum() + needs / (needs.sum() or 1)
+def _priorities(node: Partition, width: int) -> Array:
+    """Return each branch's claim on the leaves: half by its weight, and half so as to minimise the inertia."""
+    # In d dimensions, m centres divide a cost by about m^(2/d), which makes this the best allocation.
+    needs = node.costs ** (width / (width + 2))
+    return node.weights / node.weights.sum() + needs / (needs.sum() or 1)
 
 
-def _allot(count: int, claims: Array, room: Array) -> Array:
-    """Whole shares of `count` in proportion to `claims`. What one has no `room` for goes to the others."""
-    count, full = min(count, room.sum()), np.zeros(len(room), bool)
+def _allocate(count: int, priorities: Array, capacity: Array) -> Array:
+    """Divide `count` into whole shares in proportion to `priorities`, none of which exceeds its `capacity`."""
+    count, full = min(count, capacity.sum()), np.zeros(len(capacity), bool)
     while True:
-        shares = np.where(full, room, claims / claims[~full].sum() * (count - room[full].sum()))
-        if not (over := shares > room + 1e-6).any():
+        shares = np.where(full, capacity, priorities / priorities[~full].sum() * (count - capacity[full].sum()))
+        if not (over := shares > capacity + 1e-6).any():
             return np.diff(np.rint(np.cumsum(shares)).astype(int), prepend=0)
         full |= over

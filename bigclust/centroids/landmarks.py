@@ -1,12 +1,12 @@
-"""Landmarks: distinct weighted points, few enough for a matrix of all their pairs, that stand for all the rows."""
+"""Landmarks: distinct weighted points that represent all rows, and are few enough for a matrix of their pairs."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from bigclust.centroids.micro_clusters import draw_rows, rows_to_draw, settle
-from bigclust.centroids.seeding import sow_centres
+from bigclust.centroids.micro_clusters import complete_coreset, coreset_size, quick_kmeans
+from bigclust.centroids.seeding import quick_centres
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
@@ -15,16 +15,15 @@ from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.summary import sample, some_complete
 
-_ROUGH_CENTRES = 32
-_LLOYD_STEPS = 8
-_FEWEST_DRAWS = 32  # A smaller sample could by chance be empty.
+_LLOYD_STEPS = 8  # A heuristic: landmarks need to be spread well, but not to converge.
+_MIN_SAMPLE_SIZE = 32  # A smaller sample could by chance be empty.
 
 
 @stored("landmarks")
 @dataclass(frozen=True)
 class Landmarks:
     x: Matrix
-    """Of the training rows' type."""
+    """The points, in the type of the training rows."""
     weights: Array
 
     def __len__(self) -> int:
@@ -35,7 +34,7 @@ class Landmarks:
         return Points(self.x)
 
     def fill(self, block: Block) -> Block:
-        """Each row takes its missing values from the landmark that is nearest by the columns that it has."""
+        """Impute each row's missing values from the landmark that is nearest in the columns that the row has."""
         if not block.has_missing:
             return block
         x, rows = block.x.copy(), np.flatnonzero(~block.is_complete()).astype(np.int32)
@@ -44,14 +43,14 @@ class Landmarks:
 
 
 def choose_landmarks(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Landmarks:
-    """Every distinct row of a small input. Otherwise k-means centres or, since those are dense, some sparse rows.
+    """Return k-means centres as landmarks. A small input gives its distinct rows, and a sparse one a sample of them.
 
-    The k-means is flat: the seams between the branches of a k-means tree would show in a graph of its leaves.
+    The k-means is flat, because the borders between the branches of a k-means tree would show in a neighbour graph.
     """
     if blocks.sparse or blocks.profile.n_usable <= size:
-        rows = some_complete(sample(engine, blocks, max(size, _FEWEST_DRAWS), seed))
+        rows = some_complete(sample(engine, blocks, max(size, _MIN_SAMPLE_SIZE), seed))
         distinct, which = np.unique(Points(rows.x).nearest(rows)[0], return_inverse=True)
         return Landmarks(rows.x[distinct], np.bincount(which, rows.mass()))
-    drawn = draw_rows(engine, blocks, rows_to_draw(engine, blocks, size), _ROUGH_CENTRES, seed)
-    fork = settle(engine, drawn, [sow_centres(drawn, size, seed.child("centres").generator())], _LLOYD_STEPS)
-    return Landmarks(fork.centres, np.bincount(fork.labels, drawn.mass()))
+    rows = complete_coreset(engine, blocks, coreset_size(engine, blocks, size), seed)
+    found = quick_kmeans(engine, rows, quick_centres(rows, size, seed.child("centres").generator()), _LLOYD_STEPS)
+    return Landmarks(found.centres, found.weights)

@@ -1,161 +1,108 @@
-"""Escapes local optima on a summary, after Fritzke's breathing k-means (2020).
+"""Local search that escapes poor optima on a summary, after Fritzke's breathing k-means (2020).
 
-A breath adds centres where the cost is highest, lets all settle, and then removes as many of those
-that are missed least. Breaths grow shallower as they stop paying. Few centres first take one deep breath.
+A breath adds centres to the costliest clusters, runs Lloyd's algorithm, removes as many of the least useful centres,
+and runs it again. The depth of a breath is the number of centres added, and it shrinks when breaths stop helping.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.centroids.hartigan import regroup
-from bigclust.centroids.inertia import Centres
-from bigclust.centroids.lloyd import Lloyd
-from bigclust.centroids.rescue import cheapest_merge
-from bigclust.centroids.seeding import filled_rows, sow_centres
-from bigclust.centroids.two_means import halve
-from bigclust.core.block import Array, Block, dense, is_sparse
-from bigclust.core.engine import Engine, add_fields
+from bigclust.centroids.hartigan import group_points
+from bigclust.centroids.lloyd import InMemoryLloyd
+from bigclust.centroids.partition import Partition
+from bigclust.centroids.seeding import imputed_rows, quick_centres
+from bigclust.centroids.split_merge import add_centres, most_useful_centres
+from bigclust.centroids.two_means import two_means
+from bigclust.centroids.ward import ward_merges
+from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.engine import Engine
 from bigclust.core.points import Points
-from bigclust.core.random import Seed, draw
-from bigclust.core.sums import Sums
+from bigclust.core.random import Seed
 
-_DEPTH = 5
-_MOST_STEPS = 60
-_MIN_GAIN = 1e-4  # As a share of the cost: of a step, and of a breath.
-_WORK_PER_PATIENCE, _MOST_WORK, _MOST_PATIENCE = 10**5, 4 * 10**8, 5
-_BLUR = 0.4
-_CLEAR_SHARE = 1 / 16  # Among evenly spread rows, where breaths do pay, the share is about 1/8.
-_MOST_REGROUPED, _MOST_CELLS_REGROUPED, _REGROUPINGS = 32, 2**17, 24
-_PILOTS, _PILOT_STEPS = (3, 8), 3
-_HALVING = 4, 10, 1e-3
-
-
-class Fit(NamedTuple):
-    centres: Array
-    labels: Array
-    squares: Array
-    cost: float
+# These were tuned on the cases of benchmarks/quality.py, among others.
+_MIN_DEPTH = 5
+_MAX_ITER = 60
+_TOL = 1e-4  # The share of the inertia that a Lloyd step, or a breath, must save.
+_WORK_PER_RETRY, _MAX_WORK, _MAX_PATIENCE = 10**5, 4 * 10**8, 5
+_RANKING_NOISE = 0.4
+_SEPARATION = 1 / 16  # Evenly spread rows, on which breaths do help, give a ratio of about 1/8.
+_MAX_CLUSTERS_TO_REGROUP, _MAX_VALUES_TO_REGROUP, _REGROUPING_STARTS = 32, 2**17, 24
 
 
 class LocalSearch:
     """Lloyd steps and breaths on one summary."""
 
-    def __init__(self, engine: Engine, summary: Block, n_clusters: int, spherical: bool) -> None:
+    def __init__(self, engine: Engine, summary: Block, n_clusters: int, spherical: bool = False) -> None:
         self._engine, self._summary = engine, summary
         self._work = summary.x.size * n_clusters
-        self._lloyd = Lloyd.in_memory(engine, summary, n_clusters, spherical)
-        self.blocks = self._lloyd.blocks
+        self.lloyd = InMemoryLloyd(engine, summary, n_clusters, spherical)
 
-    def converge(self, centres: Array, min_gain: float | None = None, max_iter: int = _MOST_STEPS) -> Fit:
-        """Lloyd steps, until one saves at most `min_gain`."""
-        centres = self._lloyd.project(centres)
+    def converge(self, centres: Array, min_gain: float | None = None) -> Partition:
+        """Take Lloyd steps until one saves at most `min_gain`, which is by default a small share of the inertia."""
         if min_gain is None:
-            min_gain = _MIN_GAIN * self.measure(Points(centres)).cost
-        [outcome] = self._lloyd.run([centres], max_iter, min_gain=min_gain)
-        return self.measure(outcome.state.points)
+            min_gain = _TOL * self.lloyd.assign(Points(self.lloyd.project(centres))).cost
+        return self.lloyd.converge(centres, _MAX_ITER, min_gain)
 
-    def breathe(self, best: Fit, seed: Seed) -> Fit:
-        n_clusters = len(best.centres)
-        if n_clusters == 1 or self._is_clear(best, seed):
+    def breathe(self, best: Partition, seed: Seed) -> Partition:
+        """Return the best partition that breaths reach from `best`."""
+        n_clusters = best.n_clusters
+        if n_clusters == 1 or self._is_well_separated(best, seed):
             return best
-        if n_clusters <= _MOST_REGROUPED and best.centres.size <= _MOST_CELLS_REGROUPED and best.cost > 0:
-            centres, cost = self._engine.checkpointed(
-                "Regrouping", partial(self._regrouped, best, seed.child("pilots"))
-            )
-            if cost < best.cost and self._is_clear(best := self.measure(Points(centres)), seed):
+        if n_clusters <= _MAX_CLUSTERS_TO_REGROUP and best.centres.size <= _MAX_VALUES_TO_REGROUP and best.cost > 0:
+            regroup = partial(self._regroup, best, seed.child("pilots"))
+            centres, cost = self._engine.checkpointed("Regrouping", regroup)
+            if cost < best.cost and self._is_well_separated(best := self.lloyd.assign(Points(centres)), seed):
                 return best
         seeds = map(seed.child, itertools.count())
         for depth, patience in self._schedule(n_clusters):
             failures = 0
             while failures < patience and best.cost > 0:
-                gain = best.cost * (_MIN_GAIN / 10 if patience > 2 else _MIN_GAIN)
-                breath = partial(self._breath, best, depth, gain, failures, next(seeds))
-                centres, cost = self._engine.checkpointed("A breath", breath)
-                has_paid = cost <= best.cost * (1 - _MIN_GAIN)
-                best = self.measure(Points(centres)) if cost < best.cost else best
-                if has_paid and self._is_clear(best, seed):
+                min_gain = best.cost * (_TOL / 10 if patience > 2 else _TOL)
+                breath = partial(self._breath, best, depth, min_gain, failures, next(seeds))
+                centres, cost = self._engine.checkpointed("Local search", breath)
+                has_improved = cost <= best.cost * (1 - _TOL)
+                best = self.lloyd.assign(Points(centres)) if cost < best.cost else best
+                if has_improved and self._is_well_separated(best, seed):
                     return best
-                failures += not has_paid
+                failures += not has_improved
         return best
 
-    def _regrouped(self, fit: Fit, seed: Seed) -> tuple[Array, float]:
-        """The best grouping of a finer clustering. Where clusters must share centres, no shallow breath finds it."""
-        generator, count = seed.generator(), len(fit.centres)
-        rows = filled_rows(self._summary, self.blocks.profile.mean)
-        pilots = self.converge(sow_centres(rows, _PILOTS[0] * count + _PILOTS[1], generator), 0, _PILOT_STEPS)
-        weights = np.bincount(pilots.labels, self._summary.mass(), len(pilots.centres))
-        points = Block(pilots.centres[weights > 0], weights[weights > 0])
-        if points.n_rows <= count:
-            return fit.centres, fit.cost
-        orders, labels = generator.random((_REGROUPINGS, points.n_rows)).argsort(), np.zeros(points.n_rows, np.int32)
-        regroup(Points(points.x).squares(points.x), points.weights, orders, count, labels)
-        found = self.converge(Sums.of(points, labels, count).means(fit.centres), _MIN_GAIN * fit.cost)
+    def _regroup(self, best: Partition, seed: Seed) -> tuple[Array, float]:
+        """Cluster the centres of a finer partition. This finds ways of sharing centres that shallow breaths miss."""
+        generator, count = seed.generator(), best.n_clusters
+        rows = imputed_rows(self._summary, self.lloyd.blocks.profile.mean)
+        finer = self.lloyd.converge(quick_centres(rows, 3 * count + 8, generator), max_iter=3).without_empty()
+        if finer.n_clusters <= count:
+            return best.centres, best.cost
+        groups = group_points(finer.centres, finer.weights, count, _REGROUPING_STARTS, generator)
+        found = self.converge(finer.merged(groups).centres, _TOL * best.cost)
         return found.centres, found.cost
 
-    def _breath(self, fit: Fit, depth: int, min_gain: float, failures: int, seed: Seed) -> tuple[Array, float]:
-        added = self._new_centres(fit, depth, seed.generator(), failures)
-        wide = self.converge(np.concatenate([fit.centres, added]), min_gain).centres
-        narrow = self.converge(wide[self.keepers(wide, len(fit.centres))], min_gain)
+    def _breath(self, best: Partition, depth: int, min_gain: float, failures: int, seed: Seed) -> tuple[Array, float]:
+        # After a failure, other clusters get a chance, and every second try puts the new centres on the drawn rows.
+        step, noise = 1 if failures % 2 else 1 / 8, _RANKING_NOISE if failures else 0
+        wide = self.converge(add_centres(self._summary, best, depth, seed.generator(), step, noise), min_gain).centres
+        narrow = self.converge(wide[most_useful_centres(self.lloyd, wide, best.n_clusters)], min_gain)
         return narrow.centres, narrow.cost
 
-    def _is_clear(self, fit: Fit, seed: Seed) -> bool:
-        """Whether halving any cluster would save far less than merging any two would cost. No breath can pay then."""
-        summary, count, generator = self._summary, len(fit.centres), seed.child("halves").generator()
+    def _is_well_separated(self, partition: Partition, seed: Seed) -> bool:
+        """Return whether splitting any cluster saves far less than merging any two costs, so no breath can help."""
+        summary, generator = self._summary, seed.child("halves").generator()
         if summary.has_missing or is_sparse(summary.x):
             return False
-        costs = np.bincount(fit.labels, summary.weighted(fit.squares), count)
-        enough = _CLEAR_SHARE * cheapest_merge(fit.centres, np.bincount(fit.labels, summary.weights, count))[0]
-        cells = (np.flatnonzero(fit.labels == cluster) for cluster in np.argsort(-costs) if costs[cluster] > enough)
-        return all(halve(summary, rows, *_HALVING, generator).gain <= enough for rows in cells)
+        limit = _SEPARATION * ward_merges(partition.centres, partition.weights, partition.n_clusters - 1).costs[0]
+        suspects = (cluster for cluster in np.argsort(-partition.costs) if partition.costs[cluster] > limit)
+        members = (np.flatnonzero(partition.labels == cluster) for cluster in suspects)
+        return all(two_means(summary, [rows], generator, max_iter=10).gains[0] <= limit for rows in members)
 
     def _schedule(self, n_clusters: int) -> Iterator[tuple[int, int]]:
-        """Each depth of breath, with how often it may fail. Small jobs must stay quick, and large ones too."""
-        patience = int(min(math.sqrt(self._work / _WORK_PER_PATIENCE), _MOST_WORK / self._work, 1 + n_clusters / 6))
-        depth = min(max(_DEPTH, n_clusters // 8), n_clusters // 2, self._summary.n_rows - n_clusters)
+        """Yield each depth with the number of failures that it is allowed. Jobs of middling size get the most."""
+        patience = int(min(math.sqrt(self._work / _WORK_PER_RETRY), _MAX_WORK / self._work, 1 + n_clusters / 6))
+        depth = min(max(_MIN_DEPTH, n_clusters // 8), n_clusters // 2, self._summary.n_rows - n_clusters)
         while depth > 0:
-            yield depth, min(max(patience, 1), _MOST_PATIENCE)
+            yield depth, min(max(patience, 1), _MAX_PATIENCE)
             depth = depth * 4 // 5 if patience > 1 else depth // 2
-
-    def measure(self, points: Points) -> Fit:
-        labels, squares = self._lloyd.nearest(Centres(points))
-        return Fit(points.values, labels, squares, float(self._summary.weighted(squares).sum()))
-
-    def _new_centres(self, fit: Fit, count: int, generator: np.random.Generator, failures: int) -> Array:
-        """Split each of the costliest clusters, towards one of its rows drawn by cost.
-
-        After a failure the ranking is blurred, and every other time the new centres stand on those rows.
-        """
-        costs = self._summary.weighted(fit.squares)
-        blur = generator.lognormal(0, _BLUR if failures else 0, len(fit.centres))
-        errors = np.bincount(fit.labels, costs, len(fit.centres)) * blur
-        worst = np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
-        rows = [draw(generator, costs * (fit.labels == cluster), 1)[0] for cluster in worst]
-        towards = np.nan_to_num(dense(self._summary.x[rows]) - fit.centres[worst])
-        return fit.centres[worst] + towards / (1 if failures % 2 else 8)
-
-    def keepers(self, centres: Array, count: int) -> Array:
-        """All but the centres whose rows would lose least by going to their second nearest."""
-        [utility] = self._engine.fold(self.blocks, _utility, add_fields, Points(centres, coarse=False))
-        kept, shielded = np.ones(len(centres), bool), np.zeros(len(centres), bool)
-        order, spare = np.argsort(utility, kind="stable"), len(centres) - count
-        for centre in (*order, *order):
-            if spare and kept[centre] and not shielded[centre]:
-                # Two close centres are each of little use only while the other stays.
-                kept[centre], spare = False, spare - 1
-                gaps = np.where(kept, Points(centres[centre, None]).squares(centres)[0], np.inf)
-                shielded[gaps.argmin()] = True
-            shielded[centre] = False
-            if not spare:
-                break
-        return kept
-
-
-def _utility(points: Points, block: Block) -> list[Array]:
-    found = points.search(block.x, np.arange(block.n_rows, dtype=np.int32))
-    loss = np.maximum(np.square(found.lower, dtype=np.float64) - np.square(found.upper, dtype=np.float64), 0)
-    return [np.bincount(found.labels, block.weighted(loss), len(points))]

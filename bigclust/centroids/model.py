@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.centroids.bounds import bounds_for
+from bigclust.centroids.bounds import LloydState, assign_rows, bounds_for, has_bounds
 from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
@@ -18,21 +18,28 @@ from bigclust.core.stored import stored
 @stored("kmeans")
 @dataclass(frozen=True)
 class KMeansModel(Model):
+    """Centres, with the statistics of the fit that found them."""
+
     geometry: Geometry
     embedded: Array
     """The centres, in the geometry's coordinates."""
     weights: Array
-    """Of each cluster's rows."""
+    """The total weight of each cluster's rows."""
     inertia: float
     n_iter: int
     converged: bool
     shifts: tuple[float, ...] = ()
     _: KW_ONLY
     ids: Array | None = None
-    """After a warm start: each centre's cluster id."""
+    """Each centre's cluster id, after a warm start. Otherwise the ids are the positions."""
     n_ids: int = 0
-    """How many ids this model and its forebears have used."""
+    """How many ids this model and the earlier ones have used."""
     changes: Mapping[str, Any] | None = None
+
+    @staticmethod
+    def from_centres(centres: Array) -> "KMeansModel":
+        """Return a Euclidean model that can label rows, but has no training statistics."""
+        return KMeansModel(Geometry(), centres, np.ones(len(centres)), np.nan, 0, False)
 
     @property
     def is_scale_invariant(self) -> bool:
@@ -66,7 +73,7 @@ class KMeansModel(Model):
 
     @cached_property
     def centres(self) -> Array:
-        """By id, with NaN for a retired one."""
+        """The centres in the input's coordinates, indexed by id. A retired id has NaN."""
         return self._by_id(self.geometry.restore(self.embedded), np.nan)
 
     def label(self, block: Block) -> dict[str, Array]:
@@ -78,12 +85,15 @@ class KMeansModel(Model):
         }
 
     def clusters(self, block: Block) -> Array:
-        return self._as_ids(self._remembered(block)) if self._has_ledger(block) else self.nearest(block)[0]
+        if not self._can_use_bounds(block):
+            return self.nearest(block)[0]
+        with bounds_for(LloydState(self._points), block) as bounds:
+            return self._as_ids(bounds.labels.copy())
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
-        """Each row's cluster and cost."""
-        if self._has_ledger(block):
-            costs = self._points.squares_to(block.x, positions := self._remembered(block))
+        """Return each row's cluster and cost."""
+        if self._can_use_bounds(block):
+            positions, costs = assign_rows(LloydState(self._points), block)
         else:
             positions, costs = self.geometry.nearest(block, self._points)
         return self._as_ids(positions), costs
@@ -92,7 +102,7 @@ class KMeansModel(Model):
         return float(block.weighted(self.nearest(block)[1]).sum())
 
     def distances(self, block: Block) -> Array:
-        """From each row to each centre."""
+        """Return the distance from each row to each centre."""
         distances = self._by_id(self.geometry.distance(self.geometry.costs(block, self._points)), np.inf)
         distances[:, block.is_blank()] = np.nan
         return np.ascontiguousarray(distances.T, block.x.dtype)
@@ -110,20 +120,16 @@ class KMeansModel(Model):
     def _as_ids(self, positions: Array) -> Array:
         return positions if self.ids is None else np.append(self.ids, np.int32(-1))[positions]
 
-    def _by_id(self, rows: Array, filling: float) -> Array:
+    def _by_id(self, rows: Array, fill_value: float) -> Array:
         if self.ids is None:
             return rows
-        spread = np.full((self.n_clusters, rows.shape[1]), filling, rows.dtype)
-        spread[self.ids] = rows
-        return spread
+        table = np.full((self.n_clusters, rows.shape[1]), fill_value, rows.dtype)
+        table[self.ids] = rows
+        return table
 
-    def _remembered(self, block: Block) -> Array:
-        with bounds_for(block, self._points, 0) as ledger:
-            return ledger.labels.copy()
-
-    def _has_ledger(self, block: Block) -> bool:
-        """Whether this is a block that training just saw, whose labels are thus known."""
-        return type(self.geometry) is Geometry and ("lloyd", 0) in block.memo
+    def _can_use_bounds(self, block: Block) -> bool:
+        """Return whether training left Hamerly bounds on this very block, so that its labels are nearly free."""
+        return type(self.geometry) is Geometry and has_bounds(block)
 
     @cached_property
     def _points(self) -> Points:

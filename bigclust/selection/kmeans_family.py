@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.centroids import seeding
-from bigclust.centroids.coreset import summary_size
+from bigclust.centroids.coreset import build_coreset, summary_size
 from bigclust.centroids.geometry import Geometry, fit_geometry
 from bigclust.centroids.local_search import LocalSearch
 from bigclust.centroids.model import KMeansModel
+from bigclust.centroids.seeding import kmeans_plus_plus
+from bigclust.centroids.split_merge import add_centres, most_useful_centres
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
@@ -20,32 +21,30 @@ from bigclust.core.summary import as_blocks, sample
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import with_n_clusters
 
-_MIN_GAIN = 3e-4
+_TOL, _TOL_ON_RESAMPLES = 3e-4, 1e-3
 _OVERSHOOT = 0.1
 _ROWS_WITH_FEATURES = 2**12
 
 
-class Ladder(LocalSearch):
-    """Climbs by splitting the costliest clusters, and comes down by dropping the centres that are missed least.
+def kmeans_path(search: LocalSearch, ks: Sequence[int], seed: Seed, tol: float) -> list[KMeansModel]:
+    """Fit k-means for each of the ascending `ks`. A model has fewer centres if there are too few distinct rows.
 
-    That is one long breath, which passes through every k twice. The way down mends what the way up got wrong.
+    Centres are added to the costliest clusters until k is past the largest value, and then the least useful ones are
+    removed again. Each k is thus visited twice, and keeps the better of its two fits.
     """
-
-    def centres(self, ks: Sequence[int], seed: Seed) -> list[Array]:
-        """For each of the ascending `ks`. There are fewer centres than k where there are fewer distinct rows."""
-        rungs, generator = [*ks, ks[-1] + max(3, round(_OVERSHOOT * ks[-1]))], seed.generator()
-        fit = self.converge(seeding.kmeans_plus_plus(self._summary, ks[0], self.blocks.profile.mean, seed))
-        best: dict[int, tuple[float, Array]] = {}
-        for k in rungs:
-            while len(fit.centres) < k and fit.cost > 0:
-                added = self._new_centres(fit, k - len(fit.centres), generator, failures=0)
-                fit = self.converge(np.concatenate([fit.centres, added]), _MIN_GAIN * fit.cost)
-            best[k] = fit.cost, fit.centres
-        for above, k in pairwise(reversed(rungs)):
-            if len(centres := best[above][1]) > k:
-                fit = self.converge(centres[self.keepers(centres, k)], _MIN_GAIN * best[k][0])
-                best[k] = min(best[k], (fit.cost, fit.centres), key=lambda pair: pair[0])
-        return [best[k][1] for k in ks]
+    lloyd, generator = search.lloyd, seed.generator()
+    steps = [*ks, ks[-1] + max(3, round(_OVERSHOOT * ks[-1]))]
+    fit = search.converge(kmeans_plus_plus(lloyd.rows, ks[0], lloyd.blocks.profile.mean, seed))
+    best: dict[int, tuple[float, Array]] = {}
+    for k in steps:
+        while fit.n_clusters < k and fit.cost > 0:
+            fit = search.converge(add_centres(lloyd.rows, fit, k - fit.n_clusters, generator), tol * fit.cost)
+        best[k] = fit.cost, fit.centres
+    for above, k in pairwise(reversed(steps)):
+        if len(centres := best[above][1]) > k:
+            fit = search.converge(centres[most_useful_centres(lloyd, centres, k)], tol * best[k][0])
+            best[k] = min(best[k], (fit.cost, fit.centres), key=lambda pair: pair[0])
+    return [KMeansModel.from_centres(best[k][1]) for k in ks]
 
 
 class KMeansFamily(ModelFamily):
@@ -65,20 +64,16 @@ class KMeansFamily(ModelFamily):
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]
         engine.plan.require((64 * top + 8 * sum(ks)) * blocks.width, f"the centres of {len(ks):,} candidates")
-        size, spherical = summary_size(blocks, top), self._geometry.spherical
-        summary = sample(engine, blocks, size, seed.child("sample"))
-        if blocks.profile.n_usable > size:
-            rough = seeding.kmeans_plus_plus(summary, top, blocks.profile.mean, seed.child("rough"))
-            summary = seeding.coreset(engine, blocks, rough, size, seed.child("coreset"))
-        return _nearest_of(Ladder(engine, summary, top, spherical).centres(ks, seed))
+        summary = build_coreset(engine, blocks, summary_size(blocks, top), top, seed)
+        return kmeans_path(LocalSearch(engine, summary, top, self._geometry.spherical), ks, seed, _TOL)
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
-        return _nearest_of(Ladder(self.engine, rows, 1, spherical=False).centres(ks, seed))
+        return kmeans_path(LocalSearch(self.engine, rows, 1), ks, seed, _TOL_ON_RESAMPLES)
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
         """Lloyd steps from its centres, which can only raise its Calinski-Harabasz score."""
         model = self._train_from(candidate)
-        return model, self.measure([k], _nearest_of([model.embedded]))
+        return model, self.measure([k], [KMeansModel.from_centres(model.embedded)])
 
     def _train_from(self, candidate: KMeansModel) -> Any:
         sizes = self.dispersions([candidate])[0].weights
@@ -87,7 +82,7 @@ class KMeansFamily(ModelFamily):
 
     @cached_property
     def _geometry(self) -> Geometry:
-        return fit_geometry(self.engine, self.given, self.method.metric, (self.method.metric_params or {}).get("VI"))
+        return fit_geometry(self.engine, self.given, self.method.metric, self.method.metric_params)
 
 
 class FuzzyFamily(KMeansFamily):
@@ -124,8 +119,3 @@ class KernelFamily(GuidedFamily):
         model: Any = with_n_clusters(self.method, 2).train(self.engine, as_blocks(rows), self.seed)
         features = model.locate(model.measure(rows)[0])
         return as_blocks(Block(np.ascontiguousarray(features, np.float32), rows.weights))
-
-
-def _nearest_of(centres: Sequence[Array]) -> list[KMeansModel]:
-    """Models that only label."""
-    return [KMeansModel(Geometry(), some, np.ones(len(some)), np.nan, 0, False) for some in centres]

@@ -15,7 +15,7 @@ from bigclust.core.summary import whole
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import train
 from bigclust.fit.weights import with_weights
-from bigclust.methods.streaming.method import Opening, StreamingMethod, continue_stream
+from bigclust.methods.streaming.method import FirstBatchMethod, StreamingMethod, continue_stream
 from bigclust.methods.streaming.model import StreamingModel
 from bigclust.methods.streaming.state import Event
 
@@ -77,15 +77,15 @@ class StreamingKMeans(StreamingMethod, Clusterer):
 
     @property
     def cluster_centers_(self) -> Array:
-        return self._by_id(self._model.answer.centres, np.nan)
+        return self._by_id(self._model.refined_clusters.centres, np.nan)
 
     @property
     def cluster_weights_(self) -> Array:
-        return self._by_id(self._model.answer.weights, 0)
+        return self._by_id(self._model.refined_clusters.weights, 0)
 
     @property
     def inertia_(self) -> float:
-        return self._model.answer.cost
+        return self._model.refined_clusters.cost
 
     @property
     def events_(self) -> list[Event]:
@@ -122,7 +122,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         self.check()
         dataset = as_dataset(X)
         with one_pass_over(dataset) as engine:
-            self._adopt(train(engine, dataset, Opening(**self.get_params()), weights=sample_weight)[0])
+            self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight)[0])
         self._latest = X, _glimpse(X)
         for note in dataset.source.notes:
             warnings.warn(note, stacklevel=3)

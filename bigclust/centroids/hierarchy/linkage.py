@@ -5,15 +5,13 @@ import numpy as np
 from bigclust.centroids.hierarchy import linkage_kernels as kernels
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.linkage_kernels import Merges
+from bigclust.centroids.ward import ward_merges
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.summary import as_blocks
 from bigclust.distances.metrics import Metric
 from bigclust.graph.spanning_tree import spanning_tree
-from bigclust.simd.jit import frozen
-from bigclust.simd.tile import TILE
-from bigclust.simd.tiled_points import as_tiles
 
 LINKAGES = "ward", "average", "complete", "single", "centroid", "minimax"
 _CHAIN_RULES = {
@@ -23,7 +21,7 @@ _CHAIN_RULES = {
     "minimax": kernels.MINIMAX,
 }
 _ROWS_PER_TASK = 1024
-_MOST_COLUMNS_WITHOUT_MATRIX = 64  # Past this, measuring each pair several times costs more than the matrix does.
+_MAX_WARD_COLUMNS = 64  # Past this, measuring each pair several times costs more than the matrix does.
 
 
 def check_linkage(linkage: str, metric: Metric | None) -> None:
@@ -47,12 +45,15 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
 
     Points that stand for groups of rows come with the `spreads` of means or, for other metrics, the margins of medoids.
     """
-    points, weights = points.with_x(points.x.astype(np.float64, copy=False)), points.mass()
-    spreads = spreads if spreads is not None and spreads.any() else None
-    # Groups' means, unlike rows, have no ties that SciPy would break its own way.
-    are_narrow_means = linkage == "ward" and spreads is not None and points.x.shape[1] <= _MOST_COLUMNS_WITHOUT_MATRIX
-    if (linkage == "single" or are_narrow_means) and metric.euclidean and not is_sparse(points.x):
-        left, right, squares = _span_points(points.x) if linkage == "single" else _chain_means(points.x, weights)
+    weights, spreads = points.mass(), spreads if spreads is not None and spreads.any() else None
+    is_dense_euclidean = metric.euclidean and not is_sparse(points.x)
+    # The means of groups, unlike rows, have no ties that must be broken as SciPy breaks them.
+    if linkage == "ward" and is_dense_euclidean and spreads is not None and points.x.shape[1] <= _MAX_WARD_COLUMNS:
+        _, (left, right), costs = ward_merges(points.x, weights)
+        return Dendrogram.from_edges(left, right, metric.from_squares(2 * costs), weights)
+    points = points.with_x(points.x.astype(np.float64, copy=False))
+    if linkage == "single" and is_dense_euclidean:
+        left, right, squares = _span_points(points.x)
         return Dendrogram.from_edges(left, right, metric.from_squares(squares), weights)
     matrix = np.empty((points.n_rows, points.n_rows))
     # These two linkages measure between rows, which lie farther apart than their centres do.
@@ -111,12 +112,6 @@ def _span_points(x: Array) -> tuple[Array, Array, Array]:
     """As in `_span_matrix`, and in SciPy, a leaf is joined to the one reached before it."""
     _, leaves, squares = spanning_tree(x, *np.zeros((2, len(x))))
     return np.append(0, leaves)[:-1], leaves, squares
-
-
-def _chain_means(x: Array, weights: Array) -> tuple[Array, Array, Array]:
-    merges = Merges.empty(len(x))
-    kernels.chain_means(as_tiles(frozen(x)), np.pad(1 / weights, (0, -len(x) % TILE)), merges)
-    return merges[:3]
 
 
 def _span_matrix(matrix: Array, merges: Merges) -> None:

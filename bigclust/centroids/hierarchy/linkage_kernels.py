@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.tile import TILE, Array
-from bigclust.simd.tiled_points import fetch, first_least, squares_to
-from bigclust.simd.vector import at, load, prefetch, store
+from bigclust.simd.tile import Array
+from bigclust.simd.tiled_points import first_least
+from bigclust.simd.vector import at, prefetch, store
 
 COMPLETE, AVERAGE, WARD, CENTROID, MINIMAX = range(5)
 
@@ -164,43 +164,6 @@ def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
         _merge(CENTROID, matrix, gone, kept, weights, seen, log, count)
         # Every new distance is in the merged cluster's row, so only its own bound can have become too high.
         bounds[gone], bounds[kept] = np.inf, 0
-
-
-@kernel
-def chain_means(tiles: Array, lightness: Array, log: Merges) -> None:
-    """Ward's rule in linear memory, from the clusters' means and 1 over their weights. Uses up both.
-
-    The means are `as_tiles` gives them. Heights are squared, and are rounded otherwise than SciPy's.
-    """
-    n, width = len(log.heights) + 1, tiles.shape[1]
-    leaves, chain, squares, point = np.arange(n), np.zeros(n, np.int64), np.empty(len(lightness)), np.empty(width)
-    length = 1
-    for count in range(n - 1):
-        last = n - 1 - count
-        while True:
-            top = chain[length - 1]
-            fetch(tiles, top, point)
-            for first in range(0, last + 1, TILE):
-                store(squares, first, squares_to(tiles, first, point) / (load(lightness, first, TILE) + lightness[top]))
-            squares[top] = np.inf
-            nearest = first_least(squares[: last + 1])
-            if length > 1 and squares[chain[length - 2]] <= squares[nearest]:
-                break
-            chain[length], length = nearest, length + 1
-        other = chain[length - 2]
-        gone, kept, length = max(top, other), min(top, other), length - 2
-        log.gone[count], log.kept[count], log.heights[count] = leaves[gone], leaves[kept], 2 * squares[other]
-        share = lightness[kept] / (lightness[kept] + lightness[gone])
-        for column in range(width):
-            gap = tiles[gone // TILE, column, gone % TILE] - tiles[kept // TILE, column, kept % TILE]
-            tiles[kept // TILE, column, kept % TILE] += share * gap
-            tiles[gone // TILE, column, gone % TILE] = tiles[last // TILE, column, last % TILE]
-        lightness[kept] = share * lightness[gone]
-        lightness[gone], leaves[gone] = lightness[last], leaves[last]
-        for link in range(length):
-            chain[link] = gone if chain[link] == last else chain[link]
-        if length == 0:
-            chain[0], length = kept, 1
 
 
 @kernel

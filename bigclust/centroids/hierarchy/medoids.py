@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import astuple, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.centroids.kmeans_tree import Fork, KMeansTree, fan_out, grow
-from bigclust.centroids.micro_clusters import rows_to_draw, weigh_own_leaves
-from bigclust.centroids.seeding import sow
+from bigclust.centroids.kmeans_tree import KMeansTree, fan_out, grow_tree
+from bigclust.centroids.micro_clusters import coreset_size, leaf_weights
+from bigclust.centroids.partition import Partition
+from bigclust.centroids.seeding import d2_sample, keep_distinct
 from bigclust.core.block import Array, Block, CategoryCodes, grouped
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
@@ -36,8 +37,8 @@ class MedoidRouter(KMeansTree):
     def leaf_rows(self) -> Block:
         return take(self._rows, np.flatnonzero(self.targets >= 0), None)
 
-    def _nearest(self, fork: int, block: Block, rows: Array) -> Array:
-        centres = take(self._rows, slice(self.starts[fork], self.starts[fork + 1]), None)
+    def _nearest(self, node: int, block: Block, rows: Array) -> Array:
+        centres = take(self._rows, slice(self.starts[node], self.starts[node + 1]), None)
         return nearest(self.metric, take(block, rows, None), centres)[0]
 
     @cached_property
@@ -62,22 +63,22 @@ class Medoids(NamedTuple):
 def summarise_by_medoids(engine: Engine, blocks: Blocks, metric: Metric, size: int, seed: Seed) -> Medoids:
     """Like `micro.fit_micro_clusters`, in two passes, for cached blocks that have not been embedded."""
     is_exact = blocks.profile.n_usable <= size
-    drawn = sample(engine, blocks, size if is_exact else rows_to_draw(engine, blocks, size), seed.child("sample"))
+    drawn = sample(engine, blocks, size if is_exact else coreset_size(engine, blocks, size), seed.child("sample"))
     embedded = metric.embed(drawn)
     pool, generator = some_complete(embedded), seed.child("medoids").generator()
 
-    def divide(rows: Array, quota: int) -> Fork:
-        fork = _divide(metric, part(pool, rows), fan_out(quota), generator)
-        return fork._replace(centres=rows[fork.centres])
+    def divide(rows: Array, quota: int) -> Partition:
+        node = _divide(metric, part(pool, rows), fan_out(quota), generator)
+        return node._replace(centres=rows[node.centres])
 
     if is_exact:
         chosen, starts, targets = astuple(KMeansTree.flat(np.arange(pool.n_rows)))
     else:
-        chosen, starts, targets = grow(pool, size, divide, generator)
+        chosen, starts, targets = grow_tree(pool, size, divide, generator)
     words = tuple(np.array([*column.levels, ""])[column.codes[chosen]] for column in pool.text)
     kmeans_tree = MedoidRouter(pool.x[chosen], starts, targets, metric, words)
     if is_exact:
-        weights, margins = weigh_own_leaves(kmeans_tree, embedded)[0], np.zeros(pool.n_rows)
+        weights, margins = leaf_weights(kmeans_tree, embedded)[0], np.zeros(pool.n_rows)
     else:
         weights = engine.fold(blocks, _weights, np.add, kmeans_tree, "Summarising")
         margins = _margins(kmeans_tree, pool, chosen[targets >= 0], generator)
@@ -104,7 +105,7 @@ def distances_to(metric: Metric, block: Block, centres: Block, labels: Array) ->
     return distances
 
 
-def _divide(metric: Metric, cell: Block, count: int, generator: np.random.Generator) -> Fork:
+def _divide(metric: Metric, cell: Block, count: int, generator: np.random.Generator) -> Partition:
     """Sow medoids, and move each once, to the most central of some of its rows. The centres are their positions."""
 
     def assign(medoids: Array) -> tuple[Array, Array]:
@@ -112,13 +113,13 @@ def _divide(metric: Metric, cell: Block, count: int, generator: np.random.Genera
         return labels, np.square(distances)
 
     mass = cell.mass()
-    medoids = sow(mass, count, generator, assign)
+    medoids = d2_sample(mass, count, generator, partial(keep_distinct, assign))
     for centre, rows in enumerate(grouped(np.arange(cell.n_rows), assign(medoids)[0], len(medoids))):
         if len(rows) > 1:
             candidates = np.append(medoids[centre], generator.permutation(rows)[:_CANDIDATES])
             distances = metric.values(take(cell, candidates, None), take(cell, rows, None))
             medoids[centre] = candidates[(distances * mass[rows]).sum(axis=1).argmin()]
-    return Fork(medoids, *assign(medoids)).pruned()
+    return Partition.of(cell, medoids, *assign(medoids)).without_empty()
 
 
 def _margins(kmeans_tree: MedoidRouter, pool: Block, medoids: Array, generator: np.random.Generator) -> Array:

@@ -13,14 +13,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from bigclust.centroids.coreset import summary_size
-from bigclust.centroids.geometry import Geometry
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel, check_cuts
-from bigclust.centroids.kmeans_tree import Fork, KMeansTree, number_leaves
-from bigclust.centroids.micro_clusters import MicroClusters, draw_rows, measure, settle
+from bigclust.centroids.kmeans_tree import KMeansTree, number_leaves
+from bigclust.centroids.lloyd import InMemoryLloyd
+from bigclust.centroids.micro_clusters import MicroClusters, complete_coreset, measure_leaves
 from bigclust.centroids.model import KMeansModel
-from bigclust.centroids.seeding import sow_centres
-from bigclust.centroids.two_means import halve
+from bigclust.centroids.partition import Partition
+from bigclust.centroids.seeding import quick_centres
+from bigclust.centroids.two_means import two_means
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
@@ -39,8 +40,8 @@ from bigclust.selection.tree_family import BisectingFamily
 from bigclust.simd.jit import frozen
 
 _STRATEGIES = "biggest_gain", "biggest_inertia", "largest_cluster"
-_STEPS_ON_CORESET = 50
-_MIN_GAIN_ON_CORESET = 1e-5
+_SPLIT_MAX_ITER = 50
+_SPLIT_TOL = 1e-5
 
 
 @stored("binary-router")
@@ -70,7 +71,7 @@ class BisectingModel(TreeModel):
 
     def distances(self, block: Block) -> Array:
         """From each row to each cluster's mean."""
-        return KMeansModel(Geometry(), self.centres, np.empty(0), 0, 0, True).distances(block)
+        return KMeansModel.from_centres(self.centres).distances(block)
 
     def facts(self) -> dict[str, Any]:
         steps = {"the inertia that the leaves save": list(self.savings)}
@@ -114,11 +115,11 @@ class BisectingMethod(Method):
         check_enough_rows(blocks, n_leaves)
         engine.plan.require(128 * n_leaves * blocks.width, f"{n_leaves:,} centres of this width")
         # More rows than flat k-means searches on, since later steps cannot turn an upper split far.
-        drawn = draw_rows(engine, blocks, summary_size(blocks, 4 * n_leaves), n_leaves, seed)
+        drawn = complete_coreset(engine, blocks, summary_size(blocks, 4 * n_leaves), seed, n_leaves)
         planned, cost = self._plan(engine, drawn, n_leaves, seed.child("splits").generator())
         step = Step("Bisecting step", _leaf_sums, add_fields, partial(_move, blocks.profile.mean, self.tol * cost))
         [(trial, n_iter, converged)] = iterate(engine, blocks, step, [_Trial(planned, planned)], self.max_iter)
-        leaves = measure(engine, blocks, trial.best)
+        leaves = measure_leaves(engine, blocks, trial.best)
         return BisectingModel(
             _tree_of(leaves),
             resolve("euclidean"),
@@ -141,7 +142,7 @@ class BisectingMethod(Method):
         centres: list[Array] = []
         targets: list[int] = []
         # A cell waits under its cost, which bounds its gain, and is split only once it has come to the front.
-        queue: list[tuple[float, int, float, Block, Fork | None]] = []
+        queue: list[tuple[float, int, float, Block, Partition | None]] = []
 
         def offer(cell: Block, cost: float, centre: int) -> None:
             merit = cell.mass().sum() if self.bisecting_strategy == "largest_cluster" else cost
@@ -152,30 +153,30 @@ class BisectingMethod(Method):
             merit, centre, cost, cell, fork = heapq.heappop(queue)
             if fork is None:
                 fork = self._split(engine, cell, cost, generator)
-                gain = cost - cell.weighted(fork.costs).sum()
-                if len(fork.centres) == 2:
-                    merit = -gain if self.bisecting_strategy == "biggest_gain" else merit
+                if fork.n_clusters == 2:
+                    merit = fork.cost - cost if self.bisecting_strategy == "biggest_gain" else merit
                     heapq.heappush(queue, (merit, centre, cost, cell, fork))
                 continue
             if centres:
                 targets[centre] = -len(centres)
             centres.append(fork.centres)
-            costs = np.bincount(fork.labels, cell.weighted(fork.costs))
-            total += costs.sum() - cost
+            total += fork.cost - cost
             for side in 0, 1:
-                offer(part(cell, np.flatnonzero(fork.labels == side)), costs[side], len(targets))
+                offer(part(cell, np.flatnonzero(fork.labels == side)), fork.costs[side], len(targets))
                 targets.append(0)
         if not centres:
             return KMeansTree.flat(whole.mean.astype(drawn.x.dtype)[None]), total
         starts = 2 * np.arange(len(centres) + 1)
         return BinaryRouter(np.concatenate(centres), starts, number_leaves(targets)), max(total, 0)
 
-    def _split(self, engine: Engine, cell: Block, cost: float, generator: np.random.Generator) -> Fork:
+    def _split(self, engine: Engine, cell: Block, cost: float, generator: np.random.Generator) -> Partition:
         if is_sparse(cell.x):
-            starts = [sow_centres(cell, 2, generator) for _ in range(self.n_init)]
-            return settle(engine, cell, starts, _STEPS_ON_CORESET, _MIN_GAIN_ON_CORESET * cost)
-        centres = halve(cell, cell.valued(), self.n_init, _STEPS_ON_CORESET, _MIN_GAIN_ON_CORESET, generator).centres
-        return Fork(centres, *Points(centres).nearest(cell)).pruned()
+            lloyd = InMemoryLloyd(engine, cell, 2)
+            starts = (quick_centres(cell, 2, generator) for _ in range(self.n_init))
+            splits = (lloyd.converge(start, _SPLIT_MAX_ITER, _SPLIT_TOL * cost) for start in starts)
+            return min(splits, key=lambda split: split.cost).without_empty()
+        [centres] = two_means(cell, [cell.valued()], generator, _SPLIT_MAX_ITER, _SPLIT_TOL, self.n_init).centres
+        return Partition.of(cell, centres, *Points(centres).nearest(cell)).without_empty()
 
 
 class _Trial(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 
 from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis, check_metric_params, fit_geometry
 from bigclust.centroids.initialisation import Initialisation
-from bigclust.centroids.kmeans import fit_kmeans
+from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
 from bigclust.centroids.memberships import MembershipModel, check_fuzziness
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import check_choice, check_count, check_number
+from bigclust.core.errors import check_choice
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
@@ -84,11 +84,8 @@ class FuzzyMethod(Method):
     def check(self) -> None:
         check_fuzziness(2 if self.m == "auto" else self.m, self.threshold)
         check_choice("metric", self.metric, ("euclidean", "mahalanobis"))
-        check_count("n_clusters", self.n_clusters)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
         check_metric_params(self.metric, self.metric_params)
-        Initialisation(self.init).check(self.n_clusters)
+        check_kmeans_settings(self.n_clusters, Initialisation(self.init), self.max_iter, self.tol)
 
     def keeps_units(self) -> bool:
         return bool(self.metric_params) or not isinstance(self.init, str)
@@ -96,7 +93,7 @@ class FuzzyMethod(Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FuzzyModel:
         check_enough_rows(blocks, self.n_clusters)
         engine.plan.require(64 * self.n_clusters * blocks.width, f"{self.n_clusters:,} centres of this width")
-        geometry = fit_geometry(engine, blocks, self.metric, (self.metric_params or {}).get("VI"))
+        geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
         embedded = engine.cache(geometry.embed_all(blocks), "Preparing")
         init = Initialisation(self.init)
         if isinstance(self.init, str):

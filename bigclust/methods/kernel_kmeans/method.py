@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigclust.centroids.initialisation import Initialisation
-from bigclust.centroids.kmeans import fit_kmeans
+from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
 from bigclust.centroids.landmarks import choose_landmarks
-from bigclust.centroids.lloyd import Lloyd
+from bigclust.centroids.lloyd import InMemoryLloyd, Tolerance
 from bigclust.centroids.memberships import MembershipModel, check_fuzziness
 from bigclust.centroids.nystrom import Nystrom, has_gamma, inverse_sqrt, resolve_kernel
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, check_count, check_number
+from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import squared_norms
 from bigclust.core.profile import Profile
@@ -102,10 +102,7 @@ class KernelKMeansMethod(Method):
 
     def check(self) -> None:
         self._kernel()
-        check_count("n_clusters", self.n_clusters)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
-        self._initialisation.check(self.n_clusters)
+        check_kmeans_settings(self.n_clusters, self._initialisation, self.max_iter, self.tol)
         if self.n_components is not None:
             check_count("n_components", self.n_components, self.n_clusters)
         if self.m is not None:
@@ -158,19 +155,12 @@ class KernelKMeansMethod(Method):
         main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
         scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
         narrowed = mapped.with_x(scaled.astype(np.float32))
-        labels = fit_kmeans(
-            engine,
-            as_blocks(narrowed),
-            self.n_clusters,
-            seed,
-            self._initialisation,
-            max_iter=self.max_iter,
-            tol=self.tol,
-        ).clusters(narrowed)
-        means = Sums.of(mapped, labels, self.n_clusters).means(np.tile(profile.mean, (self.n_clusters, 1)))
-        lloyd = Lloyd.in_memory(engine, mapped, self.n_clusters)
-        [outcome] = lloyd.run([means], self.max_iter, min_shift=self.tol * float(profile.variance.sum()))
-        return lloyd.finish([outcome.state])[1].points.values
+        k, init = self.n_clusters, self._initialisation
+        labels = fit_kmeans(engine, as_blocks(narrowed), k, seed, init, self.max_iter, self.tol).clusters(narrowed)
+        means = Sums.of(mapped, labels, k).means(np.tile(profile.mean, (k, 1)))
+        lloyd = InMemoryLloyd(engine, mapped, k)
+        [outcome] = lloyd.run([means], self.max_iter, Tolerance(self.tol * float(profile.variance.sum())))
+        return lloyd.finish([outcome.state])[1].centres.values
 
     @property
     def _n_landmarks(self) -> int:

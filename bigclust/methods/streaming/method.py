@@ -1,4 +1,4 @@
-"""The settings of streaming k-means, and its one pass over blocks."""
+"""The settings of streaming k-means, and its single pass over the blocks."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,15 +15,17 @@ from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.core.summary import join, part
 from bigclust.methods.streaming.model import StreamingModel
-from bigclust.methods.streaming.settings import Settings
+from bigclust.methods.streaming.settings import StreamSettings
 from bigclust.selection.kmeans_family import GuidedFamily
 
-_Position = tuple[StreamingModel, Block | None]
-"""A stream, and the rows that do not yet fill a batch."""
+_StreamPosition = tuple[StreamingModel, Block | None]
+"""A model, and any leftover rows that do not yet fill a batch."""
 
 
 @dataclass(eq=False, repr=False)
 class StreamingMethod(Method):
+    """The parameters are described in `bigclust.StreamingKMeans`."""
+
     name: ClassVar[str] = "streaming"
 
     n_clusters: int = 8
@@ -46,7 +48,11 @@ class StreamingMethod(Method):
 
     def check_continues(self, stream: StreamingModel) -> None:
         settings = stream.state.settings
-        for name, value in ("n_clusters", self.n_clusters), ("half_life", self.half_life), ("summary_size", self._size):
+        for name, value in (
+            ("n_clusters", self.n_clusters),
+            ("half_life", self.half_life),
+            ("summary_size", self._summary_size),
+        ):
             if value != getattr(settings, name):
                 raise InputError(f"{name} cannot change in the middle of a stream. Fit afresh to start another.")
 
@@ -58,38 +64,38 @@ class StreamingMethod(Method):
         return self._begin(engine, blocks, seed).finished()
 
     def _begin(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
-        size, row_bytes = self._size, blocks.width * blocks.dtype.itemsize + 32
-        settings = Settings(self.n_clusters, size, self.half_life, self.batch_size, seed.key, blocks.dtype.name)
+        size, row_bytes = self._summary_size, blocks.width * blocks.dtype.itemsize + 32
+        settings = StreamSettings(self.n_clusters, size, self.half_life, self.batch_size, seed.key, blocks.dtype.name)
         engine.plan.require(6 * min(size, blocks.profile.n_rows) * row_bytes, f"a summary of {size:,} rows")
-        stream = _carry(engine, blocks, StreamingModel.begin(settings, blocks.width))
+        stream = _scan(engine, blocks, StreamingModel.empty(settings, blocks.width))
         if not stream.n_in_use:
             raise NoCompleteRowError
         return stream
 
     @property
-    def _size(self) -> int:
+    def _summary_size(self) -> int:
         return self.summary_size or max(128 * self.n_clusters, min(512 * self.n_clusters, 2**14), 2**13)
 
 
-class Opening(StreamingMethod):
-    """Trains on the first of many inputs, so a long search at its end would be wasted."""
+class FirstBatchMethod(StreamingMethod):
+    """Trains on the first input of `partial_fit`. More will follow, so it skips the final reclustering."""
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed)
 
 
 def continue_stream(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
-    """Run all the rows through `stream`, and end on the longest search."""
-    return _carry(engine, blocks, stream).finished()
+    """Feed all the rows to `stream`, and end with a final reclustering."""
+    return _scan(engine, blocks, stream).finished()
 
 
-def _carry(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
-    """The state travels to each part in turn, and takes its rows in batches that ignore the blocks' borders."""
-    position: _Position = stream, None
+def _scan(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
+    """Send the model to each part in turn. It takes the rows in batches that ignore the blocks' borders."""
+    position: _StreamPosition = stream, None
     for number, source in enumerate(blocks.parts):
         engine.progress.advance("Streaming", number, len(blocks.parts))
-        visit = source._replace(load=partial(_through, position, source.load))
-        [position] = collect(engine, replace(blocks, parts=[visit]), _carried, None)
+        visit = source._replace(load=partial(_advance_through, position, source.load))
+        [position] = collect(engine, replace(blocks, parts=[visit]), _read_position, None)
     engine.progress.advance("Streaming", len(blocks.parts), len(blocks.parts))
     last, rest = position
     last = last if rest is None else last.advance(rest)
@@ -98,8 +104,8 @@ def _carry(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingM
     return last
 
 
-def _through(position: _Position, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
-    """A part's loader that gives, in place of its rows, one block that carries the position after them."""
+def _advance_through(position: _StreamPosition, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
+    """Load a part, and yield in place of its rows one block that carries the stream's position after them."""
     stream, rest = position
     size = stream.state.settings.batch_size
     for block in load(*inputs):
@@ -113,5 +119,5 @@ def _through(position: _Position, load: Callable[..., Iterable[Block]], *inputs:
     yield Block(np.empty((1, 0)), ids=(stream, rest))
 
 
-def _carried(_: None, carrier: Block) -> _Position:
+def _read_position(_: None, carrier: Block) -> _StreamPosition:
     return carrier.ids

@@ -1,8 +1,9 @@
-"""The state of a stream, which is also its model, and what a batch does to it.
+"""The model of streaming k-means, and how a batch changes it.
 
-A batch is sampled twice, far rows being favoured and all weighted to stand for the rest. The first sample, by distance
-from the stream's mean, meets the cells and is watched for signs of a new cluster. The second, by distance from the
-cells, shrinks as the stream grows. It waits for a review, which comes when it could change the answer.
+Each batch goes through importance sampling twice. The first sample is drawn by distance from the stream's mean. It is
+assigned to the micro-clusters, and monitored for signs of a new cluster. The second is drawn by distance from the
+micro-clusters, and shrinks as the stream grows. It is held until an update, which runs when the new rows could change
+the clusters.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -14,29 +15,33 @@ from bigclust.core.block import LARGEST, Array, Block
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.stored import stored
-from bigclust.methods.streaming.kernels import SUSPICION, UNEASE, WEIGHT, sift_rows, watch_rows
-from bigclust.methods.streaming.overhaul import overhaul, overhaul_if_due
-from bigclust.methods.streaming.review import review
-from bigclust.methods.streaming.settings import Settings
-from bigclust.methods.streaming.state import Groups, Piece, StreamState, appended, joined
+from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, monitor_rows, presample_rows
+from bigclust.methods.streaming.recluster import recluster, recluster_if_due
+from bigclust.methods.streaming.sample import Piece, appended, joined
+from bigclust.methods.streaming.settings import StreamSettings
+from bigclust.methods.streaming.state import ClusterStatistics, StreamState
+from bigclust.methods.streaming.update import update
 from bigclust.simd.jit import frozen
 from bigclust.simd.random import fill_uniform
 
-_GROWTH = 0.25  # A review is due once the fresh rows have this share of the weight.
-_STALENESS = 0.005  # Or once they cost more than as many old rows did, by this share of the whole cost.
-_UNSHOWN = 1 / 24  # The share of the weight that the answer may lack, so that it is not polished for every batch.
+# These were tuned on benchmarks/streaming.py.
+_GROWTH = 0.25  # An update is due once the new rows have this share of the weight,
+_STALENESS = 0.005  # or once they have raised the mean cost by this share.
+_MAX_LAG = 1 / 24  # The centres may leave out this share of the weight, so that not every batch makes them stale.
 
 
-@stored("streaming", state="standing")
+@stored("streaming", state="standing", monitor="watch", micro_cost="cell_cost", new_rows="fresh")
 @dataclass(frozen=True)
 class StreamingModel(Model):
+    """An immutable snapshot of a stream. `advance` returns the next one."""
+
     state: StreamState
-    watch: Array
+    monitor: Array
     n_rows: int = 0
     weight: float = 0.0
-    cell_cost: float = 0.0
-    """Of all the rows, about their cells."""
-    fresh: tuple[Piece, ...] = ()
+    micro_cost: float = 0.0
+    """The inertia of all the rows about their micro-clusters."""
+    new_rows: tuple[Piece, ...] = ()
     """Sampled rows that `state` does not have yet."""
 
     @property
@@ -44,8 +49,8 @@ class StreamingModel(Model):
         return True
 
     @staticmethod
-    def begin(settings: Settings, width: int) -> "StreamingModel":
-        return StreamingModel(StreamState.begin(settings, width), np.empty((0, 4)))
+    def empty(settings: StreamSettings, width: int) -> "StreamingModel":
+        return StreamingModel(StreamState.empty(settings, width), np.empty((0, 4)))
 
     @property
     def n_clusters(self) -> int:
@@ -56,17 +61,17 @@ class StreamingModel(Model):
         return len(self.state.ids)
 
     @property
-    def answer(self) -> Groups:
-        """The clusters, in the order of `standing.ids`."""
-        return self.state.answer
+    def refined_clusters(self) -> ClusterStatistics:
+        """The clusters that users see, in the order of `state.ids`."""
+        return self.state.refined_clusters
 
     def label(self, block: Block) -> dict[str, Array]:
-        labels, squares = self.answer.points.nearest(block)
+        labels, squares = self.refined_clusters.points.nearest(block)
         distances = np.where(labels < 0, np.nan, np.sqrt(squares)).astype(block.x.dtype)
         return {"cluster": np.append(self.state.ids, np.int32(-1))[labels], "distance": distances}
 
     def cost(self, block: Block) -> float:
-        return float(block.weighted(self.answer.points.nearest(block)[1]).sum())
+        return float(block.weighted(self.refined_clusters.points.nearest(block)[1]).sum())
 
     def facts(self) -> dict[str, Any]:
         events = [asdict(event) for event in self.state.events]
@@ -75,90 +80,95 @@ class StreamingModel(Model):
 
     def cautions(self) -> list[str]:
         if self.n_in_use < self.state.n_wanted:
-            return [f"Only {self.n_in_use} distinct rows have come, so some of the clusters are empty."]
+            return [f"Only {self.n_in_use} distinct rows have arrived, so some of the clusters are empty."]
         return []
 
     def advance(self, batch: Block) -> "StreamingModel":
-        """The state after one more batch."""
+        """Return the model after one more batch."""
         state, settings, n_rows = self.state, self.state.settings, self.n_rows + batch.n_rows
-        mass, fading, watch = self._mass(batch), settings.fading(batch.n_rows), self.watch.copy()
-        added = float(batch.n_rows if batch.weights is None and not batch.has_missing and fading == 1 else mass.sum())
-        weight, cost, alarmed = self.weight * fading + added, self.cell_cost * fading, False
-        if fading < 1:
-            watch[:, WEIGHT] *= fading
+        mass, decay, monitor = self._mass(batch), settings.decay(batch.n_rows), self.monitor.copy()
+        added = float(batch.n_rows if batch.weights is None and not batch.has_missing and decay == 1 else mass.sum())
+        weight, cost, alarmed = self.weight * decay + added, self.micro_cost * decay, False
+        if decay < 1:
+            monitor[:, WEIGHT] *= decay
         if not added:
-            return StreamingModel(state, watch, n_rows, weight, cost, self.fresh)
-        size = np.inf if n_rows <= settings.summary_size or not len(watch) else float(settings.summary_size)
-        x, mass = self._sift(batch, mass, added, max(1.5 * size * added / weight, settings.n_watched))
+            return StreamingModel(state, monitor, n_rows, weight, cost, self.new_rows)
+        size = np.inf if n_rows <= settings.summary_size or not len(monitor) else float(settings.summary_size)
+        x, mass = self._presample(batch, mass, added, max(1.5 * size * added / weight, settings.n_monitored))
         if x.dtype == np.float64 and len(x) and max(x.max(), -x.min()) > LARGEST:  # Such rows are always drawn.
             raise InputError(f"The values of this batch pass {LARGEST}, so their squares would overflow.")
         rows = np.arange(len(x), dtype=np.int32)
-        if len(watch):
-            points, luck = state.cells.points, self._luck(1, len(x))
+        if len(monitor):
+            points, uniform = state.micro.points, self._uniform(1, len(x))
             rows = points.search(x, rows).labels
-            count, cost, alarmed = watch_rows(x, mass, rows, points.values, watch, (size, weight, cost), luck)
-            rows, mass = rows[:count], luck[:count]
+            count, cost, alarmed = monitor_rows(x, mass, rows, points.values, monitor, (size, weight, cost), uniform)
+            rows, mass = rows[:count], uniform[:count]
         piece = ((x.take(rows, axis=0), mass.copy(), n_rows),) if len(rows) else ()
-        model = StreamingModel(state, watch, n_rows, weight, cost, appended(self.fresh, piece, settings))
-        if not model.fresh:
+        model = StreamingModel(state, monitor, n_rows, weight, cost, appended(self.new_rows, piece, settings))
+        if not model.new_rows:
             return model
         if alarmed or model._is_stale():
-            return model._reviewed()
-        return model._shown() if size == np.inf or model._has_grown(*state.shown, _UNSHOWN) else model
+            return model._updated()
+        return model._made_visible() if size == np.inf or model._has_grown(*state.visible, _MAX_LAG) else model
 
     def finished(self) -> "StreamingModel":
-        """After the longest search, as at the end of an input. The stream can still go on."""
-        if self.fresh or self.state.unreviewed:
-            return self._with(overhaul(self._next_standing(), final=True))
-        return self if self.state.is_polished else self._with(overhaul(self.state, final=True))
+        """Return the model after a final reclustering, as at the end of an input. The stream can still continue."""
+        if self.new_rows or self.state.pending:
+            return self._with_state(recluster(self._next_state(), final=True))
+        return self if self.state.is_refined else self._with_state(recluster(self.state, final=True))
 
     def _has_grown(self, row: int, weight: float, share: float) -> bool:
-        """Whether the rows since it had that length and weight have that `share` of the weight."""
-        return weight * self.state.settings.fading(self.n_rows - row) <= (1 - share) * self.weight
+        """Return whether the rows since the stream had that length and weight hold `share` of its weight."""
+        return weight * self.state.settings.decay(self.n_rows - row) <= (1 - share) * self.weight
 
-    def _shown(self) -> "StreamingModel":
-        unreviewed = appended(self.state.unreviewed, self.fresh, self.state.settings)
-        state = replace(self.state, unreviewed=unreviewed, shown=(self.n_rows, self.weight), is_polished=False)
-        return StreamingModel(state, self.watch, self.n_rows, self.weight, self.cell_cost)
+    def _made_visible(self) -> "StreamingModel":
+        pending = appended(self.state.pending, self.new_rows, self.state.settings)
+        state = replace(self.state, pending=pending, visible=(self.n_rows, self.weight), is_refined=False)
+        return StreamingModel(state, self.monitor, self.n_rows, self.weight, self.micro_cost)
 
     def _is_stale(self) -> bool:
+        """Return whether enough new rows, or enough new cost, have come for an update."""
         state = self.state
         if self._has_grown(state.row, state.weight, _GROWTH):
             return True
-        if self.n_in_use < state.n_wanted and self.cell_cost:
+        if self.n_in_use < state.n_wanted and self.micro_cost:
             return True
-        cost = self.cell_cost + self.watch[:, WEIGHT] @ state.offsets  # A spare cell's growth counts too.
-        before = state.cells.cost + state.cells.weights @ state.offsets
+        cost = (
+            self.micro_cost + self.monitor[:, WEIGHT] @ state.offsets
+        )  # The growth of a spare micro-cluster counts too.
+        before = state.micro.cost + state.micro.weights @ state.offsets
         return bool(cost * (1 - _STALENESS) > self.weight * (before / state.weight))
 
-    def _reviewed(self) -> "StreamingModel":
-        return self._with(overhaul_if_due(self._next_standing()))
+    def _updated(self) -> "StreamingModel":
+        return self._with_state(recluster_if_due(self._next_state()))
 
-    def _next_standing(self) -> StreamState:
-        fresh = joined((*self.state.unreviewed, *self.fresh), self.state.settings, self.n_rows)
-        return review(self.state, fresh, self.weight, self.watch[:, UNEASE] > SUSPICION)
+    def _next_state(self) -> StreamState:
+        rows = joined((*self.state.pending, *self.new_rows), self.state.settings, self.n_rows)
+        return update(self.state, rows, self.weight, self.monitor[:, CUSUM] > WARNING_LEVEL)
 
-    def _with(self, state: StreamState) -> "StreamingModel":
-        return StreamingModel(state, state.new_watch(), self.n_rows, self.weight, state.cells.cost)
+    def _with_state(self, state: StreamState) -> "StreamingModel":
+        return StreamingModel(state, state.new_monitor(), self.n_rows, self.weight, state.micro.cost)
 
     def _mass(self, batch: Block) -> Array:
-        """The weights as of the batch's end, with 0 for a row that has a gap."""
+        """Return the weights, decayed to the end of the batch. A row with a missing value gets 0."""
         mass = batch.complete_mass()
         if half_life := self.state.settings.half_life:
             return mass * np.exp2(np.maximum(np.arange(1 - batch.n_rows, 1) / half_life, -100))
         return mass
 
-    def _sift(self, batch: Block, mass: Array, weight: float, size: float) -> tuple[Array, Array]:
-        """About `size` rows and their weights, drawn as for a lightweight coreset (Bachem et al. 2018)."""
+    def _presample(self, batch: Block, mass: Array, weight: float, size: float) -> tuple[Array, Array]:
+        """Return about `size` rows and their weights, drawn as for a lightweight coreset (Bachem et al. 2018)."""
         if batch.n_rows <= size:
             if (batch.weights is None and not batch.has_missing) or mass.all():
                 return frozen(batch.x), frozen(mass)
             return frozen(batch.x[mass > 0]), frozen(mass[mass > 0])
-        rows, luck = np.arange(batch.n_rows, dtype=np.int32), self._luck(0, batch.n_rows)
-        count = sift_rows(frozen(batch.x), *self.state.cells.moments, frozen(mass), size / weight / 2, luck, rows)
-        return frozen(batch.x.take(rows[:count], axis=0)), frozen(luck[:count])
+        rows, uniform = np.arange(batch.n_rows, dtype=np.int32), self._uniform(0, batch.n_rows)
+        count = presample_rows(
+            frozen(batch.x), *self.state.micro.moments, frozen(mass), size / weight / 2, uniform, rows
+        )
+        return frozen(batch.x.take(rows[:count], axis=0)), frozen(uniform[:count])
 
-    def _luck(self, draw: int, count: int) -> Array:
+    def _uniform(self, stream_number: int, count: int) -> Array:
         out = np.empty(count)
-        fill_uniform(self.state.settings.key ^ draw, self.n_rows, out)
+        fill_uniform(self.state.settings.key ^ stream_number, self.n_rows, out)
         return out

@@ -1,92 +1,99 @@
-"""Tells a cluster that the stream has never had from a new way of cutting the old ones."""
+"""Novelty detection: tells a cluster that the stream has never had from a new way of dividing the old ones."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.centroids.partition import Partition
+from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
-from bigclust.methods.streaming.search import Fit, Search
-from bigclust.methods.streaming.state import StreamState, joined
+from bigclust.methods.streaming.sample import joined
+from bigclust.methods.streaming.state import StreamState
 
-DEVIATIONS_APART = 4.5  # Neighbouring pieces of one cluster lie at most about 3.5 apart.
-_FEWEST_ROWS = 6
-_FEWEST_WITNESSES, _WITNESSES_PER_CELL = 512, 8
-_MOST_HISTORY, _MOST_RATE = 1 / 2, 1 / 16
+MIN_SEPARATION = 4.5  # In standard deviations. Neighbouring pieces of one cluster lie at most about 3.5 apart.
+# These were tuned on the trials in benchmarks/streaming.py.
+_MIN_ROWS = 6
+_MIN_HISTORY_ROWS, _HISTORY_ROWS_PER_CLUSTER = 512, 8
+_MAX_PAST_SHARE, _MAX_PAST_RATE = 1 / 2, 1 / 16
 
 
 class Novelty(NamedTuple):
-    cell: int
+    """A new cluster, with the heaviest of the micro-clusters that hold it."""
+
+    micro_cluster: int
     weight: float
     centre: Array
 
 
-def find_novelties(old: StreamState, search: Search, cells: Fit, row: int) -> list[Novelty]:
-    """Cells of fresh rows that stand apart from the nearest old one, where the sample has next to nothing.
+def find_novelties(old: StreamState, rows: Block, micro: Partition, row: int) -> list[Novelty]:
+    """Find micro-clusters of new rows that lie apart from the old ones, where the sample has almost no rows.
 
-    The search's items are the old cells, and then the fresh rows.
+    `rows` are the means of the old micro-clusters followed by the new rows, and `micro` is their partition.
     """
-    n_old, width = old.cells.centres.shape
-    counts = np.bincount(cells.labels[n_old:], minlength=len(cells.centres))
-    past = np.bincount(cells.labels[:n_old], search.weights[:n_old], len(counts))
-    new = np.flatnonzero((counts >= _FEWEST_ROWS) & (past <= _MOST_HISTORY / 4 * cells.weights))
+    n_old, width = old.micro.centres.shape
+    counts = np.bincount(micro.labels[n_old:], minlength=len(micro.centres))
+    past = np.bincount(micro.labels[:n_old], rows.mass()[:n_old], len(counts))
+    new = np.flatnonzero((counts >= _MIN_ROWS) & (past <= _MAX_PAST_SHARE / 4 * micro.weights))
     if not n_old or not len(new):
         return []
-    # Each is compared with the nearest of the old cells and the heavier new ones.
-    new = new[np.argsort(-cells.weights[new], kind="stable")]
-    seniors = np.concatenate([old.cells.centres, cells.centres[new]])
-    squares = Points(cells.centres[new]).squares(seniors)
-    spreads = np.concatenate([old.cells.costs / old.cells.weights, cells.costs[new] / cells.weights[new]])
+    # Each is compared with the nearest of the old micro-clusters and the heavier new ones.
+    new = new[np.argsort(-micro.weights[new], kind="stable")]
+    references = np.concatenate([old.micro.centres, micro.centres[new]])
+    squares = Points(micro.centres[new]).squares(references)
+    spreads = np.concatenate([old.micro.costs / old.micro.weights, micro.costs[new] / micro.weights[new]])
     found: dict[int, list[int]] = {}
-    witnesses = None
-    for own, cell in enumerate(new.tolist(), n_old):
-        gaps = squares[own - n_old]
-        senior, home = int(gaps[:own].argmin()), int(gaps[:n_old].argmin())
-        # In many columns, the mean of a few rows is far from anything.
-        noise = 2 * spreads[own] / (counts[cell] - 1)
-        is_apart = (gaps[senior] - noise) * width > DEVIATIONS_APART**2 * max(spreads[own], spreads[senior])
+    history = None
+    for own, candidate in enumerate(new.tolist(), n_old):
+        squares_from = squares[own - n_old]
+        reference, home = int(squares_from[:own].argmin()), int(squares_from[:n_old].argmin())
+        # With many columns, sampling noise alone puts the mean of a few rows far from everything.
+        noise = 2 * spreads[own] / (counts[candidate] - 1)
+        is_apart = (squares_from[reference] - noise) * width > MIN_SEPARATION**2 * max(spreads[own], spreads[reference])
         if is_apart:
-            rows = search.x[cells.labels == cell]
-            is_apart = _is_narrow(_along(rows, seniors[own], seniors[senior]), None, 1 - noise / gaps[senior])
+            members = rows.x[micro.labels == candidate]
+            is_apart = _is_narrow(
+                _project(members, references[own], references[reference]), None, 1 - noise / squares_from[reference]
+            )
         if is_apart:
-            witnesses = witnesses or _witnesses(old, row)
-            x, weights, labels = witnesses
+            history = history or _history(old, row)
+            x, weights, labels = history
             near = labels == home
-            places, weights = _along(x[near], seniors[home], seniors[own]), weights[near]
-            rate = search.weights[:n_old].sum() / search.weights[n_old:].sum()
-            most = cells.weights[cell] * max(_MOST_HISTORY, _MOST_RATE * rate)
-            if weights[places > 0.75].sum() <= most and _is_narrow(places, weights, 1):
-                found[own] = [cell]
-        elif senior in found:  # Pieces of one new cluster are one novelty.
-            found[senior].append(cell)
-            found[own] = found[senior]
+            positions, weights = _project(x[near], references[home], references[own]), weights[near]
+            rate = rows.mass()[:n_old].sum() / rows.mass()[n_old:].sum()
+            limit = micro.weights[candidate] * max(_MAX_PAST_SHARE, _MAX_PAST_RATE * rate)
+            if weights[positions > 0.75].sum() <= limit and _is_narrow(positions, weights, 1):
+                found[own] = [candidate]
+        elif reference in found:  # Pieces of one new cluster are reported together.
+            found[reference].append(candidate)
+            found[own] = found[reference]
     groups = [group for own, group in found.items() if group[0] == new[own - n_old]]
-    return [_novelty(cells, group) for group in groups]
+    return [_novelty(micro, group) for group in groups]
 
 
-def _novelty(cells: Fit, group: list[int]) -> Novelty:
-    weights = cells.weights[group]
+def _novelty(micro: Partition, group: list[int]) -> Novelty:
+    weights = micro.weights[group]
     weight = float(weights.sum())
-    return Novelty(group[0], weight, np.einsum("i,ij->j", weights / weight, cells.centres[group]))
+    return Novelty(group[0], weight, np.einsum("i,ij->j", weights / weight, micro.centres[group]))
 
 
-def _along(x: Array, start: Array, end: Array) -> Array:
-    """Where the rows lie on the line that has `start` at 0 and `end` at 1."""
-    gap = np.subtract(end, start, dtype=np.float64)
-    return np.einsum("ij,j->i", x - start, gap / (gap @ gap))
+def _project(x: Array, start: Array, end: Array) -> Array:
+    """Return the rows' positions along the line that has `start` at 0 and `end` at 1."""
+    direction = np.subtract(end, start, dtype=np.float64)
+    return np.einsum("ij,j->i", x - start, direction / (direction @ direction))
 
 
-def _is_narrow(places: Array, weights: Array | None, square: float) -> bool:
-    weights = np.ones(len(places)) if weights is None else weights
-    return bool(DEVIATIONS_APART**2 * (weights @ np.square(places)) <= square * weights.sum())
+def _is_narrow(positions: Array, weights: Array | None, square: float) -> bool:
+    """Return whether the positions lie so near 0 that a squared distance of `square` counts as separate."""
+    weights = np.ones(len(positions)) if weights is None else weights
+    return bool(MIN_SEPARATION**2 * (weights @ np.square(positions)) <= square * weights.sum())
 
 
-def _witnesses(old: StreamState, row: int) -> tuple[Array, Array, Array]:
-    """A few of the sampled rows, with weights that stand for all, and their cells.
+def _history(old: StreamState, row: int) -> tuple[Array, Array, Array]:
+    """Return a subsample of the past, with its weights and micro-clusters.
 
-    The last reviews' rows are left out, as they may be the first of the same new cluster.
+    The rows of the last two updates are left out, because they may be the first rows of the same new cluster.
     """
     sample = old.sample[: max(len(old.sample) - 2, 1)]
-    step = 1 + old.n_sampled // max(_FEWEST_WITNESSES, _WITNESSES_PER_CELL * len(old.cells))
+    step = 1 + old.n_sampled // max(_MIN_HISTORY_ROWS, _HISTORY_ROWS_PER_CLUSTER * len(old.micro))
     x, weights, _ = joined(tuple((x[::step], w[::step], then) for x, w, then in sample), old.settings, row)
-    return x, weights * step, old.cells.points.search(x, np.arange(len(x), dtype=np.int32)).labels
+    return x, weights * step, old.micro.points.search(x, np.arange(len(x), dtype=np.int32)).labels

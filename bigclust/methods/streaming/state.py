@@ -1,4 +1,4 @@
-"""What a stream knows as of its last review: a sample of its rows, the cells that follow them, and their clusters."""
+"""What a stream knows as of its last update: a sample of its rows, the micro-clusters, and the clusters."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,35 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.centroids.lloyd import InMemoryLloyd
+from bigclust.centroids.partition import Partition
+from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
-from bigclust.methods.streaming.kernels import ALLOWANCE, FENCE, WEIGHT
-from bigclust.methods.streaming.search import Search
-from bigclust.methods.streaming.settings import Settings
+from bigclust.methods.streaming.kernels import ALLOWANCE, THRESHOLD, WEIGHT
+from bigclust.methods.streaming.sample import MIN_WEIGHT, Piece, joined, refine
+from bigclust.methods.streaming.settings import StreamSettings
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import LANES
 
-_LEAST_ALLOWANCE = 0.015
-_MOST_PIECES = 48
-_POLISHING_STEPS, _POLISHING_GAIN = 30, 1e-4
-_TINY = np.finfo(np.float64).tiny
-
-Piece = tuple[Array, Array, int]
-"""Sampled rows, their weights, and the length of the stream when they had those."""
+# These were tuned on benchmarks/streaming.py.
+_MIN_ALLOWANCE = 0.015
+_REFINING_STEPS, _REFINING_TOL = 30, 1e-4
 
 
 @stored("stream-event")
 @dataclass(frozen=True)
 class Event:
+    """A change in the clusters of a stream."""
+
     kind: str
     """One of "emerged", "split" and "retired"."""
     cluster: int | None
-    """None for a cluster that has emerged, but is as yet too light to be worth a centre."""
+    """The cluster's id, or None if it has emerged but is still too light to deserve a centre."""
     other: int | None
-    """The cluster that a split one came from, or that has the rows of a retired or a light one."""
+    """The cluster that this one was split from, or that holds the rows of a retired or a light one."""
     row: int
-    """The length of the stream by then."""
+    """The length of the stream when the change was noticed."""
     weight: float
     centre: tuple[float, ...]
 
@@ -47,12 +47,16 @@ class Event:
 
 @stored("stream-groups")
 @dataclass(frozen=True)
-class Groups:
-    """Of rows. None is empty."""
+class ClusterStatistics:
+    """The mean, total weight and inertia of each of some clusters. None of them is empty."""
 
     centres: Array
     weights: Array
     costs: Array
+
+    @staticmethod
+    def of(partition: Partition) -> "ClusterStatistics":
+        return ClusterStatistics(partition.centres, partition.weights, partition.costs)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -70,67 +74,82 @@ class Groups:
         return float(self.costs.sum())
 
     @cached_property
-    def fences(self) -> Array:
-        """Squared distances that lie three deviations out, if the groups are round."""
+    def thresholds(self) -> Array:
+        """The squared distance beyond which a row is an outlier: three standard deviations, for a round cluster."""
         spreads = self.costs / self.weights
-        usual = np.sort(spreads)[len(spreads) // 2]  # A group of few sampled rows seems tighter than it is.
+        usual = np.sort(spreads)[len(spreads) // 2]  # A cluster with few sampled rows seems tighter than it is.
         return np.maximum(spreads, usual) * (1 + 3 * (2 / self.centres.shape[1]) ** 0.5)
 
     @cached_property
     def moments(self) -> tuple[Array, Any]:
-        """The mean of all the rows, padded to `LANES`, and one over their typical distance from it."""
+        """The mean of all the rows, padded to `LANES`, and the inverse of their typical distance from it."""
         width, dtype = self.centres.shape[1], self.centres.dtype
-        whole = Search(self.centres, self.weights, self.costs).fit(np.zeros(len(self), np.int32), self.centres[:1])
+        rows, labels = Block(self.centres, self.weights), np.zeros(len(self), np.int32)
+        whole = Partition.from_labels(rows, labels, self.centres[:1], self.costs)
         mean = np.zeros(padded(width, LANES), dtype)
         mean[:width] = whole.centres[0]
-        return mean, dtype.type(min(max(whole.cost / self.weight, _TINY) ** -0.5, float(np.finfo(dtype).max)))
+        return mean, dtype.type(min(max(whole.cost / self.weight, MIN_WEIGHT) ** -0.5, float(np.finfo(dtype).max)))
 
-    def faded(self, factor: float) -> "Groups":
-        return (
-            self if factor == 1 else Groups(self.centres, np.maximum(self.weights * factor, _TINY), self.costs * factor)
-        )
+    def decayed(self, factor: float) -> "ClusterStatistics":
+        return ClusterStatistics(self.centres, np.maximum(self.weights * factor, MIN_WEIGHT), self.costs * factor)
 
 
-@stored("stream-standing")
+@stored(
+    "stream-standing",
+    micro="cells",
+    outlier_rates="far",
+    parents="owners",
+    merge_cost="price",
+    cost_limit="ceiling",
+    last_recluster="overhauled",
+    pending="unreviewed",
+    visible="shown",
+    is_refined="is_polished",
+)
 @dataclass(frozen=True)
 class StreamState:
-    settings: Settings
-    cells: Groups
-    far: Array
-    """The share of each cell's rows that lie beyond its fence."""
-    owners: Array
-    """The position among `clusters` of each cell's cluster."""
-    clusters: Groups
+    """The micro-clusters follow the rows closely, and each of them belongs to one cluster."""
+
+    settings: StreamSettings
+    micro: ClusterStatistics
+    outlier_rates: Array
+    """The mean outlier score of each micro-cluster's rows."""
+    parents: Array
+    """The position in `clusters` of each micro-cluster's cluster."""
+    clusters: ClusterStatistics
     ids: Array
     last_active: Array
-    """The length of the stream when each cluster last took a fair share of rows."""
+    """The length of the stream when each cluster last received a fair share of the rows."""
     sample: tuple[Piece, ...] = ()
     row: int = 0
     weight: float = 0.0
-    """Of the whole stream. All other weights are estimates."""
-    price: float = 0.0
-    """Of merging the cheapest pair of clusters."""
-    ceiling: float = 0.0
-    """The mean cost above which a vacant id is put to use again; 0 unless a cluster has died."""
-    overhauled: tuple[int, float, float] = 0, 0.0, 0.0
-    """The stream's length and weight at the last overhaul, and the mean cost that calls for the next."""
-    unreviewed: tuple[Piece, ...] = ()
-    """Rows that came later, and that count in the `answer` only."""
-    shown: tuple[int, float] = 0, 0.0
-    """The stream's length and weight with those."""
-    is_polished: bool = False
+    """The exact weight of the whole stream. All other weights are estimates."""
+    merge_cost: float = 0.0
+    """The inertia that merging the cheapest pair of clusters would add."""
+    cost_limit: float = 0.0
+    """The mean cost above which a retired id is used again. It is 0 unless an inactive cluster was retired."""
+    last_recluster: tuple[int, float, float] = 0, 0.0, 0.0
+    """The stream's length and weight at the last reclustering, and the mean cost that triggers the next."""
+    pending: tuple[Piece, ...] = ()
+    """Rows that came after the last update, and so far count only in `refined_clusters`."""
+    visible: tuple[int, float] = 0, 0.0
+    """The stream's length and weight including the pending rows."""
+    is_refined: bool = False
     events: tuple[Event, ...] = ()
-    """The latest."""
+    """The most recent events, oldest first."""
 
     @staticmethod
-    def begin(settings: Settings, width: int) -> "StreamState":
-        none, numbers = Groups(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)), np.empty(0, np.int32)
+    def empty(settings: StreamSettings, width: int) -> "StreamState":
+        none, numbers = (
+            ClusterStatistics(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)),
+            np.empty(0, np.int32),
+        )
         return StreamState(settings, none, np.empty(0), numbers, none, numbers, np.empty(0, np.int64))
 
     @property
     def n_wanted(self) -> int:
-        """Clusters, less those that have died and not been replaced."""
-        return len(self.ids) if self.ceiling else self.settings.n_clusters
+        """The number of clusters, less any that were retired as inactive and have not been replaced."""
+        return len(self.ids) if self.cost_limit else self.settings.n_clusters
 
     @property
     def mean_cost(self) -> float:
@@ -138,39 +157,27 @@ class StreamState:
 
     @cached_property
     def offsets(self) -> Array:
-        """Each cell's squared distance from its cluster's centre."""
-        return self.clusters.points.squares_to(self.cells.centres, self.owners)
+        """The squared distance from each micro-cluster to its cluster's centre."""
+        return self.clusters.points.squares_to(self.micro.centres, self.parents)
 
     @cached_property
     def n_sampled(self) -> int:
         return sum(len(piece[1]) for piece in self.sample)
 
     @cached_property
-    def answer(self) -> Groups:
-        """The clusters after Lloyd steps on the sample. The stream never takes them up, so looking changes nothing."""
-        if self.is_polished:
+    def refined_clusters(self) -> ClusterStatistics:
+        """The clusters after Lloyd steps on the sample. They are not fed back, so reading them changes nothing."""
+        if self.is_refined:
             return self.clusters
-        row, weight = self.shown
-        search = Search(*joined((*self.sample, *self.unreviewed), self.settings, row)[:2])
-        fit = search.settle(self.clusters.centres, _POLISHING_STEPS, _POLISHING_GAIN)
+        row, weight = self.visible
+        rows = Block(*joined((*self.sample, *self.pending), self.settings, row)[:2])
+        lloyd = InMemoryLloyd(None, rows, len(self.ids))
+        fit = refine(lloyd, self.clusters.centres, _REFINING_STEPS, self.clusters.cost, _REFINING_TOL)
         scale = weight / fit.weights.sum()
-        return Groups(fit.centres, np.maximum(fit.weights * scale, _TINY), fit.costs * scale)
+        return ClusterStatistics(fit.centres, np.maximum(fit.weights * scale, MIN_WEIGHT), fit.costs * scale)
 
-    def new_watch(self) -> Array:
-        watch = np.zeros((len(self.cells), 4))
-        watch[:, FENCE], watch[:, WEIGHT] = self.cells.fences, self.cells.weights
-        watch[:, ALLOWANCE] = _LEAST_ALLOWANCE + np.minimum(2 * self.far, 0.5)
-        return watch
-
-
-def joined(pieces: tuple[Piece, ...], settings: Settings, row: int) -> Piece:
-    """One piece, faded to a stream of length `row`."""
-    xs, weights, rows = zip(*pieces, strict=True)
-    if settings.half_life:
-        weights = tuple(np.maximum(w * settings.fading(row - r), _TINY) for w, r in zip(weights, rows, strict=True))
-    return np.concatenate(xs) if len(xs) > 1 else xs[0], np.concatenate(weights), row
-
-
-def appended(pieces: tuple[Piece, ...], more: tuple[Piece, ...], settings: Settings) -> tuple[Piece, ...]:
-    pieces += more
-    return pieces if len(pieces) <= _MOST_PIECES else (joined(pieces, settings, pieces[-1][2]),)
+    def new_monitor(self) -> Array:
+        monitor = np.zeros((len(self.micro), 4))
+        monitor[:, THRESHOLD], monitor[:, WEIGHT] = self.micro.thresholds, self.micro.weights
+        monitor[:, ALLOWANCE] = _MIN_ALLOWANCE + np.minimum(2 * self.outlier_rates, 0.5)
+        return monitor

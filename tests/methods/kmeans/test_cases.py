@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 import bigclust as bc
-from bigclust.centroids.seeding import oversample
+from bigclust.centroids.kmeans_parallel import oversample
 from bigclust.core.random import Seed, draw
 from bigclust.core.summary import Block, as_blocks
 from bigclust.engine import open_engine

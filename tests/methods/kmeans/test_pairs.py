@@ -78,7 +78,7 @@ def test_verdicts_agree_with_brute_force():
         pairs = np.array([pair for pair in itertools.combinations(range(7), 2) if generator.random() < k / 6])
         every = np.array(list(itertools.product(range(k), repeat=7)))
         verdicts.append((every[:, pairs[:, 0]] != every[:, pairs[:, 1]]).all(axis=1).any())
-        graph, costs = links.Links(range(7), pairs[:0], pairs), generator.random((7, k), np.float32)
+        graph, costs = links.PairConstraints(range(7), pairs[:0], pairs), generator.random((7, k), np.float32)
         if verdicts[-1]:
             colours = graph.colour(costs, Seed(0))
             better = graph.improve(costs, colours)

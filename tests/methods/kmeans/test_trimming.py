@@ -21,7 +21,7 @@ def polluted(n_rows, width, k, share, seed=0):
 
 @pytest.mark.parametrize("most_sorted", [0, 10, 2**16])
 def test_steps_match_a_plain_implementation(most_sorted, monkeypatch):
-    monkeypatch.setattr(trimming, "_MOST_SORTED", most_sorted)
+    monkeypatch.setattr(trimming, "_MAX_SORTED", most_sorted)
     x = blobs(700, 3, 4, spread=2)[0]
     centres = x[:4]
     for _ in range(5):

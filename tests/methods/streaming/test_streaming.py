@@ -4,13 +4,11 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import bigclust as bc
-from bigclust.methods.streaming.search import Merges, Search
-from tests.support import blobs, frame, same_partition, write_lake
+from tests.support import blobs, frame, write_lake
 
 CENTRES = np.array([[0, 0], [20, 0], [0, 20], [20, 20], [-15, 10.0]])
 
@@ -149,17 +147,6 @@ def test_a_refilled_buffer_is_not_labelled():
     buffer[:] = refill
     with pytest.raises(bc.InputError, match="has changed"):
         model.labels_  # noqa: B018
-
-
-@pytest.mark.parametrize(("count", "width"), [(40, 3), (150, 40)])
-def test_merges_are_wards(count, width):
-    x = np.random.default_rng(0).normal(size=(count, width))
-    merges = Merges(Search(x, np.ones(count)).fit(np.arange(count, dtype=np.int32), x), 1)
-    tree = linkage(x, "ward")
-    assert_allclose(merges.prices, tree[:, 2] ** 2 / 2)
-    halfway, rest = merges.towards(7, 20)
-    for labels in merges.cut(7).labels, rest.cut(7).labels[halfway.labels]:
-        assert same_partition(labels, fcluster(tree, 7, "maxclust"))
 
 
 def test_the_state_does_not_grow():
