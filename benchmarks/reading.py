@@ -87,7 +87,7 @@ def applying(path):
 
     def apply(path):
         with open_engine("1GB") as engine:
-            blocks = preparations[path].apply_all(read(path).source.blocks(preparations[path].selection))
+            blocks = preparations[path].apply_all(preparations[path].blocks((data := read(path)).source, data.roles))
             engine.fold(blocks, call, operator.add, operator.attrgetter("n_rows"))
 
     preparations = pickle.loads((WORK / "preparations.pickle").read_bytes())

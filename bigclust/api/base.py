@@ -17,9 +17,11 @@ from bigclust.api.outputs import for_each_row, gather, one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
+from bigclust.core.source import Source
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
-from bigclust.fit.dataset import as_dataset, is_instance
+from bigclust.fit.containers import is_instance
+from bigclust.fit.dataset import as_dataset
 from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust, train
@@ -61,8 +63,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
                     blocks = blocks.with_lengths(prepared.raw.source_lengths)
                 blocks = adjust(engine, blocks) if adjust else blocks
                 found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
-        for note in dataset.source.notes:
-            warnings.warn(note, stacklevel=3)
+        warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
         self.__dict__.update(found)
         for caution in fitted.model.cautions():
@@ -84,7 +85,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         Sparse rows get means, of only the columns in which some cluster stands out.
         """
         check_is_fitted(self)
-        dataset = as_dataset(X).with_ids_of(self._fitted.preparation)
+        dataset = as_dataset(X, self._fitted.preparation).with_ids_of(self._fitted.preparation)
         with one_pass_over(dataset) as engine:
             raw = with_weights(engine, sample_weight, self._fitted.blocks(dataset, type(self).__name__))
             statistics = engine.fold(
@@ -121,7 +122,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
     def _map(self, X: Any, function: ModelFunction[Array], dtype: Any = None, width: int | None = None) -> Any:
         """A result for each row of `X`, of the prepared rows' type unless `dtype` is given."""
         check_is_fitted(self)
-        dataset = as_dataset(X)
+        dataset = as_dataset(X, self._fitted.preparation)
         blocks = self._fitted.blocks(dataset, type(self).__name__)
         return for_each_row(dataset, blocks, partial(self._fitted.apply, function), dtype or blocks.dtype, width)
 
@@ -130,7 +131,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
     ) -> Stat:
         """One figure for all the rows of `X`."""
         check_is_fitted(self)
-        dataset = as_dataset(X)
+        dataset = as_dataset(X, self._fitted.preparation)
         blocks = self._fitted.blocks(dataset, type(self).__name__)
         with one_pass_over(dataset) as engine:
             return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(self._fitted.apply, stat))
@@ -171,6 +172,12 @@ def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
     estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
     estimator._adopt(fitted)
     return estimator
+
+
+def warn_of_reading(source: Source, preparation: Preparation) -> None:
+    """Pass on what the command line would print about how the input was read."""
+    for note in *source.all_notes(), *preparation.notes, *preparation.warnings:
+        warnings.warn(note, stacklevel=4)
 
 
 def describe_input(estimator: Any, preparation: Preparation) -> None:

@@ -19,7 +19,8 @@ from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.reductions import ClusterSums, Nearest, with_clusters
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import alongside
-from bigclust.fit.dataset import Dataset, as_dataset, is_instance
+from bigclust.fit.containers import is_instance
+from bigclust.fit.dataset import Dataset, as_dataset
 from bigclust.fit.pairwise import results
 from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput

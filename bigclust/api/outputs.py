@@ -12,6 +12,9 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.weights import counted
+
+_MOST_EAGER_TEXT_BYTES = 2**28
 
 
 @contextmanager
@@ -25,10 +28,19 @@ def one_pass_over(dataset: Dataset) -> Iterator[Engine]:
 def for_each_row(
     dataset: Dataset, blocks: Blocks, function: Callable[[Block], Array], dtype: Any, width: int | None = None
 ) -> Any:
-    if not dataset.source.in_memory:
+    source = dataset.source
+    is_uncounted_text = source.n_rows is None and bool(files := source.manifest())
+    if not (source.in_memory or is_uncounted_text):
         return to_array(blocks, function, np.dtype(dtype), width)
     with one_pass_over(dataset) as engine:
-        return gather(engine, blocks, function)
+        if source.in_memory:
+            return gather(engine, blocks, function)
+        # A lazy array must know its length, which takes a pass. Small results are kept from that pass.
+        if width is None and sum(file["size"] for file in files) <= _MOST_EAGER_TEXT_BYTES:
+            import dask.array as da
+
+            return da.from_array(gather(engine, blocks, function), name=False)
+        return to_array(counted(engine, blocks), function, np.dtype(dtype), width)
 
 
 def gather(engine: Engine, blocks: Blocks, function: Callable[[Block], Array]) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust.api.base import describe_input
+from bigclust.api.base import describe_input, warn_of_reading
 from bigclust.api.outputs import for_each_row
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
@@ -45,14 +45,15 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
             dict(self._preparation.treatments),
             dict(self._preparation.left_out),
         )
+        warn_of_reading(dataset.source, self._preparation)
         describe_input(self, self._preparation)
         return self
 
     def transform(self, X: Any) -> Any:
         """The prepared matrix, with NaN for missing values."""
         check_is_fitted(self)
-        dataset, preparation = as_dataset(X), self._preparation
-        blocks = dataset.source.blocks(preparation.select(dataset.source, dataset.roles, type(self).__name__))
+        dataset, preparation = as_dataset(X, self._preparation), self._preparation
+        blocks = preparation.blocks(dataset.source, dataset.roles, type(self).__name__)
         return for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:

@@ -13,7 +13,8 @@ from bigclust.core.method import Declared
 from bigclust.distances.reductions import with_clusters
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import alongside
-from bigclust.fit.dataset import Dataset, is_instance
+from bigclust.fit.containers import is_instance
+from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.weights import counted, one_for_each_row, with_weights
 from bigclust.prepare.choice import choose

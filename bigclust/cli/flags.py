@@ -34,7 +34,9 @@ def add_flag(parser: Any, *names: str, key: str, **options: Any) -> None:
 
 
 def add_input(parser: Any) -> None:
-    add_flag(parser, "INPUT", key="input.path", help="a Parquet, CSV, Delta, Zarr or .npy path, glob or URL")
+    add_flag(parser, "INPUT", key="input.path", help="a file, folder, pattern or URL of a table or an array")
+    missing = "further markers of a missing value, as in --missing=-9999,n/a; an empty list turns their detection off"
+    add_flag(parser, "--missing", key="input.missing", type=_names, action="extend", metavar="X,Y", help=missing)
 
 
 def add_saved_model(parser: Any) -> None:

@@ -76,6 +76,10 @@ class FileRows(NamedTuple):
     file: str
     rows: range | Array
 
+    def locate(self, row: int) -> str:
+        """Say where one of these rows is, for an error message."""
+        return f"{self.file}, row {self.rows[row]}" if self.file else f"row {self.rows[row]}"
+
 
 class Memo:
     """Where a method leaves notes on a block for its next pass. Any note may be lost at any time."""
@@ -169,8 +173,8 @@ class Block(NamedTuple):
     def locate(self, row: int) -> str:
         """Where a row is, for an error message."""
         rest = row
-        for file, rows in self.runs:
-            if rest < len(rows):
-                return f"{file}, row {rows[rest]}" if file else f"row {rows[rest]}"
-            rest -= len(rows)
+        for run in self.runs:
+            if rest < len(run.rows):
+                return run.locate(rest)
+            rest -= len(run.rows)
         return f"row {max(self.start, 0) + row}"

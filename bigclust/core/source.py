@@ -1,54 +1,65 @@
-"""What every kind of input has in common: named columns, from which blocks can be read."""
+"""The interface of every kind of input: named columns, from which blocks of rows can be read."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bigclust.core.block import Block, is_sparse
 from bigclust.core.blocks import Blocks
-from bigclust.core.errors import InputError
-from bigclust.core.stored import stored
+from bigclust.core.errors import InputError, listing
+from bigclust.core.markers import MarkerTable
+from bigclust.core.schema import ColumnSchema, InputSchema, Kind, MissingMarkers
+from bigclust.core.stored import UNSAVED, stored
 from bigclust.simd.columns import all_finite
 from bigclust.simd.jit import frozen
 
-Kind = Literal["float", "integer", "boolean", "time", "vector", "text", "other"]
-NUMERIC: frozenset[Kind] = frozenset({"float", "integer", "boolean", "time", "vector"})
 ENDS = "low", "high"
 ARRAY = ""
 """The name of the one column, of kind "vector", that a plain array has."""
 
 
 class Column(NamedTuple):
+    """A description of one column of an input."""
+
     name: str
     kind: Kind
     type: str
-    """As the source spells it."""
+    """The type as the source spells it."""
     width: int = 1
     narrow: bool = False
     """Whether float32 holds its values."""
     partition: bool = False
-    """Whether its values come from folder names."""
+    """Whether the input is partitioned by it."""
     fault: str = ""
     """Why it cannot be read, such as files that disagree about it."""
+    is_damaged: bool = False
+    """Whether the fault is a few cells of text among measurements."""
 
 
 @stored("selection")
 @dataclass(frozen=True)
 class Selection:
-    """Which columns make up a block."""
+    """The columns that make up a block."""
 
     numbers: tuple[str, ...]
     widths: tuple[int, ...]
     dtype: str
     text: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    """The columns that are copied to `Block.ids`. They are copied as written, unless they are among `parsed`."""
     weight: str | None = None
     known: str | None = None
     ranges: tuple[str, ...] = ()
     """Those of `numbers` that may hold intervals, and give their two ends."""
+    parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
+    markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
+    """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""
 
     @property
     def width(self) -> int:
@@ -61,7 +72,7 @@ class Selection:
 
     @property
     def names(self) -> list[str] | None:
-        """A name for each column of `Block.x`; None for a plain array."""
+        """A name for each column of `Block.x`, or None for a plain array."""
         if self.numbers == (ARRAY,):
             return None
         return [
@@ -70,36 +81,90 @@ class Selection:
             for position in (ENDS if name in self.ranges else range(width))
         ]
 
+    def markers_in(self, schema: InputSchema) -> tuple[tuple[int, tuple[float, ...]], ...]:
+        """Return the value of `markers` that `schema` gives these columns."""
+        found = [column.all_missing_numbers() if (column := schema.columns.get(name)) else () for name in self.numbers]
+        return tuple(zip(self.widths, found, strict=True)) if any(found) else ()
+
+    @cached_property
+    def marker_table(self) -> MarkerTable | None:
+        if not self.markers:
+            return None
+        return MarkerTable([values for _, values in self.markers], [width for width, _ in self.markers], self.dtype)
+
+    def is_clean(self, x: np.ndarray) -> bool:
+        """Return True only if `x` has no NaN, no infinity and no marker."""
+        return self.marker_table.is_clean(x) if self.marker_table else all_finite(frozen(x))
+
 
 class Source(ABC):
+    """An input that has been listed, but whose rows have not been read."""
+
     name: str
-    """For messages and run.json. Never holds a credential."""
+    """Names the input in messages and in run.json. It never holds a credential."""
     columns: Sequence[Column]
     n_rows: int | None
-    """Where it is known without reading."""
+    """The number of rows, where it is known without reading them."""
     has_names = True
-    """Whether columns are known by name, and not by position."""
+    """Whether the columns have names that say what they hold."""
     index_columns: frozenset[str] = frozenset()
-    """Those in which pandas saved an index."""
+    """The columns in which pandas or R saved the names of the rows."""
     notes: Sequence[str] = ()
     """What the user should know of how it was read."""
-    passed_over: Collection[str] = ()
-    """Files of the manifest whose rows `blocks` is to leave out."""
-    is_logged = False
-    """Whether a log says which files are current, so that one can be gone though it still exists."""
+    ignored_files: Sequence[str] = ()
+    """The files at the path that are empty, or not of the input's format."""
+    skipped_files: Collection[str] = ()
+    """The files of the manifest whose rows `blocks` is to leave out."""
+    id_types: Mapping[str, Any] = {}
+    """The Arrow types that id columns must be given, where they are fixed already."""
+    table_version: Mapping[str, Any] = {}
+    """The `format`, `version` and `location` of a table whose log says which files are current."""
+    missing = MissingMarkers()
+    stored_schema: InputSchema | None = None
+    """The schema of a model, if this source is read by one."""
     in_memory = False
     sparse = False
 
     @abstractmethod
     def blocks(self, selection: Selection) -> Blocks:
-        """The rows, each block having passed through `checked`."""
+        """Return the rows, each block having passed through `checked`."""
 
     def head(self, selection: Selection, n_rows: int) -> Blocks:
-        """At most one block, of the first rows before any filter. Only tables are asked."""
+        """Return at most one block, of the first rows before any filter. Only tables are asked for it."""
         raise NotImplementedError
 
+    @property
+    def names(self) -> Sequence[str]:
+        """The names of the columns, which may be much cheaper to learn than their types."""
+        return [column.name for column in self.columns]
+
+    def column(self, name: str) -> Column:
+        """Describe one column, reading whatever it takes to learn its type."""
+        return next(column for column in self.columns if column.name == name)
+
+    @property
+    def schema(self) -> InputSchema:
+        """The schema that a fit on this source starts from."""
+        columns = {column.name: ColumnSchema(column.kind, column.type, column.width) for column in self.columns}
+        return InputSchema(columns).with_missing(self.missing)
+
+    def read_as(self, schema: InputSchema) -> Self:
+        """Return this source, read by the schema of a model and not by what its own rows suggest."""
+        if schema is self.stored_schema:
+            return self
+        other = copy.copy(self)
+        for name in list(vars(other)):
+            if isinstance(getattr(type(other), name, None), cached_property):
+                del vars(other)[name]
+        other.stored_schema = schema
+        return other
+
+    def check(self) -> None:
+        """Raise for whatever can be known to be wrong before the rows are read."""
+        return
+
     def manifest(self) -> list[dict[str, Any]]:
-        """The files behind the rows, each with what would show that it changed."""
+        """List the files behind the rows, each with what would show that it has changed."""
         return []
 
     def check_unchanged(self) -> None:
@@ -107,11 +172,27 @@ class Source(ABC):
         return
 
     def visibility_check(self) -> Callable[[], bool] | None:
-        """Tells whether the process that calls it can see this input."""
+        """Return a function that tells whether the process that calls it can see this input."""
         return None
+
+    def all_notes(self) -> list[str]:
+        """Return what the user should know of how the input was read, and of the files that were not."""
+        ignored = (
+            f"These files are empty or not of the input's format, and were not read: {listing(self.ignored_files)}."
+        )
+        return [*self.notes, *([ignored] if self.ignored_files else [])]
 
     def why_empty(self) -> str:
         return f"There are no rows in {self.name}."
+
+
+def spelled_as_in(available: Collection[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Replace each name that is not `available` by the one that differs from it only in letter case, if any."""
+    exact, names = set(available), tuple(names)
+    if exact.issuperset(names):
+        return names
+    counts, folded = Counter(map(str.casefold, exact)), {name.casefold(): name for name in exact}
+    return tuple(folded[name.casefold()] if counts[name.casefold()] == 1 else name for name in names)
 
 
 def check_weights(block: Block, name: str) -> None:
@@ -121,12 +202,16 @@ def check_weights(block: Block, name: str) -> None:
         )
 
 
-def checked(block: Block, selection: Selection, *, is_finite: bool = False) -> Block:
-    """Note whether a freshly read block has gaps, and refuse infinities and impossible weights."""
+def checked(block: Block, selection: Selection, *, is_clean: bool = False) -> Block:
+    """Finish reading a block: replace markers by NaN, note missing values, and refuse infinities and bad weights."""
     check_weights(block, f"column {selection.weight!r}")
     sparse = is_sparse(block.x)
+    if is_clean or (not sparse and selection.is_clean(block.x)):
+        return block
+    if selection.marker_table and not sparse:
+        block = block._replace(x=selection.marker_table.masked(block.x))
     values = block.x.data[None] if sparse else block.x
-    if is_finite or all_finite(frozen(values)):
+    if all_finite(frozen(values)):
         return block
     if (bad := np.argwhere(~np.isfinite(values) if sparse else np.isinf(values))).size:
         row, column = bad[0]

@@ -13,7 +13,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError, listing
 from bigclust.core.method import Method
 from bigclust.core.source import Selection
-from bigclust.fit.dataset import Dataset, is_instance, read
+from bigclust.fit.containers import is_instance
+from bigclust.fit.dataset import Dataset, read
 from bigclust.methods.kmeans.links import MAX_PAIRS, LocatedConstraints, PairConstraints
 
 _SETTINGS = "must_link", "cannot_link"
@@ -72,14 +73,12 @@ def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
         return None
     import pyarrow as pa
 
-    from bigclust.io.arrow import plain
-
     ids, column = dataset.roles.id, None
     if method.link_by == "id" or (method.link_by == "auto" and ids):
         if len(ids) != 1:
             raise InputError(f"Pairs of ids need one id column, not {len(ids)}. Name one, or set link_by to 'row'.")
         column = ids[0]
-    kind = pa.int64() if column is None else plain(dataset.source.schema.field(column).type)  # type: ignore[attr-defined]
+    kind = pa.int64() if column is None else dataset.source.id_type(column)  # type: ignore[attr-defined]
     ends, headers = [], dict[str, tuple[str, ...]]()
     for name in _SETTINGS:
         try:
@@ -114,7 +113,7 @@ def _read_ends(engine: Engine, name: str, path: Any, headers: dict[str, tuple[st
     names, width = tuple(column.name for column in columns), sum(column.width for column in columns)
     if width != 2:
         raise InputError(f"{source.name} ({name}) must have two columns, not {width}.")
-    if is_instance(source, "bigclust.io.csv.source", "CsvSource"):
+    if is_instance(source, "bigclust.io.text.csv_source", "CsvSource"):
         headers[source.name] = names
         if all(title.isdecimal() for title in names):
             raise _doubtful_header(source.name, names)

@@ -1,21 +1,22 @@
 """Any input, as a source with roles for its columns."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
-import numpy as np
-
-from bigclust.core.errors import InputError, NoRowsError
-from bigclust.core.method import Method
-from bigclust.core.source import Source
-from bigclust.engine.lazy import upstreams
-from bigclust.io.arrays import DaskArraySource, MemorySource
+from bigclust.core.errors import InputError, NoRowsError, check_flag, listing
+from bigclust.core.schema import InputSchema, MissingMarkers
+from bigclust.core.source import Source, spelled_as_in
+from bigclust.fit.containers import is_instance, source_of
+from bigclust.io.options import CsvOptions, ReadOptions
 from bigclust.prepare.preparation import Preparation
-from bigclust.prepare.roles import Roles
+from bigclust.prepare.roles import Roles, check_names
+
+if TYPE_CHECKING:
+    from bigclust.io.logs.snapshot import TableSnapshot
 
 Names = str | Sequence[str] | None
 
@@ -29,21 +30,26 @@ class Dataset:
 
     @property
     def nbytes(self) -> int | None:
-        """At most what its numbers take in memory, where that is known."""
+        """An upper bound on the memory that its numbers take, where one is known."""
         source = self.source
         if source.n_rows is None or source.sparse:
             return None
         return source.n_rows * sum(8 * column.width for column in source.columns)
 
     def with_ids_of(self, preparation: Preparation) -> "Dataset":
-        """Unless it names ids of its own, with those of the training input that it also has."""
-        present = {column.name for column in self.source.columns}
-        ids = self.roles.id or tuple(name for name in preparation.selection.ids if name in present)
-        return Dataset(self.source, replace(self.roles, id=ids))
-
-    def check_suits(self, method: type[Method]) -> None:
-        if self.source.sparse and not method.takes_sparse:
-            raise InputError(f"The {method.name} method does not take sparse input.")
+        """Give it the id columns of a model's training input, unless it names ids of its own."""
+        if self.roles.id:
+            return self
+        names, selection = self.source.names, preparation.selection
+        ids = spelled_as_in(names, selection.ids)
+        known = {*preparation.left_out, *selection.numbers, *selection.text}
+        new = sorted(set(spelled_as_in(known, names)) - known - self.source.index_columns)
+        if (absent := [name for name in ids if name not in names]) and new and self.source.has_names:
+            raise InputError(
+                f"{self.source.name} lacks the id {listing(absent)}, and has the new column {listing(new, 3)}. "
+                "If the id has been renamed, give its new name with --id."
+            )
+        return Dataset(self.source, replace(self.roles, id=tuple(name for name in ids if name in names)))
 
     def __repr__(self) -> str:
         rows = "" if self.source.n_rows is None else f"{self.source.n_rows:,} rows, "
@@ -61,77 +67,122 @@ def read(
     weight: str | None = None,
     known: str | None = None,
     filters: Sequence[Any] | None = None,
+    missing: Any = None,
+    version: int | None = None,
+    catalog: str | Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     csv: Mapping[str, Any] | None = None,
+    text_ids: bool = False,
     lake_root: Any = None,
 ) -> Dataset:
-    """Open an input for any estimator, reading only its metadata.
+    """Open an input for any estimator, without reading its rows.
 
-    `data` is a path, glob or fsspec URL, or an array or DataFrame of NumPy, SciPy, pandas, Dask or Zarr.
-    `columns` are the ones to cluster by, or else `exclude` those not to; `categorical` ones become
-    indicators; `coordinates` are used alone and never scaled; `id` columns are copied beside written
-    labels; `weight` weighs the rows; and `known` holds the classes that some rows are known to have.
-    `filters` is `[(column, operator, value), ...]`, all of which must hold, or a list of such lists, one of which must.
-    `csv` may set `delimiter`, `decimal`, `header`, `day_first` and `encoding`. Written labels name their
-    files relative to `lake_root`, which is by default the input itself.
+    Parameters
+    ----------
+    data : path, URL, table or array
+        A path, glob or fsspec URL; a pandas, Dask or Polars frame, a DuckDB relation, or anything else that gives an
+        Arrow stream; a Delta or Iceberg table; or an array of NumPy, SciPy, Dask, Zarr or xarray.
+    columns : str or list of str, optional
+        The columns to cluster by.
+    exclude : str or list of str, optional
+        The columns not to cluster by.
+    categorical : str or list of str, optional
+        The columns to one-hot encode, whatever their type.
+    coordinates : str or list of str, optional
+        The same as `columns`, but these are never scaled.
+    id : str or list of str, optional
+        The columns to copy beside written labels.
+    weight : str, optional
+        The column that weighs the rows.
+    known : str, optional
+        The column with the classes that some rows are known to have, for semi-supervised mixtures.
+    filters : list, optional
+        A list of ``(column, operator, value)``, all of which must hold, or a list of such lists, one of which must.
+    missing : list or dict, optional
+        Further markers of a missing value, for all columns or for each by name. An empty list turns detection off.
+    version : int, optional
+        The Delta version or Iceberg snapshot to read. The default is the latest.
+    catalog : str or dict, optional
+        The name or the properties of an Iceberg catalog, in which `data` is then the name of a table.
+    storage_options : dict, optional
+        Options for fsspec, such as credentials.
+    csv : dict, optional
+        Any of ``delimiter``, ``decimal``, ``header``, ``day_first`` and ``encoding``, where a file is ambiguous.
+    text_ids : bool, default=False
+        Whether to copy ids as text, even if they are numbers.
+    lake_root : path or URL, optional
+        The folder to which written labels name their files. The default is the input itself.
+
+    Returns
+    -------
+    Dataset
+        An object that every estimator and function of bigclust takes as its input.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> table = {"key": [1, 2, 3, 4], "size": [1.0, 1.5, 9.0, -1.0]}
+    >>> data = bc.read(table, id="key", missing=[-1])
+    >>> bc.KMeans(2, random_state=0).fit(data).labels_.tolist()
+    [0, 0, 1, -1]
     """
-    roles = Roles.of(
-        columns=columns,
-        exclude=exclude,
-        categorical=categorical,
-        coordinates=coordinates,
-        id=id,
-        weight=weight,
-        known=known,
-    )
-    if isinstance(data, str | os.PathLike):
-        from bigclust.io.files import Location
-        from bigclust.io.opening import open_source
+    return open_dataset(**locals())
 
-        root = None if lake_root is None else Location.of(lake_root, storage_options)
-        source = open_source(Location.of(data, storage_options), filters, csv, root)
-    else:
-        source = _wrap(data, filters)
+
+def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) -> Dataset:
+    """Do the work of `read`. With a model's `schema`, nothing is inferred from the input's own rows."""
+    roles = Roles.of(**{role: settings.get(role) for role in vars(Roles())})
+    check_flag("text_ids", settings.get("text_ids", False))
+    options = ReadOptions(
+        filters=settings.get("filters"),
+        csv=CsvOptions.of(settings.get("csv")),
+        missing=MissingMarkers.of(settings.get("missing")),
+        ids=roles.id,
+        text_ids=settings.get("text_ids", False),
+        version=settings.get("version"),
+    )
+    source = _open(data, options, *map(settings.get, ("catalog", "storage_options", "lake_root")))
+    source.missing = options.missing
+    source = source.read_as(schema) if schema else source
+    if options.missing.by_column:
+        check_names(source, spelled_as_in(source.names, map(str, settings["missing"])), "missing")
     return Dataset(source, roles.bound_to(source))
 
 
-def as_dataset(data: Any) -> Dataset:
-    return data if isinstance(data, Dataset) else read(data)
+def as_dataset(data: Any, preparation: Preparation | None = None) -> Dataset:
+    """Open `data` unless it is open already. With a fitted `preparation`, it is read as the training input was."""
+    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    return Dataset(dataset.source.read_as(preparation.schema), dataset.roles) if preparation else dataset
 
 
 @contextmanager
 def explaining_emptiness(dataset: Dataset) -> Iterator[None]:
+    """Replace the engine's report of no rows by the source's explanation."""
     try:
         yield
     except NoRowsError:
         raise InputError(dataset.source.why_empty()) from None
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing `module`: no instance can exist unless someone else has."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, lake_root: Any) -> Source:
+    if is_instance(data, "deltalake", "DeltaTable"):
+        options = replace(options, version=data.version() if options.version is None else options.version)
+        data = unquote(data.table_uri)
+    is_iceberg = catalog is not None or is_instance(data, "pyiceberg.table", "Table")
+    if not (is_iceberg or isinstance(data, str | os.PathLike)):
+        if options.version is not None:
+            raise InputError("Only a Delta or Iceberg table has a version to choose.")
+        return source_of(data, options)
+    from bigclust.io.files import Location
+    from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 
-
-def _wrap(data: Any, filters: Sequence[Any] | None) -> Source:
-    if is_instance(data, "pandas", "DataFrame"):
-        from bigclust.io.frames import FrameSource
-
-        return FrameSource(data, filters)
-    if is_instance(data, "dask.dataframe", "DataFrame"):
-        from bigclust.io.frames import DaskFrameSource
-
-        # The type of a column of objects shows only in its values.
-        example = data.head(1000, npartitions=1) if (data.dtypes == "object").any() else data._meta
-        return DaskFrameSource(example, *upstreams(data), filters)
-    if filters:
-        raise InputError("Filters name the columns of a table, but this input is an array.")
-    if is_instance(data, "dask.array", "Array"):
-        return DaskArraySource(data, *upstreams(data))
-    if is_instance(data, "zarr", "Array"):
-        from bigclust.io.stored_arrays import ZarrSource
-
-        return ZarrSource.wrap(data)
-    if is_instance(data, "scipy.sparse", "sparray") or is_instance(data, "scipy.sparse", "spmatrix"):
-        return MemorySource(data)
-    x = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
-    return MemorySource(x.astype(np.float64) if x.dtype.hasobject else x)
+    if is_iceberg:
+        reader, rest = iceberg_reader(), (storage_options, options.version)
+        snapshot: TableSnapshot = (
+            reader.snapshot_in_catalog(data, catalog, *rest)
+            if isinstance(data, str)
+            else reader.snapshot_of(data, *rest)
+        )
+        return open_snapshot(snapshot, options)
+    root = None if lake_root is None else Location.of(lake_root, storage_options)
+    return open_source(Location.of(data, storage_options), options, root)

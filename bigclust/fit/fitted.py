@@ -16,6 +16,8 @@ from bigclust.core.paged_table import PagedTable
 from bigclust.core.stored import decode, encode
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.drift import Snapshot
+from bigclust.fit.migration import with_schema
+from bigclust.prepare.fitting import Needs
 from bigclust.prepare.preparation import Preparation
 from bigclust.selection.sweep import Choice
 
@@ -55,12 +57,15 @@ class Fitted:
 
     def blocks(self, dataset: Dataset, owner: str = "the model") -> Blocks:
         """The raw blocks of another input, in the columns that this was fitted on."""
-        dataset.check_suits(registry.method_class(self.method))
-        return dataset.source.blocks(self.preparation.select(dataset.source, dataset.roles, owner))
+        blocks = self.preparation.blocks(dataset.source, dataset.roles, owner)
+        Needs(refuses_sparse="" if registry.method_class(self.method).takes_sparse else self.method).check_suits(blocks)
+        return blocks
 
     def digest(self) -> str:
         """Equal for equal models."""
         description, arrays = self._encoded()
+        if self.preparation.schema.is_migrated:  # Folders of labels name a version 1 model by the digest that it had.
+            del description["preparation"]["schema"]
         plain = (
             array.tobytes() for array in arrays.values() if not isinstance(array, PagedTable)
         )  # Its name is a digest.
@@ -86,6 +91,8 @@ class Fitted:
         try:
             registry.method_class(description["method"])  # Importing it makes its stored classes known.
             parts = {name: decode(description[name], arrays) for name in (*_PARTS, "training")}
+            if description["format_version"] == 1:
+                parts["preparation"] = with_schema(parts["preparation"])
             return Fitted(description["method"], **parts)
         except (KeyError, TypeError) as error:
             raise InputError(f"The model in {location.shown} is damaged: {error!r}") from error

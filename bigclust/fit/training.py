@@ -15,7 +15,7 @@ from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.fit.constraints import read_pairs
-from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.dataset import Dataset, as_dataset, explaining_emptiness
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
@@ -47,7 +47,9 @@ def prepare(
 
 
 def needs_of(method: Method, chooser: Chooser) -> Needs:
-    return Needs(chooser, method.keeps_units(), method.takes_text, method.declared())
+    return Needs(
+        chooser, method.keeps_units(), method.takes_text, method.declared(), "" if method.takes_sparse else method.name
+    )
 
 
 def train(
@@ -61,7 +63,6 @@ def train(
 ) -> tuple[Fitted, Prepared]:
     """Without a `recipe`, the columns are taken as they are, as an estimator takes them."""
     dataset = as_graph(engine, dataset, method)
-    dataset.check_suits(type(method))
     if dataset.roles.known and not method.takes_known:
         raise InputError(f"The {method.name} method cannot use known classes.")
     if reservation := method.reservation(dataset.source.n_rows):
@@ -80,14 +81,17 @@ def train(
 
 def refit(engine: Engine, dataset: Dataset, method: Any, earlier: Fitted) -> tuple[Fitted, Prepared]:
     """A warm start: with the earlier preparation, and by the method's `train_from`."""
+    dataset = as_dataset(dataset, earlier.preparation)
     selection = earlier.preparation.select(dataset.source, dataset.roles)
     roles = dataclasses.replace(
         dataset.roles, weight=Roles.of(weight=selection.weight or earlier.preparation.selection.weight).weight
     )
     weight = next(iter(roles.bound_to(dataset.source).weight), None)
     selection = dataclasses.replace(selection, weight=weight, known=next(iter(roles.known), None))
-    preparation = dataclasses.replace(earlier.preparation, selection=selection)
-    raw = engine.cache(dataset.source.blocks(selection))
+    schema = earlier.preparation.schema.with_missing(dataset.source.missing).renamed(dataset.source.names)
+    preparation = dataclasses.replace(earlier.preparation, selection=selection, schema=schema)
+    needs_of(method, "judge").check_suits(raw := dataset.source.blocks(selection))
+    raw = engine.cache(raw)
     blocks = engine.cache(preparation.apply_all(raw), "Preparing")
     model = method.train_from(engine, blocks, seed_of(method.random_state), earlier.model)
     fitted = Fitted(method.name, _parameters(method), preparation, model)

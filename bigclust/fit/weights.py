@@ -14,7 +14,7 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError
 from bigclust.core.source import check_weights
 from bigclust.engine.lazy import alongside
-from bigclust.fit.dataset import is_instance
+from bigclust.fit.containers import is_instance
 
 
 def with_weights(engine: Engine, weights: Any, blocks: Blocks) -> Blocks:

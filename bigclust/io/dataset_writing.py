@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigclust.core.block import Block
-from bigclust.io.arrow import from_numpy
+from bigclust.io.columns.types import from_numpy
 from bigclust.io.files import Location
 from bigclust.io.stored_arrays import zarr_store
 

@@ -1,17 +1,18 @@
 """Finds an input's files on any fsspec file system, and opens them so that faults name the file."""
 
 import errno
-import glob
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
+from uuid import uuid4
 
 import fsspec
 import pyarrow as pa
@@ -27,6 +28,7 @@ _PAUSES = 0.2, 1, 3, 8
 _LASTING = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EINVAL}
 _MOST_LISTERS = 16
 _S3_SECONDS = 60
+_THIS_RUN = uuid4().hex[:12]
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -89,9 +91,26 @@ class Location(NamedTuple):
         with pa.OSFile(self.path, "wb") if self.is_local else self.fs.open(self.path, "wb") as stream:
             yield stream
 
-    def exists(self) -> bool:
+    def info(self) -> dict[str, Any] | None:
+        """Describe what is here. Return None only if the storage says that there is nothing."""
         self.fs.invalidate_cache(self.path)
-        return self.fs.exists(self.path)
+        try:
+            return self.fs.info(self.path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            # fsspec reports every failure of an HTTP request in this way.
+            if self.is_web and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
+                raise error.__cause__ from None
+            return None
+
+    def exists(self) -> bool:
+        return with_retries(self.info, self.shown) is not None
+
+    def is_folder(self) -> bool:
+        info = with_retries(self.info, self.shown)
+        return info is not None and (info["type"] == "directory" or "html" in info.get("mimetype", ""))
+
+    def read(self) -> bytes:
+        return with_retries(partial(self.fs.cat_file, self.path), self.shown)
 
     def write(self, content: bytes) -> None:
         self.write_with(lambda stream: stream.write(content))
@@ -129,8 +148,29 @@ class Location(NamedTuple):
         return [path.rstrip("/").rpartition("/")[2] for path in self._listing(partial(self.fs.ls, detail=False))]
 
     def files(self) -> list[str]:
-        """All that are under this folder now, relative to it. A file lists itself, as ""."""
-        return [path[len(self.path) + 1 :] for path in self._listing(self.fs.find) if not path.endswith("/")]
+        """Return the files under this folder, relative to it. A file lists itself, as the empty name."""
+        if not self.is_folder():
+            return [""] if self.exists() else []
+        return self._listing(lambda _: [name for name, info in self.walk() if info["type"] != "directory"])
+
+    def walk(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, Any]]:
+        """Yield the relative name and the details of all that is under this folder. `enters` may spare a folder."""
+        if self.is_local:
+            yield from _walk_locally(self.path or "/", "", enters, frozenset([os.path.realpath(self.path)]))
+            return
+        if self.fs.async_impl and not self.is_web:  # An object store lists everything under a prefix in one go.
+            found = self.fs.find(self.path, detail=True)
+            yield from ((path[len(self.path) + 1 :], info) for path, info in found.items() if not path.endswith("/"))
+            return
+        for info in self.fs.ls(self.path + "/" * self.is_web, detail=True):
+            name = info["name"].rstrip("/")[len(self.path) + 1 :]
+            if not name or "/" in name or (self.is_web and "?" in name):
+                continue
+            # An index page tells neither the size of a file nor its age.
+            yield name, (self / name).info() or info if self.is_web and info["type"] == "file" else info
+            if info["type"] == "directory" and enters(name):
+                below = (self / name).walk(lambda folder, name=name: enters(f"{name}/{folder}"))
+                yield from ((f"{name}/{inner}", details) for inner, details in below)
 
     def _listing(self, list_paths: Callable[[str], list[str]]) -> list[str]:
         def attempt() -> list[str]:
@@ -159,16 +199,28 @@ class File(NamedTuple):
     @staticmethod
     def at(place: tuple[Location, str]) -> "File":
         location, name = place
-        info = with_retries(lambda: location.fs.info(location.path), location.shown)
+        if (info := with_retries(location.info, location.shown)) is None:
+            raise InputError(f"No such file: {location.shown}")
+        return File.of(location, name, info)
+
+    @staticmethod
+    def of(location: Location, name: str, info: Mapping[str, Any]) -> "File":
+        if info["size"] is None:
+            raise InputError(f"The server does not tell the size of {location.shown}. Download the file first.")
         return File(location, name, info["size"], _version(info))
 
     def record(self) -> dict[str, Any]:
-        return {"file": self.name, "size": self.size, "version": self.version}
+        """Return its entry in a manifest. A file whose server tells nothing of its age counts as changed each time."""
+        unknown = f"unknown-{_THIS_RUN}" if self.location.is_web else ""
+        return {"file": self.name, "size": self.size, "version": self.version or unknown}
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """The `key=value` folders on its way."""
-        pairs = (folder.split("=", 1) for folder in self.name.split("/")[:-1] if "=" in folder)
+        """The `key=value` folders on its way, including any with which the path of the input ends."""
+        *folders, _ = self.name.split("/")
+        above = self.location.path.partition("?")[0].split("/")[: -len(folders) - 1]
+        folders = [*reversed([*takewhile(lambda folder: "=" in folder, reversed(above))]), *folders]
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
         return {unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs}
 
     def open(self) -> Any:
@@ -177,12 +229,9 @@ class File(NamedTuple):
         return pa.OSFile(path) if self.location.is_local else fs.open(path, "rb", cache_type="none")
 
     def check_unchanged(self) -> None:
-        fs, path, shown = self.location
-        fs.invalidate_cache(path)
-        try:
-            info = fs.info(path)
-        except FileNotFoundError:
-            raise InputError(f"{shown} was removed, or cannot be seen from here, since it was listed.") from None
+        shown = self.location.shown
+        if (info := self.location.info()) is None:
+            raise InputError(f"{shown} was removed, or cannot be seen from here, since it was listed.")
         if (info["size"], _version(info)) != (self.size, self.version):
             raise InputError(f"{shown} has changed since it was listed. Run again once it is no longer written to.")
 
@@ -241,6 +290,8 @@ def _is_passing(error: Exception) -> bool:
     """Whether the storage failed, and not the file. Arrow reports corruption as an OSError with no number."""
     if isinstance(error, OSError):
         return isinstance(error, ConnectionError | TimeoutError) or error.errno not in (None, *_LASTING)
+    if isinstance(status := getattr(error, "status", None), int):
+        return status in (408, 429) or status >= 500
     library = type(error).__module__.partition(".")[0]
     return library in ("aiohttp", "botocore", "aiobotocore") and "Credentials" not in type(error).__name__
 
@@ -253,56 +304,36 @@ def for_each_file(action: Callable[[Any], Item], files: Sequence[Any], is_quick:
         return list(pool.map(action, files))
 
 
-def list_files(location: Location) -> list[File]:
-    """The visible files at, under or matching `location`, in natural order: part-2 before part-10."""
-    return with_retries(lambda: _list_files(location), location.shown)
-
-
-def _list_files(location: Location) -> list[File]:
-    fs, path, shown = location
-    if fs.isfile(path):
-        info = fs.info(path)
-        return [File(location, path.partition("?")[0].rpartition("/")[2], info["size"], _version(info))]
-    root = path
-    found: dict[str, Any] = {}
-    if fs.isdir(path):
-        found = _walk(fs, path)
-    elif glob.has_magic(path):
-        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        for match, info in fs.glob(path, detail=True).items():
-            found.update(
-                _walk(fs, match) if fs.isdir(match) else {match: fs.info(match) if info.get("islink") else info}
-            )
-        if not found:
-            raise InputError(f"No files match {shown}.")
-        shown = re.split(r"[*?\[]", shown)[0].rpartition("/")[0] or "."
-    else:
-        raise InputError(f"No such file or folder: {shown}")
-    base = Location(fs, root, shown)
-    names = {full[len(root) :].lstrip("/"): info for full, info in found.items()}
-    visible = sorted((name for name in names if not _is_hidden(name)), key=natural_order)
-    return [File(base / name, name, names[name]["size"], _version(names[name])) for name in visible]
-
-
-def _walk(fs: Any, folder: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for path, info in fs.find(folder, detail=True).items():
-        if info.get("islink"):  # A listing describes the link, and not what it leads to.
-            found.update(_walk(fs, path) if fs.isdir(path) else {path: fs.info(path)})
-        elif info["type"] == "file":
-            found[path] = info
-    return found
-
-
 def _version(info: Mapping[str, Any]) -> str:
-    marks = (info.get(key) for key in ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified"))
-    return str(next((mark for mark in marks if mark is not None), "")).strip('"')
-
-
-def _is_hidden(name: str) -> bool:
-    return name.endswith(("/", "$folder$")) or any(
-        step.startswith(".") or (step.startswith("_") and "=" not in step) for step in name.split("/")
+    keys = (
+        "ETag",
+        "etag",
+        "generation",
+        "mtime",
+        "LastModified",
+        "last_modified",
+        "Last-Modified",
+        "Content-MD5",
     )
+    return str(next((info[key] for key in keys if info.get(key) is not None), "")).strip('"')
+
+
+def _walk_locally(
+    folder: str, prefix: str, enters: Callable[[str], bool], above: frozenset[str]
+) -> Iterator[tuple[str, Any]]:
+    """Follow links, except those that lead back up. fsspec's own walk would pass over a folder that it cannot read."""
+    with os.scandir(folder) as entries:
+        for entry in list(entries):
+            name = prefix + entry.name
+            try:
+                status = entry.stat()
+            except FileNotFoundError:  # It has been removed just now, or it is a broken link.
+                yield from [(name, {"name": entry.path, "type": "link"})] * entry.is_symlink()
+                continue
+            is_folder = stat.S_ISDIR(status.st_mode)
+            yield name, {"type": "directory" if is_folder else "file", "size": status.st_size, "mtime": status.st_mtime}
+            if is_folder and enters(name) and (real := os.path.realpath(entry.path)) not in above:
+                yield from _walk_locally(entry.path, f"{name}/", enters, above | {real})
 
 
 def natural_order(name: str) -> tuple[Any, ...]:
@@ -316,7 +347,7 @@ class FileBacked(Source):
     files: Sequence[File] = ()
 
     def check_unchanged(self) -> None:
-        files = [file for file in self.files if file.name not in self.passed_over]
+        files = [file for file in self.files if file.name not in self.skipped_files]
         is_quick = all(file.location.is_local for file in files)
         for_each_file(lambda file: with_retries(file.check_unchanged, file.location.shown), files, is_quick)
 

@@ -1,51 +1,70 @@
 """pandas and Dask DataFrames."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from bigclust.core.blocks import Upstream, even_ranges
+from bigclust.core.block import FileRows
+from bigclust.core.blocks import Upstream
 from bigclust.core.errors import InputError, listing
-from bigclust.io.table import Piece, Request, TableSource
+from bigclust.core.source import ARRAY
+from bigclust.io.filters import Span
+from bigclust.io.options import ReadOptions
+from bigclust.io.pieces import Piece, Request, sliced
+from bigclust.io.table import TableSource
 
 _SAMPLE_ROWS = 1000
 
 
 class FrameSource(TableSource):
-    """A pandas DataFrame. Its index is not a column."""
+    """A pandas DataFrame, whose index is not a column. Converting it a piece at a time spares a copy of the whole."""
 
     in_memory = True
 
-    def __init__(self, frame: Any, filters: Sequence[Any] | None = None) -> None:
-        super().__init__("the DataFrame", {"the DataFrame": _schema(frame)}, filters=filters)
-        self._frame, self.n_rows = frame, len(frame)
-        self.has_names = all(isinstance(name, str) for name in frame.columns)
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__("the DataFrame", options)
+        self._frame, self._schema, self.n_rows = frame, _schema(frame), len(frame)
+        self.has_names = all(isinstance(name, str) for name in frame.columns) and list(frame.columns) != [ARRAY]
 
-    def pieces(self, most_rows: int) -> Iterator[Piece]:
-        for rows in even_ranges(len(self._frame), most_rows):
-            yield Piece("", rows.start, len(rows), _read, (self._frame.iloc[rows.start : rows.stop],))
+    def file_schemas(self) -> Mapping[str, pa.Schema]:
+        return {self.name: self._schema}
+
+    def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
+        # Lazily, since inferring types asks for small pieces and reads only the first.
+        n_pieces = -(-len(self._frame) // most_rows)
+        for number in range(n_pieces):
+            first, last = (len(self._frame) * cut // n_pieces for cut in (number, number + 1))
+            yield Piece("", first, last - first, _read, (self._frame.iloc[first:last],), dialect=self.dialect)
 
 
 class DaskFrameSource(TableSource):
     def __init__(
-        self,
-        example: Any,
-        partitions: Sequence[Upstream],
-        graph: Mapping[Any, Any],
-        filters: Sequence[Any] | None = None,
+        self, frame: Any, partitions: Sequence[Upstream], graph: Mapping[Any, Any], options: ReadOptions
     ) -> None:
-        """`example` is a pandas DataFrame with the same columns, and values in any of type object."""
-        super().__init__("the Dask DataFrame", {"the Dask DataFrame": _schema(example)}, filters=filters)
-        self._example, self._upstreams, self.graphs, self.n_rows = example, partitions, (graph,), None
-        self.has_names = all(isinstance(name, str) for name in example.columns)
+        super().__init__("the Dask DataFrame", options)
+        self._frame, self._upstreams, self.graphs, self.n_rows = frame, partitions, (graph,), None
+        self.has_names = all(isinstance(name, str) for name in frame.columns)
 
-    def pieces(self, most_rows: int) -> Iterator[Piece]:
+    def file_schemas(self) -> Mapping[str, pa.Schema]:
+        # The type of a column of objects shows only in its values.
+        return {self.name: _schema(self._first_rows if (self._frame.dtypes == "object").any() else self._frame._meta)}
+
+    def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for number, upstream in enumerate(self._upstreams):
-            yield Piece(f"partition {number}", 0, None, _read, (upstream,))
+            yield Piece(f"partition {number}", 0, None, _read, (upstream,), dialect=self.dialect)
 
-    def _list_length(self, name: str) -> int:
-        return FrameSource(self._example)._list_length(name)
+    def first_batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, FileRows]]:
+        return FrameSource(self._first_rows, self.options).first_batches(names)
+
+    @cached_property
+    def _first_rows(self) -> Any:
+        return (
+            self._frame.map_partitions(lambda rows: rows.head(_SAMPLE_ROWS), meta=self._frame._meta)
+            .partitions[0]
+            .compute()
+        )
 
 
 def _schema(frame: Any) -> pa.Schema:
@@ -75,5 +94,4 @@ def _column(series: Any) -> pa.Array:
 def _read(request: Request, frame: Any) -> Iterator[pa.RecordBatch]:
     labels = {str(label): label for label in frame.columns}
     rows = pa.record_batch([_column(frame[labels[name]]) for name in request.columns], request.columns)
-    for first in range(0, len(frame), request.batch_rows):
-        yield rows.slice(first, request.batch_rows)
+    return sliced(rows, request.batch_rows)

@@ -1,7 +1,7 @@
 """Writes labels as a Parquet dataset that is partitioned like the input."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigclust.core.block import Array, Block
-from bigclust.io.arrow import from_numpy, row_numbers
-from bigclust.io.files import Location
+from bigclust.io.arrow import row_numbers
+from bigclust.io.columns.types import from_numpy
+from bigclust.io.files import File, Location
 
 
 class LabelFile(NamedTuple):
@@ -38,6 +39,13 @@ def write_labels(folder: Location, block: Block, labels: Mapping[str, Array]) ->
         written.append(LabelFile(name, file, count))
         first += count
     return written
+
+
+def id_types_in(file: Location, ids: Sequence[str]) -> dict[str, pa.DataType]:
+    """Return the types that the id columns have in one file of labels."""
+    [schema] = File.at((file, file.name)).read(lambda stream: iter([pq.read_schema(stream)]))
+    written = {name: f"input_{name}" if f"input_{name}" in schema.names else name for name in ids}
+    return {name: schema.field(own).type for name, own in written.items() if own in schema.names}
 
 
 def _own(name: str, taken: set[str]) -> str:

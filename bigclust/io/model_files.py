@@ -14,7 +14,7 @@ from bigclust.core.paged_table import PagedTable
 from bigclust.io.files import Location, with_retries
 from bigclust.io.paged_table_files import read_bulk, write_bulk
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ARRAYS = re.compile(r"((?:arrays|bulk-\w+)-[0-9a-f]{16})\.(npz|parquet)")
 
 
@@ -41,16 +41,16 @@ def write_model(folder: Location, description: dict[str, Any], arrays: dict[str,
 def read_model(location: Location) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
     """From a saved model, or from a finished result folder."""
     fs = location.fs
-    folder = location / "model" if fs.exists((location / "run.json").path) else location
-    if not fs.exists((folder / "model.json").path):
+    folder = location / "model" if (location / "run.json").exists() else location
+    if not (folder / "model.json").exists():
         raise InputError(f"{location.shown} is neither a saved model nor a finished result with one.")
     description = with_retries(
         lambda: json.loads(fs.cat_file((folder / "model.json").path)), f"{folder.shown}/model.json"
     )
     version = description.get("format_version") if isinstance(description, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{folder.shown} has format version {version}, and this bigclust reads version {FORMAT_VERSION}."
+            f"{folder.shown} has format version {version}, and this bigclust reads versions 1 to {FORMAT_VERSION}."
         )
     file = folder / description["arrays"]
     arrays = with_retries(lambda: dict(np.load(io.BytesIO(fs.cat_file(file.path)))), file.shown)

@@ -1,122 +1,150 @@
-"""Tells what kind of input is at a path."""
+"""Tells what kind of input is at a path, and opens it."""
 
-import re
-from collections.abc import Mapping, Sequence
+import glob
+import pkgutil
 from pathlib import PurePosixPath
-from typing import Any
+from types import ModuleType
 
 import psutil
 
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Source
-from bigclust.io.delta import LOG, open_delta
-from bigclust.io.files import File, Location, list_files, with_retries
+from bigclust.io.files import File, Location
+from bigclust.io.ipc import FILE_MAGIC, STREAM_MAGIC
+from bigclust.io.listing import list_files
+from bigclust.io.logs.delta import delta_snapshot
+from bigclust.io.logs.detection import DELTA, ICEBERG, LoggedTable, refuse_tables_below, table_around
+from bigclust.io.logs.snapshot import TableSnapshot
+from bigclust.io.options import ReadOptions
 from bigclust.io.parquet import ParquetSource
 from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource, ZarrSource
 
-_FORMATS = {
+_TABLES = {
+    "Parquet": "parquet:ParquetSource",
+    "CSV": "text.csv_source:CsvSource",
+    "JSON Lines": "text.json_lines:JsonLinesSource",
+    "Arrow": "ipc:IpcSource",
+}
+_ENDINGS = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "Parquet"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "CSV"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".ldjson"], "JSON Lines"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "Arrow"),
     ".npy": "npy",
 }
 _COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip"
-_UNREADABLE = ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".feather", ".arrow", ".orc", ".avro", ".h5", ".pkl"
+_UNREADABLE = ".xlsx", ".xls", ".ods", ".npz", ".orc", ".avro", ".h5", ".nc", ".pkl"
+_MANY_FILES = 8
 
 
-def open_source(
-    location: Location,
-    filters: Sequence[Any] | None = None,
-    csv: Mapping[str, Any] | None = None,
-    root: Location | None = None,
-) -> Source:
-    """Reads only metadata, except of CSV. Files are named relative to `root`, if one is given."""
-    if _holds(location, *ZARR_MARKERS):
-        _refuse_filters(filters, location)
+def open_source(location: Location, options: ReadOptions, root: Location | None = None) -> Source:
+    """Open the input at `location`, reading only metadata. Files are named relative to `root`, if one is given."""
+    is_signed = location.is_web and "?" in location.path
+    if table := table_around(location, lake_root(location, partitions=False)):
+        return open_snapshot(_snapshot(table, options), options)
+    if options.version is not None:
+        raise InputError(f"{location.shown} is not a Delta or Iceberg table, so it has no version to choose.")
+    if not is_signed and any((location / marker).exists() for marker in ZARR_MARKERS):
+        options.refuse_filters(location.shown)
         return ZarrSource.open(location)
-    # Read as plain Parquet, a Delta table, or a partition of one, would give its deleted rows too.
-    if _holds(table := lake_root(location), LOG):
-        under = location.path[len(table.path) :].strip("/")
-        if re.search(r"[*?\[]", under):
-            raise InputError(f"{table.shown} is a Delta table. Name it, or a partition, and choose rows with filters.")
-        return open_delta(table, under + "/" if "=" in under.rpartition("/")[2] else under, filters)
-    kind, files, notes = _data_files(location, root)
+    kind, files, ignored = _data_files(location, root)
     source: Source
     if kind == "npy":
-        _refuse_filters(filters, location)
+        options.refuse_filters(location.shown)
         if len(files) > 1:
             raise InputError(f"{location.shown} holds {len(files)} .npy files. Name one of them.")
         source = NpySource(files[0])
-    elif kind == "CSV":
-        from bigclust.io.csv.source import CsvOptions, CsvSource
-
-        try:
-            options = CsvOptions(**(csv or {}))
-        except TypeError:
-            raise InputError(f"The CSV options are {listing(vars(CsvOptions()))}, not {csv!r}.") from None
-        source = CsvSource(location.shown, files, filters, options)
     else:
-        source = ParquetSource(location.shown, files, filters)
-    source.notes = (*source.notes, *notes)
+        source = pkgutil.resolve_name(f"{__package__}.{_TABLES[kind]}")(location.shown, files, options)
+    source.ignored_files = ignored
     return source
 
 
+def open_snapshot(snapshot: TableSnapshot, options: ReadOptions) -> Source:
+    return ParquetSource(snapshot.root.shown, snapshot.files, options, snapshot)
+
+
+def iceberg_reader() -> ModuleType:
+    try:
+        return pkgutil.resolve_name("bigclust.io.logs.iceberg:")
+    except ImportError as error:
+        raise InputError(f"Reading an Iceberg table needs bigclust's `iceberg` extra: {error}") from None
+
+
 def lake_root(location: Location, *, partitions: bool = True) -> Location:
-    """The folder above any file name or pattern that ends the path, and above any `key=value` `partitions`."""
+    """Return the folder above any file name or pattern that ends the path, and above any `key=value` `partitions`."""
     if location.is_web and "?" in location.path:
         return location
     root = location
-    if not with_retries(lambda: location.fs.isdir(location.path), location.shown):
+    if not root.is_folder():
         root = location.parent
-        while re.search(r"[*?\[]", root.path) and not root.fs.isdir(root.path):
+        while glob.has_magic(root.path) and not root.is_folder():
             root = root.parent
     while partitions and "=" in root.name:
         root = root.parent
     return root
 
 
-def _holds(location: Location, *names: str) -> bool:
-    if location.is_web and "?" in location.path:  # What followed would join the query, which a server may ignore.
-        return False
-    return with_retries(lambda: any(location.fs.exists((location / name).path) for name in names), location.shown)
-
-
-def _refuse_filters(filters: Sequence[Any] | None, location: Location) -> None:
-    if filters:
-        raise InputError(f"Filters name the columns of a table, but {location.shown} is an array.")
+def _snapshot(table: LoggedTable, options: ReadOptions) -> TableSnapshot:
+    if table.format not in (DELTA, ICEBERG) or glob.has_magic(table.within):
+        raise table.refuse("Name the table or one of its partitions, without a pattern, and choose rows with filters.")
+    return (delta_snapshot if table.format == DELTA else iceberg_reader().snapshot_at)(table, options.version)
 
 
 def _data_files(location: Location, root: Location | None) -> tuple[str, list[File], list[str]]:
-    """The files' one format, the files, and a note on any that are passed over."""
-    files = list_files(location)
+    """Return the one format of the input, its files, and the names of the files that are empty or of another kind."""
+    refuse_tables_below(found := list_files(location))
+    files = found.files
     if root is not None and not location.is_web:
         if not f"{location.path}/".startswith(f"{root.path}/"):
             raise InputError(f"{location.shown} is not within its lake_root, {root.shown}.")
         files = [file._replace(name=file.location.path[len(root.path) :].lstrip("/")) for file in files]
-    if sum(file.size for file in files) > psutil.virtual_memory().total / 3:
-        files = [file._replace(is_one_of_many=len(files) > 8) for file in files]
-    by_format: dict[str | None, list[File]] = {}
+    if len(files) > _MANY_FILES and sum(file.size for file in files) > psutil.virtual_memory().total / 3:
+        files = [file._replace(is_one_of_many=True) for file in files]
+    by_format: dict[str, list[File]] = {}
+    may_be_json = not any(_ending(file) in _ENDINGS for file in files)  # Beside other data, .json files describe it.
     for file in files:
         is_named = file.location.path == location.path or location.path.endswith(PurePosixPath(file.name).suffix or "/")
-        by_format.setdefault(_format(file, is_named) if file.size else None, []).append(file)
-    skipped = [file.name for file in by_format.pop(None, ())]
+        if file.size and (kind := _format(file, is_named=is_named, may_be_json=may_be_json)):
+            by_format.setdefault(kind, []).append(file)
     if not by_format:
-        found = f", only the empty or unknown {listing(skipped, 3)}" if skipped else ""
-        raise InputError(f"There is no Parquet, CSV, Zarr or .npy data at {location.shown}{found}.")
-    if len(by_format) > 1:
-        examples = " and ".join(f"{kind} ({some[0].name})" for kind, some in by_format.items())
+        only = f", only the empty or unknown {listing((file.name for file in files), 3)}" if files else ""
+        raise InputError(f"There is no {', '.join(_TABLES)}, Zarr or .npy data at {location.shown}{only}.")
+    kind = _main_format(location, by_format)
+    used = {file.name for file in by_format[kind]}
+    return kind, by_format[kind], [file.name for file in files if file.name not in used]
+
+
+def _main_format(location: Location, by_format: dict[str, list[File]]) -> str:
+    """A few JSON or Arrow files often lie beside a dataset as logs or indexes. Any other mixture is refused."""
+    most = max((len(files) for kind, files in by_format.items() if kind not in ("JSON Lines", "Arrow")), default=0)
+    kinds = [kind for kind, files in by_format.items() if kind not in ("JSON Lines", "Arrow") or len(files) > most]
+    if len(kinds) > 1:
+        examples = " and ".join(f"{kind} ({by_format[kind][0].name})" for kind in kinds)
         raise InputError(f"{location.shown} mixes {examples}. Choose with a pattern, such as '**/*.parquet'.")
-    [(kind, files)] = by_format.items()
-    return str(kind), files, [f"Passed over files that are empty or not data: {listing(skipped)}."] if skipped else []
+    return kinds[0]
 
 
-def _format(file: File, is_named: bool) -> str | None:
-    """A file that the user named, or chose by its ending, is text unless it is known to be something else."""
-    suffixes = [suffix for suffix in PurePosixPath(file.name.lower()).suffixes if suffix not in _COMPRESSED]
-    ending = suffixes[-1] if suffixes else ""
-    if ending in _FORMATS:
-        return _FORMATS[ending]
-    if ending in _UNREADABLE or (ending and not is_named):
+def _ending(file: File) -> str:
+    return next((end for end in reversed(PurePosixPath(file.name.lower()).suffixes) if end not in _COMPRESSED), "")
+
+
+def _format(file: File, *, is_named: bool, may_be_json: bool) -> str | None:
+    """A file that the user named, or chose by its ending, is CSV unless it is known to be something else."""
+    ending = _ending(file)
+    if ending in _ENDINGS:
+        return _ENDINGS[ending]
+    if ending in _UNREADABLE or (ending and not is_named and not (ending == ".json" and may_be_json)):
         return None
-    # Hive and Athena write Parquet with no ending at all.
-    [magic] = file.read(lambda stream: iter([stream.read(4)]))
-    return "Parquet" if magic == b"PAR1" else "CSV" if is_named else None
+    # Hive, Athena and Firehose write files with no ending at all.
+    [magic] = file.read(lambda stream: iter([stream.read(8)]))
+    if magic.startswith((b"PAR1", FILE_MAGIC, STREAM_MAGIC)):
+        return "Parquet" if magic.startswith(b"PAR1") else "Arrow"
+    from bigclust.io.text.compression import first_lines
+    from bigclust.io.text.json_lines import holds_json_lines
+
+    if holds_json_lines(first_lines(file, 2**12)):
+        return "JSON Lines"
+    if ending == ".json" and is_named:
+        raise InputError(f"{file.location.shown} is JSON, but not JSON Lines. Save it with one object on each line.")
+    return "CSV" if is_named else None

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Array, Matrix, is_sparse
 from bigclust.core.paged_table import Page, PagedTable
-from bigclust.io.arrow import from_numpy
+from bigclust.io.columns.types import from_numpy
 from bigclust.io.files import Location, with_retries
 
 _SMALL_BYTES = 16 * 2**20  # Up to this, a loaded model does not need its file any more.

@@ -1,22 +1,26 @@
 """Parquet files, read a row group at a time and never whole."""
 
-import json
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigclust.core.block import Array
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.errors import InputError
+from bigclust.core.source import spelled_as_in
 from bigclust.io.files import File, FileBacked, for_each_file
-from bigclust.io.table import Piece, Request, TableSource, partition_columns
+from bigclust.io.filters import Span
+from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot
+from bigclust.io.options import ReadOptions
+from bigclust.io.partitions import Partitions
+from bigclust.io.pieces import Piece, Request, runs_of
+from bigclust.io.table import TableSource, pandas_index
 
 _BUFFER_BYTES = 2**16
 _PREFETCH_BYTES = 2**26
@@ -27,34 +31,38 @@ _STRIPE = 48
 class _Footer(NamedTuple):
     schema: pa.Schema
     group_rows: list[int]
-    spans: list[dict[str, tuple[Any, Any]]]
+    spans: list[dict[str, pa.Array]]
     """For each row group, the extremes of the columns that the filter names."""
+    renamed: Mapping[str, str] | None
+    """In a table format, the table's name for each of the file's columns that it still has."""
 
 
 class ParquetSource(TableSource, FileBacked):
     def __init__(
-        self,
-        name: str,
-        files: Sequence[File],
-        filters: Sequence[Any] | None = None,
-        partitions: Mapping[str, pa.Array] | None = None,
-        schema: pa.Schema | None = None,
-        deleted: Mapping[str, Array] | None = None,
+        self, name: str, files: Sequence[File], options: ReadOptions, snapshot: TableSnapshot | None = None
     ) -> None:
-        """A table format gives `partitions`, a `schema` and `deleted` rows. A file has nulls in columns it predates."""
-        self.files, self._declared, self._deleted = files, schema, deleted or {}
-        read_footer = partial(_footer, watched=_names_in(filters), known=[])
+        """Open plain files, or those of a `snapshot` of a table format."""
+        super().__init__(name, options)
+        self.files, self.snapshot, self._deleted = files, snapshot, snapshot.deleted if snapshot else {}
+        read_footer = partial(
+            _footer, mapping=snapshot and snapshot.mapping, watched=_words_in(options.filters), known=[]
+        )
         self._footers = for_each_file(read_footer, files, files[0].location.is_local)
-        schemas = {file.location.shown: footer.schema for file, footer in zip(files, self._footers, strict=True)}
-        if schema is None:
-            # A file with no rows may have been saved with any types, or none.
-            filled = (any(footer.group_rows) for footer in self._footers)
-            schemas = {name: s for (name, s), keep in zip(schemas.items(), filled, strict=True) if keep} or schemas
-        if partitions is None:
-            partitions = partition_columns([file.partitions for file in files], schemas.values())
-        super().__init__(name, schemas if schema is None else {name: schema}, partitions, filters)
+        if snapshot:
+            self.partitions = Partitions(snapshot.partition_keys, snapshot.constants)
+            self.table_version = {"format": snapshot.format, "version": snapshot.version, "location": snapshot.root.url}
+        else:
+            self.partitions = Partitions.from_folders(files, self.file_schemas().values())
         self.n_rows = sum(entry["rows"] for entry in self.manifest())
-        self.index_columns = _pandas_index(self._footers[0].schema)
+        self.index_columns = pandas_index(self._footers[0].schema)
+
+    def file_schemas(self) -> Mapping[str, pa.Schema]:
+        if self.snapshot:
+            return {self.name: self.snapshot.schema}
+        # A file with no rows may have been saved with any types, or none.
+        footers = dict(zip((file.location.shown for file in self.files), self._footers, strict=True))
+        filled = {name: footer for name, footer in footers.items() if any(footer.group_rows)}
+        return {name: footer.schema for name, footer in (filled or footers).items()}
 
     def manifest(self) -> list[dict[str, Any]]:
         entries = []
@@ -65,44 +73,52 @@ class ParquetSource(TableSource, FileBacked):
                 entry["rows"] -= len(deleted)
         return entries
 
-    def pieces(self, most_rows: int) -> Iterator[Piece]:
+    def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for number, (file, footer) in enumerate(zip(self.files, self._footers, strict=True)):
-            constants, starts = self.constants(number), [0, *accumulate(footer.group_rows)]
-            ranges: list[range] = []
-            for group, spans in enumerate(footer.spans):
-                if not self.could_match(constants, spans.get):
-                    continue
-                joins = (
-                    ranges and ranges[-1].stop == group and starts[group + 1] - starts[ranges[-1].start] <= most_rows
-                )
-                ranges.append(range(ranges.pop().start if joins else group, group + 1))
-            for groups in ranges:
-                first, last, deleted = starts[groups.start], starts[groups.stop], self._deleted.get(file.name)
-                if deleted is not None:
-                    deleted = deleted[slice(*deleted.searchsorted([first, last]))]
-                n_rows = last - first - (0 if deleted is None else len(deleted))
-                read = partial(_read, file, groups, self._declared)
-                yield Piece(file.name, first, n_rows, read, constants=constants, deleted=deleted)
+            constants, deleted = self.partitions.of_file(number), self._deleted.get(file.name)
+            for name, default in self.snapshot.defaults.items() if self.snapshot else ():
+                constants |= {} if name in (footer.renamed or {}).values() else {name: default}
+            wanted = (group for group, spans in enumerate(footer.spans) if could_match(number, spans.get))
+            for groups, rows in runs_of(footer.group_rows, wanted, most_rows):
+                within = None if deleted is None else deleted[slice(*deleted.searchsorted([rows.start, rows.stop]))]
+                n_rows = len(rows) - (0 if within is None else len(within))
+                read = partial(_read, file, groups, footer.renamed)
+                yield Piece(file.name, rows.start, n_rows, read, (), constants, within, self.dialect)
 
 
-def _footer(file: File, watched: set[str], known: list[pa.Schema]) -> _Footer:
+def _footer(file: File, mapping: ColumnMapping | None, watched: set[str], known: list[pa.Schema]) -> _Footer:
     def parse(stream: Any) -> Iterator[_Footer]:
         reader = pq.ParquetReader()
         reader.open(stream, coerce_int96_timestamp_unit="us")
         metadata, schema = reader.metadata, reader.schema_arrow
+        renamed = mapping.names_in(schema) if mapping else None
         # Thousands of files mostly have one schema, which then need be held only once.
         if not (same := next((other for other in known if other.equals(schema)), None)):
             known.append(same := schema)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        leaves = {path[0]: leaf for leaf, path in enumerate(reader.column_paths if watched else ()) if len(path) == 1}
-        spans = []
-        for group in groups:
-            statistics = {name: group.column(leaves[name]).statistics for name in watched & leaves.keys()}
-            spans.append({name: (s.min, s.max) for name, s in statistics.items() if _is_usable(s)})
-        yield _Footer(same, [group.num_rows for group in groups], spans)
+        leaves = (
+            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1} if watched else {}
+        )
+        spans: list[dict[str, pa.Array]] = [{} for _ in groups]
+        for name in watched & leaves.keys():
+            for group, span in zip(groups, spans, strict=True):
+                if _is_usable(statistics := group.column(leaves[name]).statistics):
+                    with suppress(pa.ArrowException, OverflowError):
+                        single = pa.float32() if statistics.physical_type == "FLOAT" else None
+                        span[name] = pa.array([statistics.min, statistics.max], single)
+        yield _Footer(same, [group.num_rows for group in groups], spans, renamed)
 
     [footer] = file.read(parse)
     return footer
+
+
+def _leaves(reader: Any, renamed: Mapping[str, str] | None) -> dict[str, list[int]]:
+    """Return the positions of each column's leaves, under the name that the table gives it."""
+    leaves: dict[str, list[int]] = {}
+    for leaf, (name, *_) in enumerate(reader.column_paths):
+        if renamed is None or name in renamed:
+            leaves.setdefault(name if renamed is None else renamed[name], []).append(leaf)
+    return leaves
 
 
 def _is_usable(statistics: Any) -> bool:
@@ -111,7 +127,7 @@ def _is_usable(statistics: Any) -> bool:
     return statistics.min == statistics.min and statistics.max == statistics.max  # Old writers let NaN in.
 
 
-def _read(file: File, groups: range, declared: pa.Schema | None, request: Request) -> Iterator[pa.RecordBatch]:
+def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request: Request) -> Iterator[pa.RecordBatch]:
     def batches(stream: Any) -> Iterator[pa.RecordBatch]:
         # Buffered pages bound the memory for any row group. Small remote ones are fetched in a few requests.
         prefetch = not file.location.is_local and file.size <= _PREFETCH_BYTES
@@ -123,9 +139,9 @@ def _read(file: File, groups: range, declared: pa.Schema | None, request: Reques
         options["buffer_size"] = _BUFFER_BYTES * (1 if file.location.is_local else 16)
         reader = pq.ParquetReader()
         reader.open(stream, **options)
-        leaves: dict[str, list[int]] = {}
-        for leaf, path in enumerate(reader.column_paths):
-            leaves.setdefault(path[0], []).append(leaf)
+        own = _leaves(reader, renamed)
+        spelled = zip(request.columns, spelled_as_in(own, request.columns), strict=True)
+        leaves = {name: own[stored] for name, stored in spelled if stored in own}
         metadata = reader.metadata
         text = [leaves[name][0] for name in request.text if name in leaves]
         # Arrow cannot decode the delta encodings straight into a dictionary.
@@ -134,14 +150,11 @@ def _read(file: File, groups: range, declared: pa.Schema | None, request: Reques
         ]:
             reader = pq.ParquetReader()
             reader.open(stream, metadata=metadata, read_dictionary=text, **options)
-        wanted = [leaves[name] for name in request.columns if name in leaves]
-        absent = [declared.field(name) for name in request.columns if name not in leaves] if declared else []
+        names = list(leaves)
         expected = sum(reader.metadata.row_group(group).num_rows for group in groups)
-        for rows in _decode(reader, groups, wanted, request.batch_rows):
+        for rows in _decode(reader, groups, list(leaves.values()), request.batch_rows):
             expected -= rows.num_rows
-            for field in absent:
-                rows = rows.append_column(field.name, pa.nulls(rows.num_rows, field.type))
-            yield rows
+            yield rows if renamed is None and own.keys() >= leaves.keys() else rows.rename_columns(names)
         if expected:
             raise InputError(f"{file.location.shown} is corrupt: its pages and its footer differ on its row count.")
 
@@ -164,7 +177,7 @@ def _decode(reader: Any, groups: range, columns: list[list[int]], batch_rows: in
         with ExitStack() as stack:
             stripes = [columns[first : first + _STRIPE] for first in range(0, len(columns), _STRIPE)]
             if size.num_rows > 4 * slab_rows:
-                readers = [_parked(read([group], stripe, slab_rows), stack) for stripe in stripes]
+                readers = [_spilled(read([group], stripe, slab_rows), stack) for stripe in stripes]
             else:
                 readers = [iter(list(read([group], stripe, max(size.num_rows, 1)))) for stripe in stripes]
             for slabs in zip(*readers, strict=True):
@@ -172,8 +185,8 @@ def _decode(reader: Any, groups: range, columns: list[list[int]], batch_rows: in
                 yield pa.RecordBatch.from_arrays([column for slab in slabs for column in slab.columns], names)
 
 
-def _parked(batches: Iterator[pa.RecordBatch], stack: ExitStack) -> Iterator[pa.RecordBatch]:
-    """The same batches, by way of a nameless file."""
+def _spilled(batches: Iterator[pa.RecordBatch], stack: ExitStack) -> Iterator[pa.RecordBatch]:
+    """Return the same batches by way of a temporary file, so that they need not all be in memory."""
     file, first = stack.enter_context(tempfile.TemporaryFile()), next(batches)  # noqa: SIM115
     with pa.ipc.new_stream(file, first.schema) as writer:
         for batch in chain([first], batches):
@@ -182,13 +195,8 @@ def _parked(batches: Iterator[pa.RecordBatch], stack: ExitStack) -> Iterator[pa.
     return iter(pa.ipc.open_stream(file))
 
 
-def _names_in(filters: Any) -> set[str]:
-    """Every word in a filter, which is parsed only once the schema is known."""
+def _words_in(filters: Any) -> set[str]:
+    """Return every word in a filter, which is parsed only once the schema is known."""
     if isinstance(filters, list | tuple):
-        return set().union(*map(_names_in, filters))
+        return set().union(*map(_words_in, filters))
     return {filters} if isinstance(filters, str) else set()
-
-
-def _pandas_index(schema: pa.Schema) -> frozenset[str]:
-    names = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
-    return frozenset(name for name in names if isinstance(name, str))

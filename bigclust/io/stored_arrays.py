@@ -1,31 +1,36 @@
 """Arrays in storage: Zarr and `.npy`."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Block
+from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Part, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
-from bigclust.io.files import File, FileBacked, Location, list_files, with_retries
+from bigclust.io.files import File, FileBacked, Location, with_retries
+from bigclust.io.labelled_arrays import zarr_decoder
+from bigclust.io.listing import list_files
 
 ZARR_MARKERS = "zarr.json", ".zarray", ".zgroup"
 _MOST_BLOCKS_PER_READ = 4
-_MOST_WITNESSES = 8
+_MOST_CHECKED_CHUNKS = 8
 
 
 class ZarrSource(ArraySource, FileBacked):
     def __init__(self, array: Any, location: Location | None = None) -> None:
         """Without a `location`, changes to the store go unnoticed."""
-        super().__init__(location.shown if location else "the Zarr array", array.shape, array.dtype)
+        name = location.shown if location else "the Zarr array"
+        self._decode = zarr_decoder(array, name)
+        dtype = self._decode(np.zeros((1, 1), array.dtype)).dtype if self._decode else array.dtype
+        super().__init__(name, array.shape, dtype)
         self._array, self._location = array, location
         self._file = location.path.rpartition("/")[2] if location else ""
-        self.files = list_files(location) if location else []
+        self.files = list_files(location).files if location else []
 
     @staticmethod
     def wrap(array: Any) -> "ZarrSource":
@@ -60,7 +65,8 @@ class ZarrSource(ArraySource, FileBacked):
         return ZarrSource(array, location / name if name else location)
 
     def manifest(self) -> list[dict[str, Any]]:
-        version = hashlib.sha256(repr([file.record() for file in self.files]).encode()).hexdigest()[:32]
+        encoding: list[Any] = [dict(self._array.attrs)] if self._decode else []
+        version = hashlib.sha256(repr([file.record() for file in self.files] + encoding).encode()).hexdigest()[:32]
         size = sum(file.size for file in self.files)
         return [{"file": self._file, "size": size, "version": version, "rows": self.n_rows}] if self._location else []
 
@@ -76,9 +82,11 @@ class ZarrSource(ArraySource, FileBacked):
             rows = range(first, min(first + step, self._array.shape[0]))
             bands = range(rows.start // stored, (rows.stop - 1) // stored + 1)
             files = [file for band in bands for file in behind.get(band, ())]
-            if files and not files[0].location.is_local:  # Each check is a request, so a few stand witness.
-                files = files[:: 1 + len(files) // _MOST_WITNESSES]
-            load = partial(_read_zarr, self._array, self.name, self._file, files, rows, selection, most_rows)
+            if files and not files[0].location.is_local:  # Each check is a request, so only a sample is checked.
+                files = files[:: 1 + len(files) // _MOST_CHECKED_CHUNKS]
+            load = partial(
+                _read_zarr, self._array, self._decode, self.name, self._file, files, rows, selection, most_rows
+            )
             parts.append(Part(load, len(rows)))
         return parts
 
@@ -101,6 +109,7 @@ def zarr_store(location: Location, *, read_only: bool) -> Any:
 
 def _read_zarr(
     array: Any,
+    decode: Callable[[Array], Array] | None,
     shown: str,
     name: str,
     files: Sequence[File],
@@ -112,7 +121,7 @@ def _read_zarr(
     # A chunk that is gone would read as the fill value.
     for file in files:
         with_retries(file.check_unchanged, shown)
-    return cut_blocks(selection, most_rows, name, rows.start, x)
+    return cut_blocks(selection, most_rows, name, rows.start, decode(x) if decode else x)
 
 
 class NpySource(ArraySource, FileBacked):

@@ -1,267 +1,276 @@
-"""What all tables share: schemas that differ between files, partition folders, filters, and parts."""
+"""What all tables share: how each column is read, partition columns, filters, and the division into parts."""
 
+import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bigclust.core.block import Array, Block, FileRows
-from bigclust.core.blocks import Blocks, Part, block_rows
-from bigclust.core.errors import InputError
-from bigclust.core.source import Column, Selection, Source
-from bigclust.io.arrow import Batch, assemble, decoded, describe, from_numpy, kind_of, plain
+from bigclust.core.block import Block, FileRows
+from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks, Part, block_rows
+from bigclust.core.schema import ColumnSchema, InputSchema
+from bigclust.core.source import Column, Selection, Source, spelled_as_in
+from bigclust.io.arrow import BlockShape
+from bigclust.io.columns.conversion import Converter, Dialect, Use
+from bigclust.io.columns.readings import Hints, Reading
+from bigclust.io.columns.types import describe, is_spark_vector, kind_of, plain
+from bigclust.io.columns.vectors import first_length
 from bigclust.io.filters import Filter, Span
+from bigclust.io.options import ReadOptions
+from bigclust.io.partitions import Partitions
+from bigclust.io.pieces import Piece, ReadPlan, Request, group_pieces
+from bigclust.io.unification import Unified, unify
 
-_BATCH_BYTES = 2**20  # Small enough to be transposed while still in the processor's cache.
+_BATCH_BYTES = 2**20  # A batch of this size can be transposed while it is still in the processor's cache.
 _BATCH_ROWS = 1024, 2**16
 _ID_BYTES = 32
-_MOST_PIECES_PER_PART = 256
 _UNCOUNTED_PIECES_IN_HEAD = 8
-
-
-class Request(NamedTuple):
-    columns: list[str]
-    text: list[str]
-    """Those of `columns` that are best given dictionary-encoded."""
-    batch_rows: int
-
-
-class Piece(NamedTuple):
-    """Consecutive rows of one file, or of a table in memory, that can be read by themselves."""
-
-    file: str
-    first_row: int
-    n_rows: int | None
-    read: Callable[..., Iterator[pa.RecordBatch]]
-    """Takes a `Request`, then `inputs`."""
-    inputs: tuple[Any, ...] = ()
-    constants: Mapping[str, pa.Array] = {}
-    """Partition columns, each as an array of its one value."""
-    deleted: Array | None = None
-    """Rows of the file, in order, that are to be left out, and that `n_rows` does not count."""
+_ROWS_TO_INFER_FROM = 1024
+_WIDEST_DENSE_SPARK_VECTOR = 4096
+"""Wider ones come from hashing or counting words, and would take thousands of times the space if made dense."""
 
 
 class TableSource(Source):
-    graphs: tuple[Mapping[Any, Any], ...] = ()
+    """A table whose subclass reads the pieces as they are stored. They are converted here, for all formats."""
 
-    def __init__(
-        self,
-        name: str,
-        schemas: Mapping[str, pa.Schema],
-        partitions: Mapping[str, pa.Array] | None = None,
-        filters: Sequence[Any] | None = None,
-    ) -> None:
-        """`schemas` are by file, and `partitions` have one value for each file."""
-        self.name, self._partitions = name, partitions or {}
-        fields, self.faults = unify(schemas)
-        fields.update({key: pa.field(key, values.type) for key, values in self._partitions.items()})
-        self.schema = pa.schema(fields.values())
-        self.filter = Filter(filters, self.schema) if filters else None
-        for column in self.filter.columns if self.filter else ():
-            if fault := self.faults.get(column):
-                raise InputError(fault)
+    graphs: tuple[Mapping[Any, Any], ...] = ()
+    partitions = Partitions()
+
+    def __init__(self, name: str, options: ReadOptions) -> None:
+        self.name, self.options, self.missing = name, options, options.missing
 
     @abstractmethod
-    def pieces(self, most_rows: int) -> Iterable[Piece]:
-        """In order, less any that the filter rules out, and of `most_rows` where the format can be cut so."""
+    def file_schemas(self) -> Mapping[str, pa.Schema]:
+        """Return the columns of each file, in the types in which they are stored."""
+
+    @abstractmethod
+    def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterable[Piece]:
+        """Yield pieces in order, of `most_rows` where the format can be cut so.
+
+        `could_match` takes a file's number and the extremes of some of its rows, and says whether they are needed.
+        """
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self._stored.types)
 
     @cached_property
     def columns(self) -> list[Column]:  # type: ignore[override]
-        columns = []
-        for column in map(describe, self.schema):
-            fault = self.faults.get(column.name, "")
-            if column.width == 0 and not fault:
-                width = self._list_length(column.name)
-                column = column._replace(width=width) if width else column._replace(kind="other", width=1)
-            columns.append(column._replace(partition=column.name in self._partitions, fault=fault))
-        return columns
+        """Under a model's schema, text that the model does not know is not examined."""
+        unexamined = set(self.names) - self._known.keys() if self.stored_schema else ()
+        return [
+            describe(name, kind) if name in unexamined and kind_of(kind) == "text" else self.column(name)
+            for name, kind in self._stored.types.items()
+        ]
+
+    def column(self, name: str) -> Column:
+        return self.reading(name).column
+
+    def reading(self, name: str) -> Reading:
+        """Return how a column is read: as the stored schema says, or else as its own values suggest."""
+        if name not in self._readings:
+            known = self._known.get(name)
+            reading = self._as_known(name, known) if known and known.kind else self._infer(name)
+            fault = self._stored.faults.get(name) or reading.column.fault
+            column = reading.column._replace(partition=name in self.partitions.keys, fault=fault)
+            self._readings[name] = reading._replace(column=column, schema=self.missing.apply(name, reading.schema))
+        return self._readings[name]
+
+    @cached_property
+    def schema(self) -> InputSchema:
+        readings = {name: self.reading(name) for name in self.names}
+        columns = {name: reading.schema for name, reading in readings.items() if not reading.column.fault}
+        ids = spelled_as_in(self.names, self.options.ids)
+        return InputSchema(columns, text_ids=tuple(name for name in ids if kind_of(self.id_type(name)) == "text"))
+
+    def column_schema(self, name: str) -> ColumnSchema:
+        return self.reading(name).schema
+
+    def id_type(self, name: str) -> pa.DataType:
+        """Return the one type in which an id column is copied."""
+        if name in self.id_types:
+            return self.id_types[name]
+        text_ids = spelled_as_in(self.names, self.stored_schema.text_ids) if self.stored_schema else ()
+        is_text = self.options.text_ids or name in text_ids or name in self._stored.clashes
+        return pa.string() if is_text else self._own_id_type(name)
+
+    def check(self) -> None:
+        _ = self.filter
+
+    @cached_property
+    def filter(self) -> Filter | None:
+        return Filter(self.options.filters, self.names, self.reading) if self.options.filters else None
 
     def blocks(self, selection: Selection) -> Blocks:
         # Ids are left out of the count, so that asking for them changes no boundary, and so no result.
-        copied = (
-            column.width * (4 if column.narrow else 16) for column in self.columns if column.name in selection.ids
-        )
-        most_rows = block_rows(_row_bytes(selection) or sum(copied), self.n_rows)
-        parts = []
-        for group in _gather((p for p in self.pieces(most_rows) if p.file not in self.passed_over), most_rows):
+        copied = (column.width * (4 if column.narrow else 16) for column in map(self.column, selection.parsed))
+        row_bytes = SPARSE_ROW_BYTES if self._is_sparse(selection) else _row_bytes(selection) or sum(copied)
+        most_rows, plan, parts = block_rows(row_bytes, self.n_rows), self._plan(selection, self.filter), []
+        wanted = (piece for piece in self.pieces(most_rows, self._could_match) if piece.file not in self.skipped_files)
+        for group in group_pieces(wanted, most_rows):
             n_rows = None if group[0].n_rows is None else sum(piece.n_rows or 0 for piece in group)
             capacity = most_rows if n_rows is None else -(-n_rows // -(-n_rows // most_rows))
-            load, inputs = self._loader(group, selection, capacity, self.filter)
-            parts.append(Part(load, None if self.filter else n_rows, inputs))
+            parts.append(_part(plan, group, capacity, None if self.filter else n_rows))
         return self._described(parts, selection)
 
     def head(self, selection: Selection, n_rows: int) -> Blocks:
-        group, missing = [], n_rows
-        for piece in self.pieces(n_rows):
+        group, lacking = [], n_rows
+        for piece in self.pieces(n_rows, self._could_match):
             group.append(piece)
-            missing -= n_rows // _UNCOUNTED_PIECES_IN_HEAD if piece.n_rows is None else piece.n_rows
-            if missing <= 0:
+            lacking -= n_rows // _UNCOUNTED_PIECES_IN_HEAD if piece.n_rows is None else piece.n_rows
+            if lacking <= 0:
                 break
-        load, inputs = self._loader(group, selection, n_rows, None)
-        return self._described([Part(partial(_first_block, load), None, inputs)], selection)
+        part = _part(self._plan(selection, None), group, n_rows, None)
+        return self._described([part._replace(load=partial(_first_block, part.load))], selection)
 
     def why_empty(self) -> str:
         return f"No row of {self.name} passes the filter {self.filter.text}." if self.filter else super().why_empty()
 
-    def constants(self, file_number: int) -> dict[str, pa.Array]:
-        return {key: values.slice(file_number, 1) for key, values in self._partitions.items()}
+    def first_batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, FileRows]]:
+        """Yield small batches of some columns as they are stored, from the first row on."""
+        for piece in self.pieces(_ROWS_TO_INFER_FROM, lambda *_: True):
+            yield from piece.batches(Request(names, [], _ROWS_TO_INFER_FROM), piece.inputs)
 
-    def could_match(self, constants: Mapping[str, pa.Array], span: Span = lambda _: None) -> bool:
-        def known(column: str) -> tuple[Any, Any] | None:
-            return (constants[column][0].as_py(),) * 2 if column in constants else span(column)
+    @cached_property
+    def dialect(self) -> Dialect:
+        """How the user says that text in this source is spelled."""
+        csv = self.options.csv
+        if csv.decimal is None and csv.day_first is None:
+            return Dialect()
+        from bigclust.io.columns.spellings import DAY_FIRST, MONTH_FIRST, rivals
+
+        other_order = {True: MONTH_FIRST, False: DAY_FIRST, None: ()}[csv.day_first]
+        return Dialect(Hints(csv.decimal, csv.day_first, distrusted=rivals(csv.decimal) + other_order))
+
+    @cached_property
+    def _stored(self) -> Unified:
+        unified = unify(self.file_schemas())
+        for key, values in self.partitions.constants.items():
+            unified.types[key] = values.type
+            unified.faults.pop(key, None)
+        return unified
+
+    @cached_property
+    def _known(self) -> dict[str, ColumnSchema]:
+        """The stored schema's columns, under this source's names."""
+        columns = self.stored_schema.columns if self.stored_schema else {}
+        return dict(zip(spelled_as_in(self.names, columns), columns.values(), strict=True))
+
+    @cached_property
+    def _readings(self) -> dict[str, Reading]:
+        return {}
+
+    def _as_known(self, name: str, schema: ColumnSchema) -> Reading:
+        assert schema.kind is not None
+        stored = self._stored.types[name]
+        column = describe(name, stored)._replace(kind=schema.kind, width=schema.width)
+        if kind_of(stored) == "text" and schema.kind not in ("text", "other"):
+            from bigclust.io.columns.spellings import SPELLINGS
+
+            usual = next(spelling for spelling in SPELLINGS.values() if spelling.kind == schema.kind)
+            return Reading(column._replace(type=schema.type), schema, SPELLINGS.get(str(schema.spelling), usual).type)
+        return Reading(column, schema, plain(stored))
+
+    def _infer(self, name: str) -> Reading:
+        """Infer how to read a column that no schema describes."""
+        if name in self.partitions.spelled_in_folders:
+            return self.partitions.infer(name)
+        column = describe(name, stored := self._stored.types[name])
+        if clash := self._stored.clashes.get(name):
+            column = column._replace(width=column.width or 1, fault=clash)
+        elif column.width == 0:
+            width = next(filter(None, (first_length(rows[name]) for rows, _ in self.first_batches([name]))), 0)
+            column = column._replace(width=width) if width else column._replace(kind="other", width=1)
+        elif reading := self._text_readings.get(name):
+            return reading
+        return Reading.of(column, plain(stored))
+
+    @cached_property
+    def _text_readings(self) -> dict[str, Reading | None]:
+        """What the first rows of each column of text suggest, since text may spell dates, vectors or measurements."""
+        types = self._stored.types
+        names = [name for name, kind in types.items() if kind_of(kind) == "text" and not pa.types.is_dictionary(kind)]
+        names = [name for name in names if name not in self.partitions.constants and name not in self._stored.clashes]
+        for rows, run in self.first_batches(names) if names else ():
+            from bigclust.io.columns.inference import infer_declared_text
+
+            rows = rows[:_ROWS_TO_INFER_FROM]
+            return {name: infer_declared_text(name, rows[name], run.locate, self.dialect.hints) for name in names}
+        return {}
+
+    def _own_id_type(self, name: str) -> pa.DataType:
+        return plain(self._stored.types[name])
+
+    def _could_match(self, file_number: int, span: Span) -> bool:
+        def known(name: str) -> pa.Array | None:
+            return (
+                self._compared_constants[name].take([file_number] * 2)
+                if name in self._compared_constants
+                else span(name)
+            )
 
         return self.filter is None or self.filter.could_match(known)
 
-    def _loader(
-        self, pieces: Sequence[Piece], selection: Selection, capacity: int, row_filter: Filter | None
-    ) -> tuple[Callable[..., Iterator[Block]], tuple[Any, ...]]:
+    @cached_property
+    def _compared_constants(self) -> dict[str, pa.Array]:
+        """Each file's converted value of the partition columns that the filter names."""
+        assert self.filter is not None
+        constants = {name: values for name, values in self.partitions.constants.items() if name in self.filter.schemas}
+        stored = pa.record_batch(list(constants.values()), list(constants))
+        converted = Converter(self.filter.schemas, self.dialect)(stored, self.partitions.locate)
+        return dict(zip(constants, converted.columns, strict=True))
+
+    def _is_sparse(self, selection: Selection) -> bool:
+        is_alone = len(selection.numbers) == 1 and not selection.text
+        is_wide = is_alone and selection.width > _WIDEST_DENSE_SPARK_VECTOR
+        return is_wide and is_spark_vector(self._stored.types[selection.numbers[0]])
+
+    def _plan(self, selection: Selection, row_filter: Filter | None) -> ReadPlan:
         weight = () if selection.weight is None else (selection.weight,)
-        names = [
-            *selection.numbers,
-            *selection.categorical,
-            *selection.ids,
-            *weight,
-            *getattr(row_filter, "columns", ()),
+        uses: list[tuple[Collection[str], Use]] = [
+            (selection.parsed, "value"),
+            (selection.categorical, "category"),
+            ((*selection.numbers, *weight), "number"),
+            (selection.ranges, "range"),
         ]
+        columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
+        names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
         batch_rows = _BATCH_BYTES // (_row_bytes(selection) + _ID_BYTES * len(selection.ids) + 1)
         request = Request(
             list(dict.fromkeys(names)), list(selection.categorical), int(np.clip(batch_rows, *_BATCH_ROWS))
         )
-        id_types = {name: plain(self.schema.field(name).type) for name in selection.ids}
-        light = [piece._replace(inputs=(None,) * len(piece.inputs)) for piece in pieces]
-        inputs = tuple(given for piece in pieces for given in piece.inputs)
-        return partial(_load, light, request, row_filter, id_types, selection, capacity), inputs
+        id_types = {
+            name: self.reading(name).type if name in selection.parsed else self.id_type(name) for name in selection.ids
+        }
+        missing_text = [frozenset(columns[name][0].missing_text) for name in selection.categorical]
+        shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
+        return ReadPlan(request, columns, id_types, row_filter, shape)
 
     def _described(self, parts: list[Part], selection: Selection) -> Blocks:
-        dtype, names = np.dtype(selection.dtype), selection.names
-        return Blocks(parts, selection.width, dtype, names=names, text_names=selection.text, graphs=self.graphs)
-
-    def _list_length(self, name: str) -> int:
-        """That of the first list that has any values."""
-        for piece in self.pieces(2**62):
-            for rows in piece.read(Request([name], [], 256), *piece.inputs):
-                lists = decoded(rows[name])
-                if length := next(filter(None, lists.value_lengths().to_pylist() if lists.type.num_fields else ()), 0):
-                    return length
-        return 0
+        blocks = Blocks(parts, selection.width, np.dtype(selection.dtype), self._is_sparse(selection))
+        return replace(blocks, names=selection.names, text_names=selection.text, graphs=self.graphs)
 
 
-def unify(schemas: Mapping[str, pa.Schema]) -> tuple[dict[str, pa.Field], dict[str, str]]:
-    """Fields wide enough for every file, and for each column that has none, what is wrong with it."""
-    distinct: dict[str, pa.Schema] = {}
-    for file, schema in schemas.items():
-        if not any(schema.equals(seen) for seen in distinct.values()):
-            distinct[file] = schema
-    fields: dict[str, pa.Field] = {}
-    faults: dict[str, str] = {}
-    origins: dict[str, str] = {}
-    for file, schema in distinct.items():
-        names: set[str] = set()
-        for field in schema:
-            name = field.name
-            if name in names:
-                faults[name] = f"{file} has two columns named {name!r}."
-            names.add(name)
-            if (merged := _widest(fields.get(name, field), field)) is None:
-                clash = f"Column {name!r} is {fields[name].type} in {origins[name]}, but {field.type} in {file}."
-                faults.setdefault(name, clash)
-            else:
-                fields[name] = merged
-                origins.setdefault(name, file)
-    for file, schema in distinct.items():
-        for name in fields.keys() - schema.names:
-            faults.setdefault(name, f"Column {name!r} is in {origins[name]}, but not in {file}.")
-    return fields, faults
+def pandas_index(schema: pa.Schema) -> frozenset[str]:
+    """Return the columns in which pandas saved a DataFrame's index."""
+    names = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    return frozenset(name for name in names if isinstance(name, str))
 
 
-def partition_columns(folders: Sequence[Mapping[str, str | None]], schemas: Iterable[pa.Schema]) -> dict[str, pa.Array]:
-    """Each file's values of the `key=value` folders, whole numbers or else text, unless the files hold them too."""
-    columns, distinct = {}, {id(schema): schema for schema in schemas}.values()
-    for key in dict.fromkeys(key for values in folders for key in values):
-        if all(key in schema.names for schema in distinct):
-            continue
-        text = pa.array([values.get(key) for values in folders], pa.string())
-        try:
-            columns[key] = text.cast(pa.int64())
-        except pa.ArrowInvalid:
-            columns[key] = text
-    return columns
-
-
-def _widest(left: pa.Field, right: pa.Field) -> pa.Field | None:
-    if left.type == right.type:
-        return left
-    fields = [pa.field(left.name, plain(field.type)) for field in (left, right)]
-    try:
-        return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        return fields[0] if kind_of(left.type) == kind_of(right.type) != "other" else None
+def _part(plan: ReadPlan, pieces: Sequence[Piece], capacity: int, n_rows: int | None) -> Part:
+    light = [piece._replace(inputs=(None,) * len(piece.inputs)) for piece in pieces]
+    load = partial(ReadPlan.load, plan._replace(shape=plan.shape._replace(capacity=capacity)), light)
+    return Part(load, n_rows, tuple(given for piece in pieces for given in piece.inputs))
 
 
 def _row_bytes(selection: Selection) -> int:
     return selection.width * np.dtype(selection.dtype).itemsize + 4 * len(selection.text)
 
 
-def _first_block(load: Callable[..., Iterator[Block]], *inputs: Any) -> Iterator[Block]:
+def _first_block(load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
     return islice(load(*inputs), 1)
-
-
-def _gather(pieces: Iterable[Piece], most_rows: int) -> Iterator[list[Piece]]:
-    """Small pieces share a part, so that thousands of small files do not make thousands of tasks."""
-    group: list[Piece] = []
-    room = 0
-    for piece in pieces:
-        if piece.n_rows == 0:
-            continue
-        size = most_rows + 1 if piece.n_rows is None else piece.n_rows
-        if group and (size > room or len(group) == _MOST_PIECES_PER_PART):
-            yield group
-            group = []
-        room = (room if group else most_rows) - size
-        group.append(piece)
-    if group:
-        yield group
-
-
-def _load(
-    pieces: Sequence[Piece],
-    request: Request,
-    row_filter: Filter | None,
-    id_types: Mapping[str, pa.DataType],
-    selection: Selection,
-    capacity: int,
-    *inputs: Any,
-) -> Iterator[Block]:
-    def batches() -> Iterator[Batch]:
-        given = iter(inputs)
-        for piece in pieces:
-            for rows, run in _batches(piece, request, [next(given) for _ in piece.inputs]):
-                if row_filter and not (mask := row_filter.mask(rows)).all():
-                    rows, run = Batch(rows, run).filtered(mask)
-                for name, kind in id_types.items():
-                    if rows[name].type != kind:
-                        rows = rows.set_column(rows.schema.get_field_index(name), name, rows[name].cast(kind))
-                yield Batch(rows, run)
-
-    return assemble(batches(), selection, capacity)
-
-
-def _batches(piece: Piece, request: Request, inputs: Sequence[Any]) -> Iterator[Batch]:
-    constants = {name: value for name, value in piece.constants.items() if name in request.columns}
-    if constants:
-        request = request._replace(columns=[name for name in request.columns if name not in constants])
-    first = piece.first_row
-    for rows in piece.read(request, *inputs):
-        count = rows.num_rows
-        for name, value in constants.items():
-            rows = rows.append_column(name, value.take(from_numpy(np.zeros(count, np.int32))))
-        batch = Batch(rows, FileRows(piece.file, range(first, first + count)))
-        if piece.deleted is not None:
-            struck = piece.deleted[slice(*piece.deleted.searchsorted([first, first + count]))]
-            batch = batch.filtered(np.bincount(struck - first, minlength=count) == 0)
-        yield batch
-        first += count

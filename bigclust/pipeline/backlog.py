@@ -9,6 +9,7 @@ from bigclust.core.errors import InputError
 from bigclust.fit.constraints import pair_files
 from bigclust.fit.dataset import Dataset
 from bigclust.io.files import Location
+from bigclust.io.labels import id_types_in
 from bigclust.io.opening import lake_root
 from bigclust.pipeline.increments import Entry, find_increment, label_files
 from bigclust.pipeline.settings import Pipeline
@@ -20,17 +21,25 @@ class Backlog:
         """`earlier` is the folder's run.json. A fit reuses a `shared` input. Raises if the folder may not be used."""
         self.pipeline, self.earlier, self._output = pipeline, earlier, pipeline.output_location()
         given, self.saved = pipeline.input_location(), pipeline.load_model()
-        self._root = self._find_root(given)
+        self.root = self._find_root(given)
         pipeline.check_output_is_apart()
-        dataset = (shared or pipeline.open_input()) if pipeline.is_fit else pipeline.open_input(self._root)
-        self.dataset = dataset.with_ids_of(self.saved.preparation) if self.saved else dataset
+        if self.saved:
+            dataset = pipeline.open_input(None if pipeline.is_fit else self.root, self.saved)
+            self.dataset = dataset = dataset.with_ids_of(self.saved.preparation)
+        else:
+            self.dataset = dataset = shared or pipeline.open_input()
+        dataset.source.check()
+        scope = given.path[len(self.root.path) :].strip("/")
+        if snapshot := getattr(dataset.source, "snapshot", None):  # Its log names the files, however it was reached.
+            self.root, scope = snapshot.root, snapshot.prefix.rstrip("/")
         self.settings = pipeline.record()
         if self.saved and not (pipeline.is_fit and self.holds_the_model()):  # A refit in place replaces it.
             self.settings["model"]["digest"] = self.saved.digest()
         self.fingerprint = digest([self.settings, dataset.source.manifest(), pair_files(pipeline.method)])
         adds = self._adds_to_earlier()
         labelled = self._still_labelled(earlier["manifest"]) if adds and earlier else []
-        self.increment = find_increment(dataset.source, given, self._root, labelled)
+        self.increment = find_increment(dataset.source, scope, self.root, labelled)
+        self._keep_id_types()
         self.is_empty = self._is_empty(adds)
 
     @property
@@ -40,7 +49,20 @@ class Backlog:
     def labelling(self, model_digest: str) -> dict[str, Any]:
         """What must match for labels to be added to these."""
         reading = {key: self.settings["input"].get(key) or None for key in ("filters", "csv")}
-        return {"model": model_digest, "lake_root": self._root.url, "id": list(self.dataset.roles.id), **reading}
+        reading |= {
+            key: self.settings["input"][key] for key in ("missing", "text_ids") if key in self.settings["input"]
+        }
+        return {"model": model_digest, "lake_root": self.root.url, "id": list(self.dataset.roles.id), **reading}
+
+    @property
+    def input_record(self) -> dict[str, Any]:
+        """The version of the table that is read, if it has versions, and the files that are not read."""
+        return {**self.dataset.source.table_version, "ignored_files": list(self.dataset.source.ignored_files)}
+
+    @property
+    def has_other_input_record(self) -> bool:
+        """Whether run.json is out of date, even though no label is."""
+        return self.earlier is not None and self.earlier["input"] != self.input_record
 
     def holds_the_model(self) -> bool:
         """Whether the saved model is that of the earlier result here."""
@@ -77,6 +99,11 @@ class Backlog:
     def _still_labelled(self, entries: list[Entry]) -> list[Entry]:
         present = set(files_under(self._output, ["labels"]))
         return [entry for entry in entries if present.issuperset(label_files([entry]))]
+
+    def _keep_id_types(self) -> None:
+        """New labels must give each id the type that it has in those that stay, or the folder could not be read."""
+        if (ids := self.dataset.roles.id) and self.increment.fresh and (kept := label_files(self.increment.kept)):
+            self.dataset.source.id_types = id_types_in(self._output / kept[0], ids)
 
     def _is_empty(self, adds: bool) -> bool:
         if self.earlier is None or self.pipeline.overwrite:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,8 @@ def convert(
     pipeline.check_output_is_apart()
     if earlier_record(target) is not None and not pipeline.overwrite:
         raise InputError(f"{target.shown} holds an earlier copy. Add --overwrite to replace it.")
-    dataset = pipeline.open_input()
-    for note in dataset.source.notes:
+    dataset = pipeline.open_input(saved=pipeline.load_model())
+    for note in dataset.source.all_notes():
         progress.tell(note)
     with (
         publishing(target) as (stage, _),
@@ -55,7 +56,7 @@ def _to_zarr(engine: Engine, dataset: Dataset, recipe: Recipe, stage: Location) 
     if dataset.roles.id or dataset.roles.weight:
         raise InputError("A Zarr array cannot keep ids or weights. Convert to .parquet, or exclude those columns.")
     preparation, raw, *_ = prepare(engine, dataset, recipe, Needs())
-    for note in column_notes(preparation):
+    for note in *column_notes(preparation), *preparation.notes, *preparation.warnings:
         engine.progress.tell(note)
     n_rows, width = raw.starts[-1], preparation.width
     chunk_rows = block_rows(width * raw.dtype.itemsize, n_rows)
@@ -72,12 +73,19 @@ def _to_parquet(engine: Engine, dataset: Dataset, stage: Location) -> int:
         unwanted = {
             *roles.exclude,
             *(source.index_columns - wanted),
-            *(name for name in known if known[name].partition),
+            *(name for name in known if known[name].partition and _is_in_every_path(name, source.manifest())),
         }
         names = tuple(name for name in known if name not in unwanted and (name in wanted or not roles.columns))
-        check_readable(known, names)
-        selection = Selection((), (), "float32", ids=names)
+        check_readable(known[name] for name in names if name not in roles.id)
+        selection = Selection(
+            (), (), "float32", ids=names, parsed=tuple(name for name in names if name not in roles.id)
+        )
     else:
         selection = choose(engine, source, roles, "numbers", Declared())[0]
     numbers = {entry["file"]: number for number, entry in enumerate(source.manifest())}
     return engine.fold(source.blocks(selection), write_parquet, operator.add, (stage, numbers), "Writing")
+
+
+def _is_in_every_path(key: str, manifest: list[dict[str, Any]]) -> bool:
+    """Return whether the copy's folders, which follow the input's, will give this partition column back."""
+    return all(f"/{key}=" in f"/{entry['file']}" for entry in manifest)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigclust.io.arrow import from_numpy
+from bigclust.io.columns.types import from_numpy
 from bigclust.io.files import Location
 
 COLUMNS = "age", "visits_per_month", "basket_value", "discount_share", "returns_share", "years_as_customer"

@@ -20,6 +20,8 @@ from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.preparation import Preparation
 from bigclust.store.datasets import earlier_record, publishing
 
+_SHARED_KEYS = "storage_options", "csv", "missing"
+
 
 def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     """The keys are a pipeline's, with `other` for a second input and a `model` of its own. Returns a line to print."""
@@ -34,7 +36,11 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     output.check(measure)
 
     x = pipeline.open_input()
-    y = None if other is None else read(other, storage_options=pipeline.input.get("storage_options"))
+    y = (
+        None
+        if other is None
+        else read(other, **{key: pipeline.input[key] for key in _SHARED_KEYS if key in pipeline.input})
+    )
     inputs = [x] if y is None else [x, y]
     settings = {**pipeline.record(), "model": given, "other": other and redact(other)}
     manifests = [dataset.source.manifest() for dataset in inputs]
@@ -53,7 +59,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     ):
         sides = open_inputs(engine, x, y, measure, judge=True)
         choice = Preparation(sides.selection, x.source.has_names, left_out=sides.left_out)
-        for note in *(note for dataset in inputs for note in dataset.source.notes), *column_notes(choice):
+        for note in *(note for dataset in inputs for note in dataset.source.all_notes()), *column_notes(choice):
             progress.tell(note)
         record.update(output.write(engine, sides, stage, pipeline.recipe), **identity)
     what = "A {:,} x {:,} matrix".format(*sides.shape) if output.is_matrix else f"{record['n_edges']:,} edges"

@@ -34,15 +34,15 @@ class Increment(NamedTuple):
         return f"Files: {len(self.fresh):,} to label, {len(self.kept):,} labelled already{gone}."
 
 
-def find_increment(source: Source, given: Location, root: Location, earlier: Sequence[Entry]) -> Increment:
+def find_increment(source: Source, scope: str, root: Location, earlier: Sequence[Entry]) -> Increment:
+    """Compare the source's files with the `earlier` ones. Only those within `scope`, under `root`, can be gone."""
     listed = {entry["file"]: entry for entry in source.manifest()}
-    scope = given.path[len(root.path) :].strip("/")
     unchanged, elsewhere, gone = [], [], []
     for entry in earlier:
         name = entry["file"]
         if name in listed:
             unchanged += [entry] if _is_same(entry, listed[name]) else []
-        elif _is_within(name, scope) and (source.is_logged or _is_gone(root / name)):
+        elif _is_within(name, scope) and (source.table_version or _is_gone(root / name)):
             gone.append(entry)
         else:
             elsewhere.append(entry)
@@ -72,7 +72,8 @@ def with_labels(entries: Iterable[Entry], written: Iterable[LabelFile], **more: 
         entry = by_file.get(file) or next(iter(by_file.values()))  # A graph's nodes are rows of no one file.
         entry["labels"].append(name)
         entry["n_labelled"] += n_rows
-    return list(by_file.values())
+    # A text file that was read by a model's schema was not counted beforehand.
+    return [entry | {"rows": entry["n_labelled"]} if entry["rows"] is None else entry for entry in by_file.values()]
 
 
 def label_files(entries: Iterable[Entry]) -> list[str]:
@@ -88,9 +89,9 @@ def _is_within(name: str, scope: str) -> bool:
 
 
 def _is_gone(file: Location) -> bool:
-    """Asked of the file itself, since a listing can lag or fail halfway."""
-    if not with_retries(file.exists, file.shown):
+    """Ask for the file itself, since a listing can lag. Any answer but "not found" raises."""
+    if (info := with_retries(file.info, file.shown)) is None:
         return True
-    if file.fs.size(file.path) == 0:
+    if info["size"] == 0:
         raise InputError(f"{file.shown} had rows when it was labelled, but is now empty. Restore it, or remove it.")
     return False

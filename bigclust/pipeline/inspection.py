@@ -26,11 +26,12 @@ def plan(pipeline: Pipeline) -> str:
     output = pipeline.output_location()
     earlier = read_record(output)
     if saved := pipeline.load_model():
-        dataset = pipeline.open_input()
+        dataset = pipeline.open_input(saved=saved)
+        rows = "" if dataset.source.n_rows is None else f"{dataset.source.n_rows:,} rows, "
         n_parts = len(saved.blocks(dataset).parts)
         budget = local_plan(pipeline.memory, dataset.nbytes)
         work = [
-            f"{dataset.source.name}: {dataset.source.n_rows:,} rows, prepared as for {pipeline.saved_model}",
+            f"{dataset.source.name}: {rows}prepared as for {pipeline.saved_model}",
             f"Method: {saved.method}, {'refitted from' if pipeline.is_fit else 'labelling with'} the saved model",
             f"Memory: {in_units(budget.budget)} runs {budget.threads} thread(s)",
             f"Passes: 1 over the source, in at most {n_parts:,} part(s)",
@@ -83,7 +84,9 @@ def inspect(pipeline: Pipeline) -> str:
     lines = [
         f"{source.name}: {n_rows:,} rows, {len(source.columns):,} column(s), "
         f"{in_units(sum(entry['size'] for entry in manifest))} in {len(manifest):,} file(s)",
-        *source.notes,
+        *source.all_notes(),
+        *preparation.notes,
+        *(f"Warning: {warning}" for warning in preparation.warnings),
         "",
         *(f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {treatment}" for name, kind, treatment in rows),
         *([f"... and {len(source.columns) - len(rows) + 1:,} more"] if len(source.columns) >= len(rows) else []),

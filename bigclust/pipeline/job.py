@@ -22,6 +22,7 @@ from bigclust.fit.training import refit, train
 from bigclust.fit.weights import counted
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.files import natural_order
+from bigclust.io.model_files import FORMAT_VERSION
 from bigclust.pipeline.backlog import Backlog, digest
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, warnings_of
@@ -48,8 +49,6 @@ class Job:
 
     def run(self, engine: Engine) -> dict[str, Any]:
         """Returns what is in run.json."""
-        for note in self.dataset.source.notes:
-            engine.progress.tell(note)
         with explaining_emptiness(self.dataset):
             record = self._fit(engine) if self.pipeline.is_fit else self._predict(engine)
         if changes := record.get("warm_start"):
@@ -61,6 +60,19 @@ class Job:
         for line in *row_notes(record), *(f"Warning: {warning}" for warning in record["warnings"]):
             engine.progress.tell(line)
         return record
+
+    def keep_result(self) -> dict[str, Any]:
+        """Return run.json when no label is to change, having brought what it says of the input up to date."""
+        earlier = self.folder.earlier
+        assert earlier is not None
+        if not self.backlog.has_other_input_record:
+            return earlier
+        changes = {
+            "format_version": FORMAT_VERSION,
+            "input": self.backlog.input_record,
+            "token": self.folder.lease.token,
+        }
+        return self.folder.publish(earlier | changes, earlier["files"])
 
     def latest_drift(self, record: dict[str, Any]) -> tuple[float, str]:
         """The worst score, and what has it, among the files at the path given that were labelled last."""
@@ -83,7 +95,7 @@ class Job:
                 else:
                     settings = pipeline.method, pipeline.recipe
                     fitted, prepared = train(journal.as_engine(), self.dataset, *settings, sweep=pipeline.sweep)
-            for note in column_notes(fitted.preparation):
+            for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
                 engine.progress.tell(note)
             journal.save_if_long()
             labelled = self._label(engine, prepared.raw, fitted.for_training_rows(), prepared.profile)
@@ -105,7 +117,7 @@ class Job:
         assert fitted is not None
         if increment.kept or increment.gone:
             engine.progress.tell(str(increment))
-        self.dataset.source.passed_over = {entry["file"] for entry in increment.unchanged}
+        self.dataset.source.skipped_files = {entry["file"] for entry in increment.unchanged}
         try:
             labelled = self._label(engine, fitted.blocks(self.dataset), fitted, None)
         except NoRowsError:
@@ -150,9 +162,10 @@ class Job:
             "n_rows_with_missing": statistics.n_with_missing,
             "new_categories": {name: count for name, count in new if count and name not in preparation.verbatim},
             "columns": dict(preparation.treatments),
+            "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
             "left_out": dict(preparation.left_out),
             "descriptions": portrait.record(),
-            "warnings": warnings + facts.get("drift", {}).get("findings", []),
+            "warnings": [*preparation.warnings, *warnings, *facts.get("drift", {}).get("findings", [])],
             **self._particulars(),
         }
         if self.backlog.reports:
@@ -192,6 +205,8 @@ class Job:
     def _particulars(self) -> dict[str, Any]:
         self._timings["total"] = round(time.perf_counter() - self._started, 3)
         return {
+            "format_version": FORMAT_VERSION,
+            "input": self.backlog.input_record,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "timings": self._timings,
             "versions": _versions(),

@@ -47,7 +47,7 @@ def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], 
         claims = [stack.enter_context(ExitStack()) for _ in pipelines]  # Each is given up as its job ends.
         jobs: list[Job] = []
         for pipeline, held in zip(pipelines, claims, strict=True):
-            shared = next((job.dataset for job in jobs if job.pipeline.is_fit), None)
+            shared = next((job.dataset for job in jobs if not job.backlog.saved), None)
             jobs.append(job_for(pipeline, held.enter_context(claim(pipeline.output_location())), shared))
         if detach:
             for job in jobs:
@@ -64,11 +64,12 @@ def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], 
                 engine.check_visible(job.folder.visibility_check(), "the output")
         for job, held in zip(jobs, claims, strict=True):
             beating.lease, shown = job.folder.lease, job.folder.location.shown
+            for note in job.dataset.source.all_notes():
+                progress.tell(note)
             if job.backlog.is_empty:
                 progress.tell(f"{shown} already holds this result.")
             with _sharing_through(job.folder):
-                record = job.folder.earlier if job.backlog.is_empty else job.run(engine)
-            assert record is not None
+                record = job.keep_result() if job.backlog.is_empty else job.run(engine)
             held.close()
             score, worst = job.latest_drift(record)
             outcomes.append(Outcome(shown, record, worst if score > job.pipeline.drift.get("limit", score) else None))

@@ -10,9 +10,10 @@ from typing import Any
 from bigclust import registry
 from bigclust.core.errors import InputError, SettingError, check_choice, check_count, check_flag, check_number
 from bigclust.core.method import Method
+from bigclust.core.schema import MissingMarkers
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
-from bigclust.fit.dataset import Dataset, read
+from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.io.files import Location, redact
 from bigclust.pipeline.clusters import Cluster, describe_cluster
@@ -24,7 +25,8 @@ from bigclust.selection.sweep import Sweep
 
 _SECTIONS = "input", "prepare", "model", "models", "output", "drift", "cluster", "memory", "seed", "overwrite"
 _ROLES = [role.name for role in dataclasses.fields(Roles)]
-_INPUT_KEYS = "path", *_ROLES, "filters", "storage_options", "csv", "lake_root"
+_READING_KEYS = "filters", "csv", "missing", "text_ids"
+_INPUT_KEYS = "path", *_ROLES, *_READING_KEYS, "version", "catalog", "storage_options", "lake_root"
 _OUTPUT_KEYS = "path", "labels", "report", "storage_options"
 
 
@@ -71,9 +73,14 @@ class Pipeline:
     def is_fit(self) -> bool:
         return self.method is not None
 
-    def open_input(self, root: Location | None = None) -> Dataset:
+    def open_input(self, root: Location | None = None, saved: Fitted | None = None) -> Dataset:
+        """Open the input, by the schema of a `saved` model if one is given."""
         options = {key: value for key, value in self.input.items() if key != "path"}
-        return read(self.input["path"], **{**options, **({"lake_root": root} if root else {})})
+        return open_dataset(
+            self.input["path"],
+            saved.preparation.schema if saved else None,
+            **options | ({"lake_root": root} if root else {}),
+        )
 
     def input_location(self, key: str = "path") -> Location:
         return Location.of(self.input[key], self.input.get("storage_options"))
@@ -96,7 +103,7 @@ class Pipeline:
 
     def record(self) -> dict[str, Any]:
         """As JSON, the settings that decide the result. Credentials are not among them."""
-        given = {key: value for key, value in self.input.items() if key != "storage_options"}
+        given = {key: value for key, value in self.input.items() if key not in ("storage_options", "catalog")}
         given.update({key: redact(str(given[key])) for key in ("path", "lake_root") if key in given})
         given.update({key: list(getattr(Roles.of(**{key: given[key]}), key)) for key in _ROLES if key in given})
         settings: dict[str, Any] = {"input": given}
@@ -117,6 +124,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     check_count("seed", seed, least=0)
     check_flag("overwrite", overwrite)
     given, output = _located(document, "input", _INPUT_KEYS), _located(document, "output", _OUTPUT_KEYS)
+    MissingMarkers.of(given.get("missing"))
     check_flag("report", output.get("report", True))
     check_choice("labels", output.get("labels", "parquet"), ("parquet", "zarr"))
     drift = _section(document, "drift", ("limit", "ignore"))

@@ -43,6 +43,13 @@ class _Sequel(Job):
         self._folded: list[str] = folder.earlier.get("folded") or [e["file"] for e in folder.earlier["manifest"]]
         increment, known = self.backlog.increment, set(self._folded)
         new = [entry for entry in increment.fresh if entry["file"] not in known]
+        if increment.gone and any(
+            entry["rows"] is None for entry in new
+        ):  # Only counting tells the rows of text files.
+            counts = {
+                entry["file"]: entry["rows"] for entry in self.pipeline.open_input(self.backlog.root).source.manifest()
+            }
+            new = [entry | {"rows": counts[entry["file"]]} for entry in new]
         self._folded = self._folded + compacted(new, increment.gone)
         self._fresh = [entry["file"] for entry in increment.fresh]
         self._again = sorted(set(self._fresh) & set(self._folded))
@@ -50,7 +57,7 @@ class _Sequel(Job):
     def _predict(self, engine: Engine) -> dict[str, Any]:
         fitted = self._saved
         assert fitted is not None and isinstance(fitted.model, StreamingModel)
-        self.dataset.source.passed_over = folded = set(self._folded)
+        self.dataset.source.skipped_files = folded = set(self._folded)
         self._folded = self._folded + [name for name in self._fresh if name not in folded]
         with self._timed("fit"), suppress(NoRowsError):
             stream = continue_stream(engine, fitted.preparation.apply_all(fitted.blocks(self.dataset)), fitted.model)

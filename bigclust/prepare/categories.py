@@ -1,8 +1,12 @@
 """Categories, matched by value and turned into indicator columns."""
 
+import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +19,7 @@ from bigclust.core.stored import stored
 OTHER = "(other)"
 _MOST_INDICATORS = 64
 _RAREST_SHARE = 0.002
+_NULL_WORDS = "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL", "\\N"
 _MOST_REMEMBERED = 10_000
 
 
@@ -32,6 +37,16 @@ class Categories:
     @property
     def indicators(self) -> tuple[str, ...]:
         return self.levels[: self.n_own] + ((OTHER,) if self.n_own < len(self.levels) else ())
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every level of the training rows is remembered."""
+        return len(self.levels) < _MOST_REMEMBERED
+
+    def unseen_null_words(self) -> tuple[str, ...]:
+        """Return the words that writers put for a null, less any that was a level in training."""
+        levels = {level.casefold() for level in self.levels}
+        return tuple(word for word in _NULL_WORDS if word.casefold() not in levels) if self.is_complete else ()
 
     def recode(self, column: CategoryCodes) -> Array:
         """Positions in `levels`; -1 for a missing value, and `len(levels)` for a new one."""
@@ -51,9 +66,25 @@ class Categories:
         return len(missing) > 0
 
     def _table(self, column: CategoryCodes) -> Array:
-        return np.array(
-            [*(self._positions.get(_canonical(level), len(self.levels)) for level in column.levels), -1], np.int32
+        return np.array([*map(self._position, column.levels), -1], np.int32)
+
+    def _position(self, level: str) -> int:
+        if (position := self._positions.get(level)) is not None:
+            return position
+        if (position := self._positions.get(level := _canonical(level))) is not None:
+            return position
+        if not level:
+            return -1
+        return (
+            self._positions_by_value.get(_value_of(level), len(self.levels)) if self.is_complete else len(self.levels)
         )
+
+    @cached_property
+    def _positions_by_value(self) -> dict[object, int]:
+        """Other formats spell a level in other ways, such as `TRUE` for `True`, or `7.0` for `7`."""
+        values = [_value_of(_canonical(level)) for level in self.levels]
+        counts = Counter(values)
+        return {value: position for position, value in enumerate(values) if counts[value] == 1}
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -76,7 +107,17 @@ def category_name(value: object) -> str:
 
 def _canonical(level: str) -> str:
     """Text that looks the same is the same, however its accents are encoded and whichever space it has."""
-    return level if level.isascii() else unicodedata.normalize("NFC", level).replace("\xa0", " ")
+    return (level if level.isascii() else unicodedata.normalize("NFC", level).replace("\xa0", " ")).strip()
+
+
+def _value_of(level: str) -> object:
+    """Return the number or the time that `level` spells, or else the level in lower case."""
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", level):
+        return Decimal(level)
+    if re.match(r"\d{4}-\d\d-\d\d", level):
+        with suppress(ValueError):
+            return datetime.fromisoformat(level)
+    return level.casefold()
 
 
 def _categories(counts: Counter[str]) -> Categories:
@@ -93,6 +134,7 @@ def _count(_: None, block: Block) -> list[Counter[str]]:
         counts: Counter[str] = Counter()
         for level, weight in zip(levels, weights, strict=True):
             counts[_canonical(level)] += weight
+        del counts[""]
         counted.append(+counts)
     return counted
 

@@ -9,16 +9,18 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag
 from bigclust.core.method import Declared
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
+from bigclust.core.schema import InputSchema
 from bigclust.core.source import Selection, Source
 from bigclust.core.summary import sample
 from bigclust.prepare.categories import Categories, fit_categories
 from bigclust.prepare.choice import Chooser, choose
 from bigclust.prepare.linear import Affine, fit_pca
+from bigclust.prepare.markers import find_markers, with_observed_ranges
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles
 from bigclust.prepare.scaling import SCALES, fit_scaling
@@ -55,6 +57,12 @@ class Needs(NamedTuple):
     keeps_units: bool = False
     takes_text: bool = False
     declared: Declared = Declared()
+    refuses_sparse: str = ""
+    """The name of the method, if it does not take sparse rows."""
+
+    def check_suits(self, blocks: Blocks) -> None:
+        if blocks.sparse and self.refuses_sparse:
+            raise InputError(f"The {self.refuses_sparse} method does not take sparse input.")
 
 
 class Prepared(NamedTuple):
@@ -79,18 +87,30 @@ def fit_preparation(
     """`adjust` may add to the rows, as with weights, before they are cached."""
     selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
     adjusted = adjust(blocks := source.blocks(selection))
+    needs.check_suits(blocks)
     cached = engine.cache(adjusted, name=(source, selection) if adjusted is blocks else None)
     if not (cached.profile.weight or selection.text):
         raise InputError(f"No row of {source.name} has both a value and a weight above zero.")
-    raw, profile, categories = cached, cached.profile, fit_categories(engine, cached)
+    # An estimator takes an array in memory as it is, as scikit-learn does.
+    is_plain = cached.sparse or (needs.chooser != "judge" and not source.has_names and not source.manifest())
+
+    def detects(name: str) -> bool:
+        return not is_plain and source.missing.detects(name)
+
+    findings = find_markers(engine, cached, selection, source.schema, detects)
+    schema, raw = findings.schema, findings.applied_to(cached, selection)
+    profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
+    categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
     if needs.chooser == "judge" and source.has_names and (flat := _flat(selection, profile, categories, named)):
         left_out.update(flat)
-        selection, raw, profile, categories = _without(flat, selection, raw, categories)
+        selection, raw, profile, categories = _without(flat, selection, raw, profile, categories)
+    schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
+    selection = replace(selection, markers=selection.markers_in(schema))
 
     scaled = _scaled_columns(source, selection, roles, "none" if _left_alone(recipe, needs) else recipe.scale)
     scaled &= ~np.isin(selection.numbers, list(needs.declared.names)).repeat(selection.widths)
-    if source.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
+    if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
         raise InputError("Scaling or projecting would make sparse rows dense. Only normalize can prepare them.")
     size = int(np.clip(_SAMPLE_CELLS // max(selection.width, 1), *_SAMPLE_ROWS))
     get_sample = partial(sample, engine, replace(raw, known_profile=profile), size, Seed(0).child("scaling"))
@@ -109,6 +129,9 @@ def fit_preparation(
         treatments=treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments},
         left_out=left_out,
         verbatim=tuple(name for name in selection.text if name in needs.declared.names),
+        schema=schema,
+        notes=tuple(findings.notes),
+        warnings=tuple(findings.warnings),
     )
     fitters: list[Callable[[Blocks], Affine]] = [partial(fit_step, step) for step in recipe.steps]
     if recipe.pca or recipe.whiten:
@@ -117,6 +140,18 @@ def fit_preparation(
         affine = fit(engine.cache(preparation.apply_all(raw), "Preparing"))
         preparation = replace(preparation, affine=preparation.affine.then(affine) if preparation.affine else affine)
     return Prepared(replace(preparation, normalize=recipe.normalize), raw, profile)
+
+
+def _with_null_words(
+    schema: InputSchema, selection: Selection, categories: list[Categories], detects: Callable[[str], bool]
+) -> InputSchema:
+    """Let a later input spell a missing category as its own writer does, unless training had that word as a level."""
+    columns = {}
+    for name, known in zip(selection.text, categories, strict=True):
+        if detects(name):
+            own, words = schema.columns[name], known.unseen_null_words()
+            columns[name] = replace(own, missing_text=tuple(dict.fromkeys((*own.missing_text, *words))))
+    return schema.with_columns(columns)
 
 
 def _left_alone(recipe: Recipe, needs: Needs) -> bool:
@@ -143,7 +178,7 @@ def _flat(selection: Selection, profile: Profile, categories: list[Categories], 
 
 
 def _without(
-    names: Mapping[str, str], selection: Selection, raw: Blocks, categories: list[Categories]
+    names: Mapping[str, str], selection: Selection, raw: Blocks, profile: Profile, categories: list[Categories]
 ) -> tuple[Selection, Blocks, Profile, list[Categories]]:
     numbers = [
         (name, width) for name, width in zip(selection.numbers, selection.widths, strict=True) if name not in names
@@ -156,7 +191,7 @@ def _without(
         widths=tuple(width for _, width in numbers),
         text=tuple(selection.text[position] for position in text),
     )
-    profile = Profile(*(field[columns] if isinstance(field, np.ndarray) else field for field in raw.profile))  # type: ignore[arg-type]
+    profile = Profile(*(field[columns] if isinstance(field, np.ndarray) else field for field in profile))  # type: ignore[arg-type]
     narrowed = partial(_keep, columns, text)
     raw = raw.map(narrowed, width=selection.width, names=selection.names, text_names=selection.text)
     return selection, raw, profile, [categories[position] for position in text]

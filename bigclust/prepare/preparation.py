@@ -1,6 +1,6 @@
 """A fitted preparation: from an input's columns to the matrix that a method sees."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,11 +10,12 @@ from bigclust.core.block import Block, CategoryCodes, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.points import unit_rows
-from bigclust.core.source import NUMERIC, Selection, Source
-from bigclust.core.stored import stored
+from bigclust.core.schema import NUMERIC, InputSchema
+from bigclust.core.source import ARRAY, Selection, Source, spelled_as_in
+from bigclust.core.stored import UNSAVED, stored
 from bigclust.prepare.categories import Categories
 from bigclust.prepare.linear import Affine
-from bigclust.prepare.roles import Roles, check_readable, spelled_as_in
+from bigclust.prepare.roles import Roles, check_readable
 from bigclust.prepare.scaling import Scaling
 
 
@@ -23,7 +24,7 @@ from bigclust.prepare.scaling import Scaling
 class Preparation:
     selection: Selection
     has_names: bool
-    """Whether other inputs are matched to it by name, and not by position."""
+    """Whether the names of the training input's columns were text."""
     scaling: Scaling | None = None
     categories: tuple[Categories, ...] = ()
     """One for each of `selection.text`."""
@@ -37,6 +38,11 @@ class Preparation:
     """And why each other column is not."""
     verbatim: tuple[str, ...] = ()
     """Text columns that reach the method as they were read."""
+    schema: InputSchema = field(default_factory=lambda: InputSchema({}))
+    """How the training input was read, and so how every later input is."""
+    notes: tuple[str, ...] = field(default=(), metadata=UNSAVED)
+    """What the user should know of the markers that were detected."""
+    warnings: tuple[str, ...] = field(default=(), metadata=UNSAVED)
 
     @property
     def changes_nothing(self) -> bool:
@@ -73,31 +79,27 @@ class Preparation:
         text_names = self.selection.text if self.indicator is None else ()
         return raw.map(self.apply, width=self.width, names=self.names, text_names=text_names)
 
+    def blocks(self, source: Source, roles: Roles, owner: str = "the model") -> Blocks:
+        """Return the raw blocks of another input, read by the stored schema, in the columns that this was fitted on."""
+        source = source.read_as(self.schema)
+        return source.blocks(self.select(source, roles, owner))
+
     def select(self, source: Source, roles: Roles, owner: str = "the model") -> Selection:
-        """How to read, from another input, the columns that this was fitted on."""
-        own = replace(self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None)
-        known = {column.name: column for column in source.columns}
-        if self.has_names and source.has_names:
-            own = replace(own, numbers=spelled_as_in(source, own.numbers), text=spelled_as_in(source, own.text))
-            if missing := [name for name in own.numbers + own.text if name not in known]:
-                raise InputError(f"{source.name} lacks the column {listing(missing)}, which {owner} was fitted on.")
-            check_readable(known, own.numbers + own.text)
-            for name, width in zip(own.numbers, own.widths, strict=True):
-                if known[name].kind == "vector" and known[name].width != width:
-                    raise InputError(f"Column {name!r} has lists of {known[name].width}, but {owner} needs {width}.")
-            return own
-        unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
-        columns = [known[name] for name in roles.columns] or [
-            c for c in source.columns if c.kind in NUMERIC and not c.partition and c.name not in unused
-        ]
-        if own.text and (self.has_names or source.has_names or not set(own.text) <= known.keys()):
-            raise InputError(
-                f"{source.name} has no column names, and {owner} needs the categories {listing(own.text)}."
-            )
-        columns = [column for column in columns if column.name not in own.text]
-        if (width := sum(column.width for column in columns)) != own.width:
-            raise InputError(f"X has {width} features, but {owner} is expecting {own.width} features as input.")
-        return replace(own, numbers=tuple(c.name for c in columns), widths=tuple(c.width for c in columns))
+        """Find the columns that this was fitted on in another input, which is read by the stored schema."""
+        roles.check_types(source)
+        markers = self.selection.markers_in(self.schema.with_missing(source.missing))
+        own = replace(self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers)
+        return (
+            _by_name(own, source, owner) if self._matches_by_name(source) else _by_position(own, source, roles, owner)
+        )
+
+    def _matches_by_name(self, source: Source) -> bool:
+        """Return False only for arrays, and for numbered columns that share no name with the other side."""
+        names = self.selection.numbers + self.selection.text
+        if names == (ARRAY,) or list(source.names) == [ARRAY]:
+            return False
+        is_shared = not set(source.names).isdisjoint(names)
+        return is_shared or not (_is_numbered(names, self.has_names) or _is_numbered(source.names, source.has_names))
 
     @cached_property
     def _encoded_width(self) -> int:
@@ -125,3 +127,28 @@ class Preparation:
             gaps |= known.indicate(column, self.indicator, x, first)
             first += len(known.indicators)
         return block.with_x(x, has_missing=gaps)._replace(text=())
+
+
+def _is_numbered(names: Sequence[str], has_names: bool) -> bool:
+    return not has_names and list(names) == [str(number) for number in range(len(names))]
+
+
+def _by_name(own: Selection, source: Source, owner: str) -> Selection:
+    numbers, text, ranges = (spelled_as_in(source.names, names) for names in (own.numbers, own.text, own.ranges))
+    available = set(source.names)
+    if absent := [name for name in numbers + text if name not in available]:
+        raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
+    check_readable(map(source.column, numbers + text))
+    return replace(own, numbers=numbers, text=text, ranges=ranges)
+
+
+def _by_position(own: Selection, source: Source, roles: Roles, owner: str) -> Selection:
+    if own.text:
+        raise InputError(f"{source.name} has no column names, and {owner} needs the categories {listing(own.text)}.")
+    unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
+    columns = [source.column(name) for name in roles.columns or source.names if roles.columns or name not in unused]
+    columns = [column for column in columns if roles.columns or (column.kind in NUMERIC and not column.partition)]
+    check_readable(columns)
+    if (width := sum(column.width for column in columns)) != own.width:
+        raise InputError(f"X has {width} features, but {owner} is expecting {own.width} features as input.")
+    return replace(own, numbers=tuple(c.name for c in columns), widths=tuple(c.width for c in columns))

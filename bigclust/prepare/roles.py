@@ -1,72 +1,72 @@
 """What the user said that each column is for."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
 from bigclust.core.errors import InputError, listing, suggestion
-from bigclust.core.source import ARRAY, NUMERIC, Column, Source
+from bigclust.core.schema import NUMERIC
+from bigclust.core.source import ARRAY, Column, Source, spelled_as_in
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The names of the columns that have each role. At most one column holds the weights, and one the classes."""
+
     columns: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     coordinates: tuple[str, ...] = ()
     id: tuple[str, ...] = ()
     weight: tuple[str, ...] = ()
-    """At most one."""
     known: tuple[str, ...] = ()
-    """At most one."""
 
     @staticmethod
     def of(**given: Any) -> "Roles":
-        """Each role is given as None, a name or several names."""
+        """Build the roles, each of which is given as None, a name or several names."""
         return Roles(**{role: _names(names) for role, names in given.items()})
 
     def bound_to(self, source: Source) -> "Roles":
-        """Checked, and with the names spelled as the source spells them."""
-        bound = Roles(*(spelled_as_in(source, getattr(self, role.name)) for role in fields(self)))
-        bound._check(source)
-        return bound
-
-    def _check(self, source: Source) -> None:
-        known = {column.name: column for column in source.columns}
-        for role in fields(self):
-            for name in getattr(self, role.name):
-                if list(known) == [ARRAY] and not source.has_names:
-                    raise InputError(f"{role.name} names the column {name!r}, but {source.name} is a plain array.")
-                if name not in known:
-                    raise InputError(f"{source.name} has no column {name!r} ({role.name}). {suggestion(name, known)}")
-        for what, names in ("weights", self.weight), ("known classes", self.known):
+        """Return these roles with their names checked, and spelled as the source spells them."""
+        if self == Roles():
+            return self
+        bound = Roles(*(spelled_as_in(source.names, getattr(self, role.name)) for role in fields(self)))
+        for role in fields(bound):
+            check_names(source, getattr(bound, role.name), role.name)
+        for what, names in ("weights", bound.weight), ("known classes", bound.known):
             if len(names) > 1:
                 raise InputError(f"Only one column can hold the {what}, not {listing(names)}.")
-        for name in self.weight + self.coordinates:
-            if known[name].kind not in NUMERIC or (name in self.weight and known[name].kind == "vector"):
-                raise InputError(f"Column {name!r} must hold numbers, but its type is {known[name].type}.")
-        if clash := set(self.exclude) & {*self.columns, *self.categorical, *self.coordinates}:
+        if clash := set(bound.exclude) & {*bound.columns, *bound.categorical, *bound.coordinates}:
             raise InputError(f"{listing(sorted(clash))} cannot be both used and excluded.")
-        check_readable(known, self.id + self.weight + self.known)
+        return bound
+
+    def check_types(self, source: Source) -> None:
+        """Raise unless each column that has a role can be read, and is of a type that suits the role."""
+        check_readable(map(source.column, self.weight + self.known))
+        for column in map(source.column, self.weight + self.coordinates):
+            if column.kind not in NUMERIC or (column.name in self.weight and column.kind == "vector"):
+                check_readable([column])
+                raise InputError(f"Column {column.name!r} must hold numbers, but its type is {column.type}.")
 
 
-def spelled_as_in(source: Source, names: tuple[str, ...]) -> tuple[str, ...]:
-    """A name that the source lacks may differ from exactly one of its columns in letter case alone."""
-    exact = {column.name for column in source.columns}
-    if exact.issuperset(names):
-        return names
-    counts, folded = Counter(map(str.casefold, exact)), {name.casefold(): name for name in exact}
-    return tuple(folded[name.casefold()] if counts[name.casefold()] == 1 else name for name in names)
-
-
-def check_readable(known: Mapping[str, Column], names: Sequence[str]) -> None:
+def check_names(source: Source, names: Iterable[str], setting: str) -> None:
+    """Raise unless the source has each of the columns that `setting` names."""
+    available = set(source.names)
     for name in names:
-        if known[name].fault:
-            raise InputError(f"{known[name].fault} Correct the file, or exclude the column.")
+        if available == {ARRAY}:
+            raise InputError(f"{setting} names the column {name!r}, but {source.name} is a plain array.")
+        if name not in available:
+            raise InputError(f"{source.name} has no column {name!r} ({setting}). {suggestion(name, source.names)}")
+
+
+def check_readable(columns: Iterable[Column]) -> None:
+    for column in columns:
+        if column.fault:
+            raise InputError(f"{column.fault} Correct the file, or leave the column out of the fit.")
 
 
 def _names(names: Any) -> tuple[str, ...]:
     if names is None:
         return ()
-    return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names)))
+    return (str(names),) if isinstance(names, str | Integral) else tuple(dict.fromkeys(map(str, names)))

@@ -123,7 +123,7 @@ def _take_ids(ids: Any, rows: Array) -> Any:
         return None
     import pyarrow as pa
 
-    from bigclust.io.arrow import from_numpy
+    from bigclust.io.columns.types import from_numpy
 
     # Arrow cannot take from views.
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}

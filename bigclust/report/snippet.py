@@ -33,9 +33,18 @@ def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, fol
     if selection.numbers == (ARRAY,):
         return _FOR_ARRAY.format(labels=labels)
     reader, options = "read_parquet", ""
-    if re.search(r"\.(csv|tsv|txt)(\.\w+)?$", file.lower()):
-        reader, options = "read_csv", f", sep={(given.get('csv') or {}).get('delimiter')!r}, engine='python'"
-    root = _root(given.get("lake_root") or given["path"], file)
+    if re.search(r"\.(jsonl?|ndjson|ldjson)(\.\w+)?$", file.lower()):
+        reader, options = "read_json", ", lines=True"
+    elif re.search(r"\.(arrow|feather|ipc)$", file.lower()):
+        reader = "read_feather"
+    elif re.search(r"\.(csv|tsv|txt)(\.\w+)?$", file.lower()):
+        reader, options = (
+            "read_csv",
+            f", sep={(given.get('csv') or {}).get('delimiter')!r}, engine='python').dropna(how='all'",
+        )
+    root = _root(
+        record["input"].get("location", "").removeprefix("file://") or given.get("lake_root") or given["path"], file
+    )
     snippet = _FOR_FILES.format(labels=labels, reader=reader, root=root, options=options)
     if selection.ids and not _LABEL_COLUMNS.intersection(selection.ids):
         snippet += _BY_IDS.format(ids=list(selection.ids))

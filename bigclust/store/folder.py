@@ -13,6 +13,7 @@ from typing import Any
 
 from bigclust.core.errors import InputError, RunError
 from bigclust.io.files import Location, for_each_file, redact, with_retries
+from bigclust.io.model_files import FORMAT_VERSION
 from bigclust.store.lease import Lease
 
 RECORD = "run.json"
@@ -30,7 +31,9 @@ def read_record(location: Location) -> dict[str, Any] | None:
     record = with_retries(lambda: json.loads(file.fs.cat_file(file.path)), file.shown)
     if not isinstance(record, dict) or not {"fingerprint", "files"} <= record.keys():
         raise InputError(f"{file.shown} was not written by bigclust. Choose another folder.")
-    return record
+    if (version := record.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{file.shown} has format version {version}, and this bigclust reads 1 to {FORMAT_VERSION}.")
+    return {"input": {"ignored_files": []}, **record}  # Version 1 said nothing of the input beyond its manifest.
 
 
 def files_under(location: Location, names: Sequence[str]) -> list[str]:

@@ -65,7 +65,6 @@ def test_the_example_chooses_k_and_gets_a_report(chosen):
     assert len(read_record(out)["descriptions"]) == section(page, "details").count("Most typical") == 4
 
 
-@pytest.mark.xfail("defining_centres" not in SOURCE, reason="The example does not declare its centres.", strict=True)
 def test_the_report_uses_the_centres_and_convergence_of_the_example(chosen):
     out, page, _ = chosen
     labels = read_labels(out).sort_values("distance")

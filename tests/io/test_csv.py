@@ -38,6 +38,8 @@ FORMS = {
     "month first": saved(date_format="%m/%d/%Y %I:%M %p"),
     "upper case": saved(header=list(TABLE.columns.str.upper())).replace("True", "TRUE"),
     "padded": saved(sep=";").replace(";3;", "; 3 ;").replace("count", " count "),
+    "separators after the rows alone": saved(lineterminator="\r\n").replace("\r\n", ",\r\n").replace("day,", "day"),
+    "R": TABLE.set_axis(range(1, 7)).to_csv(index_label=False, quoting=2, na_rep="NA"),
     "trailing separators": saved(lineterminator="\r\n").replace("\r\n", ",\r\n"),
 }
 
@@ -103,3 +105,18 @@ def test_doubt_and_damage_are_named(tmp_path, content, message, remedy):
     with pytest.raises(bc.InputError, match=message):
         matrix(tmp_path / "a.csv")
     assert remedy is None or len(matrix(tmp_path / "a.csv", csv=remedy)) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['"a" "b"\n"1" 1.5 2\n"2" 3 4\n', "a,b\nMazda,1.5,2\nVolvo,3,4\n", "# a b\n1.5 2\n3 4\n", "# a,b\n1.5,2\n3,4\n"],
+)
+def test_the_headers_of_r_and_numpy(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    assert_array_equal(matrix(tmp_path / "a.txt"), [[1.5, 2], [3, 4]])
+    assert bc.read(tmp_path / "a.txt").source.names[-2:] == ["a", "b"]
+
+
+def test_a_sparse_first_row_is_no_title(tmp_path):
+    (tmp_path / "a.csv").write_text("1.5,,,\n" + "1,2,3,4\n" * 3)
+    assert bc.read(tmp_path / "a.csv").source.n_rows == 4

@@ -113,7 +113,8 @@ def test_filtered_labels_point_to_the_rows_that_pandas_keeps(cli, tmp_path, filt
 
 def test_filters_keep_unwanted_row_groups_from_being_read(tmp_path):
     frame(X).assign(n=np.arange(120)).to_parquet(tmp_path / "a.parquet", row_group_size=10)
-    pieces = bc.read(tmp_path, filters=[("n", ">=", 95)]).source.pieces(1000)
+    source = bc.read(tmp_path, filters=[("n", ">=", 95)]).source
+    pieces = source.pieces(1000, lambda _, span: source.filter.could_match(span))
     assert [(piece.first_row, piece.n_rows) for piece in pieces] == [(90, 30)]
     with pytest.raises(bc.InputError, match=r"passes the filter \[\('n', '>', 500\)\]"):
         bc.KMeans(2).fit(bc.read(tmp_path, filters=[("n", ">", 500)]))

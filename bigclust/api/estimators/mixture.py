@@ -11,7 +11,8 @@ from bigclust.api.base import Clusterer
 from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError
-from bigclust.fit.dataset import as_dataset, is_instance
+from bigclust.fit.containers import is_instance
+from bigclust.fit.dataset import as_dataset
 from bigclust.fit.imputation import impute, imputed_dtype
 from bigclust.fit.known import with_known
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
@@ -274,7 +275,8 @@ class MixtureEstimator(Clusterer):
         >>> bc.GaussianMixture(2, random_state=0).fit(X).impute([[21.0, np.nan]]).round(1).tolist()
         [[21.0, 6.0]]
         """
-        dataset, schema = as_dataset(X), self._model.schema
+        schema = self._model.schema
+        dataset = as_dataset(X, self._fitted.preparation)
         dtype, blocks = imputed_dtype(self._fitted), self._fitted.blocks(dataset, type(self).__name__)
         records = for_each_row(dataset, blocks, partial(impute, self._fitted), dtype)
         in_memory, width = dataset.source.in_memory, len(schema.columns)

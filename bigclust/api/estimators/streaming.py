@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bigclust.api.base import Clusterer
+from bigclust.api.base import Clusterer, warn_of_reading
 from bigclust.api.outputs import one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError
@@ -61,7 +61,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         if sample_weight is None and self._is_ready(X):
             self._follow(stream.advance(checked(Block(X), preparation.selection)), X)
             return self
-        dataset = as_dataset(X)
+        dataset = as_dataset(X, preparation)
         raw = self._fitted.blocks(dataset, type(self).__name__)
         with one_pass_over(dataset) as engine:
             blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
@@ -124,8 +124,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         with one_pass_over(dataset) as engine:
             self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight)[0])
         self._latest = X, _glimpse(X)
-        for note in dataset.source.notes:
-            warnings.warn(note, stacklevel=3)
+        warn_of_reading(dataset.source, self._fitted.preparation)
         for caution in self._model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=3)
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
-from bigclust.core.source import Selection
+from bigclust.core.profile import Profile
+from bigclust.core.source import ARRAY, Selection
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.kernel_functions import base_metric
 from bigclust.distances.metrics import Metric
@@ -21,6 +22,7 @@ from bigclust.fit.training import prepare
 from bigclust.fit.weights import counted
 from bigclust.prepare.choice import Chooser, choose
 from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.markers import find_markers
 
 _UNSCALED_RECIPES = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
 
@@ -93,7 +95,7 @@ def open_inputs(
 ) -> PairwiseInputs:
     """Choose and match the columns of X and Y. Rows are read only if they must be counted.
 
-    With `judge`, columns that look like ids or are otherwise useless are left out.
+    With `judge`, columns that look like ids or are otherwise useless are left out, and markers are detected.
     """
     definition = base_metric(function).definition
     chooser: Chooser = "numbers and text" if definition.takes_text else "numbers"
@@ -101,11 +103,11 @@ def open_inputs(
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())
     own, left_out = choose(engine, x.source, roles, chooser, Declared())
     if y is None:
-        left = right = _counted(engine, x, own)
+        left = right = _blocks(engine, x, own, judge)
     else:
         theirs = _matching_selection(engine, x, own, left_out, y, chooser)
         own = replace(own, dtype=max(own.dtype, theirs.dtype))
-        left, right = _counted(engine, x, own), _counted(engine, y, replace(theirs, dtype=own.dtype))
+        left, right = _blocks(engine, x, own, judge), _blocks(engine, y, replace(theirs, dtype=own.dtype), judge)
     return PairwiseInputs(function, left, right, x, own, left_out, in_memory(x, y))
 
 
@@ -113,25 +115,32 @@ def in_memory(x: Dataset, y: Dataset | None) -> bool:
     return x.source.in_memory and (y is None or y.source.in_memory)
 
 
-def _counted(engine: Engine, dataset: Dataset, selection: Selection) -> Blocks:
+def _blocks(engine: Engine, dataset: Dataset, selection: Selection, finds_markers: bool) -> Blocks:
     with explaining_emptiness(dataset):
         blocks = counted(engine, dataset.source.blocks(selection))
     if not blocks.n_rows:
         raise InputError(dataset.source.why_empty())
-    return blocks
+    if not finds_markers or blocks.sparse:
+        return blocks
+    profiled = replace(blocks, known_profile=engine.fold(blocks, call, Profile.merge, Profile.of, "Profiling"))
+    found = find_markers(engine, profiled, selection, dataset.source.schema, dataset.source.missing.detects)
+    for note in *found.notes, *(f"Warning: {warning}" for warning in found.warnings):
+        engine.progress.tell(note)
+    return found.applied_to(blocks, selection)
 
 
 def _matching_selection(
     engine: Engine, x: Dataset, own: Selection, left_out: Mapping[str, str], y: Dataset, chooser: Chooser
 ) -> Selection:
     """Select the columns of Y. Tables are matched by name, with X's column roles, and arrays by position."""
-    if not (x.source.has_names and y.source.has_names):
+    names = own.numbers + own.text
+    has_same_names = names != (ARRAY,) and set(names) <= set(y.source.names)
+    if not (has_same_names or (x.source.has_names and y.source.has_names)):
         theirs = choose(engine, y.source, y.roles, chooser, Declared())[0]
         if (theirs.width, len(theirs.text)) != (own.width, len(own.text)):
             raise InputError(f"X has {_describe_columns(own)}, but Y has {_describe_columns(theirs)}.")
         return replace(theirs, ids=(), known=None)
-    names = own.numbers + own.text
-    if missing := [name for name in names if name not in {column.name for column in y.source.columns}]:
+    if missing := [name for name in names if name not in y.source.names]:
         raise InputError(f"Y ({y.source.name}) lacks the column {listing(missing)}, which X has.")
     roles = replace(y.roles, exclude=(*y.roles.exclude, *left_out))
     roles = replace(roles, categorical=tuple(dict.fromkeys(y.roles.categorical + x.roles.categorical)))
@@ -145,7 +154,7 @@ def _matching_selection(
         raise InputError(
             f"X and Y differ in the column {listing(different)}. Name the columns to compare, or exclude it."
         )
-    return replace(own, dtype=theirs.dtype, weight=theirs.weight)
+    return replace(own, dtype=theirs.dtype, weight=theirs.weight, markers=own.markers_in(y.source.schema))
 
 
 def _describe_columns(selection: Selection) -> str:

@@ -8,19 +8,17 @@ import pyarrow.compute as pc
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
+from bigclust.io.columns.spellings import first_misfit
 
 _INTERVAL = r"^\[\s*(?P<low>[^\s,;:]+)\s*[\s,;:]\s*(?P<high>[^\s,;:]+)\s*\]$"
 
 
 def read_ranges(name: str, cells: pa.Array, locate: Callable[[int], str]) -> Array:
-    """A row for each cell of text. A number is both ends; NaN is an open end, or both of a missing cell."""
+    """Return the two ends of each cell. A number is both ends, and NaN is an open end or a missing cell."""
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if (ends := _ends(cells)) is not None:
         return ends
-    first, last = 0, len(cells)
-    while last - first > 1:
-        middle = (first + last) // 2
-        first, last = (first, middle) if _ends(cells[first:middle]) is None else (middle, last)
+    first = first_misfit(cells, lambda some: _ends(some) is not None)
     raise InputError(
         f"Column {name!r} of {locate(first)} is {cells[first].as_py()!r}, "
         "but must be a number, or an interval such as [0.25 0.45]."
@@ -28,7 +26,7 @@ def read_ranges(name: str, cells: pa.Array, locate: Callable[[int], str]) -> Arr
 
 
 def _ends(cells: pa.Array) -> Array | None:
-    """None if any cell is malformed."""
+    """Return None if any cell is malformed."""
     ends = np.full((len(cells), 2), np.nan)
     is_interval = pc.starts_with(cells, "[").fill_null(False)
     is_number = pc.and_not(pc.not_equal(pc.utf8_trim(cells, "?"), "").fill_null(False), is_interval)

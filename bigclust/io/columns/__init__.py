@@ -1,0 +1,1 @@
+"""Single columns: inferring what their cells mean, and converting them as an input schema says."""

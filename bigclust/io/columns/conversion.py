@@ -1,0 +1,103 @@
+"""Converts the columns of a file's batches from the types in which they arrive to what the input schema says."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from bigclust.core.errors import InputError
+from bigclust.core.schema import ColumnSchema
+from bigclust.io.columns.readings import Hints
+from bigclust.io.columns.types import decoded, kind_of
+
+Use = Literal["number", "range", "category", "value"]
+"""A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
+Locate = Callable[[int], str]
+Convert = Callable[[pa.Array, Locate], pa.Array]
+
+
+class Dialect(NamedTuple):
+    """How one file spells its values."""
+
+    hints: Hints = Hints()
+    survey: Callable[[str], tuple] | None = None
+    is_untyped: bool = False
+    """Whether every cell arrives as text, so that padding and empty cells mean nothing."""
+
+
+class Converter:
+    """Converts the batches of one file. A column that already has a suitable type costs nothing."""
+
+    def __init__(self, columns: Mapping[str, tuple[ColumnSchema, Use]], dialect: Dialect) -> None:
+        self._columns, self._dialect = columns, dialect
+        self._parsers: dict[str, Convert] = {}
+        self._schema: pa.Schema | None = None
+        self._steps: dict[int, Convert] = {}
+
+    def __call__(self, rows: pa.RecordBatch, locate: Locate) -> pa.RecordBatch:
+        if self._schema is None or not rows.schema.equals(self._schema):
+            steps = (self._step(field.name, field.type) for field in rows.schema)
+            self._schema, self._steps = rows.schema, {position: step for position, step in enumerate(steps) if step}
+        if not self._steps:
+            return rows
+        columns = rows.columns
+        for position, step in self._steps.items():
+            columns[position] = step(columns[position], locate)
+        return pa.record_batch(columns, rows.schema.names)
+
+    def _step(self, name: str, arrives_as: pa.DataType) -> Convert | None:
+        if name not in self._columns or pa.types.is_null(arrives_as):
+            return None
+        schema, use = self._columns[name]
+        found = kind_of(arrives_as)
+        if found != "text":
+            is_scalar = {found, schema.kind} <= {"float", "integer", "boolean", "text"}
+            suits = is_scalar or found == schema.kind or use == "range"
+            suits = suits or (found == "time" and (use == "category" or schema.kind == "text"))
+            return None if suits else partial(_refuse, name, schema)
+        was_text = schema.kind in ("text", "other") or "string" in schema.type
+        as_text = partial(_as_text, schema) if self._dialect.is_untyped else None
+        if use == "range":
+            return partial(_first_that_fits, self._parser(name), _without_missing_words)
+        if (use == "category" and was_text) or (use == "value" and schema.kind in ("text", "other")):
+            return as_text
+        if use == "category" and schema.kind in ("integer", "boolean"):  # A new level need not be a number.
+            return partial(_first_that_fits, self._parser(name), _without_missing_words)
+        return self._parser(name)
+
+    def _parser(self, name: str) -> Convert:
+        from bigclust.io.columns.parsing import (
+            TextParser,  # Most jobs need none of Arrow's slow-loading compute module.
+        )
+
+        if name not in self._parsers:
+            parse = TextParser(name, self._columns[name][0], self._dialect.hints, self._dialect.survey)
+            self._parsers[name] = lambda cells, locate: parse(decoded(cells), locate)
+        return self._parsers[name]
+
+
+def _as_text(schema: ColumnSchema, cells: pa.Array, _: Locate) -> pa.Array:
+    from bigclust.io.columns.spellings import without_words
+
+    return without_words(decoded(cells), ("", *schema.missing_text))
+
+
+def _without_missing_words(cells: pa.Array, _: Locate) -> pa.Array:
+    from bigclust.io.columns.spellings import without_words
+
+    return without_words(decoded(cells))
+
+
+def _first_that_fits(first: Convert, second: Convert, cells: pa.Array, locate: Locate) -> pa.Array:
+    try:
+        return first(cells, locate)
+    except InputError:
+        return second(cells, locate)
+
+
+def _refuse(name: str, schema: ColumnSchema, values: pa.Array, locate: Locate) -> pa.Array:
+    if values.null_count == len(values):  # pandas gives a column of missing values the type float.
+        return pa.nulls(len(values))
+    row = values.is_valid().index(True).as_py()
+    raise InputError(f"Column {name!r} of {locate(row)} has type {values.type}, but must be like {schema.type}.")

@@ -1,0 +1,69 @@
+"""Columns that are copied beside the results. An id is copied as written, or not at all."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from bigclust.core.errors import InputError
+from bigclust.core.schema import ColumnSchema
+from bigclust.io.columns.types import decoded, from_numpy, kind_of, to_numpy
+
+
+def as_id(
+    name: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str], *, is_untyped: bool
+) -> pa.Array:
+    """Return `values` in the type `kind`, which must keep each of them apart and as it was written."""
+    values = values if values.type == kind and not pa.types.is_dictionary(kind) else decoded(values)
+    if is_untyped and kind_of(values.type) == "text":
+        import pyarrow.compute as pc
+
+        values = pc.if_else(pc.equal(values, ""), None, values)
+    if (converted := _exactly(values, kind)) is not None:
+        return converted
+    from bigclust.io.columns.spellings import first_misfit
+
+    row = first_misfit(values, lambda some: _exactly(some, kind) is not None)
+    raise InputError(
+        f"The id {name!r} of {locate(row)} is {values[row].as_py()!r}, but the other ids have type {kind}, which "
+        "cannot hold it as it is written. To label every row again with ids as text, "
+        "add --overwrite --set input.text_ids=true."
+    )
+
+
+def are_whole_numbers(cells: pa.Array) -> bool:
+    """Return whether text ids can be stored as integers and written out again unchanged."""
+    from bigclust.io.columns.spellings import without_words
+
+    return _exactly(without_words(cells, ("",)), pa.int64()) is not None
+
+
+def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Array:
+    """Return converted `values` in the type `kind`, with null for the markers in `schema`."""
+    values = decoded(values).cast(kind)
+    if schema.missing_numbers and kind_of(kind) in ("float", "integer", "time"):
+        is_missing = np.isin(
+            numbers := to_numpy(values), np.array(schema.missing_numbers, np.result_type(numbers, 0.0))
+        )
+    elif schema.missing_text and kind_of(kind) == "text":
+        is_missing = np.isin(values.fill_null("").to_numpy(zero_copy_only=False), schema.missing_text)
+    else:
+        return values
+    return values.take(from_numpy(np.where(is_missing, np.nan, np.arange(len(values)))).cast(pa.int64()))
+
+
+def _exactly(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    if values.type == kind:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        if kind_of(values.type) == "text" and kind_of(kind) != "text":
+            from bigclust.io.columns.spellings import without_words
+
+            values = without_words(values, ("",))
+        converted = values.cast(kind)
+        if kind_of(kind) in ("time", "other") or converted.cast(values.type).equals(values):
+            return converted
+    return None

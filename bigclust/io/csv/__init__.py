@@ -1,1 +1,0 @@
-"""CSV and TSV, as people and spreadsheets save them."""

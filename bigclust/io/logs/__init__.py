@@ -1,0 +1,1 @@
+"""Table formats, in which a log says which files hold the current rows."""

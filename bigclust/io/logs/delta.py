@@ -1,0 +1,75 @@
+"""Delta tables, whose log is read by deltalake."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from bigclust.core.block import Array
+from bigclust.core.errors import InputError, check_count
+from bigclust.io.files import redact, with_retries
+from bigclust.io.logs.detection import DELTA, LoggedTable
+from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot, files_within
+
+_S3_OPTIONS = {
+    # Each option as s3fs spells it, and as deltalake does.
+    "key": "aws_access_key_id",
+    "secret": "aws_secret_access_key",
+    "token": "aws_session_token",
+    "endpoint_url": "aws_endpoint_url",
+    "region_name": "aws_region",
+    "anon": "aws_skip_signature",
+}
+_ID, _PHYSICAL_NAME = b"delta.columnMapping.id", b"delta.columnMapping.physicalName"
+
+
+def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
+    """Read the log at `version`, or at the latest one."""
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise table.refuse("Reading it needs bigclust's `delta` extra.") from None
+    if version is not None:
+        check_count("version", version, least=0)
+
+    root = table.root
+    url, options = (
+        root.path if root.is_local else root.fs.unstrip_protocol(root.path),
+        _options(root.fs.storage_options),
+    )
+    log = with_retries(lambda: DeltaTable(url, version=version, storage_options=options), root.shown)
+    actions = with_retries(lambda: pa.table(log.get_add_actions(flatten=False)), root.shown)
+    names = [unquote(path) for path in actions["path"].to_pylist()]
+    prefix, order, files = files_within(root, table.within, [(root / name, name) for name in names])
+    has_vectors = "deletionVectors" in (log.protocol().reader_features or ())
+    deleted = with_retries(lambda: _deleted_rows(log), root.shown) if has_vectors else {}
+    if strays := deleted.keys() - names:
+        raise InputError(f"{root.shown} has a deletion vector for {redact(min(strays))}, which is not within it.")
+    schema, keys = pa.schema(log.schema().to_arrow()), log.metadata().partition_columns
+    constants = {key: actions["partition"].combine_chunks().field(key).take(order) for key in keys}
+    mapping = _mapping(schema, log.metadata().configuration.get("delta.columnMapping.mode", "none"))
+    return TableSnapshot(DELTA, log.version(), root, prefix, schema, mapping, files, keys, constants, deleted)
+
+
+def _mapping(schema: pa.Schema, mode: str) -> ColumnMapping:
+    if mode == "none":
+        return ColumnMapping({}, {name: name for name in schema.names})
+    by_id = {int(field.metadata[_ID]): field.name for field in schema} if mode == "id" else {}
+    return ColumnMapping(by_id, {field.metadata[_PHYSICAL_NAME].decode(): field.name for field in schema})
+
+
+def _deleted_rows(log: Any) -> dict[str, Array]:
+    deleted = {}
+    for batch in pa.RecordBatchReader.from_stream(log.deletion_vectors()):
+        for url, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
+            name = unquote(url).removeprefix(unquote(log.table_uri).rstrip("/") + "/")
+            deleted[name] = np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
+    return deleted
+
+
+def _options(given: Mapping[str, Any]) -> dict[str, str]:
+    flat = {**given, **given.get("client_kwargs", {})}
+    options = {_S3_OPTIONS.get(key, key): str(value) for key, value in flat.items() if isinstance(value, str | bool)}
+    return {**options, "aws_allow_http": "true"} if options.get("aws_endpoint_url", "").startswith("http:") else options

@@ -1,0 +1,51 @@
+"""The user's settings for reading an input."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from bigclust.core.errors import InputError, check_choice, check_flag, listing
+from bigclust.core.schema import MissingMarkers
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """Settings for the rare text file whose own cells leave something in doubt."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("csv.decimal", self.decimal, (".", ","))
+        if self.delimiter is not None and len(str(self.delimiter)) != 1:
+            raise InputError(f"csv.delimiter must be one character, not {self.delimiter!r}.")
+        for name in "header", "day_first":
+            check_flag(f"csv.{name}", getattr(self, name) or False)
+
+    @staticmethod
+    def of(given: Mapping[str, Any] | None) -> "CsvOptions":
+        try:
+            return CsvOptions(**(given or {}))
+        except TypeError:
+            names = listing(option.name for option in fields(CsvOptions))
+            raise InputError(f"The CSV options are {names}, not {given!r}.") from None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What `bigclust.read` passes on to a source."""
+
+    filters: Sequence[Any] | None = None
+    csv: CsvOptions = CsvOptions()
+    missing: MissingMarkers = field(default_factory=MissingMarkers)
+    ids: tuple[str, ...] = ()
+    text_ids: bool = False
+    version: Any = None
+
+    def refuse_filters(self, shown: str) -> None:
+        if self.filters:
+            raise InputError(f"Filters name the columns of a table, but {shown} is an array.")

@@ -1,0 +1,201 @@
+"""Finds the delimiter and the header of a CSV file, below any title."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from bigclust.core.errors import InputError
+from bigclust.io.columns.spellings import MISSING_WORDS
+from bigclust.io.files import File
+from bigclust.io.options import CsvOptions
+from bigclust.io.text.compression import first_lines
+
+_DELIMITERS = ",", ";", "\t", "|"
+_HEAD_BYTES = 2**16
+_HEAD_LINES = 200
+_LONGEST_CELL = 2**24
+_SNIFFED_CHARACTERS = 2**13
+ROW_NAMES = "column_1"
+"""The name of a first column that has none, as pandas and R save the names of the rows."""
+
+
+class CsvLayout(NamedTuple):
+    delimiter: str
+    n_skipped: int
+    """The lines before the first row: any title, and the header."""
+    names: list[str]
+    has_header: bool
+    first_rows: list[list[str]]
+    n_title_lines: int = 0
+
+
+class Expected(NamedTuple):
+    """What a model's training input was like. It outranks whatever a file's own first rows suggest."""
+
+    names: Collection[str] = ()
+    delimiters: Sequence[str] = ()
+    has_header: bool = True
+
+
+class _Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+
+def find_layout(file: File, options: CsvOptions, expected: Expected) -> CsvLayout | None:
+    """Return None for a file of nothing but blank lines."""
+    lines = _head(file, options.encoding or "utf-8")
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    if not "".join(lines).strip():
+        return None
+    delimiters = (
+        [options.delimiter] if options.delimiter else [*dict.fromkeys([*expected.delimiters, *_DELIMITERS, " "])]
+    )
+    if options.header is not False and (layout := _expected_header(lines, delimiters, expected.names)):
+        return layout
+    if not expected.has_header and not options.header:
+        width = sum(name[:1] == "x" and name[1:].isdecimal() for name in expected.names)
+        for delimiter in delimiters:
+            rows = _rows(lines, delimiter)
+            if (first := next((n for n, row in enumerate(rows) if len(row.cells) == width), None)) is not None:
+                return _without_header(delimiter, rows, first)
+    delimiter = options.delimiter or _sniff(file, lines)
+    return _guess(delimiter, rows, options.header) if (rows := _rows(lines, delimiter)) else None
+
+
+def undecodable(file: File, encoding: str) -> InputError:
+    return InputError(
+        f"{file.location.shown} is not {encoding} text. Save it as UTF-8, "
+        "or name its encoding, as in --set input.csv.encoding=cp1252 (or utf-16)."
+    )
+
+
+def _head(file: File, encoding: str) -> list[str]:
+    try:
+        text = first_lines(file, _HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
+    except LookupError as error:
+        raise InputError(f"csv.encoding: {error}") from None
+    if "\0" in text or "\ufffd" in text[:-1]:
+        raise undecodable(file, encoding)
+    text = text.removeprefix("# ").removesuffix("\ufffd")  # NumPy saves a header as a comment.
+    return io.StringIO(text, newline="").readlines()[:_HEAD_LINES]
+
+
+def _rows(lines: list[str], delimiter: str) -> list[_Row]:
+    reader, rows, previous = csv.reader(lines, delimiter=delimiter), [], 0
+    for cells in reader:
+        if "".join(cells).strip() and not cells[0].startswith("sep="):
+            rows.append(_Row(previous, reader.line_num, cells))
+        previous = reader.line_num
+    return rows
+
+
+def _expected_header(lines: list[str], delimiters: Sequence[str], names: Collection[str]) -> CsvLayout | None:
+    """Find the row that has the most of a model's column names, under whichever delimiter gives the most."""
+    wanted, best, most = {name.casefold() for name in names}, None, 0
+    for delimiter in delimiters if wanted else ():
+        if most > 1:
+            break
+        rows = _rows(lines, delimiter) if delimiter in "".join(lines) or not most else []
+        for number, row in enumerate(rows):
+            # A header of numbers, such as 0, 1, 2, must not be matched by a row of data further down.
+            found = wanted.intersection(name.casefold() for name in _names(row.cells))
+            if len(found) > most and (number == 0 or not any(map(_is_number, found))):
+                best, most = _with_header(delimiter, rows, number), len(found)
+    return best
+
+
+def _guess(delimiter: str, rows: list[_Row], has_header: bool | None) -> CsvLayout:
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    # A title that was saved from a spreadsheet is as wide as the table, but has few cells filled.
+    filled = [sum(bool(cell.strip()) for cell in row.cells) * (len(row.cells) == width) for row in rows]
+    first = next(n for n, count in enumerate(filled) if count > min(max(filled) - 1, max(1, max(filled) // 2)))
+    if width == 2 and first and filled[first - 1] and not rows[first - 1].cells[0]:  # An index has no name.
+        first -= 1
+    below = [row.cells for row in rows[first + 1 :]]
+    if has_header or (has_header is None and _is_header(rows[first].cells, below)):
+        return _with_header(delimiter, rows, first)
+    while first and filled[first - 1] and not _is_title(rows[first - 1].cells, [rows[first].cells, *below]):
+        first -= 1
+    above = rows[first - 1].cells if first else []
+    # R's header lacks a cell for the row names. Some writers end only the header, or only the rows, with a delimiter.
+    is_one_off = len(above) == width - 1 or (len(above) == width + 1 and not above[-1])
+    if has_header is None and is_one_off and all(above[: width - 1]) and (width > 2 or rows[first].cells[0] == "1"):
+        return _with_header(delimiter, rows, first - 1)
+    return _without_header(delimiter, rows, first)
+
+
+def _with_header(delimiter: str, rows: list[_Row], number: int) -> CsvLayout:
+    cells, below = rows[number].cells, [row.cells for row in rows[number + 1 :]]
+    width = Counter(map(len, below)).most_common(1)[0][0] if below else len(cells)
+    if width == len(cells) + 1:
+        cells = ["", *cells] if any(row[-1].strip() for row in below) else [*cells, ""]
+    elif width == len(cells) - 1 and not cells[-1].strip():
+        cells = cells[:-1]
+    return CsvLayout(delimiter, rows[number].last_line, _names(cells), True, below, number)
+
+
+def _without_header(delimiter: str, rows: list[_Row], first: int) -> CsvLayout:
+    names = [f"x{position}" for position in range(len(rows[first].cells))]
+    return CsvLayout(delimiter, rows[first].first_line, names, False, [row.cells for row in rows[first:]], first)
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.strip() or f"column_{position + 1}" for position, cell in enumerate(cells)]
+
+
+def _sniff(file: File, lines: list[str]) -> str:
+    import clevercsv
+
+    sample = ""
+    for line in filter(str.strip, lines):
+        sample += line if len(line) < 2**16 or not sample else ""  # Detection is slow on huge cells.
+        if len(sample) > _SNIFFED_CHARACTERS and sample.count("\n") > 4:
+            break
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=_DELIMITERS)
+    if delimiter := (dialect and dialect.delimiter) or next(
+        (d for d in _DELIMITERS if d in sample.partition("\n")[0]), ""
+    ):
+        return delimiter
+    # NumPy and R separate cells by spaces unless they are told otherwise.
+    rows = [row.cells for row in _rows(lines, " ")[1:]]
+    if rows and all(sum(map(_is_number, cells)) > 1 for cells in rows[:: 1 + len(rows) // 3]):
+        if len(set(map(len, rows))) > 1:
+            raise InputError(
+                f"The columns of {file.location.shown} are lined up with spaces. Save it with commas or tabs."
+            )
+        return " "
+    return ","
+
+
+def _numeric_cells(cells: list[str], below: list[list[str]]) -> list[str]:
+    """Return the filled cells of a row in the columns in which the rows below hold numbers."""
+    numeric = [n for n in range(len(cells)) if any(n < len(row) and _is_number(row[n]) for row in below[:20])]
+    return [cells[position].strip() for position in numeric if cells[position].strip() not in MISSING_WORDS]
+
+
+def _is_title(cells: list[str], below: list[list[str]]) -> bool:
+    numbers = _numeric_cells(cells, below)
+    return not numbers or not all(map(_is_number, numbers))
+
+
+def _is_header(cells: list[str], below: list[list[str]]) -> bool:
+    """A row is the header unless it holds a number wherever the rows below do."""
+    if _is_title(cells, below):
+        return True
+    # Years, or pandas' 0, 1, 2 and so on, name columns.
+    numbers = _numeric_cells(cells, below)
+    whole = [int(number) for number in numbers] if all(map(str.isdecimal, numbers)) else []
+    are_years = len(whole) > 1 and whole[0] >= 1800 and whole[-1] <= 2200 and whole == sorted(set(whole))
+    return are_years or whole == list(range(len(numbers)))
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return any(map(str.isdigit, cell))
