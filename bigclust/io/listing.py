@@ -11,6 +11,9 @@ from fsspec.utils import glob_translate
 from bigclust.core.errors import InputError
 from bigclust.io.files import File, Location, natural_order, with_retries
 
+_LOG_FOLDERS = "metadata", "snapshot"
+"""These are listed even where a pattern rules them out, since they may show that a table has a log."""
+
 
 class Listing(NamedTuple):
     root: Location
@@ -51,7 +54,7 @@ def _list(location: Location) -> Listing:
     steps = steps if not pattern.startswith("**") else []
 
     def could_hold_a_match(folder: str) -> bool:
-        return all(map(fnmatchcase, folder.split("/"), steps))
+        return folder.endswith(_LOG_FOLDERS) or all(map(fnmatchcase, folder.split("/"), steps))
 
     def matches(name: str) -> bool:
         """A file matches if it does itself, or if one of its folders does."""

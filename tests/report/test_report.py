@@ -272,10 +272,10 @@ def test_drift_comes_first_and_retired_clusters_are_skipped(fit, cli, shoppers, 
 
 
 def test_no_report_and_no_extra_read(fit, cli, shoppers, tmp_path, monkeypatch):
-    from bigclust.io import table
+    from bigclust.io.pieces import ReadPlan
 
-    loads, load = [], table._load
-    monkeypatch.setattr(table, "_load", lambda *given: loads.append(1) or load(*given))
+    loads, load = [], ReadPlan.load
+    monkeypatch.setattr(ReadPlan, "load", lambda *given: loads.append(1) or load(*given))
     out, *_ = fit(shoppers, "-k", "3")
     with_report = len(loads)
     assert cli("fit", tmp_path / "lake", "-k", "3", "--out", out, "--no-report", "--overwrite")[0] == 0

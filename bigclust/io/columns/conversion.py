@@ -58,6 +58,8 @@ class Converter:
             return None if suits else partial(_refuse, name, schema)
         was_text = schema.kind in ("text", "other") or "string" in schema.type
         as_text = partial(_as_text, schema) if self._dialect.is_untyped else None
+        if use == "range" and schema.kind == "vector":  # Intervals look like lists of two numbers.
+            return _without_missing_words
         if use == "range":
             return partial(_first_that_fits, self._parser(name), _without_missing_words)
         if (use == "category" and was_text) or (use == "value" and schema.kind in ("text", "other")):
