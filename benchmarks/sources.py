@@ -2,7 +2,8 @@
 
 python -m benchmarks.sources [NAME ...]
 
-Our side opens the input, reads it by a model's schema and prepares it, as labelling does. Each time is the best of 3.
+"Read" opens the input and reads it into blocks by a model's schema. "Apply" also prepares them, as labelling does. Both
+are multiples of the library's time, and each time is the best of three.
 """
 
 import operator
@@ -134,24 +135,27 @@ def fit(name):
     (FOLDER / "preparation").write_bytes(pickle.dumps(bc.Prepare().fit(SOURCES[name][1](FOLDER / name))._preparation))
 
 
-def apply(name):
+def ours(name):
     from bigclust.core.engine import call
     from bigclust.engine import open_engine
     from bigclust.fit.dataset import as_dataset
 
-    def one_pass():
+    def one_pass(prepare):
         data = as_dataset(SOURCES[name][1](FOLDER / name), preparation)
         with open_engine() as engine:
-            blocks = preparation.apply_all(preparation.blocks(data.source, data.roles))
+            blocks = prepare(preparation.blocks(data.source, data.roles))
             return engine.fold(blocks, call, operator.add, operator.attrgetter("n_rows"))
 
     preparation = pickle.loads((FOLDER / "preparation").read_bytes())
-    return {"seconds": best_time(one_pass)[0]}
+    return {
+        "read": best_time(lambda: one_pass(lambda raw: raw))[0],
+        "apply": best_time(lambda: one_pass(preparation.apply_all))[0],
+    }
 
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    print_header("Source", "The library's read, s", "Ours / the library's")
+    print_header("Source", "The library's read, s", "Read", "Apply")
     for name in sys.argv[1:] or SOURCES:
         if not (path := FOLDER / name).exists():
             try:
@@ -160,5 +164,5 @@ if __name__ == "__main__":
                 shutil.rmtree(path, ignore_errors=True)
                 raise
         isolated(fit, name)
-        theirs, ours = (isolated(function, name)["seconds"] for function in (bare, apply))
-        print_row(name, f"{theirs:.2f}", f"{ours / theirs:.2f}")
+        theirs, own = isolated(bare, name)["seconds"], isolated(ours, name)
+        print_row(name, f"{theirs:.2f}", *(f"{own[key] / theirs:.1f}" for key in ("read", "apply")))

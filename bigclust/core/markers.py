@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,7 @@ DATE_MARKERS = np.array(_DATES, "datetime64[us]").astype(np.int64) / 1e6
 """The first and last days of databases' and spreadsheets' calendars, in seconds from 1970."""
 UNMISTAKABLE = 9999
 """A smaller positive marker, such as 99, is also a common real value."""
+_FEWEST_CELLS_AT_ONCE = 512
 _YEAR = 365.25 * 86_400
 
 
@@ -56,6 +58,17 @@ def spelled(value: float, *, is_date: bool) -> str:
     return str(np.datetime64(int(value), "s").astype("datetime64[D]")) if is_date else f"{value:.10g}"
 
 
+class Scan(NamedTuple):
+    """What a quick look at some numbers has shown."""
+
+    has_nan: bool = False
+    is_suspect: bool = False
+    """Whether they may hold a marker or an infinity, and so need a closer look."""
+
+    def merge(self, other: "Scan") -> "Scan":
+        return Scan(self.has_nan or other.has_nan, self.is_suspect or other.is_suspect)
+
+
 class MarkerTable:
     """The markers of each column of a matrix."""
 
@@ -66,9 +79,9 @@ class MarkerTable:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return MarkerTable, (self._markers, self._widths, self._dtype)
 
-    def is_clean(self, x: NDArray[np.floating]) -> bool:
-        """Return True only if `x` has no NaN, no infinity and no marker. It is quick, and may say False needlessly."""
-        return _all_smaller(frozen(x).reshape(-1), self._least_magnitude)
+    def scan(self, x: NDArray[np.floating]) -> Scan:
+        """Look through `x` at the speed of memory."""
+        return Scan(*_scan(frozen(x).reshape(-1), *self._repeated_bounds))
 
     def masked(self, x: NDArray[np.floating]) -> NDArray[np.floating]:
         """Return `x` with NaN in place of each marker. It is copied only if it has one."""
@@ -80,8 +93,9 @@ class MarkerTable:
         return x
 
     @cached_property
-    def _least_magnitude(self) -> np.floating:
-        return np.abs(self._arrays[0][~np.isnan(self._arrays[0])]).min(initial=np.inf)
+    def _repeated_bounds(self) -> tuple[NDArray[np.floating], ...]:
+        """Short rows would leave the vector lanes idle, so several are scanned as one."""
+        return tuple(np.tile(bounds, -(-_FEWEST_CELLS_AT_ONCE // len(bounds))) for bounds in self._arrays[2:])
 
     @cached_property
     def _arrays(self) -> tuple[NDArray[np.floating], NDArray[np.intp], NDArray[np.floating], NDArray[np.floating]]:
@@ -101,11 +115,14 @@ class MarkerTable:
 
 
 @kernel
-def _all_smaller(values: NDArray[np.floating], bound: float) -> bool:
-    holds = True
-    for position in range(len(values)):
-        holds &= abs(values[position]) < bound
-    return holds
+def _scan(values: NDArray[np.floating], below: NDArray[np.floating], above: NDArray[np.floating]) -> tuple[bool, bool]:
+    has_nan = is_suspect = False
+    for first in range(0, len(values), len(below)):
+        some = values[first : first + len(below)]
+        for position in range(len(some)):
+            has_nan |= some[position] != some[position]
+            is_suspect |= (some[position] <= below[position]) | (some[position] >= above[position])
+    return has_nan, is_suspect
 
 
 @kernel

@@ -13,7 +13,7 @@ import numpy as np
 from bigclust.core.block import Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
-from bigclust.core.markers import MarkerTable
+from bigclust.core.markers import MarkerTable, Scan
 from bigclust.core.schema import ColumnSchema, InputSchema, Kind, MissingMarkers
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.simd.columns import all_finite
@@ -92,9 +92,9 @@ class Selection:
             return None
         return MarkerTable([values for _, values in self.markers], [width for width, _ in self.markers], self.dtype)
 
-    def is_clean(self, x: np.ndarray) -> bool:
-        """Return True only if `x` has no NaN, no infinity and no marker."""
-        return self.marker_table.is_clean(x) if self.marker_table else all_finite(frozen(x))
+    def scan(self, x: np.ndarray) -> Scan:
+        """Look through some rows for NaN, infinities and markers."""
+        return self.marker_table.scan(x) if self.marker_table else Scan(is_suspect=not all_finite(frozen(x)))
 
 
 class Source(ABC):
@@ -202,12 +202,12 @@ def check_weights(block: Block, name: str) -> None:
         )
 
 
-def checked(block: Block, selection: Selection, *, is_clean: bool = False) -> Block:
+def checked(block: Block, selection: Selection, scan: Scan | None = None) -> Block:
     """Finish reading a block: replace markers by NaN, note missing values, and refuse infinities and bad weights."""
     check_weights(block, f"column {selection.weight!r}")
     sparse = is_sparse(block.x)
-    if is_clean or (not sparse and selection.is_clean(block.x)):
-        return block
+    if not sparse and not (scan := scan or selection.scan(block.x)).is_suspect:
+        return block._replace(has_missing=True) if scan.has_nan else block
     if selection.marker_table and not sparse:
         block = block._replace(x=selection.marker_table.masked(block.x))
     values = block.x.data[None] if sparse else block.x

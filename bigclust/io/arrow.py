@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from bigclust.core.block import Array, Block, CategoryCodes, FileRows, Matrix, stack
+from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
 from bigclust.io.columns.types import as_matrix, as_numbers, decoded, from_numpy, is_plain_number, kind_of, to_numpy
 from bigclust.io.columns.vectors import put_vectors, sparse_rows
@@ -62,7 +63,7 @@ def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
 class _Builder:
     def __init__(self, shape: BlockShape) -> None:
         selection, capacity = shape.selection, shape.capacity
-        self.filled, self._shape, self._selection, self._is_clean = 0, shape, selection, not shape.sparse
+        self.filled, self._shape, self._selection, self._scan = 0, shape, selection, Scan()
         width = 0 if shape.sparse else selection.width
         # Arrow's allocator reuses a freed block's pages, where NumPy's would have the system clear new ones.
         memory = pa.allocate_buffer(capacity * width * np.dtype(selection.dtype).itemsize)
@@ -80,7 +81,7 @@ class _Builder:
             self._sparse.append(sparse_rows(name, rows[name], selection.width, selection.dtype, run.locate))
         else:
             _fill(x := self._x[self.filled : self.filled + rows.num_rows], rows, run, stretches)
-            self._is_clean = self._is_clean and selection.is_clean(x)  # These rows are still in the processor's cache.
+            self._scan = self._scan.merge(selection.scan(x))  # These rows are still in the processor's cache.
         if selection.weight is not None:
             self._weights.append(to_numpy(rows[selection.weight]).astype(np.float64))
         for chunks, name in zip(self._text, selection.categorical, strict=True):
@@ -102,7 +103,7 @@ class _Builder:
             ids=pa.Table.from_batches(self._ids).combine_chunks() if self._ids else None,
             runs=tuple(_join_runs(self._runs)),
         )
-        return checked(block, self._selection, is_clean=self._is_clean)
+        return checked(block, self._selection, self._scan)
 
 
 class _Stretch(NamedTuple):
@@ -154,7 +155,7 @@ def _put_ranges(name: str, values: pa.Array, out: Array, locate: Callable[[int],
 def _as_levels(values: pa.Array) -> pa.Array:
     """Return dictionary-encoded text. Numbers are spelled as Arrow spells them, so 1 and 1.0 are one level."""
     if not types.is_dictionary(values.type):
-        values = decoded(values)
+        values = values if types.is_string_view(values.type) else decoded(values)
         if types.is_floating(values.type):
             values = from_numpy(to_numpy(values))
         values = (values.cast(pa.string()) if types.is_null(values.type) else values).dictionary_encode()
