@@ -30,7 +30,7 @@ FILES = {
 
 
 def rows_of(case):
-    """Shuffled rows, their planted clusters if any, the number to find, and the rows in a batch."""
+    """Return shuffled rows, their planted clusters if any, the number of clusters to find, and the batch size."""
     if case in BLOBS:
         *shape, size = BLOBS[case]
         x, planted, _ = blobs(*shape)
@@ -51,7 +51,7 @@ def cost_of(centres, x):
 
 
 def feed(model, x, size):
-    """The seconds until the centres are in hand, and their cost."""
+    """Stream `x` through the model. Return the seconds until its centres have been read, and their inertia."""
     started = time.perf_counter()
     for first in range(0, len(x), size):
         model.partial_fit(x[first : first + size])
@@ -81,7 +81,7 @@ def compare(case):
 
 
 def batches_to_report(seed, width, k, size, share, gap):
-    """How long a new cluster, `gap` deviations from the nearest old one, goes unreported; and the false reports."""
+    """Return the batches until a cluster that is `gap` deviations away is reported, and the false reports."""
     from bigclust import StreamingKMeans
 
     generator = np.random.default_rng([7, seed])

@@ -1,4 +1,4 @@
-"""Linkage of points, or of distances, that fit in memory."""
+"""Exact hierarchical clustering of points or distances that fit in memory."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
-from bigclust.centroids.hierarchy.linkage import check_linkage, link, link_matrix, matrix_needed, mirror
 from bigclust.core.block import LARGEST, Array
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
@@ -18,6 +17,7 @@ from bigclust.distances.metrics import Metric, resolve
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
+from bigclust.methods.agglomerative.linkage import check_linkage, link, link_matrix, matrix_needed, mirror
 from bigclust.prepare.fitting import Needs, Recipe
 
 
@@ -30,20 +30,36 @@ def linkage(
     metric_params: Mapping[str, Any] | None = None,
     return_prototypes: bool = False,
 ) -> Any:
-    """The exact tree over weighted points, as a SciPy linkage matrix. Its fourth column counts leaves.
+    """Compute the exact dendrogram of weighted points, as a SciPy linkage matrix.
 
     Parameters
     ----------
     points : any input that `bigclust.read` takes, or distances
         Distances are a condensed vector, as from SciPy's `pdist`, or a square matrix with `metric="precomputed"`.
-    method : "single", "complete", "average", "ward", "centroid" or "minimax"
-    metric : a name from the table of metrics, a function of two rows, or "precomputed"
-        Ward and centroid need Euclidean or Mahalanobis distance, and take given distances to be Euclidean.
+    method : "single", "complete", "average", "ward", "centroid" or "minimax", default="single"
+        How the distance between two clusters is defined.
+    metric : str or callable, default="euclidean"
+        Any metric of `pairwise_distances`, or "precomputed". Ward and centroid linkage need Euclidean or Mahalanobis
+        distance, and take given distances to be Euclidean.
     weights : array of positive numbers, optional
         A point of weight 3 counts as three copies of itself.
     metric_params : dict, optional
-    return_prototypes : bool
-        With minimax linkage, also return the point at the centre of each merge.
+        The metric's parameters.
+    return_prototypes : bool, default=False
+        Whether to return the prototypes of minimax linkage too.
+
+    Returns
+    -------
+    matrix : array of shape (n_points - 1, 4)
+        For each merge: its two nodes, its height, and the number of points under it, whatever their weights.
+    prototypes : array of shape (n_points - 1,)
+        The position of the point at the centre of each merge. It is returned only with `return_prototypes`.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.linkage([[0.0], [1.0], [5.0]], "average").tolist()
+    [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 4.5, 3.0]]
     """
     is_square = isinstance(metric, str) and metric == "precomputed"
     is_condensed = isinstance(points, np.ndarray | list | tuple) and np.ndim(points) == 1
@@ -88,7 +104,7 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
 
 
 def _distances(engine: Engine, given: Any) -> Array:
-    """A square matrix of our own."""
+    """Check the given distances, and return them as a new square matrix that may be overwritten."""
     from scipy.spatial.distance import squareform
 
     shape = np.shape(given)

@@ -1,3 +1,5 @@
+"""Choosing the number of clusters for an estimator."""
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +14,42 @@ from bigclust.selection.sweep import Sweep, size_setting
 
 @dataclass(frozen=True, repr=False)
 class KSelection:
+    """The result of `select_k`.
+
+    Attributes
+    ----------
+    best_k : int
+        The chosen number of clusters.
+    best_estimator : estimator
+        A copy of the estimator with that number of clusters, fitted on all the rows.
+    criterion : str
+        The criterion that decided.
+    table : DataFrame
+        A row for each k that was tried, and a column for each score.
+    picks : dict
+        The k that each criterion prefers.
+    has_clusters : bool or None
+        False if the data looks like a single cloud, and None if no criterion of this method can tell.
+    notes : list of str
+        Reasons to doubt the choice.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigclust as bc
+    >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 100, axis=0)
+    >>> found = bc.select_k(bc.KMeans(random_state=0), X, "2:6")
+    >>> found.picks["silhouette"], found.has_clusters
+    (3, True)
+    """
+
     best_k: int
     best_estimator: Any
-    """Fitted on all the rows."""
     criterion: str
     table: pd.DataFrame
-    """A row for each k that was tried, and a column for each score."""
     picks: dict[str, int]
-    """The k that each criterion prefers."""
     has_clusters: bool | None
-    """False if the data looks like one cloud; None if no criterion of this method can tell."""
     notes: list[str]
-    """Reasons to doubt the choice."""
 
     def __repr__(self) -> str:
         return "\n".join([f"Best k: {self.best_k}, by {self.criterion}", *self.notes, str(self.table)])
@@ -32,22 +58,42 @@ class KSelection:
 def select_k(
     estimator: Any, X: Any, ks: Any = "auto", *, criterion: str | None = None, sample_weight: Any = None
 ) -> KSelection:
-    """Choose the number of clusters for a copy of `estimator`, reading `X` once.
+    """Choose the number of clusters for an estimator, reading `X` once.
 
     Parameters
     ----------
-    ks : iterable of int, "auto", or a range such as "2:40" that includes its end
-        "auto" is 2 to min(100, sqrt(n)), widened while the best is at the edge.
+    estimator : estimator of bigclust
+        It is copied, and its own number of clusters is ignored.
+    X : array, DataFrame, path or any other input that `bigclust.read` takes
+        The rows.
+    ks : iterable of int, "auto", or a range such as "2:40" that includes its end, default="auto"
+        The values to try. "auto" starts with 2 to min(100, sqrt(n)), and widens while the best k is at the edge.
     criterion : str, optional
         "calinski_harabasz", "gap", "silhouette" or "stability"; also "eigengap" for spectral clustering, and "bic" or
         "icl" for mixtures. The default is the eigengap or BIC where there is one, and otherwise Calinski-Harabasz.
+    sample_weight : array of shape (n_samples,), optional
+        The weight of each row.
+
+    Returns
+    -------
+    KSelection
+        The chosen k, the fitted estimator, and the scores of every k that was tried.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigclust as bc
+    >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 100, axis=0)
+    >>> found = bc.select_k(bc.KMeans(random_state=0), X, "2:6")
+    >>> found.best_k
+    3
     """
     if not isinstance(estimator, Clusterer):
         raise InputError(f"select_k takes an estimator of bigclust, such as bigclust.KMeans(), not {estimator!r}.")
     sweep, best = Sweep.of(ks, criterion), clone(estimator)
     check_sweep(best, sweep)
     best._sweep = sweep
-    best.set_params(**{size_setting(best): 2}).fit(X, sample_weight=sample_weight)
+    best.set_params(**{size_setting(best): sweep.largest_known_k}).fit(X, sample_weight=sample_weight)
     del best._sweep
     choice = best._fitted.choice
     best.set_params(**{size_setting(best): choice.best_k})

@@ -1,6 +1,9 @@
-"""The metrics of k-means, each as a map into coordinates where distance is Euclidean."""
+"""The geometries of k-means: each maps rows into coordinates in which the metric is Euclidean, and centres back.
 
-from collections.abc import Iterator, Mapping
+The metrics are checked and fitted by the table in `bigclust.distances`. A geometry adds what centres need.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +11,13 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.covariance import project, whitening
+from bigclust.core.covariance import project
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError
-from bigclust.core.points import Points, squared_norms, unit_rows
+from bigclust.core.errors import InputError, check_choice
+from bigclust.core.points import Points, squared_norms
 from bigclust.core.stored import stored
+from bigclust.distances import maps
+from bigclust.distances.metrics import Metric, resolve
 
 METRICS = "euclidean", "cosine", "mahalanobis"
 
@@ -20,6 +25,8 @@ METRICS = "euclidean", "cosine", "mahalanobis"
 @stored("euclidean")
 @dataclass(frozen=True)
 class Geometry:
+    """The Euclidean geometry, and the base of the others. A row's cost is its contribution to the inertia."""
+
     spherical = False
 
     def embed(self, block: Block) -> Block:
@@ -29,22 +36,22 @@ class Geometry:
         return blocks if type(self) is Geometry else blocks.map(self.embed)
 
     def restore(self, centres: Array) -> Array:
-        """Embedded centres, in the input's coordinates."""
+        """Map embedded centres back to the input's coordinates."""
         return centres
 
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
-        """Each row's nearest embedded centre, and its cost there."""
+        """Return each row's nearest embedded centre, and its cost there."""
         return centres.nearest(block)
 
     def costs(self, block: Block, centres: Points) -> Array:
-        """The cost of each row at each embedded centre, with a row for each centre."""
+        """Return the cost of each row at each embedded centre, with shape (n_centres, n_rows)."""
         return centres.squares(block.x)
 
     def distance(self, costs: Array) -> Array:
         return np.sqrt(costs)
 
     def total_cost(self, euclidean: float, embedded: Blocks) -> float:
-        """The sum of the rows' costs, from the sum of their squared distances when embedded."""
+        """Return the inertia, given the sum of the embedded rows' squared distances."""
         return euclidean
 
 
@@ -59,7 +66,7 @@ class Cosine(Geometry):
     spherical = True
 
     def embed(self, block: Block) -> Block:
-        return block.with_x(unit_rows(block.x))
+        return maps.normalised(block, {})
 
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
         labels, squares = centres.nearest(self.embed(block))
@@ -80,14 +87,14 @@ class Cosine(Geometry):
 @stored("mahalanobis")
 @dataclass(frozen=True)
 class Mahalanobis(Geometry):
-    """Complete rows are fitted. A row with gaps is labelled by the marginal distance over its own columns."""
+    """Only complete rows are fitted. A row with missing values is labelled by its marginal distance."""
 
     origin: Array
     whitener: Array
-    """`W`, with `W @ W.T` the matrix of the metric."""
+    """The matrix `W` for which `W @ W.T` is the metric's inverse covariance."""
 
     def embed(self, block: Block) -> Block:
-        # One gap spreads to the whole projected row, which then takes no part.
+        # Unlike `maps.whitened`, this keeps the rows' type, and lets a missing value exclude its whole row.
         return block.with_x(project(block.x, self.origin, self.whitener))
 
     def restore(self, centres: Array) -> Array:
@@ -109,25 +116,28 @@ class Mahalanobis(Geometry):
         if not block.has_missing:
             return
         observed = ~np.isnan(block.x)
-        partial = np.flatnonzero(observed.any(axis=1) & ~observed.all(axis=1))
-        patterns, which = np.unique(observed[partial], axis=0, return_inverse=True)
-        spread, places = np.linalg.inv(self.whitener @ self.whitener.T), self.restore(centres.values)
+        incomplete = np.flatnonzero(observed.any(axis=1) & ~observed.all(axis=1))
+        patterns, which = np.unique(observed[incomplete], axis=0, return_inverse=True)
+        covariance, positions = np.linalg.inv(self.whitener @ self.whitener.T), self.restore(centres.values)
         for number, seen in enumerate(patterns):
-            whitener = np.linalg.inv(np.linalg.cholesky(spread[np.ix_(seen, seen)])).T
-            points = Points(project(places[:, seen], self.origin[seen], whitener))
-            members = partial[which == number]
+            whitener = np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(seen, seen)])).T
+            points = Points(project(positions[:, seen], self.origin[seen], whitener))
+            members = incomplete[which == number]
             for rows in np.array_split(members, 1 + len(members) * len(centres) // 2**20):
                 yield rows, points.squares(project(block.x[np.ix_(rows, seen)], self.origin[seen], whitener))
 
 
-def fit_geometry(engine: Engine, blocks: Blocks, metric: str, metric_params: Mapping[str, Any] | None) -> Geometry:
-    if metric != "mahalanobis":
-        return Cosine() if metric == "cosine" else Geometry()
-    if blocks.sparse:
-        raise InputError("The Mahalanobis metric would make sparse rows dense. Use 'euclidean' or 'cosine'.")
-    return Mahalanobis(*whitening(engine, blocks, (metric_params or {}).get("VI"), "metric_params['VI']"))
-
-
-def check_metric_params(metric: str, metric_params: Mapping[str, Any] | None) -> None:
-    if metric_params and (metric != "mahalanobis" or list(metric_params) != ["VI"]):
+def resolve_metric(name: str, parameters: Mapping[str, Any] | None, allowed: Sequence[str] = METRICS) -> Metric:
+    """Look up one of the `allowed` metrics in the table of metrics, without reading any data."""
+    check_choice("metric", name, allowed)
+    if parameters and (name != "mahalanobis" or list(parameters) != ["VI"]):
         raise InputError("metric_params takes only {'VI': matrix}, and only with metric='mahalanobis'.")
+    return resolve(name, parameters)
+
+
+def fit_geometry(engine: Engine, blocks: Blocks, name: str, parameters: Mapping[str, Any] | None) -> Geometry:
+    """Fit a metric to cached blocks, and return its geometry."""
+    learnt = resolve_metric(name, parameters).fit(engine, blocks).parameters
+    if name == "mahalanobis":
+        return Mahalanobis(learnt["origin"], learnt["whitener"])
+    return Cosine() if name == "cosine" else EUCLIDEAN

@@ -1,4 +1,4 @@
-"""Centres to which rows belong by degrees (Bezdek 1981), in any space where they are weighted means."""
+"""Fuzzy memberships (Bezdek 1981), in any feature space in which the centres are weighted means."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -17,16 +17,16 @@ from bigclust.core.points import Points
 from bigclust.core.strips import array_for_strips, for_strips, strips
 from bigclust.core.summary import complete
 
-_MOST_LOG_PULL = 300  # Only a row that lies on a centre gets here, and then it outweighs all others anyway.
-_COINCIDENT = 1e-3  # A squared distance, as a share of the rows' mean one to their nearest centre.
+_MAX_LOG_WEIGHT = 300  # Prevents overflow. Only a row that lies on a centre reaches it.
+_COINCIDENT = 1e-3  # Centres coincide within this share of the rows' mean squared distance. It is a heuristic.
 
 
-class _Pulls(NamedTuple):
+class _WeightedSums(NamedTuple):
     sums: Array
     totals: Array
 
 
-class _Costs(NamedTuple):
+class _FuzzyCosts(NamedTuple):
     objective: float
     nearest: float
     weights: Array
@@ -34,26 +34,28 @@ class _Costs(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MembershipModel(Model):
+    """The base of fuzzy c-means and kernel k-means. A subclass says how rows are measured against the centres."""
+
     embedded: Array
-    """The centres, in float64 and in the space's own coordinates."""
+    """The centres, in float64 and in the coordinates of the feature space."""
     m: float | None
-    """The fuzzifier. None gives each row wholly to its nearest centre."""
+    """The fuzzifier. With None, each row belongs wholly to its nearest centre."""
     threshold: float | None = None
-    """Where set, the labels also say in which clusters each row has at least this membership."""
+    """If set, the labels also say in which clusters each row has at least this membership."""
     inertia: float = np.nan
     n_iter: int = 0
     converged: bool = False
     shifts: tuple[float, ...] = ()
-    """The sum of the centres' squared moves, in each step."""
+    """The sum of the centres' squared moves in each step."""
     n_distinct: int = 0
-    """Centres that are nearest to some row, and that coincide with no other."""
+    """How many centres are the nearest of some row and coincide with no other."""
 
     @abstractmethod
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
-        """The features of rows that all have a value, and their squared distances, with a row for each centre."""
+        """Return the rows' features, and their squared distances with shape (n_clusters, n_rows). No row is blank."""
 
     def locate(self, means: Array) -> Array:
-        """The centres whose rows have these mean features."""
+        """Return the centres of clusters whose rows have these mean features."""
         return means
 
     @property
@@ -70,10 +72,12 @@ class MembershipModel(Model):
             columns = {"cluster": squares.argmin(axis=0).astype(np.int32)}
             if self.m is None:
                 return {**columns, "distance": np.sqrt(squares.min(axis=0)).astype(block.x.dtype)}
-            shares = self._shares(squares).astype(block.x.dtype)
-            columns["probability"] = shares.max(axis=0)
+            memberships = self._normalised(squares).astype(block.x.dtype)
+            columns["probability"] = memberships.max(axis=0)
             if self.threshold is not None:
-                columns.update({f"in_{number}": share >= self.threshold for number, share in enumerate(shares)})
+                columns.update(
+                    {f"in_{number}": membership >= self.threshold for number, membership in enumerate(memberships)}
+                )
             return columns
 
         return for_strips(block, self.cells_per_row, of_strip)
@@ -82,8 +86,8 @@ class MembershipModel(Model):
         return self._each_row(block, lambda squares: squares.argmin(axis=0).astype(np.int32))
 
     def memberships(self, block: Block) -> Array:
-        """Each row's sum to 1. A row with no values has NaN."""
-        return self._each_row(block, lambda squares: self._shares(squares).T.astype(block.x.dtype))
+        """Return each row's memberships, which sum to 1. A row with no values gets NaN."""
+        return self._each_row(block, lambda squares: self._normalised(squares).T.astype(block.x.dtype))
 
     def overlaps(self, block: Block, threshold: float) -> Array:
         return self.memberships(block) >= threshold
@@ -108,16 +112,16 @@ class MembershipModel(Model):
     def _each_row(self, block: Block, of_squares: Callable[[Array], Array]) -> Array:
         return array_for_strips(block, self.cells_per_row, lambda strip: of_squares(self.measure(strip)[1]))
 
-    def _shares(self, squares: Array) -> Array:
+    def _normalised(self, squares: Array) -> Array:
         odds = self._odds(squares)[1]
         return odds / odds.sum(axis=0)
 
     def _odds(self, squares: Array) -> tuple[Array, Array]:
-        """The least square over each square, and the memberships as multiples of the largest. Overwrites `squares`."""
+        """Return the least square over each square, and each membership over the largest. Overwrites `squares`."""
         if self.m is None:
             odds = (squares.argmin(axis=0) == np.arange(len(squares))[:, None]).astype(np.float64)
             return odds, odds
-        # Ratios of at most 1 can be raised to any power; a row on a centre belongs to it alone.
+        # Ratios of at most 1 cannot overflow under any power. A row on a centre belongs to that centre alone.
         np.maximum(squares, np.finfo(np.float64).tiny, out=squares)
         ratios = np.divide(squares.min(axis=0), squares, out=squares)
         return ratios, ratios if self.m == 2 else ratios ** (1 / (self.m - 1))
@@ -126,45 +130,51 @@ class MembershipModel(Model):
         for _, strip in strips(block, self.cells_per_row):
             yield *self.measure(strip), strip.mass()
 
-    def _pulls(self, block: Block) -> _Pulls:
-        """Weighted by `(k * membership) ** m`, whose factor keeps a large m from underflowing."""
+    def _weighted_sums(self, block: Block) -> _WeightedSums:
+        """Sum the features, weighted by `(k * membership) ** m`. The factor k prevents underflow when m is large."""
         sums: Any = 0
         totals = np.zeros(self.n_clusters)
         for features, squares, mass in self._measured(complete(block)):
             ratios, odds = self._odds(squares)
             if self.m is not None:
-                mass = mass * np.exp(np.minimum(self.m * np.log(len(odds) / odds.sum(axis=0)), _MOST_LOG_PULL))
-                odds *= ratios  # Now to the power of m.
+                mass = mass * np.exp(np.minimum(self.m * np.log(len(odds) / odds.sum(axis=0)), _MAX_LOG_WEIGHT))
+                odds *= ratios  # This raises the odds to the power of m.
             odds *= mass
             sums += odds @ features
             totals += odds.sum(axis=1)
-        return _Pulls(sums, totals)
+        return _WeightedSums(sums, totals)
 
-    def _costs(self, block: Block) -> _Costs:
-        costs = _Costs(0.0, 0.0, np.zeros(self.n_clusters))
+    def _costs(self, block: Block) -> _FuzzyCosts:
+        costs = _FuzzyCosts(0.0, 0.0, np.zeros(self.n_clusters))
         for _, squares, mass in self._measured(block):
-            least, weights = mass * squares.min(axis=0), np.bincount(squares.argmin(axis=0), mass, len(squares))
-            terms = least if self.m is None else least * self._odds(squares)[1].sum(axis=0) ** (1 - self.m)
-            costs = add_fields(costs, (float(terms.sum()), float(least.sum()), weights))
+            nearest, weights = mass * squares.min(axis=0), np.bincount(squares.argmin(axis=0), mass, len(squares))
+            terms = nearest if self.m is None else nearest * self._odds(squares)[1].sum(axis=0) ** (1 - self.m)
+            costs = add_fields(costs, (float(terms.sum()), float(nearest.sum()), weights))
         return costs
 
-    def settled(self, engine: Engine, blocks: Blocks, max_iter: int, min_shift: float) -> Self:
-        """Alternate memberships and means over the complete rows, until a step's squared moves sum to `min_shift`."""
+    def fitted(self, engine: Engine, blocks: Blocks, max_iter: int, min_shift: float) -> Self:
+        """Alternate memberships and means over the complete rows, until the centres' shift is within `min_shift`."""
 
-        def update(model: Self, pulls: _Pulls) -> tuple[Self, bool]:
-            if not (pulled := pulls.totals > 0).any():
+        def update(model: Self, weighted: _WeightedSums) -> tuple[Self, bool]:
+            if not (used := weighted.totals > 0).any():
                 raise NoCompleteRowError
             centres = model.embedded.copy()
-            centres[pulled] = model.locate(pulls.sums[pulled] / pulls.totals[pulled, None])
+            centres[used] = model.locate(weighted.sums[used] / weighted.totals[used, None])
             shift = float(np.square(centres - model.embedded).sum())
             return replace(model, embedded=centres, shifts=(*model.shifts, shift)), shift <= min_shift
 
-        [outcome] = iterate(engine, blocks, Step("Step", MembershipModel._pulls, add_fields, update), [self], max_iter)
+        [outcome] = iterate(
+            engine,
+            blocks,
+            Step("Membership step", MembershipModel._weighted_sums, add_fields, update),
+            [self],
+            max_iter,
+        )
         return replace(outcome.state, n_iter=outcome.n_iter, converged=outcome.converged)
 
-    def audited(self, engine: Engine, blocks: Blocks) -> Self:
-        """With its cost over all rows."""
-        costs = engine.fold(blocks, MembershipModel._costs, add_fields, self, "Measuring")
+    def evaluated(self, engine: Engine, blocks: Blocks) -> Self:
+        """Return the model with its inertia over all rows, and its count of distinct centres."""
+        costs = engine.fold(blocks, MembershipModel._costs, add_fields, self, "Computing the inertia")
         used = self.embedded[costs.weights > 0]
         close = Points(used).squares(used) <= _COINCIDENT * costs.nearest / costs.weights.sum()
         n_distinct = len(used) if self.m is None else np.count_nonzero(~np.tril(close, -1).any(axis=1))

@@ -1,6 +1,7 @@
-"""The Nyström map (Williams and Seeger 2001): a kernel between all rows, from their kernels to a few landmarks.
+"""The Nyström approximation (Williams and Seeger 2001) of a kernel matrix, from the kernels to a few landmarks.
 
-With `C` the rows' kernels to the landmarks and `A` the landmarks' own, `C @ root(A)` has dot products `C A⁺ Cᵀ`.
+Let `C` hold the kernels from the rows to the landmarks, and `A` those among the landmarks. The features `C @
+inverse_sqrt(A)` then have the dot products `C A⁺ Cᵀ`.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,18 +23,20 @@ from bigclust.core.summary import sample
 from bigclust.distances import kernel_functions as kernels
 from bigclust.distances.kernel_functions import KernelFunction
 
-_LEAST_EIGENVALUE = 1e-10  # As a share of the largest. Inverting less would amplify rounding more than it adds.
-_BANDWIDTH_ROWS = 1024
+_MIN_EIGENVALUE = 1e-10  # A share of the largest. Inverting smaller ones would mostly amplify rounding errors.
+_BANDWIDTH_ROWS = 1024  # A round number that is ample for a quantile.
 
 
 @stored("nystrom")
 @dataclass(frozen=True)
 class Nystrom:
+    """A kernel function with its landmarks."""
+
     kernel: KernelFunction
     landmarks: Landmarks
 
     def to_landmarks(self, strip: Block) -> Array:
-        """In float64, since the pseudo-inverse would lose all the digits of float32."""
+        """Return the kernel from each row to each landmark, in float64: the pseudo-inverse would ruin float32."""
         strip = self.landmarks.fill(strip)
         with np.errstate(over="ignore"):
             return self.kernel.matrix(strip.x.astype(np.float64, copy=False), self._x)
@@ -45,10 +48,10 @@ class Nystrom:
         return matrix
 
     def with_bandwidth(self, engine: Engine, blocks: Blocks, seed: Seed, rank: int, share: float) -> "Nystrom":
-        """Takes `gamma` from a sample, so that the unit does not matter.
+        """Choose `gamma` from a sample, so that the result does not depend on the data's unit.
 
-        For `share` of the rows, a kernel of distances is at least 1/e at the landmark that has `rank` nearer ones.
-        One of dot products counts the squared lengths of that share as at most 1.
+        For a kernel of distances, `share` of the rows get a kernel of at least 1/e with the landmark that has `rank`
+        nearer ones. For a kernel of dot products, that share of the rows get a scaled squared length of at most 1.
         """
         if "gamma" not in self.kernel.definition.defaults:
             return self
@@ -66,25 +69,25 @@ class Nystrom:
 
 
 def inverse_sqrt(matrix: Array) -> Array:
-    """`R`, with `R @ R.T` the pseudo-inverse. Negative eigenvalues, as of a sigmoid kernel, are dropped."""
+    """Return `R` such that `R @ R.T` is the pseudo-inverse. Negative eigenvalues, as of a sigmoid, are dropped."""
     values, vectors = np.linalg.eigh(matrix)
-    kept = values > _LEAST_EIGENVALUE * np.abs(values).max()
+    kept = values > _MIN_EIGENVALUE * np.abs(values).max()
     if not kept.any():
         raise InputError("The kernel has no positive eigenvalue on these rows. Change gamma or coef0.")
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
 def resolve_kernel(
-    kernel: str | Callable[..., Any], settings: Mapping[str, Any], more: Mapping[str, Any] | None
+    kernel: str | Callable[..., Any], settings: Mapping[str, Any], extra: Mapping[str, Any] | None
 ) -> KernelFunction:
-    """Of an estimator's `gamma`, `degree` and `coef0`, a kernel takes those it has. It must take all of `more`."""
+    """Look up a kernel. It gets those of `gamma`, `degree` and `coef0` that it takes, and must take all of `extra`."""
     if settings["gamma"] is not None:
         check_number("gamma", settings["gamma"], strictly=True)
-    if more is not None and not isinstance(more, Mapping):
-        raise InputError(f"kernel_params must be a mapping of names to values, not {more!r}.")
+    if extra is not None and not isinstance(extra, Mapping):
+        raise InputError(f"kernel_params must be a mapping of names to values, not {extra!r}.")
     taken = kernels.resolve(kernel).definition.defaults
-    return kernels.resolve(kernel, {**{name: settings[name] for name in settings if name in taken}, **(more or {})})
+    return kernels.resolve(kernel, {**{name: settings[name] for name in settings if name in taken}, **(extra or {})})
 
 
-def has_gamma(gamma: float | None, more: Mapping[str, Any] | None) -> bool:
-    return gamma is not None or (more or {}).get("gamma") is not None
+def has_gamma(gamma: float | None, extra: Mapping[str, Any] | None) -> bool:
+    return gamma is not None or (extra or {}).get("gamma") is not None

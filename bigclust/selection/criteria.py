@@ -1,4 +1,4 @@
-"""What each criterion makes of its column of the table."""
+"""The criteria for choosing k, and how each one picks a k from its scores."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -8,21 +8,23 @@ import numpy as np
 from bigclust.core.block import Array
 
 Table = Mapping[str, Sequence[float]]
-"""Columns with an entry for each k, ascending. NaN is a score that does not exist."""
+"""Columns with an entry for each k, in ascending order of k. NaN marks a score that does not exist."""
 
-_CREEP = 1 / 3
+_GAP_SLOPE_SHARE = 1 / 3  # A heuristic. See `_scores`.
 
 
 class Criterion(NamedTuple):
+    """How the scores of one criterion are compared, and how the report describes it."""
+
     title: str
     meaning: str
     sign: int = 1
-    """-1 where less is better."""
+    """-1 if lower scores are better."""
     among_ties: Literal["best", "least", "greatest"] = "best"
     """Which k it picks among those whose scores are too close to tell apart."""
     margin: float = 0
     relative_margin: float = 0
-    """Scores are too close to tell apart within these, and within their error where they have one."""
+    """Scores count as tied within these absolute and relative margins, plus their standard error if they have one."""
 
 
 CRITERIA = {
@@ -31,7 +33,7 @@ CRITERIA = {
     ),
     "gap": Criterion("Gap", "How much tighter the clusters are than those of uniform noise.", among_ties="least"),
     "silhouette": Criterion("Silhouette", "How much nearer rows are to their own cluster than to the next."),
-    # A coarse split of real clusters is stable too, so the finest stable one tells most.
+    # A coarse grouping of the real clusters is stable too, so the largest stable k is the most informative.
     "stability": Criterion(
         "Stability", "Agreement (ARI) between fits to resamples.", among_ties="greatest", margin=0.01
     ),
@@ -42,31 +44,34 @@ CRITERIA = {
 
 
 def pick(table: Table, name: str) -> int | None:
-    """The k that a criterion prefers; None if it scored none."""
-    merits, rule = _merits(table, name), CRITERIA[name].among_ties
-    if np.isnan(merits).all():
+    """Return the k that a criterion prefers, or None if it has no scores."""
+    scores, rule = _scores(table, name), CRITERIA[name].among_ties
+    if np.isnan(scores).all():
         return None
-    ties = np.flatnonzero(_ties(table, name, errors=1))
-    return int(table["k"][{"best": np.nanargmax(merits), "least": ties[0], "greatest": ties[-1]}[rule]])
+    ties = np.flatnonzero(_near_best(table, name, errors=1))
+    return int(table["k"][{"best": np.nanargmax(scores), "least": ties[0], "greatest": ties[-1]}[rule]])
 
 
 def accepts(table: Table, name: str, k: int) -> bool:
-    """Whether `k` scores about as well as the criterion's best."""
-    return bool(_ties(table, name, errors=2)[list(table["k"]).index(k)])
+    """Return whether `k` scores about as well as the criterion's best k."""
+    return bool(_near_best(table, name, errors=2)[list(table["k"]).index(k)])
 
 
-def _merits(table: Table, name: str) -> Array:
-    merits, reach = CRITERIA[name].sign * np.array(table[name], np.float64), np.log(table["k"])
-    if name == "gap" and np.count_nonzero(known := ~np.isnan(merits)) > 1:
-        # The gap creeps up for ever unless clusters are round. The paper stops at the first flat step, but a grid of
-        # clusters has many. So a greater k must gain a share of the curve's mean slope.
-        merits -= _CREEP * np.ptp(merits[known]) / np.ptp(reach[known]) * reach
-    return merits
+def _scores(table: Table, name: str) -> Array:
+    """Return the criterion's scores, with higher meaning better."""
+    scores, log_ks = CRITERIA[name].sign * np.array(table[name], np.float64), np.log(table["k"])
+    if name == "gap" and np.count_nonzero(known := ~np.isnan(scores)) > 1:
+        # The gap keeps rising unless the clusters are round. The paper stops at the first flat step, but a grid of
+        # clusters has many such steps. So a share of the curve's mean slope is subtracted instead.
+        scores -= _GAP_SLOPE_SHARE * np.ptp(scores[known]) / np.ptp(log_ks[known]) * log_ks
+    return scores
 
 
-def _ties(table: Table, name: str, errors: int) -> Array:
-    merits, criterion = _merits(table, name), CRITERIA[name]
-    top = int(np.nanargmax(merits))
-    error = table[f"{name}_error"][top] if f"{name}_error" in table else 0
-    margin = errors * (error + criterion.margin + criterion.relative_margin * abs(np.nan_to_num(merits[top], posinf=0)))
-    return merits >= merits[top] - margin
+def _near_best(table: Table, name: str, errors: int) -> Array:
+    scores, criterion = _scores(table, name), CRITERIA[name]
+    best = int(np.nanargmax(scores))
+    error = table[f"{name}_error"][best] if f"{name}_error" in table else 0
+    margin = errors * (
+        error + criterion.margin + criterion.relative_margin * abs(np.nan_to_num(scores[best], posinf=0))
+    )
+    return scores >= scores[best] - margin

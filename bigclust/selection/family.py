@@ -1,4 +1,4 @@
-"""How a method gives a model for every k, for much less than a fit of each."""
+"""Model families: how a method gives a candidate model for every k, at far less than the cost of fitting each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,31 +15,36 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.scores.dispersion import Dispersion
-from bigclust.selection.sweep import MOST_CANDIDATES, with_n_clusters
+from bigclust.selection.sweep import MAX_CANDIDATES, with_n_clusters
 
-_SUMMARY_ROWS = 2**13
+_SUMMARY_ROWS = 2**13  # A heuristic sample size.
 _STARTS = "init", "weights_init", "means_init", "precisions_init"
 
 Columns = dict[str, Sequence[float]]
-"""Scores, with an entry for each candidate."""
+"""Scores by name, with an entry for each candidate."""
 
 
 class ModelFamily:
-    """What serves any method: each k is fitted on one sample, and only the best on all the rows."""
+    """The default family fits each k to one sample, and only the best k to all the rows.
+
+    A method with a faster way subclasses this, and returns the subclass from `Method.model_family`.
+    """
 
     spacing: float = 1.2
+    """The ratio between successive values of k that `auto` tries in its first range."""
     wider_spacing: float = 1.2
-    """An open search tries values of k that are this ratio apart, within its first range and beyond it."""
+    """The same ratio beyond the first range."""
     first_max_k = 100
+    """The largest k of the first range."""
     edge_fraction = 0.9
-    """The share of the greatest k tried from which a k is at the edge."""
+    """A k is at the edge of the range if it is at least this share of the largest k tried."""
 
     def __init__(self, engine: Engine, blocks: Blocks, method: Any, criterion: str, seed: Seed) -> None:
-        self.engine, self.given, self.method, self.criterion, self.seed = engine, blocks, method, criterion, seed
+        self.engine, self.input_blocks, self.method, self.criterion, self.seed = engine, blocks, method, criterion, seed
 
     @classmethod
     def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
-        """Those that are always measured, the default first; and those measured only if they are to decide."""
+        """Return the criteria that are always measured, with the default first, and those measured on request."""
         return ["calinski_harabasz", "silhouette"], ["gap", "stability"]
 
     @classmethod
@@ -47,51 +52,54 @@ class ModelFamily:
         """Refuse settings that fix the number of clusters."""
         for name, value in vars(method).items():
             if name in _STARTS and not isinstance(value, str | None):
-                raise InputError(f"A given start fixes the number of clusters. To choose k, give no array as {name}.")
+                raise InputError(
+                    f"A given start fixes the number of clusters. To choose k, do not pass an array as {name}."
+                )
 
     @property
     def possible_ks(self) -> range:
-        """Where an open search may go."""
-        return range(1, MOST_CANDIDATES + 1)
+        """The values of k that `auto` may try."""
+        return range(1, MAX_CANDIDATES + 1)
 
     @cached_property
     def blocks(self) -> Blocks:
-        """Cached, in the coordinates that the candidates take."""
-        return self.given
+        """The cached rows, in the coordinates that the candidates use."""
+        return self.input_blocks
 
     @cached_property
     def metric(self) -> Metric:
-        """Of the silhouette."""
+        """The metric of the silhouette."""
         return resolve("euclidean")
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
+        """Return a model for each of the ascending `ks`."""
         size = max(_SUMMARY_ROWS, 16 * ks[-1])
         return self.refit(sample(self.engine, self.blocks, size, self.seed.child("summary")), ks, self.seed)
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
-        """A model of a few rows, for each k."""
-        return [with_n_clusters(self.method, k).train(self.engine, self.held(rows), seed) for k in ks]
+        """Fit a model for each k to a few rows, as the gap statistic and stability need."""
+        return [with_n_clusters(self.method, k).train(self.engine, self.in_memory(rows), seed) for k in ks]
 
-    def held(self, rows: Block) -> Blocks:
+    def in_memory(self, rows: Block) -> Blocks:
         return replace(as_blocks(rows), names=self.blocks.names, text_names=self.blocks.text_names)
 
     def labels(self, models: Sequence[Any], rows: Block) -> Iterator[Array]:
-        """By each of some models that were made together."""
+        """Yield the labels that each model gives to `rows`. The models must come from one call."""
         return (model.clusters(rows) for model in models)
 
     def measure(self, ks: Sequence[int], models: Sequence[Any]) -> Columns:
-        """What one pass over all the rows shows of each candidate."""
-        return columns_of(self.dispersions(models))
+        """Return the scores that one pass over all the rows gives for each candidate."""
+        return dispersion_columns(self.dispersions(models))
 
     def dispersions(self, models: Sequence[Any]) -> list[Dispersion]:
         return fold_each(self.engine, self.blocks, _dispersion, Dispersion.merge, models, "Scoring candidates")
 
     def finish(self, k: int, candidate: Any) -> tuple[Model, Columns]:
-        """The chosen candidate as a model of all the rows, and any of its scores that have changed."""
-        return with_n_clusters(self.method, k).train(self.engine, self.given, self.seed), {}
+        """Return the chosen candidate as a model of all the rows, and any of its scores that have changed."""
+        return with_n_clusters(self.method, k).train(self.engine, self.input_blocks, self.seed), {}
 
 
-def columns_of(found: Sequence[Dispersion]) -> Columns:
+def dispersion_columns(found: Sequence[Dispersion]) -> Columns:
     return {
         "n_occupied": [one.n_occupied for one in found],
         "largest_share": [float(one.weights.max() / one.weights.sum()) for one in found],

@@ -1,4 +1,4 @@
-"""k-means for many k on one summary, each fit starting from its neighbour's centres."""
+"""k-means for many values of k on one coreset, with each fit starting from the centres of a neighbouring k."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,13 +17,12 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, sample
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import with_n_clusters
 
+# The share of the inertia that a Lloyd step must save. A small resample is noisy, so it needs less precision.
 _TOL, _TOL_ON_RESAMPLES = 3e-4, 1e-3
-_OVERSHOOT = 0.1
-_ROWS_WITH_FEATURES = 2**12
+_OVERSHOOT = 0.1  # How far past the largest k the path goes before it turns. It is a heuristic.
 
 
 def kmeans_path(search: LocalSearch, ks: Sequence[int], seed: Seed, tol: float) -> list[KMeansModel]:
@@ -48,7 +47,7 @@ def kmeans_path(search: LocalSearch, ks: Sequence[int], seed: Seed, tol: float) 
 
 
 class KMeansFamily(ModelFamily):
-    """One ladder on one summary. Candidates are Euclidean, in the coordinates of the method's geometry."""
+    """The candidates are Euclidean models, in the coordinates of the method's geometry."""
 
     spacing = 1
     wider_spacing = 1.05
@@ -59,7 +58,7 @@ class KMeansFamily(ModelFamily):
 
     @cached_property
     def blocks(self) -> Blocks:
-        return self.engine.cache(self._geometry.embed_all(self.given), "Preparing")
+        return self.engine.cache(self._geometry.embed_all(self.input_blocks), "Preparing")
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]
@@ -71,51 +70,24 @@ class KMeansFamily(ModelFamily):
         return kmeans_path(LocalSearch(self.engine, rows, 1), ks, seed, _TOL_ON_RESAMPLES)
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
-        """Lloyd steps from its centres, which can only raise its Calinski-Harabasz score."""
+        """Take Lloyd steps over all rows from the candidate's centres, which can only improve its scores."""
         model = self._train_from(candidate)
         return model, self.measure([k], [KMeansModel.from_centres(model.embedded)])
 
     def _train_from(self, candidate: KMeansModel) -> Any:
         sizes = self.dispersions([candidate])[0].weights
         start = self._geometry.restore(candidate.embedded[np.argsort(-sizes, kind="stable")])
-        return with_n_clusters(self.method, len(start), init=start).train(self.engine, self.given, self.seed)
+        return with_n_clusters(self.method, len(start), init=start).train(self.engine, self.input_blocks, self.seed)
 
     @cached_property
     def _geometry(self) -> Geometry:
-        return fit_geometry(self.engine, self.given, self.method.metric, self.method.metric_params)
+        return fit_geometry(self.engine, self.input_blocks, self.method.metric, self.method.metric_params)
 
 
-class FuzzyFamily(KMeansFamily):
-    """The criteria judge hard partitions, so the candidates are those of k-means, from which fuzzy c-means starts."""
-
-    def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
-        return self._train_from(candidate), {}
-
-
-class GuidedFamily(KMeansFamily):
-    """Euclidean k-means finds k, and the method then fits that many in its own way."""
+class KMeansProxyFamily(KMeansFamily):
+    """Euclidean k-means chooses k, and the method then fits that many clusters in its own way."""
 
     _geometry = Geometry()
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
         return ModelFamily.finish(self, k, candidate)
-
-
-class KernelFamily(GuidedFamily):
-    """k-means on the features of a sample, where the clusters are compact even if in the input they are not."""
-
-    @classmethod
-    def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
-        """Features lie on a thin surface, so next to a box of noise they would always show a gap."""
-        return ["calinski_harabasz", "silhouette", "stability"], []
-
-    @property
-    def possible_ks(self) -> range:
-        return super().possible_ks[: min(self.blocks.width, self.blocks.profile.n_usable // 3)]
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        rows = sample(self.engine, self.given, _ROWS_WITH_FEATURES, self.seed.child("features"))
-        model: Any = with_n_clusters(self.method, 2).train(self.engine, as_blocks(rows), self.seed)
-        features = model.locate(model.measure(rows)[0])
-        return as_blocks(Block(np.ascontiguousarray(features, np.float32), rows.weights))

@@ -1,4 +1,4 @@
-"""Which numbers of clusters to try, and what came of trying them."""
+"""Which numbers of clusters to try, and the result of trying them."""
 
 import copy
 import math
@@ -14,20 +14,22 @@ from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method
 from bigclust.selection.criteria import Table
 
-MOST_CANDIDATES = 1000
+MAX_CANDIDATES = 1000  # A round limit, which catches a mistyped range.
 Sized = TypeVar("Sized", bound=Method)
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A request to choose k."""
+
     ks: tuple[int, ...] | None = None
-    """Ascending. None lets the number of rows, and then the scores, set the range."""
+    """The values to try, in ascending order. With None, the number of rows and then the scores set the range."""
     criterion: str | None = None
-    """None is the method's own."""
+    """The criterion that decides. None means the method's default."""
 
     @staticmethod
     def of(ks: Any, criterion: str | None = None) -> "Sweep":
-        """`ks` is "auto", a range such as "2:40" or "10:200:10" that includes its end, or the numbers themselves."""
+        """Parse `ks`: "auto", a range such as "2:40" or "10:200:10" that includes its end, or the numbers."""
         if isinstance(ks, str) and ks == "auto":
             return Sweep(None, criterion)
         given = ks
@@ -35,62 +37,71 @@ class Sweep:
             ks = range(int(match[1]), int(match[2]) + 1, int(match[3] or 1))
         if isinstance(ks, str | Mapping) or not isinstance(ks, Iterable):
             raise InputError(f"To choose k, give 'auto', a range such as 2:40, or a list of numbers, not {given!r}.")
-        ks = list(islice(ks, MOST_CANDIDATES + 1))
+        ks = list(islice(ks, MAX_CANDIDATES + 1))
         for k in ks:
             check_count("Each k", k)
-        if not 0 < len(ks) <= MOST_CANDIDATES or max(ks) < 2:
+        if not 0 < len(ks) <= MAX_CANDIDATES or max(ks) < 2:
             raise InputError(
-                f"Give from 1 to {MOST_CANDIDATES:,} values of k, and one of at least 2, not {given!r}. "
+                f"Give from 1 to {MAX_CANDIDATES:,} values of k, and one of at least 2, not {given!r}. "
                 "A range may have a step, as in 100:5000:100."
             )
         return Sweep(tuple(sorted(set(map(int, ks)))), criterion)
 
     @staticmethod
     def take(settings: dict[str, Any], size: str) -> "Sweep | None":
-        """What a pipeline's `model` section asks for under `size` and `criterion`. It leaves a plain number there."""
+        """Remove any request to choose k from a pipeline's `model` section, leaving a number under the key `size`."""
         criterion = settings.pop("criterion", None)
         if not isinstance(settings.get(size), str | list):
             if criterion is not None:
                 raise InputError("model.criterion chooses among values of k. Give -k auto, or a range such as -k 2:40.")
             return None
-        ks, settings[size] = settings[size], 2
-        return Sweep.of(ks, criterion)
+        sweep = Sweep.of(settings[size], criterion)
+        settings[size] = sweep.largest_known_k
+        return sweep
+
+    @property
+    def largest_known_k(self) -> int:
+        """The largest k that is sure to be tried. The settings are checked, and memory is reserved, for this k."""
+        return 2 if self.ks is None else self.ks[-1]
 
     def record(self, method: Method) -> dict[str, Any]:
-        """As the keys of a pipeline's `model` section."""
+        """Return the request as keys of a pipeline's `model` section."""
         return {size_setting(method): self.ks or "auto", "criterion": self.criterion}
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The chosen k, with the scores behind it and any reasons for doubt."""
+
     best_k: int
     criterion: str
     table: Table
     picks: Mapping[str, int]
     """The k that each criterion prefers."""
     has_clusters: bool | None
-    """False if the data looks like one cloud; None if nothing tested that."""
+    """False if the data looks like a single cloud, and None if no criterion tested that."""
     notes: list[str]
 
     def record(self) -> dict[str, Any]:
-        """As JSON, which has neither NaN nor infinity."""
+        """Return the choice as JSON values, with None in place of NaN and infinity."""
         table = {name: [v if math.isfinite(v) else None for v in column] for name, column in self.table.items()}
         return {**vars(self), "table": table}
 
 
 def size_setting(method: Method) -> str:
-    """The name under which a method takes its number of clusters."""
+    """Return the name of the parameter that holds a method's number of clusters."""
     return "n_clusters" if hasattr(method, "n_clusters") else "n_components"
 
 
 def with_n_clusters(method: Sized, k: int, **changes: Any) -> Sized:
+    """Return a copy of `method` with `k` clusters and any other `changes`."""
     other = copy.copy(method)
     vars(other).update({size_setting(method): k, **changes})
     return other
 
 
 def thinned(ks: Iterable[int], ratio: float) -> list[int]:
-    """Ascending `ks`, less any that is within `ratio` of the last one kept. The greatest stays."""
+    """Drop each of the ascending `ks` that is within `ratio` of the last one kept. The largest is always kept."""
     ks = np.asarray(list(ks)).tolist()
     kept = ks[:1]
     for k in ks[1:]:

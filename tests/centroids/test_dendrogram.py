@@ -56,7 +56,7 @@ def test_one_leaf():
     assert (tree.cut(1).tolist(), tree.count_at(1), tree.newick()) == ([0], 1, "0[&&NHX:weight=1];")
 
 
-def test_refusals():
+def test_bad_input_is_refused():
     with pytest.raises(InputError, match="3 leaves cannot be cut into 4"):
         chain([1, 2]).cut(4)
     with pytest.raises(ValueError, match="no spanning tree"):

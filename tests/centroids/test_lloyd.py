@@ -28,18 +28,18 @@ def test_matches_scikit_learn_from_the_same_start(width, k, max_iter):
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(2, "float32"), (2, "float64"), (48, "float32")])
-def test_pruned_steps_match_plain_ones_from_warm_stale_and_absent_ledgers(width, dtype):
+def test_fresh_current_and_stale_hamerly_bounds_give_the_same_step(width, dtype):
     generator = np.random.default_rng(0)
     block = Block(generator.standard_t(1.5, size=(30_000 if width == 2 else 4000, width)).astype(dtype))
     centres = block.x[:80].copy()
     warm, stale = HamerlyBounds(block, centres), HamerlyBounds(block, centres)
     for step in range(16):
-        ledgers = [HamerlyBounds(block, centres), warm, *([stale] if step % 5 == 0 else [])]
+        all_bounds = [HamerlyBounds(block, centres), warm, *([stale] if step % 5 == 0 else [])]
         expected = cdist(block.x, centres).argmin(axis=1)
-        for ledger in ledgers:
-            ledger.advance(block, Points(centres))
-            assert_array_equal(ledger.labels, expected)
-            assert_array_equal(ledger.tally.sums().sums, ledgers[0].tally.sums().sums)
+        for bounds in all_bounds:
+            bounds.advance(block, Points(centres))
+            assert_array_equal(bounds.labels, expected)
+            assert_array_equal(bounds.tally.sums().sums, all_bounds[0].tally.sums().sums)
         if step < 8:
             centres = warm.tally.sums().means(centres)
         else:  # A few centres jump and the rest stand still.
@@ -48,7 +48,7 @@ def test_pruned_steps_match_plain_ones_from_warm_stale_and_absent_ledgers(width,
 
 
 @pytest.mark.parametrize(("width", "k", "dtype"), [(2, 30, "float64"), (9, 5, "float32"), (130, 20, "float32")])
-def test_steps_in_one_task_are_those_over_many_blocks(width, k, dtype):
+def test_one_block_and_many_blocks_give_the_same_steps(width, k, dtype):
     generator = np.random.default_rng(0)
     x, weights = generator.standard_t(3, size=(1500, width)).astype(dtype), generator.integers(4, size=1500)
     start = np.concatenate([x[: k - 1], x[:1] * 1.0001])

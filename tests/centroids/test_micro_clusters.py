@@ -18,7 +18,7 @@ def summary_of(block, size, pieces=3):
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("float32", 300), ("float64", 40)])
-def test_the_figures_are_those_of_the_routed_rows(dtype, size):
+def test_the_statistics_are_those_of_the_routed_rows(dtype, size):
     x = blobs(20_000, 5, 7, dtype=dtype)[0]
     weights = np.random.default_rng(0).integers(0, 4, len(x)) * 0.5
     micro = summary_of(Block(x, weights), size)
@@ -58,7 +58,7 @@ def test_repeated_rows_share_a_micro_cluster():
 
 
 @pytest.mark.parametrize("size", [50, 1000])
-def test_rows_with_gaps_are_counted(size):
+def test_rows_with_missing_values_are_counted(size):
     x = blobs(1000, 3, 4)[0]
     x[::10, 1], x[7] = np.nan, np.nan
     micro = summary_of(Block(x, has_missing=True), size)

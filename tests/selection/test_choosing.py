@@ -48,7 +48,7 @@ def test_each_criterion_can_decide(criterion):
     assert (found.best_k, found.criterion, found.has_clusters, found.notes) == (4, criterion, True, [])
 
 
-def test_the_gap_is_not_drawn_on_by_skewed_clusters():
+def test_skewed_clusters_do_not_inflate_the_gap_statistics_k():
     generator = np.random.default_rng(0)
     x = generator.uniform(1, 10, size=(5, 6)).repeat(400, axis=0) * generator.lognormal(0, 0.1, size=(2000, 6))
     assert select(x, "2:30", criterion="gap").best_k == 5
@@ -73,7 +73,7 @@ def test_one_cloud_shows_no_clusters(draw, width):
     assert found.table["k"].max() == 20
 
 
-def test_a_flattering_silhouette_is_called_out():
+def test_a_silhouette_from_one_dominant_cluster_gets_a_note():
     x, *_ = blobs(1000, 3, 5)
     x[:5] = 1000
     found = select(x, "2:10")
@@ -90,7 +90,7 @@ def test_few_distinct_rows():
         select(np.ones((50, 2)))
 
 
-def test_weights_gaps_sparse_rows_and_other_metrics():
+def test_weights_missing_values_sparse_rows_and_other_metrics():
     x, planted, _ = blobs(500, 8, 5)
     assert select(x, "2:8", sample_weight=(planted < 3) / 500).best_k == 3
     assert select(np.where(np.random.default_rng(0).random(x.shape) < 0.05, np.nan, x), "2:8").best_k == 5

@@ -1,73 +1,64 @@
-import operator
+"""The fuzzy c-means estimator."""
+
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from bigclust.api.base import Transforming
-from bigclust.centroids.memberships import MembershipModel, check_threshold
-from bigclust.core.errors import InputError
-from bigclust.methods.fuzzy.method import FuzzyMethod, FuzzyModel
-
-
-class MembershipClusterer(Transforming):
-    """What the estimators of a `MembershipModel` share."""
-
-    def predict_proba(self, X: Any) -> Any:
-        """Each row's membership in each cluster. They sum to 1, and are lazy unless `X` is in memory."""
-        return self._map(X, MembershipModel.memberships, width=self._model.n_clusters)
-
-    def predict_overlapping(self, X: Any, threshold: float | None = None) -> Any:
-        """For each row and cluster, whether the membership is at least `threshold`, by default the estimator's."""
-        if (threshold := self._model.threshold if threshold is None else threshold) is None:
-            raise InputError("Give a threshold, here or to the estimator.")
-        check_threshold(threshold)
-        return self._map(X, partial(MembershipModel.overlaps, threshold=threshold), bool, self._model.n_clusters)
-
-    def transform(self, X: Any) -> Any:
-        """The distance from each row to each centre."""
-        return self._map(X, MembershipModel.distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X`."""
-        return -self._fold(X, MembershipModel.cost, operator.add, sample_weight)
-
-    def _publish(self, model: Any) -> None:
-        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
+from bigclust.api.estimators.membership import MembershipClusterer
+from bigclust.methods.fuzzy.method import FuzzyMethod
+from bigclust.methods.fuzzy.model import FuzzyModel
 
 
 @dataclass(eq=False, repr=False)
 class FuzzyCMeans(FuzzyMethod, MembershipClusterer):
-    """Fuzzy c-means for data of any size. The memberships are never held: `predict_proba` computes them.
+    """Fuzzy c-means clustering for data of any size.
+
+    Each row has a membership in every cluster. The memberships are never stored: `predict_proba` computes them.
 
     Parameters
     ----------
-    n_clusters : int
-    m : float or "auto"
-        The fuzzifier, above 1. Near 1 the result is that of k-means; many columns call for less than 2.
-        "auto", the command line's default, is the largest up to 2 under which a sample's centres keep apart.
-    init : "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features)
-        How to seed the k-means fit that gives the first centres, or those centres themselves.
-    max_iter : int
-    tol : float
-        Stop once the centres' squared moves sum to at most this times the columns' mean variance.
-    metric : "euclidean" or "mahalanobis"
+    n_clusters : int, default=8
+        The number of clusters.
+    m : float or "auto", default=2
+        The fuzzifier, above 1. Near 1 the result is that of k-means, and many columns call for less than 2.
+        "auto", the command line's default, is the largest m up to 2 that keeps the centres of a sample apart.
+    init : "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features), default="k-means||"
+        How to seed the k-means fit that gives the starting centres, or those centres themselves.
+    max_iter : int, default=300
+        The maximum number of steps over all rows.
+    tol : float, default=1e-6
+        Iteration stops once the centres' squared moves sum to at most `tol` times the columns' mean variance.
+    metric : "euclidean" or "mahalanobis", default="euclidean"
+        The distance.
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
     threshold : float, optional
         The membership from which a row counts as in a cluster, for `predict_overlapping` and for written labels.
-    random_state : int, NumPy generator or None
+    random_state : int, NumPy generator or None, default=None
+        The seed. With an int, the result does not depend on the number of threads or workers.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
-    labels_ : NumPy array for input in memory, and otherwise a lazy Dask array
-        The cluster of the largest membership.
+        The centres.
+    labels_ : array of shape (n_samples,)
+        The cluster of each row's largest membership. It is a lazy Dask array unless the input is in memory.
     inertia_ : float
         The weighted sum, over all rows and clusters, of `membership ** m` times the squared distance.
     m_ : float
+        The fuzzifier that was used.
     n_iter_ : int
+        The number of steps over all rows.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+    >>> model = bc.FuzzyCMeans(2, random_state=0).fit(X)
+    >>> model.labels_.tolist()
+    [0, 0, 0, 1, 1]
+    >>> model.cluster_centers_.round(1).tolist()
+    [[1.0], [11.0]]
     """
 
     def _publish(self, model: FuzzyModel) -> None:

@@ -1,30 +1,51 @@
-import operator
+"""The methods that the hierarchical estimators share."""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust.api.base import Clusterer, RowAttributes, Transforming
+from bigclust.api.base import Clusterer, RowAttributes
 from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust
-from bigclust.methods.agglomerative.method import AgglomerativeMethod
-from bigclust.methods.bisecting.method import BisectingMethod, BisectingModel
 
 
 class TreeClusterer(Clusterer):
-    """What can be done with a fitted tree."""
+    """The base of the estimators that fit a dendrogram."""
 
     leaves_: Any
 
     def cut(self, n_clusters: Any = None, *, height: Any = None, X: Any = None) -> Any:
-        """The labels of the training rows, or of `X`, at a count or a height. A list gives a column for each."""
+        """Label rows by cutting the dendrogram at a number of clusters or at a height.
+
+        Parameters
+        ----------
+        n_clusters : int or list of int, optional
+            The number of clusters. A list gives a column of labels for each entry.
+        height : float or list of float, optional
+            In place of `n_clusters`: no merge at or above this height is made.
+        X : any input that `bigclust.read` takes, optional
+            The rows to label. The default is the training rows, which a loaded model does not have.
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_cuts)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
+        >>> model.cut(3).tolist()
+        [0, 0, 1, 2, 2]
+        """
         if (n_clusters is None) == (height is None):
             raise InputError("Give n_clusters or height, but not both.")
         model, cuts = self._model, height if n_clusters is None else n_clusters
@@ -37,7 +58,28 @@ class TreeClusterer(Clusterer):
         return _look_up(table if np.ndim(cuts) else table[:, 0], leaves)
 
     def recut(self, n_clusters: int | None = None, **cuts: Any) -> Self:
-        """A fitted copy with another `n_clusters`, `distance_threshold`, `levels` or `heights`. Reads no data."""
+        """Return a fitted copy that is cut elsewhere. No data is read.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            The new number of clusters.
+        **cuts
+            A new `distance_threshold`, `levels` or `heights`.
+
+        Returns
+        -------
+        estimator
+            The copy.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
+        >>> model.recut(distance_threshold=1.5).n_clusters_
+        4
+        """
         check_is_fitted(self)
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__)  # Copying goes through `__getstate__`, which drops lazy labels.
@@ -48,15 +90,66 @@ class TreeClusterer(Clusterer):
         return other
 
     def cophenetic_distances(self) -> Array:
-        """The height at which each pair of leaves meets, in the order of SciPy's `pdist`."""
+        """Compute the height at which each pair of leaves is merged.
+
+        Returns
+        -------
+        array of shape (n_leaves_ * (n_leaves_ - 1) // 2,)
+            The pairs are in the order of SciPy's `pdist`.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
+        >>> model.cophenetic_distances()[:4].tolist()
+        [1.0, 2.0, 12.0, 12.0]
+        """
         return self._model.tree.cophenetic()
 
     def to_newick(self, names: Sequence[object] | None = None) -> str:
-        """The tree in Newick format, with each node's weight in an NHX comment."""
+        """Write the dendrogram in Newick format, with each node's weight in an NHX comment.
+
+        Parameters
+        ----------
+        names : sequence, optional
+            A name for each leaf. By default the leaves are numbered.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.AgglomerativeClustering().fit([[0.0], [3.0]]).to_newick(["a", "b"])
+        '(a:3.0[&&NHX:weight=1],b:3.0[&&NHX:weight=1])[&&NHX:weight=2];'
+        """
         return self._model.tree.newick(names)
 
     def plot_dendrogram(self, ax: Any = None, n_branches: int = 40) -> Any:
-        """Draw the top of the tree, with the weight of the rows under each branch. Returns the matplotlib Axes."""
+        """Draw the top of the dendrogram, with the weight of the rows under each branch.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. The default is pyplot's current axes.
+        n_branches : int, default=40
+            The most branches to show.
+
+        Returns
+        -------
+        matplotlib Axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
+        >>> model.plot_dendrogram(Figure().subplots()).get_ylabel()
+        'Height'
+        """
         model = self._model
         if ax is None:
             from matplotlib import pyplot
@@ -78,90 +171,6 @@ class TreeClusterer(Clusterer):
         self.linkage_matrix_, self.node_weights_ = tree.matrix.copy(), tree.weights.copy()
         self.children_, self.distances_ = tree.children, self.linkage_matrix_[:, 2]
         self.n_clusters_, self.n_leaves_ = model.n_clusters, tree.n_leaves
-
-
-@dataclass(eq=False, repr=False)
-class AgglomerativeClustering(AgglomerativeMethod, TreeClusterer):
-    """Hierarchical clustering of any number of rows: a summary in micro-clusters, then weighted linkage over them.
-
-    Parameters
-    ----------
-    n_clusters : int, optional
-        2, unless `distance_threshold` is given.
-    metric : a name from the table of metrics, or a function of two rows
-        Ward and centroid linkage need "euclidean" or "mahalanobis".
-    metric_params : dict, optional
-    linkage : "ward", "average", "complete", "single", "centroid" or "minimax"
-    distance_threshold : float, optional
-        Make no merge at or above this height.
-    levels, heights : lists
-        Further cuts, by count and by height, which the command line writes as further label columns.
-    summary_size : int
-        The most leaves. An input with no more rows than this gets the exact tree.
-    random_state : int, NumPy generator or None
-
-    Attributes
-    ----------
-    labels_, leaves_ : NumPy arrays for input in memory, and otherwise lazy Dask arrays
-        Each row's cluster, and its leaf of the tree.
-    linkage_matrix_ : array of shape (n_leaves_ - 1, 4)
-        As in SciPy. `children_` and `distances_` are its first three columns.
-    node_weights_ : array of shape (2 * n_leaves_ - 1,)
-        The weight of the rows under each node.
-    n_clusters_, n_leaves_ : int
-    prototypes_ : array of shape (n_clusters_, n_features)
-        With minimax linkage, the row at the centre of each cluster. `node_prototypes_` is the leaf at each node's.
-    """
-
-    def _publish(self, model: TreeModel) -> None:
-        super()._publish(model)
-        for name in "prototypes_", "node_prototypes_":
-            self.__dict__.pop(name, None)
-        if model.tree.prototypes is not None and model.medoids is not None:
-            self.node_prototypes_ = model.tree.prototypes.copy()
-            self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
-
-
-@dataclass(eq=False, repr=False)
-class BisectingKMeans(BisectingMethod, Transforming, TreeClusterer):
-    """Divisive clustering: clusters are split in two by k-means, and every split shares every pass.
-
-    Parameters
-    ----------
-    n_clusters : int
-    bisecting_strategy : "biggest_gain", "biggest_inertia" or "largest_cluster"
-        Split next the cluster whose split saves most inertia, that has most, or that weighs most.
-    n_init : int
-        Starts for each split, of which the cheapest is kept.
-    max_iter : int
-        The most passes over all rows.
-    tol : float
-        Stop once a pass saves at most this share of the inertia.
-    levels, heights : lists
-        Further cuts, by count and by height. The tree grows to the largest count.
-    random_state : int, NumPy generator or None
-
-    Attributes
-    ----------
-    cluster_centers_ : array of shape (n_clusters_, n_features)
-    inertia_ : float
-    n_iter_ : int
-    labels_, leaves_, linkage_matrix_, children_, distances_, node_weights_, n_clusters_, n_leaves_
-        As in `AgglomerativeClustering`.
-    """
-
-    def transform(self, X: Any) -> Any:
-        """The distance from each row to each cluster's mean."""
-        return self._map(X, BisectingModel.distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X`."""
-        return -self._fold(X, TreeModel.cost, operator.add, sample_weight)
-
-    def _publish(self, model: BisectingModel) -> None:
-        super()._publish(model)
-        self.cluster_centers_ = model.centres.copy()
-        self.inertia_, self.n_iter_ = model.facts()["inertia"], model.n_iter
 
 
 def _look_up(table: Array, leaves: Any) -> Any:

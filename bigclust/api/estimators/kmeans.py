@@ -1,3 +1,5 @@
+"""The k-means estimator."""
+
 import operator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,45 +13,65 @@ from bigclust.methods.kmeans.method import KMeansMethod
 
 @dataclass(eq=False, repr=False)
 class KMeans(KMeansMethod, Transforming):
-    """k-means for data of any size: k-means|| seeding, a search on a summary, and exact Lloyd steps.
+    """k-means clustering for data of any size.
+
+    The centres are seeded by k-means|| and improved by local search on a coreset. Exact Lloyd steps over all rows
+    follow, so the labels and the inertia are exact. Rows may be sparse, weighted, or have missing values.
 
     Parameters
     ----------
-    n_clusters : int
-    init : "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features)
-        An array means plain Lloyd steps from those centres.
+    n_clusters : int, default=8
+        The number of clusters.
+    init : "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features), default="k-means||"
+        How to seed the centres. With an array, plain Lloyd steps start from those centres.
     oversampling_factor : float, optional
-        Rows that k-means|| draws in a round; `2 * n_clusters` by default.
-    max_iter : int
-        The most Lloyd steps over all rows.
-    tol : float
-        Stop once the centres' squared moves sum to at most this times the columns' mean variance.
+        The number of rows that k-means|| draws in each round. The default is `2 * n_clusters`.
+    max_iter : int, default=300
+        The maximum number of Lloyd steps over all rows.
+    tol : float, default=1e-4
+        Iteration stops once the centres' squared moves sum to at most `tol` times the columns' mean variance.
     init_max_iter : int, optional
-        Rounds of k-means||; 5 by default.
-    n_init : int or "auto"
-        Restarts, of which the cheapest is kept. They share their passes. "auto" is 1.
-    metric : "euclidean", "cosine" or "mahalanobis"
+        The number of rounds of k-means||. The default is 5.
+    n_init : int or "auto", default="auto"
+        The number of starts, of which the best is kept. They share their passes over the data. "auto" means 1.
+    metric : "euclidean", "cosine" or "mahalanobis", default="euclidean"
+        The distance. "cosine" gives spherical k-means.
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
-    refine : bool
-        Escape local optima by adding and removing centres on a summary, before the steps over all rows.
-    trim : float
+    refine : bool, default=True
+        Whether to escape local optima by adding and removing centres on a coreset, before the steps over all rows.
+    trim : float, default=0
         The share of the rows, by weight, to leave out as outliers. They are labelled -1, and move no centre.
     must_link, cannot_link : pairs, or the path of a table with two columns, optional
-        Rows that `labels_` must put together, or apart: up to 100,000 pairs. `predict` does not know of them.
-    link_by : "auto", "row" or "id"
-        What the pairs name. "auto" is ids where the input has an id column, and otherwise positions from 0.
-    random_state : int, NumPy generator or None
+        Semi-supervised constraints: up to 100,000 pairs of rows that `labels_` must put together, or apart.
+        `predict` does not apply them.
+    link_by : "auto", "row" or "id", default="auto"
+        How the pairs name rows. "auto" means ids if the input has an id column, and otherwise positions from 0.
+    random_state : int, NumPy generator or None, default=None
+        The seed. With an int, the result does not depend on the number of threads or workers.
     precompute_distances, copy_x, n_jobs, algorithm, verbose
-        Taken so that code written for dask-ml or scikit-learn runs. They change nothing.
+        Accepted so that code written for dask-ml or scikit-learn runs. They have no effect.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
-    labels_ : NumPy array for input in memory, and otherwise a lazy Dask array
+        The centres, roughly from the largest cluster to the smallest.
+    labels_ : array of shape (n_samples,)
+        Each row's cluster. It is a NumPy array for input in memory, and otherwise a lazy Dask array.
     inertia_ : float
-        The weighted sum, over all rows, of squared distances, or of 1 - cosine. Trimmed rows add nothing.
+        The weighted sum over all rows of the squared distance, or of 1 - cosine. Trimmed rows add nothing.
     n_iter_ : int
+        The number of Lloyd steps over all rows.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+    >>> model = bc.KMeans(2, random_state=0).fit(X)
+    >>> model.labels_.tolist()
+    [0, 0, 0, 1, 1]
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [11.0]]
     """
 
     _: KW_ONLY
@@ -60,11 +82,51 @@ class KMeans(KMeansMethod, Transforming):
     verbose: int = 0
 
     def transform(self, X: Any) -> Any:
-        """The distance from each row to each centre."""
+        """Compute the distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.KMeans(2, random_state=0).fit(X)
+        >>> model.transform([[3.0]]).tolist()
+        [[2.0, 8.0]]
+        """
         return self._map(X, KMeansModel.distances, width=self._model.n_clusters)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X`."""
+        """Return the negative of the inertia of `X`, so that higher is better.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.KMeans(2, random_state=0).fit(X)
+        >>> round(model.score(X), 1)
+        -4.0
+        """
         return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
 
     def _publish(self, model: KMeansModel) -> None:

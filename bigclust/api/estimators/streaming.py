@@ -1,3 +1,5 @@
+"""The streaming k-means estimator."""
+
 import operator
 import warnings
 from dataclasses import dataclass, replace
@@ -22,73 +24,133 @@ from bigclust.methods.streaming.state import Event
 
 @dataclass(eq=False, repr=False)
 class StreamingKMeans(StreamingMethod, Clusterer):
-    """k-means in one pass and constant memory, which follows clusters as they come and go.
+    """Online k-means in one pass and constant memory, which follows clusters as they appear and disappear.
+
+    It keeps a weighted sample of the stream, and clusters that again whenever new rows could change the result.
 
     Parameters
     ----------
-    n_clusters : int
-        The most clusters at any time. Ids are below it, and a cluster keeps its id until it is retired.
+    n_clusters : int, default=8
+        The maximum number of clusters at any time. Ids are below it, and a cluster keeps its id until it is retired.
     half_life : float, optional
-        The number of later rows after which a row counts half. By default nothing is forgotten.
+        The number of later rows after which a row's weight is halved. By default nothing is forgotten.
     summary_size : int, optional
-        The weighted rows that stand for the stream. By default 8,192 to 16,384, and at least 128 for each cluster.
-    batch_size : int
-        The rows at a time in which `fit` takes its input, as does `partial_fit` any that is not in memory.
-    random_state : int, NumPy generator or None
+        The nominal size of the sample. The default is 8,192 to 16,384 rows, and at least 128 for each cluster.
+    batch_size : int, default=16384
+        How many rows `fit` takes at a time. `partial_fit` does the same for input that is not in memory.
+    random_state : int, NumPy generator or None, default=None
+        The seed. With an int, the result does not depend on the number of threads or workers.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
-        NaN for an id that is vacant.
+        The centres. An id that is not in use has NaN.
     cluster_weights_ : array of shape (n_clusters,)
-    labels_ : NumPy array for input in memory, and otherwise a lazy Dask array
-        Of the latest input. After `partial_fit` they are found when first read, and a changed array is an error.
+        The estimated weight of each cluster, after decay.
+    labels_ : array of shape (n_samples,)
+        The clusters of the latest input, as a lazy Dask array unless that input is in memory. After `partial_fit`
+        they are computed when first read, which raises if the array has been changed in the meantime.
     events_ : list
-        The latest thousand, each with `kind` ("emerged", "split" or "retired"), `cluster`, `other`, `row`,
-        `weight` and `centre`.
+        The latest thousand changes in the clusters. Each has a `kind` ("emerged", "split" or "retired"), `cluster`,
+        `other`, `row`, `weight` and `centre`.
     inertia_ : float
-        The summary's estimate of the weighted, faded sum of squared distances. `score` measures it.
+        The sample's estimate of the inertia, with decayed weights. `score` measures it exactly.
     n_samples_seen_ : int
+        The length of the stream.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+    >>> model = bc.StreamingKMeans(2, random_state=0).fit(X)
+    >>> sorted(model.cluster_centers_.tolist())
+    [[1.0], [11.0]]
     """
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go on with the stream, also after `fit` or `bigclust.load`. Input in memory is one batch."""
+        """Continue the stream with more rows. This also works after `fit` or `bigclust.load`.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows. Input in memory is taken as one batch.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.StreamingKMeans(2, random_state=0).fit(X)
+        >>> model.partial_fit([[1.0], [11.0]]).n_samples_seen_
+        7
+        """
         if not hasattr(self, "_fitted"):
-            self._open(X, sample_weight)
+            self._start_stream(X, sample_weight)
             return self
         preparation, stream = self._fitted.preparation, cast(StreamingModel, self._fitted.model)
         self.check_continues(stream)
-        if sample_weight is None and self._is_ready(X):
-            self._follow(stream.advance(checked(Block(X), preparation.selection)), X)
+        if sample_weight is None and self._needs_no_preparation(X):
+            self._set_stream(stream.advance(checked(Block(X), preparation.selection)), X)
             return self
         dataset = as_dataset(X, preparation)
         raw = self._fitted.blocks(dataset, type(self).__name__)
         with one_pass_over(dataset) as engine:
             blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
             if dataset.source.in_memory:
-                self._follow(stream.advance(whole(engine, blocks)), X)
+                self._set_stream(stream.advance(whole(engine, blocks)), X)
             else:
-                self._follow(continue_stream(engine, blocks, stream), X)
+                self._set_stream(continue_stream(engine, blocks, stream), X)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances from the rows of `X` to their centres."""
+        """Return the negative of the inertia of `X`, so that higher is better.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.StreamingKMeans(2, random_state=0).fit(X)
+        >>> round(model.score(X), 1)
+        -4.0
+        """
         return -self._fold(X, StreamingModel.cost, operator.add, sample_weight)
 
     @property
     def cluster_centers_(self) -> Array:
+        """The centres, indexed by id. An id that is not in use has NaN."""
         return self._by_id(self._model.refined_clusters.centres, np.nan)
 
     @property
     def cluster_weights_(self) -> Array:
+        """The estimated weight of each cluster, indexed by id."""
         return self._by_id(self._model.refined_clusters.weights, 0)
 
     @property
     def inertia_(self) -> float:
+        """The sample's estimate of the inertia."""
         return self._model.refined_clusters.cost
 
     @property
     def events_(self) -> list[Event]:
+        """The latest thousand changes in the clusters, oldest first."""
         return list(self._model.state.events)
 
     def _by_id(self, values: Array, vacant: float) -> Array:
@@ -97,18 +159,18 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         table[stream.state.ids] = values
         return table
 
-    def _is_ready(self, X: Any) -> bool:
-        """Whether it is a block as it stands. Opening it would take longer than a small batch does."""
+    def _needs_no_preparation(self, X: Any) -> bool:
+        """Return whether `X` can be used as a block directly. Opening it would take longer than a small batch does."""
         preparation = self._fitted.preparation
         if type(X) is not np.ndarray or X.ndim != 2 or not (len(X) and X.flags.c_contiguous):
             return False
         return preparation.changes_nothing and (X.shape[1], X.dtype) == (preparation.width, preparation.selection.dtype)
 
     def __getattr__(self, name: str) -> Any:
-        # Labelling a batch takes longer than learning from it, so it waits until the labels are wanted.
+        # Labelling a batch takes longer than learning from it, so it is put off until the labels are read.
         if name == "labels_" and "_latest" in vars(self):
-            latest, glimpse = self._latest
-            if glimpse != _glimpse(latest):
+            latest, fingerprint = self._latest
+            if fingerprint != _fingerprint(latest):
                 raise InputError("The array given to partial_fit has changed since. Read labels_ before reusing it.")
             self.labels_ = self.predict(latest)
             del self._latest
@@ -118,18 +180,18 @@ class StreamingKMeans(StreamingMethod, Clusterer):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_latest"}
 
-    def _open(self, X: Any, sample_weight: Any) -> None:
+    def _start_stream(self, X: Any, sample_weight: Any) -> None:
         self.check()
         dataset = as_dataset(X)
         with one_pass_over(dataset) as engine:
             self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight)[0])
-        self._latest = X, _glimpse(X)
+        self._latest = X, _fingerprint(X)
         warn_of_reading(dataset.source, self._fitted.preparation)
         for caution in self._model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=3)
 
-    def _follow(self, stream: StreamingModel, latest: Any) -> None:
-        self._fitted, self._latest = replace(self._fitted, model=stream), (latest, _glimpse(latest))
+    def _set_stream(self, stream: StreamingModel, latest: Any) -> None:
+        self._fitted, self._latest = replace(self._fitted, model=stream), (latest, _fingerprint(latest))
         self.__dict__.pop("labels_", None)
         self._publish(stream)
 
@@ -137,6 +199,6 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         self.n_samples_seen_ = model.n_rows
 
 
-def _glimpse(X: Any) -> bytes:
-    """A few rows, by which to tell that an array has been filled anew."""
+def _fingerprint(X: Any) -> bytes:
+    """Return a few rows as bytes, by which to tell that an array has been refilled."""
     return X[:: 1 + len(X) // 16].tobytes() if isinstance(X, np.ndarray) else b""

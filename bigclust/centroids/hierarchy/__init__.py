@@ -1,1 +1,1 @@
-"""Hierarchical clustering: a tree over micro-clusters, built upwards by linkage or downwards by bisection."""
+"""What the hierarchical methods share: the dendrogram, its drawing, and the fitted model."""

@@ -1,4 +1,4 @@
-"""A fitted hierarchy: a router from rows to leaves, a tree over the leaves, and where the tree is cut."""
+"""A fitted hierarchy, which agglomerative and bisecting clustering share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,34 +8,38 @@ from typing import Any, Self
 import numpy as np
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
-from bigclust.centroids.hierarchy.medoids import distances_to
 from bigclust.centroids.kmeans_tree import KMeansTree
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
+from bigclust.core.summary import take
 from bigclust.core.sums import Sums
 from bigclust.distances.metrics import Metric
+
+_CUTS = "n_clusters", "distance_threshold", "levels", "heights"
 
 
 @stored("hierarchy", kmeans_tree="router")
 @dataclass(frozen=True)
 class TreeModel(Model):
+    """A k-means tree that routes rows to leaves, a dendrogram over those leaves, and where the dendrogram is cut."""
+
     tree: Dendrogram
     metric: Metric
     kmeans_tree: KMeansTree
-    """Of rows that the metric has embedded."""
+    """It routes rows that the metric has embedded."""
     count: int
-    """The clusters asked for, which a tree with too few leaves cannot give."""
+    """The number of clusters asked for. A dendrogram with too few leaves gives fewer."""
     levels: Sequence[int] = ()
     heights: Sequence[float] = ()
-    """Further cuts, by count and by height, each of which is a column of the labels."""
+    """`levels` and `heights` are further cuts, by count and by height. Each adds a column to the labels."""
     means: Array | None = None
     spreads: Array | None = None
-    """Of each leaf, where the metric has means."""
+    """Each leaf's mean, and its rows' mean squared distance from it. Both are None if the metric has no means."""
     medoids: Array | None = None
-    """Of each leaf, where the summary is by medoids."""
+    """Each leaf's medoid, if the rows were summarised by medoids."""
 
     @property
     def is_scale_invariant(self) -> bool:
@@ -63,27 +67,27 @@ class TreeModel(Model):
         return self._tables["cluster"][self.leaves(block)]
 
     def label(self, block: Block) -> dict[str, Array]:
-        """`distance` is to the cluster's mean where there is one, and otherwise to the row's leaf."""
+        """The `distance` is to the cluster's mean if there is one, and otherwise to the row's leaf."""
         embedded = self.metric.embed(block)
         leaves = self._route(block, embedded)
         columns = {name: table[leaves] for name, table in self._tables.items()}
         clusters = columns.pop("cluster")
         if self.means is None:
-            distances = distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
+            distances = _distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
         else:
-            distances = distances_to(self.metric, embedded, Block(self.centres), clusters)
+            distances = _distances_to(self.metric, embedded, Block(self.centres), clusters)
         return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
 
     def cost(self, block: Block) -> float:
-        """The weighted sum of the rows' squared distances."""
+        """Return the weighted sum of the rows' squared distances."""
         return float(np.nansum(block.weighted(np.square(self.label(block)["distance"], dtype=np.float64))))
 
     def table(self, n_clusters: int) -> Array:
-        """The cluster of each leaf, and then -1, which is thus the cluster of leaf -1."""
+        """Return the cluster of each leaf, followed by -1, so that indexing with leaf -1 gives cluster -1."""
         return np.append(self.tree.cut(n_clusters), np.int32(-1))
 
     def recut(self, n_clusters: int) -> Self:
-        """The same tree, cut into another number of clusters."""
+        """Return the same hierarchy, cut into another number of clusters."""
         return self.with_settings(n_clusters=n_clusters)[0]
 
     def with_settings(self, **settings: Any) -> tuple[Self, dict[str, Any]]:
@@ -126,9 +130,8 @@ class TreeModel(Model):
 
     def _route(self, block: Block, embedded: Block) -> Array:
         leaves = self.kmeans_tree.route(embedded)
-        if (
-            block.has_missing and embedded is not block and not block.text
-        ):  # Some metrics make a point even of no values.
+        if block.has_missing and embedded is not block and not block.text:
+            # Some metrics embed even a row that has no values.
             leaves[block.is_blank()] = -1
         return leaves
 
@@ -142,10 +145,8 @@ class TreeModel(Model):
         return {name: self.table(min(count, self.tree.n_leaves)) for name, count in counts.items()}
 
 
-_CUTS = "n_clusters", "distance_threshold", "levels", "heights"
-
-
 def check_cuts(n_clusters: Any = None, distance_threshold: Any = None, levels: Any = (), heights: Any = ()) -> None:
+    """Raise `InputError` for settings that describe no cut."""
     if n_clusters is not None and distance_threshold is not None:
         raise InputError("Give n_clusters or distance_threshold, not both. levels and heights add further cuts.")
     if n_clusters is not None:
@@ -157,3 +158,14 @@ def check_cuts(n_clusters: Any = None, distance_threshold: Any = None, levels: A
             raise InputError(f"{name} must be a list, not {values!r}.")
         for value in values:
             check(f"Each of {name}", value)
+
+
+def _distances_to(metric: Metric, block: Block, centres: Block, labels: Array) -> Array:
+    """Return the distance from each embedded row to the centre that it is labelled with, or NaN for label -1."""
+    if metric.euclidean:
+        return np.where(labels < 0, np.nan, metric.from_squares(Points(centres.x).squares_to(block.x, labels)))
+    distances = np.full(block.n_rows, np.nan)
+    for centre, rows in enumerate(grouped(np.arange(block.n_rows), labels + 1, centres.n_rows + 1)[1:]):
+        if len(rows):
+            distances[rows] = metric.values(take(centres, slice(centre, centre + 1), None), take(block, rows, None))[0]
+    return distances

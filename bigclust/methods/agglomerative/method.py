@@ -1,4 +1,4 @@
-"""Agglomerative clustering in two stages: a summary of the rows, and then linkage that honours its weights."""
+"""Agglomerative clustering in two stages: summarise the rows as micro-clusters, and then link those by weight."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
-from bigclust.centroids.hierarchy.linkage import check_linkage, link, matrix_needed
-from bigclust.centroids.hierarchy.medoids import summarise_by_medoids
 from bigclust.centroids.hierarchy.model import TreeModel, check_cuts
 from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Array, Block
@@ -17,13 +15,17 @@ from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.selection.tree_family import AgglomerativeFamily
+from bigclust.methods.agglomerative.linkage import check_linkage, link, matrix_needed
+from bigclust.methods.agglomerative.medoids import summarise_by_medoids
+from bigclust.methods.agglomerative.selection import AgglomerativeFamily
 
 _METRICS_OF_RAW_VALUES = "haversine", "haversine_km", "jaccard"
 
 
 @dataclass(eq=False, repr=False)
 class AgglomerativeMethod(Method):
+    """The parameters are described in `bigclust.AgglomerativeClustering`."""
+
     name: ClassVar[str] = "hierarchical"
 
     n_clusters: int | None = None
@@ -50,9 +52,9 @@ class AgglomerativeMethod(Method):
         check_linkage(self.linkage, self._metric())
         check_cuts(self.n_clusters, self.distance_threshold, self.levels, self.heights)
         check_count("summary_size", self.summary_size)
-        if self._most_clusters() > self.summary_size:
+        if self._max_clusters() > self.summary_size:
             raise InputError(
-                f"A summary of {self.summary_size:,} cannot be cut into {self._most_clusters():,} clusters. "
+                f"A summary of {self.summary_size:,} cannot be cut into {self._max_clusters():,} clusters. "
                 "Raise summary_size."
             )
 
@@ -67,19 +69,19 @@ class AgglomerativeMethod(Method):
         return has_lengths or has_matrix or metric.name in _METRICS_OF_RAW_VALUES
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> TreeModel:
-        check_enough_rows(blocks, self._most_clusters())
+        check_enough_rows(blocks, self._max_clusters())
         metric = self._metric().fit(engine, blocks)
-        # A prototype should be a row that one can look at.
+        # Minimax linkage uses medoids, so that its prototypes are real rows.
         build = self._over_means if metric.euclidean and self.linkage != "minimax" else self._over_medoids
         model = build(engine, blocks, metric, seed)
-        by_height = self.distance_threshold is not None
-        count = model.tree.count_at(self.distance_threshold) if by_height else self.n_clusters or 2  # type: ignore[arg-type]
+        height = self.distance_threshold
+        count = (self.n_clusters or 2) if height is None else model.tree.count_at(height)
         return replace(model, count=count, levels=tuple(self.levels), heights=tuple(self.heights))
 
     def _over_means(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
         blocks = engine.cache(metric.embed_all(blocks), "Preparing")
-        check_enough_rows(blocks, self._most_clusters())
-        micro = fit_micro_clusters(engine, blocks, self.summary_size, seed, self._most_clusters())
+        check_enough_rows(blocks, self._max_clusters())
+        micro = fit_micro_clusters(engine, blocks, self.summary_size, seed, self._max_clusters())
         engine.release_memory()
         tree = self._link(engine, Block(micro.means, micro.weights), metric, micro.spreads)
         model = TreeModel(tree, metric, micro.kmeans_tree, 1)
@@ -92,10 +94,12 @@ class AgglomerativeMethod(Method):
         return TreeModel(tree, metric, kmeans_tree, 1, medoids=rows)
 
     def _link(self, engine: Engine, leaves: Block, metric: Metric, spreads: Array) -> Dendrogram:
-        return engine.checkpointed("The tree", partial(link, engine, leaves, self.linkage, metric, spreads))
+        return engine.checkpointed(
+            "Building the dendrogram", partial(link, engine, leaves, self.linkage, metric, spreads)
+        )
 
     def _metric(self) -> Metric:
         return resolve(self.metric, self.metric_params)
 
-    def _most_clusters(self) -> int:
+    def _max_clusters(self) -> int:
         return max([self.n_clusters or (2 if self.distance_threshold is None else 1), *self.levels])

@@ -1,4 +1,4 @@
-"""Sends rows down a binary tree of centres."""
+"""The kernel that routes rows down a binary k-means tree."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from bigclust.simd.jit import kernel
 from bigclust.simd.tile import Array
 from bigclust.simd.vector import at, store
 
-_BATCH = 64
+_BATCH = 64  # A heuristic.
 
 
 @kernel
 def descend(x: Array, rows: Array, centres: Array, targets: Array, leaves: Array) -> None:
-    """Fork i has centres 2i and 2i + 1, whose `targets` are leaves, or negated forks. Ties go to the first."""
+    """Fill in `leaves`. Node i has the centres 2i and 2i + 1, whose `targets` are leaves or negated nodes."""
     pending = np.empty(_BATCH, np.int32)
     # A batch goes down a level at a time, so that the processor can overlap its rows' steps.
     for first in range(0, len(rows), _BATCH):

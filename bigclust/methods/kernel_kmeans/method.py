@@ -1,12 +1,11 @@
 """Kernel k-means, hard or fuzzy, with the centres confined to the span of the landmarks (Chitta et al. 2011).
 
-The search runs on a sample's Nyström features. Steps over all rows need only their kernels to the landmarks,
-which cost far less than their features and are never kept.
+The start is found on the Nyström features of a sample. The steps over all rows need only each row's kernels with the
+landmarks, which cost far less than its features and are never stored.
 """
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
 from bigclust.centroids.landmarks import choose_landmarks
 from bigclust.centroids.lloyd import InMemoryLloyd, Tolerance
-from bigclust.centroids.memberships import MembershipModel, check_fuzziness
+from bigclust.centroids.memberships import check_fuzziness
 from bigclust.centroids.nystrom import Nystrom, has_gamma, inverse_sqrt, resolve_kernel
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, Block
@@ -23,61 +22,24 @@ from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method, check_enough_rows
-from bigclust.core.points import squared_norms
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
-from bigclust.core.stored import stored
 from bigclust.core.strips import array_for_strips
 from bigclust.core.summary import as_blocks, sample
 from bigclust.core.sums import Sums
 from bigclust.distances.kernel_functions import KernelFunction
-from bigclust.selection.kmeans_family import KernelFamily
+from bigclust.methods.kernel_kmeans.model import KernelKMeansModel
+from bigclust.methods.kernel_kmeans.selection import KernelFamily
 
+# These are heuristics: the default number of landmarks, and how many features the search for a start uses.
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
 _MAIN_FEATURES, _NEGLIGIBLE_SHARE = 32, 1e-6
 
 
-@stored("kernel k-means")
-@dataclass(frozen=True, kw_only=True)
-class KernelKMeansModel(MembershipModel):
-    nystrom: Nystrom
-    root: Array
-    """From kernels to features."""
-
-    @property
-    def cells_per_row(self) -> int:
-        return len(self.root) + self.n_clusters
-
-    def measure(self, strip: Block) -> tuple[Array, Array]:
-        strip = self.nystrom.landmarks.fill(strip)
-        kernels = self.nystrom.to_landmarks(strip)
-        squares = self._coefficients @ kernels.T
-        squares += squared_norms(self.embedded)[:, None]
-        squares += self._squared_lengths(strip, kernels)
-        return kernels, np.maximum(squares, 0, out=squares)
-
-    def locate(self, means: Array) -> Array:
-        return means @ self.root
-
-    def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
-        """A row's kernel with itself, unless negative eigenvalues may have been dropped from that."""
-        kernel = self.nystrom.kernel
-        if (
-            not kernel.definition.definite
-            or kernel.parameters.get("coef0", 0) < 0
-            or kernel.parameters.get("degree", 1) % 1
-        ):
-            return squared_norms(kernels @ self.root)
-        inner = np.zeros(1) if kernel.metric else squared_norms(kernel.embed(strip).x)
-        return kernel.definition.transform(inner, kernel.parameters)
-
-    @cached_property
-    def _coefficients(self) -> Array:
-        return -2 * self.embedded @ self.root.T
-
-
 @dataclass(eq=False, repr=False)
 class KernelKMeansMethod(Method):
+    """The parameters are described in `bigclust.KernelKMeans`."""
+
     name: ClassVar[str] = "kernel"
     takes_sparse: ClassVar[bool] = True
 
@@ -124,12 +86,12 @@ class KernelKMeansMethod(Method):
         nystrom = Nystrom(kernel, landmarks)
         if not has_gamma(self.gamma, self.kernel_params):
             nystrom = nystrom.with_bandwidth(engine, blocks, seed.child("bandwidth"), len(landmarks) // 2, 0.5)
-        with one_blas_thread():  # Or else the number of cores would change the rounding.
+        with one_blas_thread():  # Otherwise the number of cores would change the rounding.
             model, min_shift = self._start(engine, blocks, nystrom, seed)
-        return model.settled(engine, blocks, self.max_iter, min_shift).audited(engine, blocks)
+        return model.fitted(engine, blocks, self.max_iter, min_shift).evaluated(engine, blocks)
 
     def _start(self, engine: Engine, blocks: Blocks, nystrom: Nystrom, seed: Seed) -> tuple[KernelKMeansModel, float]:
-        """The best model of a sample, and `tol` in the features' units."""
+        """Return the best model of a sample, and `tol` converted to the units of the features."""
         to_features, size = inverse_sqrt(nystrom.among_landmarks()), len(nystrom.landmarks)
 
         def features(rows: Block) -> Block:
@@ -146,11 +108,11 @@ class KernelKMeansMethod(Method):
         model = KernelKMeansModel(nystrom=nystrom, root=to_features, embedded=start, m=self.m, threshold=self.threshold)
         min_shift = self.tol * float(summary.profile.variance.sum()) * self.n_clusters
         if searching and self.m is not None:
-            model = model.settled(engine, as_blocks(drawn), self.max_iter, min_shift)
+            model = model.fitted(engine, as_blocks(drawn), self.max_iter, min_shift)
         return model, min_shift
 
     def _search_main_features(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> Array:
-        """The partition is sought in the features that vary most, and then settled in all of them."""
+        """Run k-means on the features that vary most, and then take Lloyd steps in all the features."""
         order = np.argsort(-profile.scatter, kind="stable")[: max(_MAIN_FEATURES, 2 * self.n_clusters)]
         main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
         scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
@@ -164,7 +126,12 @@ class KernelKMeansMethod(Method):
 
     @property
     def _n_landmarks(self) -> int:
-        return self.n_components or max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters)
+        return (
+            self.n_components
+            or max(  # These are heuristics: the default number of landmarks, and how many features the search for a start uses.
+                _LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters
+            )
+        )
 
     def _kernel(self) -> KernelFunction:
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}

@@ -1,6 +1,6 @@
-"""Graph colouring, which is what cannot-link pairs ask for.
+"""Graph colouring kernels for cannot-link constraints.
 
-Node `v` has the neighbours `others[starts[v] : starts[v + 1]]`, and `costs[v]` has its cost in each colour.
+Node `v` has the neighbours `others[starts[v] : starts[v + 1]]`, and `costs[v]` holds its cost in each colour.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ FOUND, IMPOSSIBLE, UNDECIDED = range(3)
 
 @inline
 def _count_colours(starts: Array, others: Array, colours: Array, node: int, counts: Array) -> None:
-    """Among the node's neighbours. The last count is of those with no colour."""
+    """Count the colours of the node's neighbours. The last count is of the neighbours that have none."""
     for colour in range(len(counts)):
         counts[colour] = 0
     for edge in range(starts[node], starts[node + 1]):
@@ -32,7 +32,7 @@ def _cheapest_free(costs: Array, node: int, counts: Array) -> int:
 
 @kernel
 def peel(starts: Array, others: Array, n_colours: int) -> Array:
-    """The nodes that fall away when any with fewer than `n_colours` neighbours is removed, in that order."""
+    """Repeatedly remove nodes with fewer than `n_colours` neighbours, and return them in order. The k-core remains."""
     degrees, order, count = np.empty(len(starts) - 1, np.int64), np.empty(len(starts) - 1, np.int64), 0
     for node in range(len(degrees)):
         degrees[node], order[count] = starts[node + 1] - starts[node], node
@@ -50,7 +50,7 @@ def peel(starts: Array, others: Array, n_colours: int) -> Array:
 
 @kernel
 def extend(starts: Array, others: Array, costs: Array, peeled: Array, colours: Array) -> None:
-    """Give each peeled node its cheapest free colour, last first, so that one is always free. They start at -1."""
+    """Give each peeled node its cheapest free colour, in reverse order so that one is always free. They start at -1."""
     counts = np.empty(costs.shape[1] + 1, np.int64)
     for position in range(len(peeled) - 1, -1, -1):
         _count_colours(starts, others, colours, peeled[position], counts)
@@ -59,9 +59,9 @@ def extend(starts: Array, others: Array, costs: Array, peeled: Array, colours: A
 
 @kernel
 def repair(starts: Array, others: Array, n_colours: int, noise: float, key: int, budget: int, colours: Array) -> None:
-    """Recolour clashing nodes at random until none is left, or `budget` edges and colours have been looked at.
+    """Recolour conflicting nodes at random, until none is left or `budget` edges and colours have been visited.
 
-    Each further clash multiplies a colour's odds by `noise`. `key` names the stream of random numbers.
+    Each conflict that a colour would cause multiplies its odds by `noise`. `key` selects the random numbers.
     """
     size, chances = len(colours), np.empty(2)
     suspects, listed = np.arange(size), np.ones(size, np.bool_)
@@ -77,11 +77,11 @@ def repair(starts: Array, others: Array, n_colours: int, noise: float, key: int,
             size -= 1
             suspects[position], listed[node] = suspects[size], False
             continue
-        least, added = counts[0], 0.0
+        fewest, added = counts[0], 0.0
         for colour in range(n_colours):
-            least = min(least, counts[colour])
+            fewest = min(fewest, counts[colour])
         for colour in range(n_colours):
-            added += noise ** (counts[colour] - least)
+            added += noise ** (counts[colour] - fewest)
             steps[colour] = added
         colours[node] = 0
         while steps[colours[node]] <= chances[1] * added:
@@ -94,9 +94,9 @@ def repair(starts: Array, others: Array, n_colours: int, noise: float, key: int,
 
 @kernel
 def backtrack(starts: Array, others: Array, n_colours: int, budget: int, colours: Array) -> int:
-    """Try every colouring, up to a renaming, always going on with the node that has fewest colours left.
+    """Try every colouring up to a renaming, always continuing with the node that has the fewest colours left.
 
-    `colours` start at -1. Gives up once `budget` nodes have been looked at.
+    `colours` start at -1. Returns FOUND, IMPOSSIBLE, or UNDECIDED once `budget` nodes have been visited.
     """
     size = len(colours)
     counts, blocked = np.zeros((size, n_colours), np.int64), np.zeros(size, np.int64)
@@ -132,7 +132,7 @@ def backtrack(starts: Array, others: Array, n_colours: int, budget: int, colours
 
 @kernel
 def swap_chains(starts: Array, others: Array, costs: Array, colours: Array) -> int:
-    """Exchange two colours throughout a connected set of nodes that have them (a Kempe chain), wherever it pays."""
+    """Exchange the two colours of a Kempe chain wherever that lowers the cost. Return the number of moves."""
     tried, chain, n_moves = np.zeros(costs.shape, np.bool_), np.empty(len(colours), np.int64), 0
     visits, visit = np.zeros(len(colours), np.int64), 0
     for node in range(len(colours)):
@@ -158,8 +158,8 @@ def swap_chains(starts: Array, others: Array, costs: Array, colours: Array) -> i
 
 @kernel
 def evict(starts: Array, others: Array, costs: Array, colours: Array) -> int:
-    """Give a node a cheaper colour, and the neighbours that have it their best free ones, wherever it pays."""
-    counts, refuges, n_moves = np.empty(costs.shape[1] + 1, np.int64), np.empty(len(colours), np.int64), 0
+    """Give a node a cheaper colour and recolour the neighbours that had it, if that lowers the cost. Count moves."""
+    counts, alternatives, n_moves = np.empty(costs.shape[1] + 1, np.int64), np.empty(len(colours), np.int64), 0
     for node in range(len(colours)):
         for wanted in range(costs.shape[1]):
             old = colours[node]
@@ -171,13 +171,15 @@ def evict(starts: Array, others: Array, costs: Array, colours: Array) -> int:
                 other = others[edge]
                 if colours[other] == wanted and gain > 0:
                     _count_colours(starts, others, colours, other, counts)
-                    refuges[other] = refuge = _cheapest_free(costs, other, counts)
-                    gain += np.float64(costs[other, wanted]) - costs[other, refuge] if refuge >= 0 else -np.inf
+                    alternatives[other] = alternative = _cheapest_free(costs, other, counts)
+                    gain += (
+                        np.float64(costs[other, wanted]) - costs[other, alternative] if alternative >= 0 else -np.inf
+                    )
             if not gain > 0:
                 colours[node] = old
                 continue
             n_moves += 1
             for edge in range(starts[node], starts[node + 1]):
                 if colours[others[edge]] == wanted:
-                    colours[others[edge]] = refuges[others[edge]]
+                    colours[others[edge]] = alternatives[others[edge]]
     return n_moves

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from bigclust.centroids.geometry import METRICS, Geometry, check_metric_params, fit_geometry
+from bigclust.centroids.geometry import Geometry, fit_geometry, resolve_metric
 from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -17,7 +17,7 @@ from bigclust.core.random import Seed
 from bigclust.methods.kmeans.constrained import fit_constrained
 from bigclust.methods.kmeans.trimmed_search import TrimmedSearch
 from bigclust.methods.kmeans.trimming import TrimmedLloyd, check_trim
-from bigclust.methods.kmeans.warm import fit_warm_start
+from bigclust.methods.kmeans.warm_start import fit_warm_start
 from bigclust.selection.kmeans_family import KMeansFamily
 
 
@@ -51,8 +51,7 @@ class KMeansMethod(Method):
 
     def check(self) -> None:
         check_kmeans_settings(self.n_clusters, self._initialisation, self.max_iter, self.tol)
-        check_choice("metric", self.metric, METRICS)
-        check_metric_params(self.metric, self.metric_params)
+        resolve_metric(self.metric, self.metric_params)
         check_choice("link_by", self.link_by, ("auto", "row", "id"))
         check_trim(self.trim, has_pairs=self._has_pairs)
 

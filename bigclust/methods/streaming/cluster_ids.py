@@ -9,7 +9,7 @@ from bigclust.centroids.partition import Partition
 from bigclust.core.block import Array
 from bigclust.core.points import Points
 from bigclust.methods.streaming.novelty import Novelty
-from bigclust.methods.streaming.state import ClusterStatistics, Event, StreamState
+from bigclust.methods.streaming.state import ClusterMoments, Event, StreamState
 
 _MAX_EVENTS = 1000  # A round number that keeps the state small.
 
@@ -34,7 +34,7 @@ def with_clusters(
     events = (Event(*who, row, float(weight), tuple(centre.tolist())) for who, weight, centre in changes)
     return replace(
         old,
-        clusters=ClusterStatistics.of(new),
+        clusters=ClusterMoments.of(new),
         ids=ids,
         last_active=np.append(old.last_active, row)[predecessors],
         events=(*old.events, *events)[-_MAX_EVENTS:],

@@ -16,7 +16,7 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import join, part
 from bigclust.methods.streaming.model import StreamingModel
 from bigclust.methods.streaming.settings import StreamSettings
-from bigclust.selection.kmeans_family import GuidedFamily
+from bigclust.selection.kmeans_family import KMeansProxyFamily
 
 _StreamPosition = tuple[StreamingModel, Block | None]
 """A model, and any leftover rows that do not yet fill a batch."""
@@ -36,7 +36,7 @@ class StreamingMethod(Method):
     random_state: Any = None
 
     def model_family(self) -> Any:
-        return GuidedFamily
+        return KMeansProxyFamily
 
     def check(self) -> None:
         check_count("n_clusters", self.n_clusters)

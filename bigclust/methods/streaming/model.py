@@ -19,7 +19,7 @@ from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, mon
 from bigclust.methods.streaming.recluster import recluster, recluster_if_due
 from bigclust.methods.streaming.sample import Piece, appended, joined
 from bigclust.methods.streaming.settings import StreamSettings
-from bigclust.methods.streaming.state import ClusterStatistics, StreamState
+from bigclust.methods.streaming.state import ClusterMoments, StreamState
 from bigclust.methods.streaming.update import update
 from bigclust.simd.jit import frozen
 from bigclust.simd.random import fill_uniform
@@ -61,7 +61,7 @@ class StreamingModel(Model):
         return len(self.state.ids)
 
     @property
-    def refined_clusters(self) -> ClusterStatistics:
+    def refined_clusters(self) -> ClusterMoments:
         """The clusters that users see, in the order of `state.ids`."""
         return self.state.refined_clusters
 

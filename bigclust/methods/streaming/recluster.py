@@ -14,7 +14,7 @@ from bigclust.methods.streaming.cluster_ids import with_clusters
 from bigclust.methods.streaming.kernels import add_outlier_weights
 from bigclust.methods.streaming.novelty import MIN_SEPARATION
 from bigclust.methods.streaming.sample import downsample, joined, refine, split_clusters
-from bigclust.methods.streaming.state import ClusterStatistics, StreamState
+from bigclust.methods.streaming.state import ClusterMoments, StreamState
 
 # These were tuned on benchmarks/streaming.py.
 _GROWTH = 4  # Reclustering is due once the stream's weight has grown by this factor,
@@ -75,7 +75,7 @@ def recluster(old: StreamState, *, final: bool = False) -> StreamState:
     overlaps = *np.divmod(pairs, fit.n_clusters), np.bincount(which, rows.weights)
 
     micro = _micro_clusters(old, rows, fit, ~is_inactive[old.parents]).without_empty()
-    statistics, outliers = ClusterStatistics.of(micro), np.zeros(micro.n_clusters)
+    statistics, outliers = ClusterMoments.of(micro), np.zeros(micro.n_clusters)
     add_outlier_weights(rows.mass(), micro.labels, micro.squares, statistics.thresholds, outliers)
     return replace(
         with_clusters(old, clusters, overlaps, row, inactive=np.flatnonzero(is_inactive).tolist()),

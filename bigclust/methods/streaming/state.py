@@ -47,7 +47,7 @@ class Event:
 
 @stored("stream-groups")
 @dataclass(frozen=True)
-class ClusterStatistics:
+class ClusterMoments:
     """The mean, total weight and inertia of each of some clusters. None of them is empty."""
 
     centres: Array
@@ -55,8 +55,8 @@ class ClusterStatistics:
     costs: Array
 
     @staticmethod
-    def of(partition: Partition) -> "ClusterStatistics":
-        return ClusterStatistics(partition.centres, partition.weights, partition.costs)
+    def of(partition: Partition) -> "ClusterMoments":
+        return ClusterMoments(partition.centres, partition.weights, partition.costs)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -90,8 +90,8 @@ class ClusterStatistics:
         mean[:width] = whole.centres[0]
         return mean, dtype.type(min(max(whole.cost / self.weight, MIN_WEIGHT) ** -0.5, float(np.finfo(dtype).max)))
 
-    def decayed(self, factor: float) -> "ClusterStatistics":
-        return ClusterStatistics(self.centres, np.maximum(self.weights * factor, MIN_WEIGHT), self.costs * factor)
+    def decayed(self, factor: float) -> "ClusterMoments":
+        return ClusterMoments(self.centres, np.maximum(self.weights * factor, MIN_WEIGHT), self.costs * factor)
 
 
 @stored(
@@ -111,12 +111,12 @@ class StreamState:
     """The micro-clusters follow the rows closely, and each of them belongs to one cluster."""
 
     settings: StreamSettings
-    micro: ClusterStatistics
+    micro: ClusterMoments
     outlier_rates: Array
     """The mean outlier score of each micro-cluster's rows."""
     parents: Array
     """The position in `clusters` of each micro-cluster's cluster."""
-    clusters: ClusterStatistics
+    clusters: ClusterMoments
     ids: Array
     last_active: Array
     """The length of the stream when each cluster last received a fair share of the rows."""
@@ -141,7 +141,7 @@ class StreamState:
     @staticmethod
     def empty(settings: StreamSettings, width: int) -> "StreamState":
         none, numbers = (
-            ClusterStatistics(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)),
+            ClusterMoments(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)),
             np.empty(0, np.int32),
         )
         return StreamState(settings, none, np.empty(0), numbers, none, numbers, np.empty(0, np.int64))
@@ -165,7 +165,7 @@ class StreamState:
         return sum(len(piece[1]) for piece in self.sample)
 
     @cached_property
-    def refined_clusters(self) -> ClusterStatistics:
+    def refined_clusters(self) -> ClusterMoments:
         """The clusters after Lloyd steps on the sample. They are not fed back, so reading them changes nothing."""
         if self.is_refined:
             return self.clusters
@@ -174,7 +174,7 @@ class StreamState:
         lloyd = InMemoryLloyd(None, rows, len(self.ids))
         fit = refine(lloyd, self.clusters.centres, _REFINING_STEPS, self.clusters.cost, _REFINING_TOL)
         scale = weight / fit.weights.sum()
-        return ClusterStatistics(fit.centres, np.maximum(fit.weights * scale, MIN_WEIGHT), fit.costs * scale)
+        return ClusterMoments(fit.centres, np.maximum(fit.weights * scale, MIN_WEIGHT), fit.costs * scale)
 
     def new_monitor(self) -> Array:
         monitor = np.zeros((len(self.micro), 4))

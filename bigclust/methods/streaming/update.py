@@ -16,7 +16,7 @@ from bigclust.methods.streaming.cluster_ids import with_clusters
 from bigclust.methods.streaming.kernels import add_outlier_weights
 from bigclust.methods.streaming.novelty import find_novelties
 from bigclust.methods.streaming.sample import Piece, appended, downsample, split_clusters
-from bigclust.methods.streaming.state import ClusterStatistics, StreamState
+from bigclust.methods.streaming.state import ClusterMoments, StreamState
 
 # These were tuned on benchmarks/streaming.py.
 _MAX_ROUNDS = 24
@@ -50,7 +50,7 @@ def update(old: StreamState, new_rows: Piece, weight: float, alarms: Array) -> S
     by_ward = micro.merged(merges.cut(count)) if merges else None
     clusters = _regroup(old, micro, by_ward, 0 if novelties else settings.min_gain)
 
-    statistics, successors, new = ClusterStatistics.of(micro), micro.labels[:n_old], slice(n_old, None)
+    statistics, successors, new = ClusterMoments.of(micro), micro.labels[:n_old], slice(n_old, None)
     outliers = np.bincount(successors, old.outlier_rates * past.weights, len(statistics)).astype(np.float64)
     add_outlier_weights(rows.mass()[new], micro.labels[new], micro.squares[new], statistics.thresholds, outliers)
     overlaps = old.parents, clusters.labels[successors], past.weights

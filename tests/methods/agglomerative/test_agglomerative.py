@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
-from bigclust.centroids.hierarchy.linkage import LINKAGES
+from bigclust.methods.agglomerative.linkage import LINKAGES
 from tests.support import blobs, frame, read_labels, read_record, same_partition, write_lake
 
 SMALL = blobs(200, 3, 5, spread=2)[0]
@@ -178,7 +178,7 @@ def test_the_dendrogram_shows_true_sizes():
         ({"heights": [-1]}, "Each of heights"),
     ],
 )
-def test_refusals_read_no_rows(settings, message):
+def test_bad_settings_are_refused_before_reading(settings, message):
     def unreadable(chunk):
         raise AssertionError("a row was read")
 

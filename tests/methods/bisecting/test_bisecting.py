@@ -22,7 +22,7 @@ def scatter(x, weights):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_figures_cover_all_rows(dtype):
+def test_the_statistics_cover_all_rows(dtype):
     x = blobs(50_000, 3, 9, spread=3, dtype=dtype)[0]
     weights = np.random.default_rng(0).integers(0, 3, len(x))
     model = bc.BisectingKMeans(9, random_state=0).fit(x, sample_weight=weights)

@@ -76,7 +76,7 @@ def test_seeding_draws_only_rows_of_positive_weight():
     assert weights[draw(generator, weights, 10_000)].all()
 
 
-def test_twenty_million_tenths():
+def test_a_mean_of_twenty_million_rows_keeps_its_precision():
     model = bc.KMeans(1, init=[[0.0]]).fit(da.full((20_000_000, 1), 0.1, dtype="float32", chunks=(2**21, 1)))
     assert model.cluster_centers_[0, 0] == np.float32(0.1)
     assert (model.inertia_, model._model.weights[0]) == (0, 20_000_000)

@@ -74,7 +74,7 @@ def test_bad_settings(settings, message):
 
 
 @pytest.mark.parametrize(("name", "k"), [("real/spambase", 50), ("suite/sipu_a3", 50), ("real/pendigits", 50)])
-def test_costs_less_than_the_best_of_ten(shared, name, k):
+def test_inertia_is_below_scikit_learns_best_of_ten(shared, name, k):
     x = pd.read_parquet(shared / f"{name}.parquet").drop(columns="label").to_numpy(float)
     assert bc.KMeans(k, random_state=0).fit(x).inertia_ <= Reference(k, n_init=10, random_state=0).fit(x).inertia_
 
@@ -94,7 +94,7 @@ def test_plain_seeding_is_as_good_as_published(shared):
 
 
 @pytest.mark.parametrize(("distance", "found"), [(110, True), (45, False)])
-def test_a_far_handful_gets_a_centre_exactly_when_that_pays(distance, found):
+def test_a_few_far_rows_get_a_centre_only_if_that_lowers_the_inertia(distance, found):
     # Splitting one of the two blobs saves about 250,000 * 2 / pi, and a centre for the handful 20 * distance².
     x = np.random.default_rng(0).standard_normal((500_000, 24), np.float32)
     x[::2, 0] -= 40

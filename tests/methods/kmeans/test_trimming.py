@@ -36,7 +36,7 @@ def test_steps_match_a_plain_implementation(most_sorted, monkeypatch):
 
 
 @pytest.mark.parametrize(("n_rows", "width", "k"), [(2000, 2, 3), (3000, 40, 25), (100_000, 4, 6)])
-def test_wild_rows_draw_no_centre(n_rows, width, k):
+def test_outliers_attract_no_centre(n_rows, width, k):
     x, planted, _ = polluted(n_rows, width, k, 0.1)
     labels = bc.KMeans(k, trim=0.1, random_state=0).fit(x).labels_
     assert_array_equal(labels < 0, planted < 0)

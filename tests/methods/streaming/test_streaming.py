@@ -55,7 +55,7 @@ def test_a_few_far_rows_are_not_lost_to_sampling():
 
 
 @pytest.mark.parametrize("half_life", [None, 500])
-def test_a_short_stream_has_the_exact_faded_mean(half_life):
+def test_a_short_stream_has_the_exact_decayed_mean(half_life):
     generator = np.random.default_rng(0)
     x, weights = generator.normal(size=(3000, 3)) + np.arange(3000)[:, None] / 300, generator.uniform(0, 2, 3000)
     model = bc.StreamingKMeans(1, half_life=half_life, random_state=0)
@@ -102,7 +102,7 @@ def test_a_light_cluster_gets_a_centre_once_it_grows():
     assert cdist(CENTRES, model.cluster_centers_).min(axis=1).max() < 0.5
 
 
-def test_a_dead_cluster_is_retired_and_its_id_goes_to_the_next():
+def test_an_inactive_cluster_is_retired_and_its_id_is_reused():
     model = feed(bc.StreamingKMeans(4, half_life=5000, random_state=0), batches([0, 1, 2, 3], 40))
     ids = model.predict(CENTRES[:4])
     feed(model, batches([0, 1, 2], 30))
@@ -132,7 +132,7 @@ def test_saving_or_pickling_midway_changes_nothing(tmp_path):
     assert copies[0].events_ == model.events_ != []
 
 
-def test_looking_at_a_stream_changes_nothing():
+def test_reading_the_attributes_changes_nothing():
     watched, unwatched = (bc.StreamingKMeans(4, random_state=0) for _ in range(2))
     for batch in [*batches([0, 1, 2], 30), *batches([0, 1, 4], 20)]:
         assert watched.partial_fit(batch).labels_.max() < 4

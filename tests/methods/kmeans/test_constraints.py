@@ -46,7 +46,7 @@ def test_cannot_links_that_ignore_the_columns(count):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "mahalanobis"])
-def test_gaps_weights_and_metrics(metric):
+def test_missing_values_weights_and_metrics(metric):
     x, pairs = X.copy(), true_pairs(PLANTED, 300)
     x[::9, 0], x[pairs["must_link"][0, 0]] = np.nan, np.nan
     model = bc.KMeans(4, metric=metric, random_state=0, **pairs).fit(x, sample_weight=np.arange(len(x)) % 3)
@@ -72,7 +72,7 @@ def test_no_cluster_is_left_empty():
     assert len(set(bc.KMeans(3, init=centres, must_link=joined).fit(x).labels_)) == 3
 
 
-def test_verdicts_agree_with_brute_force():
+def test_feasibility_agrees_with_brute_force():
     generator, verdicts = np.random.default_rng(0), []
     for k in [2, 3, 3, 4] * 15:
         pairs = np.array([pair for pair in itertools.combinations(range(7), 2) if generator.random() < k / 6])
@@ -115,7 +115,7 @@ def test_verdicts_agree_with_brute_force():
         (3, {"must_link": [(1, 2)], "trim": 0.1}, "cannot be combined"),
     ],
 )
-def test_faults_are_named(k, settings, message):
+def test_errors_name_the_faulty_pairs(k, settings, message):
     with pytest.raises(bc.InputError, match=message):
         bc.KMeans(k, **settings).fit(X)
 

@@ -1,10 +1,8 @@
-"""Stage two: the tree over weighted points that fit in memory."""
+"""Linkage: the dendrogram over weighted points that fit in memory."""
 
 import numpy as np
 
-from bigclust.centroids.hierarchy import linkage_kernels as kernels
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
-from bigclust.centroids.hierarchy.linkage_kernels import Merges
 from bigclust.centroids.ward import ward_merges
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.engine import Engine, collect
@@ -12,6 +10,8 @@ from bigclust.core.errors import InputError, check_choice
 from bigclust.core.summary import as_blocks
 from bigclust.distances.metrics import Metric
 from bigclust.graph.spanning_tree import spanning_tree
+from bigclust.methods.agglomerative import kernels
+from bigclust.methods.agglomerative.kernels import MergeLog
 
 LINKAGES = "ward", "average", "complete", "single", "centroid", "minimax"
 _CHAIN_RULES = {
@@ -20,8 +20,8 @@ _CHAIN_RULES = {
     "complete": kernels.COMPLETE,
     "minimax": kernels.MINIMAX,
 }
-_ROWS_PER_TASK = 1024
-_MAX_WARD_COLUMNS = 64  # Past this, measuring each pair several times costs more than the matrix does.
+_ROWS_PER_TASK = 1024  # A heuristic.
+_MAX_WARD_COLUMNS = 64  # With more columns, measuring pairs repeatedly is slower than filling a matrix.
 
 
 def check_linkage(linkage: str, metric: Metric | None) -> None:
@@ -34,16 +34,16 @@ def check_linkage(linkage: str, metric: Metric | None) -> None:
 
 
 def matrix_needed(n_points: int, linkage: str, metric: Metric | None) -> tuple[int, str] | None:
-    """The bytes and the name of the matrix that `link` holds. Euclidean single linkage needs none."""
+    """Return the size and description of the matrix that `link` holds. Euclidean single linkage needs none."""
     if linkage == "single" and metric is not None and metric.euclidean:
         return None
     return 8 * int(n_points) ** 2, f"the distances between {n_points:,} leaves"
 
 
 def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: Array | None = None) -> Dendrogram:
-    """The tree over embedded `points` of positive weight.
+    """Return the dendrogram over embedded `points` of positive weight.
 
-    Points that stand for groups of rows come with the `spreads` of means or, for other metrics, the margins of medoids.
+    Points that represent groups of rows come with `spreads`: mean squared distances for means, or margins for medoids.
     """
     weights, spreads = points.mass(), spreads if spreads is not None and spreads.any() else None
     is_dense_euclidean = metric.euclidean and not is_sparse(points.x)
@@ -53,13 +53,13 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
         return Dendrogram.from_edges(left, right, metric.from_squares(2 * costs), weights)
     points = points.with_x(points.x.astype(np.float64, copy=False))
     if linkage == "single" and is_dense_euclidean:
-        left, right, squares = _span_points(points.x)
+        left, right, squares = _spanning_edges(points.x)
         return Dendrogram.from_edges(left, right, metric.from_squares(squares), weights)
     matrix = np.empty((points.n_rows, points.n_rows))
     # These two linkages measure between rows, which lie farther apart than their centres do.
     spreads = spreads if linkage in ("average", "complete") else None
     if spreads is not None and metric.has_mean:
-        # Of unsquared distances, only the spread across the line between two means adds to their average.
+        # Only the spread at right angles to the line between two means adds to the average unsquared distance.
         spreads = spreads * (1 - 1 / points.x.shape[1])
     tasks = as_blocks(points, -(-points.n_rows // _ROWS_PER_TASK))
     collect(engine, tasks, _fill_rows, (matrix, points, metric, spreads))
@@ -69,18 +69,18 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
 
 
 def link_matrix(matrix: Array, linkage: str, weights: Array) -> Dendrogram:
-    """From finite distances, which must be symmetric to the last bit, and which are overwritten."""
-    merges = Merges.empty(len(matrix))
+    """Return the dendrogram for finite distances, which must be exactly symmetric. Overwrites `matrix`."""
+    merges = MergeLog.empty(len(matrix))
     np.fill_diagonal(matrix, 0 if linkage == "minimax" else np.inf)
     if linkage == "single":
-        _span_matrix(matrix, merges)
+        _prim(matrix, merges)
     elif linkage == "centroid":
-        kernels.merge_centroids(matrix, weights.copy(), merges)
+        kernels.centroid_linkage(matrix, weights.copy(), merges)
         return Dendrogram.from_merges(merges.gone, merges.kept, merges.heights, weights)
     else:
         if linkage == "ward" and (weights != 1).any():
             kernels.weigh_for_ward(matrix, weights.copy())
-        kernels.follow_chains(_CHAIN_RULES[linkage], matrix, weights.copy(), merges)
+        kernels.nearest_neighbour_chain(_CHAIN_RULES[linkage], matrix, weights.copy(), merges)
     tree = Dendrogram.from_edges(merges.gone, merges.kept, merges.heights, weights)
     if linkage != "minimax":
         return tree
@@ -89,7 +89,7 @@ def link_matrix(matrix: Array, linkage: str, weights: Array) -> Dendrogram:
 
 
 def mirror(matrix: Array) -> None:
-    """Copy the upper triangle to the lower. Where the two differ by a bit, neighbours can chase each other for ever."""
+    """Copy the upper triangle to the lower. Any asymmetry could make a nearest-neighbour chain loop for ever."""
     for row in range(len(matrix)):
         matrix[row, :row] = matrix[:row, row]
 
@@ -108,14 +108,14 @@ def _fill_rows(state: tuple[Array, Block, Metric, Array | None], block: Block) -
         matrix[own][rows, columns] = values
 
 
-def _span_points(x: Array) -> tuple[Array, Array, Array]:
-    """As in `_span_matrix`, and in SciPy, a leaf is joined to the one reached before it."""
+def _spanning_edges(x: Array) -> tuple[Array, Array, Array]:
+    """Return the edges of single linkage. As in SciPy, each leaf is joined to the one reached before it."""
     _, leaves, squares = spanning_tree(x, *np.zeros((2, len(x))))
     return np.append(0, leaves)[:-1], leaves, squares
 
 
-def _span_matrix(matrix: Array, merges: Merges) -> None:
-    """Prim's algorithm. A leaf is joined to the one reached before it, which is in the right cluster by then."""
+def _prim(matrix: Array, merges: MergeLog) -> None:
+    """Run Prim's algorithm. Each leaf is joined to the one reached before it, which is in the right cluster by then."""
     distances, outside, leaf = np.full(len(matrix), np.inf), np.ones(len(matrix), bool), 0
     for merge in range(len(matrix) - 1):
         merges.gone[merge], outside[leaf], distances[leaf] = leaf, False, np.inf

@@ -9,10 +9,10 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import bigclust as bc
-from bigclust.centroids.hierarchy.linkage import link
 from bigclust.core.block import Block
 from bigclust.distances.metrics import resolve
 from bigclust.engine import open_engine
+from bigclust.methods.agglomerative.linkage import link
 
 IN_SCIPY = "single", "complete", "average", "ward", "centroid"
 X = np.random.default_rng(0).normal(size=(150, 5))
@@ -54,7 +54,7 @@ def test_other_inputs():
     assert bc.linkage(X[:1], "ward").shape == (0, 4)
 
 
-def test_words():
+def test_edit_distance_between_words():
     words = pd.DataFrame({"word": ["kitten", "sitting", "mitten", "a"]})
     assert bc.linkage(words, "complete", "levenshtein").tolist() == [[0, 2, 1, 2], [1, 4, 3, 3], [3, 5, 7, 4]]
 
@@ -111,7 +111,7 @@ def test_equal_points(method):
         ((np.zeros((2_000_000, 1)), "ward"), "too small for the distances between 2,000,000 leaves"),
     ],
 )
-def test_refusals(arguments, message):
+def test_bad_input_is_refused(arguments, message):
     with pytest.raises(bc.InputError, match=message):
         bc.linkage(*arguments)
 

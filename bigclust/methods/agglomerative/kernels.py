@@ -1,8 +1,8 @@
-"""Agglomeration by the algorithms that Müllner (2011) sets out, on a square matrix or on the points themselves.
+"""Agglomeration on a square distance matrix, by the algorithms that Müllner (2011) sets out.
 
-A cluster lives in the row of one of its leaves. A merge rewrites that row alone, and no column, whose cells would each
-miss the cache. Any other row replays the merges that it has missed when it is next read, to the very same values.
-Ties are broken, and updates rounded, as in SciPy, so the trees agree on whole-number data too.
+A cluster is stored in the row of one of its leaves. A merge rewrites only that row, because every cell of a column
+would miss the cache. Any other row replays the merges that it has missed when it is next read, which gives the same
+values. Ties are broken and updates are rounded as in SciPy, so the dendrograms agree on integer data too.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from bigclust.simd.vector import at, prefetch, store
 COMPLETE, AVERAGE, WARD, CENTROID, MINIMAX = range(5)
 
 
-class Merges(NamedTuple):
-    """In the order in which they were made. Each moves the cluster of row `gone` into row `kept`."""
+class MergeLog(NamedTuple):
+    """The merges in the order in which they were made. Each moves the cluster of row `gone` into row `kept`."""
 
     gone: Array
     kept: Array
@@ -28,15 +28,15 @@ class Merges(NamedTuple):
     prototypes: Array
 
     @staticmethod
-    def empty(n_leaves: int) -> "Merges":
+    def empty(n_leaves: int) -> "MergeLog":
         gone, kept, prototypes = np.empty((3, n_leaves - 1), np.int64)
         heights, gone_weights, kept_weights = np.empty((3, n_leaves - 1))
-        return Merges(gone, kept, heights, gone_weights, kept_weights, prototypes)
+        return MergeLog(gone, kept, heights, gone_weights, kept_weights, prototypes)
 
 
 @inline
-def _updated(rule: int, to_a: float, to_b: float, between: float, a: float, b: float, own: float) -> float:
-    """From a cluster of weight `own` to the union of two of weights `a` and `b` (Lance and Williams 1967)."""
+def _lance_williams(rule: int, to_a: float, to_b: float, between: float, a: float, b: float, own: float) -> float:
+    """Return the distance from a cluster of weight `own` to the union of two others (Lance and Williams 1967)."""
     if rule == AVERAGE:
         return (a * to_a + b * to_b) / (a + b)
     if rule == WARD:
@@ -50,62 +50,67 @@ def _updated(rule: int, to_a: float, to_b: float, between: float, a: float, b: f
 
 
 @inline
-def _catch_up(rule: int, matrix: Array, cluster: int, weights: Array, seen: Array, log: Merges, count: int) -> None:
-    """Bring the row of `cluster` up to the first `count` merges."""
+def _replay_merges(
+    rule: int, matrix: Array, cluster: int, weights: Array, seen: Array, log: MergeLog, count: int
+) -> None:
+    """Apply to the row of `cluster` those of the first `count` merges that it has not seen."""
     row, own = matrix[cluster], weights[cluster]
-    if count - seen[cluster] > len(row) // 64:  # It has left the cache, and streams back faster than it is picked at.
+    if count - seen[cluster] > len(row) // 64:  # The row has left the cache, and is faster to prefetch whole.
         for column in range(0, len(row), 8):
             prefetch(row, column)
     for merge in range(seen[cluster], count):
         gone, kept = at(log.gone, merge), at(log.kept, merge)
         a, b = at(log.gone_weights, merge), at(log.kept_weights, merge)
-        store(row, kept, _updated(rule, at(row, gone), at(row, kept), at(log.heights, merge), a, b, own))
+        store(row, kept, _lance_williams(rule, at(row, gone), at(row, kept), at(log.heights, merge), a, b, own))
         store(row, gone, np.inf)
     seen[cluster] = count
 
 
 @inline
 def _merge(
-    rule: int, matrix: Array, gone: int, kept: int, weights: Array, seen: Array, log: Merges, count: int
+    rule: int, matrix: Array, gone: int, kept: int, weights: Array, seen: Array, log: MergeLog, count: int
 ) -> None:
-    _catch_up(rule, matrix, gone, weights, seen, log, count)
-    _catch_up(rule, matrix, kept, weights, seen, log, count)
+    _replay_merges(rule, matrix, gone, weights, seen, log, count)
+    _replay_merges(rule, matrix, kept, weights, seen, log, count)
     source, row = matrix[gone], matrix[kept]
     a, b, height = weights[gone], weights[kept], row[gone]
     for other in range(len(row)):  # The diagonal and the columns of merged clusters are infinite, and stay so.
-        store(row, other, _updated(rule, at(source, other), at(row, other), height, a, b, at(weights, other)))
+        store(row, other, _lance_williams(rule, at(source, other), at(row, other), height, a, b, at(weights, other)))
     log.gone[count], log.kept[count], log.heights[count] = gone, kept, height
     log.gone_weights[count], log.kept_weights[count] = a, b
     weights[kept], seen[kept] = a + b, count + 1
 
 
 @inline
-def _minimax_row(reach: Array, cluster: int, homes: Array, radii: Array, active: Array, row: Array) -> None:
-    """Fill `row` with the radii of the unions with `cluster`: exact for the least, and never too small.
+def _minimax_row(farthest: Array, cluster: int, owners: Array, radii: Array, active: Array, row: Array) -> None:
+    """Fill `row` with the minimax radii of the unions with `cluster`. The least is exact, and none is too small.
 
-    `reach[c, leaf]` is the distance from `leaf` to the farthest leaf of cluster c, and `radii` that in its own.
+    `farthest[c, leaf]` is the distance from `leaf` to the farthest leaf of cluster c. `radii` holds that distance
+    within each leaf's own cluster.
     """
     row[:] = np.inf
     best = np.inf
-    for leaf in range(len(homes)):
-        if homes[leaf] != cluster:
-            radius = max(reach[cluster, leaf], radii[leaf])
-            row[homes[leaf]], best = min(row[homes[leaf]], radius), min(best, radius)
-    for leaf in range(len(homes)):
-        if homes[leaf] == cluster and radii[leaf] <= best:
-            for other in range(len(homes)):
+    for leaf in range(len(owners)):
+        if owners[leaf] != cluster:
+            radius = max(farthest[cluster, leaf], radii[leaf])
+            row[owners[leaf]], best = min(row[owners[leaf]], radius), min(best, radius)
+    for leaf in range(len(owners)):
+        if owners[leaf] == cluster and radii[leaf] <= best:
+            for other in range(len(owners)):
                 if active[other] and other != cluster:
-                    radius = max(reach[other, leaf], radii[leaf])
+                    radius = max(farthest[other, leaf], radii[leaf])
                     row[other], best = min(row[other], radius), min(best, radius)
 
 
 @inline
-def _merge_minimax(reach: Array, gone: int, kept: int, homes: Array, radii: Array, log: Merges, count: int) -> None:
+def _merge_minimax(
+    farthest: Array, gone: int, kept: int, owners: Array, radii: Array, log: MergeLog, count: int
+) -> None:
     prototype = -1
-    for leaf in range(len(homes)):
-        reach[kept, leaf] = max(reach[kept, leaf], reach[gone, leaf])
-        if homes[leaf] == gone or homes[leaf] == kept:
-            homes[leaf], radii[leaf] = kept, reach[kept, leaf]
+    for leaf in range(len(owners)):
+        farthest[kept, leaf] = max(farthest[kept, leaf], farthest[gone, leaf])
+        if owners[leaf] == gone or owners[leaf] == kept:
+            owners[leaf], radii[leaf] = kept, farthest[kept, leaf]
             if prototype < 0 or radii[leaf] < radii[prototype]:
                 prototype = leaf
     log.gone[count], log.kept[count], log.heights[count] = gone, kept, radii[prototype]
@@ -113,14 +118,15 @@ def _merge_minimax(reach: Array, gone: int, kept: int, homes: Array, radii: Arra
 
 
 @kernel
-def follow_chains(rule: int, matrix: Array, weights: Array, log: Merges) -> None:
-    """Follow nearest neighbours until two are each other's, and merge those. Uses up `matrix` and `weights`.
+def nearest_neighbour_chain(rule: int, matrix: Array, weights: Array, log: MergeLog) -> None:
+    """Follow nearest neighbours until two are mutual, and merge those. Overwrites `matrix` and `weights`.
 
-    For the rules under which a merge brings nothing nearer. The diagonal is infinite, or 0 for minimax.
+    This is valid for linkages under which a merge brings no cluster nearer. The diagonal must be infinite, or 0 for
+    minimax linkage.
     """
     n = len(matrix)
     chain, seen, active = np.empty(n, np.int64), np.zeros(n, np.int64), np.ones(n, np.bool_)
-    homes, radii, spare = np.arange(n), np.zeros(n), np.empty(n)
+    owners, radii, spare = np.arange(n), np.zeros(n), np.empty(n)
     length = first = 0
     for count in range(n - 1):
         if length == 0:
@@ -130,9 +136,9 @@ def follow_chains(rule: int, matrix: Array, weights: Array, log: Merges) -> None
         while True:
             top = chain[length - 1]
             if rule == MINIMAX:
-                _minimax_row(matrix, top, homes, radii, active, spare)
+                _minimax_row(matrix, top, owners, radii, active, spare)
             else:
-                _catch_up(rule, matrix, top, weights, seen, log, count)
+                _replay_merges(rule, matrix, top, weights, seen, log, count)
             row = spare if rule == MINIMAX else matrix[top]
             nearest = first_least(row)
             if length > 1 and row[chain[length - 2]] <= row[nearest]:
@@ -142,20 +148,20 @@ def follow_chains(rule: int, matrix: Array, weights: Array, log: Merges) -> None
         gone, kept = min(top, chain[length]), max(top, chain[length])
         active[gone] = False
         if rule == MINIMAX:
-            _merge_minimax(matrix, gone, kept, homes, radii, log, count)
+            _merge_minimax(matrix, gone, kept, owners, radii, log, count)
         else:
             _merge(rule, matrix, gone, kept, weights, seen, log, count)
 
 
 @kernel
-def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
-    """Always merge the closest pair. Each cluster keeps a bound on its nearest distance, checked when it is least."""
+def centroid_linkage(matrix: Array, weights: Array, log: MergeLog) -> None:
+    """Always merge the closest pair. Each cluster keeps a lower bound, which is checked when it is the smallest."""
     n = len(matrix)
     seen, bounds = np.zeros(n, np.int64), np.zeros(n)
     for count in range(n - 1):
         while True:
             cluster = first_least(bounds)
-            _catch_up(CENTROID, matrix, cluster, weights, seen, log, count)
+            _replay_merges(CENTROID, matrix, cluster, weights, seen, log, count)
             nearest = first_least(matrix[cluster])
             if matrix[cluster, nearest] <= bounds[cluster]:
                 break
@@ -168,7 +174,7 @@ def merge_centroids(matrix: Array, weights: Array, log: Merges) -> None:
 
 @kernel
 def weigh_for_ward(matrix: Array, weights: Array) -> None:
-    """Turn distances into the heights at which Ward's rule would join that many copies of each point."""
+    """Turn distances into the heights at which Ward's method would join that many copies of each point."""
     for row in range(len(matrix)):
         for column in range(len(matrix)):
             matrix[row, column] *= np.sqrt(2 / (1 / weights[row] + 1 / weights[column]))

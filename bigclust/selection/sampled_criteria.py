@@ -1,4 +1,4 @@
-"""The criteria that are measured on one small sample: the silhouette, the gap statistic and stability."""
+"""The criteria that are estimated on one small sample: the silhouette, the gap statistic and stability."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -17,13 +17,16 @@ from bigclust.scores.dispersion import Dispersion
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import thinned
 
+# These sizes are heuristics, which trade precision for time.
 _ROWS = 2048
 _REFERENCES, _RESAMPLES = 8, 4
 _RESAMPLED_SHARE = 0.7
 _REFERENCE_SPACING = 1.25
 
 
-class Probe:
+class SampledCriteria:
+    """Each public method returns the columns of one criterion."""
+
     def __init__(self, family: ModelFamily) -> None:
         self._family, self._seed = family, family.seed
 
@@ -37,10 +40,10 @@ class Probe:
         return dict(zip(("silhouette", "silhouette_error"), zip(*estimates, strict=True), strict=True))
 
     def gap(self, ks: Sequence[int]) -> Columns:
-        """Tibshirani, Walther and Hastie (2001), against noise in a box along the sample's principal axes."""
+        """Compute the gap statistic (Tibshirani, Walther and Hastie 2001), with noise along the principal axes."""
         if not (feasible := self._feasible(ks)):
             return dict.fromkeys(("gap", "gap_error"), [np.nan] * len(ks))
-        # Noise has a smooth curve, so a few of its points give the rest.
+        # The curve of noise is smooth, so it is interpolated from a few values of k.
         few, noise = thinned(feasible, _REFERENCE_SPACING), []
         for number in range(_REFERENCES):
             seed = self._seed.child("reference", number)
@@ -50,7 +53,7 @@ class Probe:
         return {"gap": _padded(gaps, len(ks)), "gap_error": _padded(errors, len(ks))}
 
     def stability(self, ks: Sequence[int]) -> Columns:
-        """After Ben-Hur, Elisseeff and Guyon (2002): the mean ARI, on the whole sample, of fits to parts of it."""
+        """Compute the mean ARI between fits to parts of the sample, after Ben-Hur, Elisseeff and Guyon (2002)."""
         feasible, rows, labellings = self._feasible(ks), self._rows, []
         for number in range(_RESAMPLES if feasible else 0):
             seed = self._seed.child("resample", number)
@@ -67,7 +70,7 @@ class Probe:
         return [k for k in ks if 3 * k <= self._rows.n_rows]
 
     def _labels(self, models: Sequence[Model]) -> list[Array]:
-        """From 0, even if some are -1."""
+        """Return each model's labels plus 1, so that none is negative."""
         return [labels + 1 for labels in self._family.labels(models, self._rows)]
 
     def _log_costs(self, rows: Block, ks: Sequence[int], seed: Seed) -> Array:
@@ -88,6 +91,7 @@ class Probe:
 
     @cached_property
     def _box(self) -> tuple[Array, Array]:
+        """A corner and the edge vectors of the sample's bounding box along its principal axes."""
         x = self._complete.x.astype(np.float64)
         centre = x.mean(axis=0)
         axes = np.linalg.svd(x - centre, full_matrices=False).Vh
@@ -104,5 +108,5 @@ class Probe:
 
 
 def _padded(values: Iterable[Any], length: int) -> list[float]:
-    given = list(map(float, values))
-    return given + [np.nan] * (length - len(given))
+    input_blocks = list(map(float, values))
+    return input_blocks + [np.nan] * (length - len(input_blocks))

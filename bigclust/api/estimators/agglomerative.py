@@ -1,0 +1,71 @@
+"""The agglomerative clustering estimator."""
+
+from dataclasses import dataclass
+
+from bigclust.api.estimators.hierarchy import TreeClusterer
+from bigclust.centroids.hierarchy.model import TreeModel
+from bigclust.methods.agglomerative.method import AgglomerativeMethod
+
+
+@dataclass(eq=False, repr=False)
+class AgglomerativeClustering(AgglomerativeMethod, TreeClusterer):
+    """Agglomerative hierarchical clustering for data of any size.
+
+    The rows are summarised as micro-clusters, and those are merged by a linkage that takes their weights into account.
+
+    Parameters
+    ----------
+    n_clusters : int, optional
+        The number of clusters. The default is 2, unless `distance_threshold` is given.
+    metric : str or callable, default="euclidean"
+        Any metric of `pairwise_distances`. Ward and centroid linkage need "euclidean" or "mahalanobis".
+    metric_params : dict, optional
+        The metric's parameters.
+    linkage : "ward", "average", "complete", "single", "centroid" or "minimax", default="ward"
+        How the distance between two clusters is defined.
+    distance_threshold : float, optional
+        In place of `n_clusters`: no merge at or above this height is made.
+    levels, heights : list, optional
+        Further cuts, by count and by height, which the command line writes as further label columns.
+    summary_size : int, default=4096
+        The maximum number of leaves. An input with no more rows than this gets the exact dendrogram.
+    random_state : int, NumPy generator or None, default=None
+        The seed. With an int, the result does not depend on the number of threads or workers.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n_samples,)
+        Each row's cluster. It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+    leaves_ : array of shape (n_samples,)
+        Each row's leaf of the dendrogram, in the same kind of array.
+    linkage_matrix_ : array of shape (n_leaves_ - 1, 4)
+        The dendrogram, in SciPy's format.
+    children_, distances_ : arrays
+        The first two columns of that matrix, and its third.
+    node_weights_ : array of shape (2 * n_leaves_ - 1,)
+        The weight of the rows under each node.
+    n_clusters_, n_leaves_ : int
+        The numbers of clusters and of leaves.
+    prototypes_ : array of shape (n_clusters_, n_features)
+        With minimax linkage, the row at the centre of each cluster.
+    node_prototypes_ : array of shape (2 * n_leaves_ - 1,)
+        With minimax linkage, the leaf at the centre of each node.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+    >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
+    >>> model.labels_.tolist()
+    [0, 0, 0, 1, 1]
+    >>> model.distances_.tolist()
+    [1.0, 2.0, 2.0, 12.0]
+    """
+
+    def _publish(self, model: TreeModel) -> None:
+        super()._publish(model)
+        for name in "prototypes_", "node_prototypes_":
+            self.__dict__.pop(name, None)
+        if model.tree.prototypes is not None and model.medoids is not None:
+            self.node_prototypes_ = model.tree.prototypes.copy()
+            self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]

@@ -1,0 +1,119 @@
+"""The bisecting k-means estimator."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from bigclust.api.base import Transforming
+from bigclust.api.estimators.hierarchy import TreeClusterer
+from bigclust.centroids.hierarchy.model import TreeModel
+from bigclust.methods.bisecting.method import BisectingMethod
+from bigclust.methods.bisecting.model import BisectingModel
+
+
+@dataclass(eq=False, repr=False)
+class BisectingKMeans(BisectingMethod, Transforming, TreeClusterer):
+    """Bisecting k-means: divisive hierarchical clustering for data of any size.
+
+    Clusters are split in two by k-means on a coreset. Each pass over all rows then updates every split at once.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of clusters.
+    bisecting_strategy : "biggest_gain", "biggest_inertia" or "largest_cluster", default="biggest_gain"
+        Which cluster to split next: the one whose split saves the most inertia, that has the most inertia, or that
+        has the most weight.
+    n_init : int, default=4
+        The number of starts for each split, of which the best is kept.
+    max_iter : int, default=300
+        The maximum number of passes over all rows.
+    tol : float, default=1e-4
+        Iteration stops once a pass saves at most this share of the inertia.
+    levels, heights : list, optional
+        Further cuts, by count and by height. The tree grows to the largest count.
+    random_state : int, NumPy generator or None, default=None
+        The seed. With an int, the result does not depend on the number of threads or workers.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters_, n_features)
+        The mean of each cluster.
+    inertia_ : float
+        The weighted sum of the squared distances from the rows to their clusters' means.
+    n_iter_ : int
+        The number of passes over all rows.
+    labels_ : array of shape (n_samples,)
+        Each row's cluster. It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+    leaves_ : array of shape (n_samples,)
+        Each row's leaf of the dendrogram, in the same kind of array.
+    linkage_matrix_ : array of shape (n_leaves_ - 1, 4)
+        The dendrogram, in SciPy's format.
+    children_, distances_ : arrays
+        The first two columns of that matrix, and its third.
+    node_weights_ : array of shape (2 * n_leaves_ - 1,)
+        The weight of the rows under each node.
+    n_clusters_, n_leaves_ : int
+        The numbers of clusters and of leaves.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+    >>> model = bc.BisectingKMeans(2, random_state=0).fit(X)
+    >>> model.labels_.tolist()
+    [0, 0, 0, 1, 1]
+    """
+
+    def transform(self, X: Any) -> Any:
+        """Compute the distance from each row to each cluster's mean.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.BisectingKMeans(2, random_state=0).fit(X)
+        >>> model.transform([[3.0]]).tolist()
+        [[2.0, 8.0]]
+        """
+        return self._map(X, BisectingModel.distances, width=self._model.n_clusters)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the negative of the inertia of `X`, so that higher is better.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.BisectingKMeans(2, random_state=0).fit(X)
+        >>> round(model.score(X), 1)
+        -4.0
+        """
+        return -self._fold(X, TreeModel.cost, operator.add, sample_weight)
+
+    def _publish(self, model: BisectingModel) -> None:
+        super()._publish(model)
+        self.cluster_centers_ = model.centres.copy()
+        self.inertia_, self.n_iter_ = model.facts()["inertia"], model.n_iter

@@ -1,0 +1,53 @@
+"""A fitted kernel k-means model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bigclust.centroids.memberships import MembershipModel
+from bigclust.centroids.nystrom import Nystrom
+from bigclust.core.block import Array, Block
+from bigclust.core.points import squared_norms
+from bigclust.core.stored import stored
+
+
+@stored("kernel k-means")
+@dataclass(frozen=True, kw_only=True)
+class KernelKMeansModel(MembershipModel):
+    """Centres in the span of the landmarks, held as Nyström features."""
+
+    nystrom: Nystrom
+    root: Array
+    """The matrix that maps kernels with the landmarks to Nyström features."""
+
+    @property
+    def cells_per_row(self) -> int:
+        return len(self.root) + self.n_clusters
+
+    def measure(self, strip: Block) -> tuple[Array, Array]:
+        strip = self.nystrom.landmarks.fill(strip)
+        kernels = self.nystrom.to_landmarks(strip)
+        squares = self._coefficients @ kernels.T
+        squares += squared_norms(self.embedded)[:, None]
+        squares += self._squared_lengths(strip, kernels)
+        return kernels, np.maximum(squares, 0, out=squares)
+
+    def locate(self, means: Array) -> Array:
+        return means @ self.root
+
+    def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
+        """Return each row's kernel with itself, or its features' squared norm if the kernel may be indefinite."""
+        kernel = self.nystrom.kernel
+        if (
+            not kernel.definition.definite
+            or kernel.parameters.get("coef0", 0) < 0
+            or kernel.parameters.get("degree", 1) % 1
+        ):
+            return squared_norms(kernels @ self.root)
+        inner = np.zeros(1) if kernel.metric else squared_norms(kernel.embed(strip).x)
+        return kernel.definition.transform(inner, kernel.parameters)
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        return -2 * self.embedded @ self.root.T
