@@ -59,5 +59,5 @@ def test_one_leaf():
 def test_bad_input_is_refused():
     with pytest.raises(InputError, match="3 leaves cannot be cut into 4"):
         chain([1, 2]).cut(4)
-    with pytest.raises(ValueError, match="no spanning tree"):
+    with pytest.raises(ValueError, match="not a spanning tree"):
         Dendrogram.from_edges(np.array([0, 1]), np.array([1, 0]), np.ones(2))

@@ -132,7 +132,7 @@ def test_a_range_on_the_command_line(cli, tmp_path):
         (["-k", "2:1000000000"], "may have a step"),
         (["-k", "auto", "--set", "model.criterion=silouette"], "Did you mean 'silhouette'"),
         (["-k", "3", "--set", "model.criterion=gap"], "Give -k auto"),
-        (["-k", "auto", "--set", "model.init=[[0], [1]]"], "no array as init"),
+        (["-k", "auto", "--set", "model.init=[[0], [1]]"], "do not pass an array as init"),
     ],
 )
 def test_bad_settings_are_refused_before_any_read(flags, message, cli, tmp_path):

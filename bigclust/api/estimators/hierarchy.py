@@ -43,8 +43,8 @@ class TreeClusterer(Clusterer):
         >>> import bigclust as bc
         >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
         >>> model = bc.AgglomerativeClustering(2, linkage="complete").fit(X)
-        >>> model.cut(3).tolist()
-        [0, 0, 1, 2, 2]
+        >>> model.cut(height=1.5).tolist()
+        [0, 0, 1, 2, 3]
         """
         if (n_clusters is None) == (height is None):
             raise InputError("Give n_clusters or height, but not both.")

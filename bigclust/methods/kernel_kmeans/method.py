@@ -126,12 +126,7 @@ class KernelKMeansMethod(Method):
 
     @property
     def _n_landmarks(self) -> int:
-        return (
-            self.n_components
-            or max(  # These are heuristics: the default number of landmarks, and how many features the search for a start uses.
-                _LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters
-            )
-        )
+        return self.n_components or max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self.n_clusters)
 
     def _kernel(self) -> KernelFunction:
         settings = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
