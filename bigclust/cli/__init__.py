@@ -1,4 +1,4 @@
-"""The `bigclust` command. Nothing heavy is imported until a command runs."""
+"""The `bigclust` command. Large libraries are imported only when a command runs, so that `--help` is quick."""
 
 import argparse
 import io
@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bigclust",
         description="Cluster data that does not fit in memory. Start with `bigclust demo`; each command has --help.",
-        epilog="Exit codes: 0 done, 1 the run failed, 2 bad input or settings, 3 drift past the limit.",
+        epilog="Exit codes: 0 success, 1 the run failed, 2 invalid input or settings, 3 drift exceeds the limit.",
     )
     parser.add_argument("--version", action="version", version=f"bigclust {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does: a category's name may be in any script.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may be unable to encode a category's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     if not arguments:
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     options.arguments = arguments
     try:
-        with _ending_tidily():
+        with _raising_on_sigterm():
             return options.handle(options)
     except InputError as error:
         return _fail(options, str(error), 2)
@@ -48,24 +48,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 class _Terminated(SystemExit):
-    """Not an `Exception`, which libraries might catch."""
+    """Raised on SIGTERM. It is not an `Exception`, so that libraries do not catch it."""
 
 
 @contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """SIGTERM unwinds the stack, so that a run saves its checkpoint and gives up its folder."""
+def _raising_on_sigterm() -> Iterator[None]:
+    """Turn SIGTERM into an exception, so that a run saves its checkpoint and releases its result folder."""
 
     def stop(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         raise _Terminated("Stopped by SIGTERM.")
 
     is_main = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, stop) if is_main else None
+    previous_handler = signal.signal(signal.SIGTERM, stop) if is_main else None
     try:
         yield
     finally:
-        if earlier is not None:
-            signal.signal(signal.SIGTERM, earlier)
+        if previous_handler is not None:
+            signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _fail(options: argparse.Namespace, message: str, code: int) -> int:

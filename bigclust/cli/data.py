@@ -1,4 +1,4 @@
-"""The commands that look at an input, or write a dataset from it."""
+"""The commands that inspect an input or write a dataset from it: inspect, convert, distances and impute."""
 
 import argparse
 from functools import partial
@@ -8,30 +8,30 @@ from bigclust.cli import flags
 
 
 def add_commands(commands: Any) -> None:
-    meaning = "show how each column would be treated, and what a run would need"
-    inspect = flags.add_command(commands, "inspect", _inspect, meaning)
+    summary = "show how each column would be prepared, and the memory that a run would need"
+    inspect = flags.add_command(commands, "inspect", _inspect, summary)
     flags.add_input(inspect)
     flags.add_method(inspect)
     flags.add_scale(inspect)
     flags.add_roles(inspect)
 
-    meaning = "copy an input to Zarr or Parquet, chunked for clustering"
-    convert = flags.add_command(commands, "convert", _convert, meaning)
+    summary = "copy an input to Zarr or Parquet, chunked for clustering"
+    convert = flags.add_command(commands, "convert", _convert, summary)
     flags.add_input(convert)
-    flags.add_flag(convert, "OUT", key="output.path", help="ends in .zarr or .parquet")
+    flags.add_flag(convert, "OUT", key="output.path", help="path of the copy, which must end in .zarr or .parquet")
     flags.add_overwrite(convert)
     flags.add_scale(convert, auto="standardises a table's columns; a Parquet copy is never scaled")
     flags.add_roles(convert)
 
-    meaning = "write a distance matrix as Zarr, or near pairs as Parquet"
-    distances = flags.add_command(commands, "distances", _distances, meaning)
-    _add_measuring(distances)
+    summary = "write a distance matrix as Zarr, or each row's neighbours as Parquet"
+    distances = flags.add_command(commands, "distances", _distances, summary)
+    _add_distance_flags(distances)
 
-    meaning = "copy an input, with its missing cells filled in by a mixture"
-    impute = flags.add_command(commands, "impute", _impute, meaning)
+    summary = "copy an input, with its missing values imputed by a mixture model"
+    impute = flags.add_command(commands, "impute", _impute, summary)
     flags.add_saved_model(impute)
     flags.add_input(impute)
-    flags.add_flag(impute, "OUT", key="output.path", help="ends in .parquet")
+    flags.add_flag(impute, "OUT", key="output.path", help="path of the copy, which must end in .parquet")
     flags.add_overwrite(impute)
     flags.add_roles(impute, "id")
 
@@ -39,19 +39,19 @@ def add_commands(commands: Any) -> None:
         flags.add_running(parser)
 
 
-def _add_measuring(parser: Any) -> None:
+def _add_distance_flags(parser: Any) -> None:
     flags.add_input(parser)
-    flags.add_flag(parser, "OTHER", key="other", nargs="?", help="the rows to measure against (default: INPUT's own)")
-    flags.add_flag(parser, "--out", key="output.path", metavar="PATH", required=True, help="the folder to write")
+    flags.add_flag(parser, "OTHER", key="other", nargs="?", help="second input to compare with (default: INPUT itself)")
+    flags.add_flag(parser, "--out", key="output.path", metavar="PATH", required=True, help="output folder")
     flags.add_overwrite(parser)
-    metric = "default: euclidean; its parameters go in --set model.NAME=VALUE"
+    metric = "distance metric (default: euclidean); give its parameters with --set model.NAME=VALUE"
     flags.add_flag(parser, "--metric", key="model.metric", metavar="M", help=metric)
-    flags.add_flag(parser, "--kernel", key="model.kernel", metavar="K", help="write a matrix of similarities instead")
-    edges = parser.add_argument_group("an edge list of source, target and distance, in place of the matrix")
-    flags.add_flag(edges, "--neighbors", key="model.n_neighbors", type=int, metavar="K", help="each row's K nearest")
-    flags.add_flag(edges, "--radius", key="model.radius", type=float, metavar="R", help="the pairs at most R apart")
-    flags.add_scale(parser, auto="leaves the columns alone")
-    flags.add_roles(parser, "columns", "exclude", "categorical", "coordinates", "id", id="do not use these")
+    flags.add_flag(parser, "--kernel", key="model.kernel", metavar="K", help="write this kernel's similarities in place of distances")
+    edges = parser.add_argument_group("sparse output (an edge list of source, target and distance in place of the matrix)")
+    flags.add_flag(edges, "--neighbors", key="model.n_neighbors", type=int, metavar="K", help="write each row's K nearest neighbours")
+    flags.add_flag(edges, "--radius", key="model.radius", type=float, metavar="R", help="write the pairs of rows that are at most R apart")
+    flags.add_scale(parser, auto="does not scale the columns")
+    flags.add_roles(parser, "columns", "exclude", "categorical", "coordinates", "id", id="id columns, which are left out of the distances")
 
 
 def _inspect(options: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`bigclust submit` and `bigclust status`: a driver that outlives the command, and a look at its heartbeat."""
+"""`bigclust submit` runs a pipeline in a background process, and `bigclust status` reports on a run."""
 
 import argparse
 import os
@@ -10,17 +10,17 @@ from typing import Any
 from bigclust.cli import flags
 
 DETACHED = "BIGCLUST_DETACHED"
-"""Set in the environment of the driver that `submit` starts."""
+"""The environment variable that marks the background process that `submit` starts."""
 _STARTED = "\0started "
 
 
 def add_commands(commands: Any) -> None:
-    status = flags.add_command(commands, "status", _status, "show how a run is going; exits 1 if it failed")
-    status.add_argument("folder", metavar="DIR", help="its result folder")
+    status = flags.add_command(commands, "status", _status, "show the status of a run, and exit with 1 if it failed")
+    status.add_argument("folder", metavar="DIR", help="result folder of the run")
 
 
 def submit(arguments: Sequence[str]) -> int:
-    """Start this same command in a session of its own, and pass on what it says until it has checked its job."""
+    """Start the same command in a new session, and relay its output until it has validated its pipeline."""
     driver = subprocess.Popen(
         [sys.executable, "-m", "bigclust", *arguments],
         stdin=subprocess.DEVNULL,
@@ -35,14 +35,14 @@ def submit(arguments: Sequence[str]) -> int:
         for line in driver.stdout:
             if line.startswith(_STARTED):
                 print(f"Submitted as process {driver.pid}. {line.removeprefix(_STARTED)}", end="")
-                driver.returncode = 0  # It is not this process's to wait for.
+                driver.returncode = 0  # This stops Popen from warning that the process is still running.
                 return 0
             print(line, end="", file=sys.stderr)
     return driver.wait()
 
 
 def detach(output: Any) -> None:
-    """In the driver: let `submit` return, and print to a log from here on."""
+    """Let `submit` return, and redirect all further output to a log file. The background process calls this."""
     del os.environ[DETACHED]
     log = f"{output.path}/driver.log" if output.is_local else os.path.abspath(f"bigclust-{os.getpid()}.log")
     with open(log, "ab") as file:

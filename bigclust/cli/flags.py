@@ -1,4 +1,4 @@
-"""What the commands share: chiefly flags, each of which sets a key of a pipeline."""
+"""The flags and helpers that the commands share. Most flags set one key of a pipeline."""
 
 import argparse
 from collections.abc import Callable
@@ -8,25 +8,25 @@ from bigclust.registry import METHODS
 
 _KEY = "key:"
 _ROLES = {
-    "columns": "use only these; by default they are chosen, and the reasons printed",
-    "exclude": "never use these",
-    "categorical": "treat these as categories",
-    "coordinates": "as --columns, but never scaled",
-    "id": "copy these beside the results, and do not use them",
-    "weight": "weigh each row by this",
-    "known": "the class of each row whose class is known, for mixtures",
+    "columns": "columns to cluster by (default: chosen automatically, with the reasons printed)",
+    "exclude": "columns to leave out",
+    "categorical": "columns to treat as categorical, whatever their type",
+    "coordinates": "columns to cluster by without scaling them",
+    "id": "id columns, which are copied to the output and not clustered",
+    "weight": "column of sample weights",
+    "known": "column of partial class labels, for a semi-supervised mixture",
 }
 
 
-def add_command(commands: Any, name: str, handle: Callable[[argparse.Namespace], int], meaning: str) -> Any:
-    """`handle` returns the exit code."""
-    parser = commands.add_parser(name, help=meaning, description=f"{meaning[0].upper()}{meaning[1:]}.")
+def add_command(commands: Any, name: str, handle: Callable[[argparse.Namespace], int], summary: str) -> Any:
+    """Add a subcommand and return its parser. `handle` runs the command and returns the exit code."""
+    parser = commands.add_parser(name, help=summary, description=f"{meaning[0].upper()}{meaning[1:]}.")
     parser.set_defaults(handle=handle)
     return parser
 
 
 def add_flag(parser: Any, *names: str, key: str, **options: Any) -> None:
-    """A flag, or an argument, whose value goes to the dotted `key` if it is given."""
+    """Add a flag or a positional argument whose value, if it is given, sets the pipeline's dotted `key`."""
     if names[0].startswith("-"):
         parser.add_argument(*names, dest=_KEY + key, default=argparse.SUPPRESS, **options)
     else:
@@ -34,55 +34,55 @@ def add_flag(parser: Any, *names: str, key: str, **options: Any) -> None:
 
 
 def add_input(parser: Any) -> None:
-    add_flag(parser, "INPUT", key="input.path", help="a file, folder, pattern or URL of a table or an array")
-    missing = "further markers of a missing value, as in --missing=-9999,n/a; an empty list turns their detection off"
+    add_flag(parser, "INPUT", key="input.path", help="file, folder, glob pattern or URL of a table or an array")
+    missing = "extra missing-value markers, as in --missing=-9999,n/a; an empty list turns off their detection"
     add_flag(parser, "--missing", key="input.missing", type=_names, action="extend", metavar="X,Y", help=missing)
 
 
 def add_saved_model(parser: Any) -> None:
-    add_flag(parser, "MODEL", key="model.path", help="a result folder or a saved model")
+    add_flag(parser, "MODEL", key="model.path", help="result folder or saved model")
 
 
 def add_method(parser: Any) -> None:
-    count = "the number of clusters (most methods default to 8); auto, or a range such as 2:40, chooses it"
+    count = "number of clusters (default: 8 for most methods); give auto or a range such as 2:40 to have it chosen"
     add_flag(parser, "-k", key="model.n_clusters", type=_count, metavar="K", help=count)
-    names = f"{', '.join(METHODS)} (default: kmeans)"
+    names = f"clustering method: {', '.join(METHODS)} (default: kmeans)"
     add_flag(parser, "--method", key="model.method", choices=METHODS, metavar="NAME", help=names)
 
 
 def add_overwrite(parser: Any) -> None:
-    add_flag(parser, "--overwrite", key="overwrite", action="store_true", help="replace what an earlier run wrote")
+    add_flag(parser, "--overwrite", key="overwrite", action="store_true", help="replace the output of an earlier run")
 
 
 def add_output(parser: Any, **options: Any) -> None:
-    add_flag(parser, "--out", key="output.path", **{"metavar": "DIR", "help": "the result folder", **options})
+    add_flag(parser, "--out", key="output.path", **{"metavar": "DIR", "help": "folder to write the result to", **options})
     add_overwrite(parser)
-    add_flag(parser, "--no-report", key="output.report", action="store_false", help="write no report.html")
+    add_flag(parser, "--no-report", key="output.report", action="store_false", help="do not write report.html")
 
 
-def add_roles(parser: Any, *only: str, **meanings: str) -> None:
-    group = parser.add_argument_group("roles of columns")
+def add_roles(parser: Any, *only: str, **help_texts: str) -> None:
+    group = parser.add_argument_group("column roles")
     for role in only or _ROLES:
-        options = {"metavar": "A" if role in ("weight", "known") else "A,B", "help": (_ROLES | meanings)[role]}
+        options = {"metavar": "A" if role in ("weight", "known") else "A,B", "help": (_ROLES | help_texts)[role]}
         add_flag(group, f"--{role}", key=f"input.{role}", type=_names, action="extend", **options)
 
 
 def add_scale(parser: Any, auto: str = "standardises a table's columns") -> None:
     choices = "auto", "standard", "minmax", "none"
-    add_flag(parser, "--scale", key="prepare.scale", choices=choices, help=f"the default, auto, {auto}")
+    add_flag(parser, "--scale", key="prepare.scale", choices=choices, help=f"how to scale numeric columns (default: auto, which {auto})")
 
 
 def add_running(parser: Any) -> None:
-    group = parser.add_argument_group("running")
-    any_key = "any key of a pipeline, such as model.max_iter=50; may be repeated"
+    group = parser.add_argument_group("execution")
+    any_key = "set any pipeline key, such as model.max_iter=50; may be repeated"
     group.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=any_key)
-    add_flag(group, "--cluster", key="cluster", metavar="C", help="a cluster file or a scheduler's address")
-    add_flag(group, "--memory", key="memory", metavar="SIZE", help="of this process or each worker, such as 4GB")
-    add_flag(group, "--seed", key="seed", type=int, metavar="N", help="of all random choices (default: 0)")
+    add_flag(group, "--cluster", key="cluster", metavar="C", help="Dask cluster to run on, as a cluster file or a scheduler's address")
+    add_flag(group, "--memory", key="memory", metavar="SIZE", help="memory limit for each process, such as 4GB")
+    add_flag(group, "--seed", key="seed", type=int, metavar="N", help="random seed (default: 0)")
 
 
 def document_of(options: argparse.Namespace, document: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The pipeline that the flags describe, on top of `document`."""
+    """Return the pipeline settings that the flags give, applied on top of `document`."""
     from bigclust.pipeline import documents
 
     document = document or {}
@@ -96,13 +96,14 @@ def document_of(options: argparse.Namespace, document: dict[str, Any] | None = N
 
 
 def say(text: str, file: TextIO | None = None) -> None:
+    """Print `text` with its control characters escaped."""
     from bigclust.pipeline.progress import printable
 
     print(printable(text), file=file)
 
 
 def _count(text: str) -> int | str:
-    """Anything else is left for the method to judge."""
+    """Parse an integer. Other text, such as `auto` or a range, is left for the method to validate."""
     return int(text) if text.lstrip("-").isdecimal() else text
 
 

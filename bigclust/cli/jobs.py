@@ -1,4 +1,4 @@
-"""The commands that end in a result folder."""
+"""The commands that write a result folder: demo, fit, predict, run and submit."""
 
 import argparse
 import os
@@ -10,8 +10,8 @@ from bigclust.cli import detach, flags
 
 
 def add_commands(commands: Any) -> None:
-    demo = flags.add_command(commands, "demo", _demo, "cluster a million made-up customers; needs nothing else")
-    flags.add_output(demo, help="the result folder (default: bigclust-demo)")
+    demo = flags.add_command(commands, "demo", _demo, "generate a million synthetic customers and cluster them")
+    flags.add_output(demo, help="folder to write the result to (default: bigclust-demo)")
     flags.add_running(demo)
     demo.set_defaults(dry_run=False, log="text")
 
@@ -24,29 +24,29 @@ def add_commands(commands: Any) -> None:
     flags.add_output(fit, required=True)
     flags.add_roles(fit)
 
-    meaning = "label an input with a saved model; run again, it labels only new and changed files"
-    predict = flags.add_command(commands, "predict", _from_flags, meaning)
+    summary = "label an input with a saved model; a repeated run labels only new and changed files"
+    predict = flags.add_command(commands, "predict", _from_flags, summary)
     flags.add_saved_model(predict)
     flags.add_input(predict)
     flags.add_output(predict, required=True)
-    unnamed = "for a model that was fitted on an array:"
-    meanings = {"columns": f"{unnamed} use these, in this order", "exclude": f"{unnamed} do not use these"}
-    flags.add_roles(predict, "id", *meanings, **meanings)
+    unnamed = "if the model was fitted on an array"
+    help_texts = {"columns": f"columns to use, in order, {unnamed}", "exclude": f"columns to leave out, {unnamed}"}
+    flags.add_roles(predict, "id", *help_texts, **help_texts)
 
     run = flags.add_command(commands, "run", _from_file, "run a pipeline file")
-    submit = flags.add_command(commands, "submit", _submit, "check a pipeline, start it in the background, and return")
+    submit = flags.add_command(commands, "submit", _submit, "validate a pipeline file and run it in the background")
     for parser in run, submit:
-        parser.add_argument("pipeline", metavar="PIPELINE.yaml", help="flags override its keys")
-        parser.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="fills in ${NAME}")
+        parser.add_argument("pipeline", metavar="PIPELINE.yaml", help="pipeline file; flags override its keys")
+        parser.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="value for ${NAME} in the pipeline file; may be repeated")
         flags.add_output(parser)
 
     for parser in fit, predict, run, submit:
         flags.add_running(parser)
         group = parser.add_argument_group("checks and logs")
-        drift = "exit with 3 if the rows have drifted this far from a saved model's; try 0.25"
+        drift = "exit with 3 if the drift from a saved model's training data exceeds X, such as 0.25"
         flags.add_flag(group, "--max-drift", key="drift.limit", type=float, metavar="X", help=drift)
-        group.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
-        group.add_argument("--log", choices=("text", "json"), default="text", help="the form of progress and errors")
+        group.add_argument("--dry-run", action="store_true", help="print the plan without running it")
+        group.add_argument("--log", choices=("text", "json"), default="text", help="format of progress and error messages (default: text)")
 
 
 def _from_flags(options: argparse.Namespace) -> int:
@@ -93,9 +93,9 @@ def _run(document: dict[str, Any], options: argparse.Namespace) -> int:
         flags.say("\n\n".join(map(plan, pipelines)))
         return 0
     output = pipelines[0].output_location()
-    leave = partial(detach.detach, output.parent if "models" in document else output)
+    detach_driver = partial(detach.detach, output.parent if "models" in document else output)
     with show_progress(options.log) as progress:
-        outcomes = run(pipelines, progress, leave if os.environ.get(detach.DETACHED) else None)
+        outcomes = run(pipelines, progress, detach_driver if os.environ.get(detach.DETACHED) else None)
     for folder, record, drift in outcomes:
         figures = {key: record[key] for key in ("n_rows", "n_clusters", "inertia") if key in record}
         if options.log == "json":

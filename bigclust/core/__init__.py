@@ -1,1 +1,1 @@
-"""What every method is written in: blocks, folds, steps and summaries. No Dask, no files."""
+"""The types that every method is written with: blocks, folds, steps and samples. This layer imports no Dask."""

@@ -1,4 +1,4 @@
-"""Holds BLAS to one thread, where tasks supply the threads or the number of cores must not change the rounding."""
+"""Limits BLAS to one thread, for work that is already parallel or whose rounding must not depend on the core count."""
 
 import sys
 from contextlib import AbstractContextManager
@@ -14,5 +14,5 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 @lru_cache(1)
 def _libraries(n_modules: int) -> ThreadpoolController:
-    """Finding them takes longer than a small fit, and another can arrive only with an import."""
+    """Find the loaded BLAS libraries. The search is slow, so it is repeated only after a new import."""
     return ThreadpoolController()

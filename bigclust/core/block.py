@@ -1,4 +1,4 @@
-"""A block: consecutive, full-width rows in memory."""
+"""A block is a run of consecutive rows, with all their columns, held in memory."""
 
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
@@ -13,7 +13,7 @@ Matrix: TypeAlias = Any
 
 
 LARGEST = 1e140
-"""The sums of larger values' squares would overflow."""
+"""The largest magnitude that is accepted. Sums of squares of larger values could overflow float64."""
 
 
 def is_sparse(x: Matrix) -> bool:
@@ -24,10 +24,10 @@ def dense(x: Matrix) -> Array:
     return x.toarray() if is_sparse(x) else x
 
 
-def ratio(top: Array | float, bottom: Array | float, otherwise: Any = 0.0) -> Array:
-    """`otherwise` wherever `bottom` is not positive."""
-    seen = np.greater(bottom, 0)
-    return np.where(seen, top / np.where(seen, bottom, 1), otherwise)
+def ratio(numerator: Array | float, denominator: Array | float, otherwise: Any = 0.0) -> Array:
+    """Return `numerator / denominator`, or `otherwise` wherever `denominator` is not positive."""
+    is_positive = np.greater(denominator, 0)
+    return np.where(is_positive, numerator / np.where(is_positive, denominator, 1), otherwise)
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:
@@ -46,7 +46,7 @@ def rows_at(x: Matrix, rows: Array | slice) -> Matrix:
 
 
 def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
-    """The `rows` of each of `count` labels, in order."""
+    """Split `rows` into one array for each of `count` labels, keeping their order."""
     # NumPy sorts keys of up to 16 bits by radix, in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(count - 1)), kind="stable")
     ordered, ends = rows[order], np.bincount(labels, minlength=count).cumsum().tolist()
@@ -63,15 +63,15 @@ def matrix_bytes(x: Matrix) -> int:
 
 
 class CategoryCodes(NamedTuple):
-    """A column of categories. Each block has levels of its own, so match them by value."""
+    """A dictionary-encoded categorical column. Each block has its own levels, so match them by value."""
 
     codes: Array
-    """Positions in `levels`, as int32; -1 is missing."""
+    """Each row's position in `levels`, as int32. A missing value is -1."""
     levels: list[str]
 
 
 class FileRows(NamedTuple):
-    """The place in one file of some consecutive rows of a block."""
+    """The file, and the row numbers in it, that some consecutive rows of a block came from."""
 
     file: str
     rows: range | Array
@@ -82,45 +82,50 @@ class FileRows(NamedTuple):
 
 
 class Memo:
-    """Where a method leaves notes on a block for its next pass. Any note may be lost at any time."""
+    """A cache in which a method keeps values for its next pass over a block. Any entry may be evicted at any time."""
 
     def __init__(self) -> None:
-        self._notes: dict[Hashable, Any] = {}
+        self._entries: dict[Hashable, Any] = {}
 
     def __contains__(self, tag: Hashable) -> bool:
-        return tag in self._notes
+        return tag in self._entries
 
     def take(self, tag: Hashable) -> Any:
-        """Remove and return a note, or None. A task that fails while changing it thus leaves none."""
-        return self._notes.pop(tag, None)
+        """Remove and return an entry, or None.
+
+        A task that fails while updating it therefore leaves no corrupt entry.
+        """
+        return self._entries.pop(tag, None)
 
     def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
-        self._notes[tag] = note
+        self._entries[tag] = note
 
 
-class _Forgetful(Memo):
+class _DiscardingMemo(Memo):
     def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
         pass
 
 
-FORGETFUL: Memo = _Forgetful()
+FORGETFUL: Memo = _DiscardingMemo()
 
 
 class Block(NamedTuple):
+    """Consecutive rows of the input, with their weights, categorical columns and origin."""
     x: Matrix
-    """The numbers. NaN is a missing value; infinity never gets this far."""
+    """The numeric columns. NaN is a missing value. Infinity is rejected when the block is read."""
     weights: Array | None = None
-    """Float64 and not negative. None means all 1."""
+    """Non-negative float64 sample weights. None means that every row has weight 1."""
     text: tuple[CategoryCodes, ...] = ()
+    """The categorical columns."""
     known: CategoryCodes | None = None
-    """The classes that some rows are known to have."""
+    """The partial class labels, for semi-supervised fitting."""
     ids: Any = None
     """The columns to copy beside the labels. Only the readers and writers look inside."""
     runs: tuple[FileRows, ...] = ()
     has_missing: bool = False
-    """False promises that `x` has no NaN."""
+    """If False, `x` is guaranteed to hold no NaN."""
     start: int = -1
-    """The first row's position in the whole input. Always known in cached blocks."""
+    """The first row's position in the whole input, or -1 if it is unknown. Cached blocks always know it."""
     memo: Memo = FORGETFUL
 
     @property
@@ -129,49 +134,49 @@ class Block(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        texts = self.text if self.known is None else (*self.text, self.known)
-        arrays = [self.weights, self.ids, *(text.codes for text in texts), *(run.rows for run in self.runs)]
-        levels = sum(64 * len(text.levels) + sum(map(len, text.levels)) for text in texts)
+        categorical = self.text if self.known is None else (*self.text, self.known)
+        arrays = [self.weights, self.ids, *(text.codes for text in categorical), *(run.rows for run in self.runs)]
+        levels = sum(64 * len(text.levels) + sum(map(len, text.levels)) for text in categorical)
         return matrix_bytes(self.x) + levels + sum(getattr(array, "nbytes", 0) for array in arrays)
 
     def mass(self) -> Array:
-        """The weights, spelled out."""
+        """Return the sample weights as an array, even if they are all 1."""
         return np.ones(self.n_rows) if self.weights is None else self.weights
 
     def usable_mass(self) -> Array:
-        """The weights, with 0 for rows that have no value."""
+        """Return the sample weights, with 0 for rows in which every value is missing."""
         if not self.has_missing or self.text:
             return self.mass()
         return np.where(self.is_blank(), 0, self.mass())
 
     def complete_mass(self) -> Array:
-        """The weights, with 0 for rows that lack a number."""
+        """Return the sample weights, with 0 for rows in which any numeric value is missing."""
         return self.mass() * self.is_complete() if self.has_missing else self.mass()
 
     def weighted(self, values: Array) -> Array:
-        """One value for each row, times the row's weight."""
+        """Multiply each row's entry of `values` by the row's weight."""
         return values if self.weights is None else values * self.weights
 
     def with_x(self, x: Matrix, *, has_missing: bool | None = None) -> "Block":
-        """The same rows in other coordinates, to which the old notes do not apply."""
+        """Return the same rows with new coordinates. The memo is dropped, as it describes the old ones."""
         return self._replace(x=x, has_missing=self.has_missing if has_missing is None else has_missing, memo=FORGETFUL)
 
     def is_complete(self) -> Array:
-        """Marks the rows that lack no number."""
+        """Return a mask of the rows in which no numeric value is missing."""
         return ~np.isnan(self.x).any(axis=1) if self.has_missing else np.ones(self.n_rows, bool)
 
     def is_blank(self) -> Array:
-        """Marks the rows that lack every number."""
+        """Return a mask of the rows in which every numeric value is missing."""
         return np.isnan(self.x).all(axis=1) if self.has_missing else np.zeros(self.n_rows, bool)
 
     def valued(self) -> Array:
-        """The rows that have at least one number, as int32."""
+        """Return the int32 indices of the rows that have at least one observed numeric value."""
         if not self.has_missing:
             return np.arange(self.n_rows, dtype=np.int32)
         return np.flatnonzero(~self.is_blank()).astype(np.int32)
 
     def locate(self, row: int) -> str:
-        """Where a row is, for an error message."""
+        """Say where a row is in the input, for an error message."""
         rest = row
         for run in self.runs:
             if rest < len(run.rows):

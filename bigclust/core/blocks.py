@@ -1,4 +1,4 @@
-"""Blocks: a recipe for all the rows of an input, in order, that holds none of them."""
+"""A lazy description of all the blocks of an input: how to load each of them, in order."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,49 +12,51 @@ from bigclust.core.block import LARGEST, Block
 from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 
+# These sizes were chosen to keep a task's memory small, and its overhead low beside its work.
 BLOCK_BYTES = 32 * 2**20
 SPARSE_ROW_BYTES = 1024
-"""What a sparse row is taken to need, where nothing tells."""
-_MOST_ROWS = 2**18
-_FEWEST_BYTES = 2 * 2**20
-_FEWEST_BLOCKS = 8
+"""The assumed size of a sparse row, where the real size is not known."""
+_MAX_BLOCK_ROWS = 2**18
+_MIN_BLOCK_BYTES = 2 * 2**20
+_MIN_BLOCKS = 8
 
 
 def block_rows(row_bytes: int, n_rows: int | None = None) -> int:
-    """How many rows go in a block. It depends on the data alone, so that every machine gives one result."""
+    """Return the number of rows in a block. It depends only on the data, so every machine gives the same result."""
     row_bytes = max(row_bytes, 1)
-    rows = min(BLOCK_BYTES // row_bytes, _MOST_ROWS)
+    rows = min(BLOCK_BYTES // row_bytes, _MAX_BLOCK_ROWS)
     if n_rows is not None:
-        rows = min(rows, max(-(-n_rows // _FEWEST_BLOCKS), _FEWEST_BYTES // row_bytes))
+        rows = min(rows, max(-(-n_rows // _MIN_BLOCKS), _MIN_BLOCK_BYTES // row_bytes))
     return max(rows, 1)
 
 
 def even_ranges(n_rows: int, most: int) -> list[range]:
-    """Cut rows into as few, and as equal, ranges of at most `most` as can be."""
+    """Split `n_rows` rows into the fewest ranges of at most `most` rows, with nearly equal lengths."""
     count = -(-n_rows // most)
     return [range(*ends) for ends in pairwise(n_rows * cut // max(count, 1) for cut in range(count + 1))]
 
 
 class Upstream(NamedTuple):
-    """An input that Dask must compute: its key in one of `Blocks.graphs`."""
+    """An input that Dask must compute, identified by its key in one of `Blocks.graphs`."""
 
     key: Hashable
 
 
 class Part(NamedTuple):
-    """What one task reads: usually one block, or several where the input cannot be entered midway."""
+    """What one task reads. This is usually one block, or several if the input cannot be read from the middle."""
 
     load: Callable[..., Iterable[Block]]
-    """Small and picklable. Called with `inputs`; gives no empty block."""
+    """A small, picklable function that is called with `inputs`. It yields no empty block."""
     n_rows: int | None
     inputs: tuple[Any, ...] = ()
-    """Whatever is too heavy to send with every pass: data from the caller's memory, or an `Upstream`."""
+    """Arguments that are too large to send with every pass: data in the caller's memory, or an `Upstream`."""
     key: Hashable | None = None
-    """Set where an engine's cache may hold the block."""
+    """The block's key in an engine's cache, if it may be cached."""
 
 
 @dataclass(frozen=True)
 class Blocks:
+    """The parts of an input, in order, and the shape and type of the blocks that they load."""
     parts: Sequence[Part]
     width: int
     dtype: np.dtype[Any]
@@ -65,11 +67,11 @@ class Blocks:
     graphs: tuple[Mapping[Any, Any], ...] = ()
     """The Dask graphs behind the parts' `Upstream` inputs."""
     borrowed: bool = False
-    """The blocks are views of the caller's array, so holding them costs no memory."""
+    """Whether the blocks are views of the caller's array, so that caching them costs no memory."""
     on_driver: bool = False
     known_profile: Profile | None = None
     source_lengths: Sequence[int] = ()
-    """Of cached blocks: the rows in each part of the recipe that they came from."""
+    """For cached blocks, the number of rows in each part of the `Blocks` that they were read from."""
 
     @property
     def profile(self) -> Profile:
@@ -78,7 +80,7 @@ class Blocks:
 
     @cached_property
     def starts(self) -> list[int]:
-        """Each part's first row in the whole input, then the row count; -1 where not yet known."""
+        """The position of each part's first row, followed by the total row count. Unknown entries are -1."""
         starts = [0]
         for part in self.parts:
             starts.append(-1 if part.n_rows is None or starts[-1] < 0 else starts[-1] + part.n_rows)
@@ -94,7 +96,7 @@ class Blocks:
 
     @property
     def widened_row_bytes(self) -> int:
-        """In float64."""
+        """The size of a row after conversion to float64."""
         return SPARSE_ROW_BYTES if self.sparse else 8 * self.width
 
     def name(self, column: int) -> str:
@@ -102,20 +104,20 @@ class Blocks:
 
     def check_size(self, profile: Profile) -> None:
         if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
-            raise InputError(f"The values of {self.name(huge[0])} pass {LARGEST}, so their squares would overflow.")
+            raise InputError(f"The values of {self.name(huge[0])} exceed {LARGEST}, so their squares would overflow.")
 
     def with_lengths(self, lengths: Sequence[int | None]) -> "Blocks":
         return replace(self, parts=[part._replace(n_rows=n) for part, n in zip(self.parts, lengths, strict=True)])
 
     def map(self, function: Callable[[Block], Block], **changes: Any) -> "Blocks":
-        """Apply a row-for-row `function` in the task that reads each block. `changes` describe its result."""
+        """Apply a row-wise `function` in the task that reads each block. `changes` are the fields that it alters."""
         parts = [part._replace(load=partial(_mapped, function, part.load)) for part in self.parts]
         changes = {"borrowed": False, "known_profile": None, **changes}
         return replace(self, parts=parts, **changes)
 
 
 def read_part(load: Callable[..., Iterable[Block]], start: int, *inputs: Any) -> Iterator[Block]:
-    """A part's blocks, each told its position."""
+    """Yield the blocks of a part, with `Block.start` set."""
     for block in load(*inputs):
         yield block if block.start == start else block._replace(start=start)
         start += block.n_rows if start >= 0 else 0

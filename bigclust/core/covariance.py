@@ -1,4 +1,4 @@
-"""The covariance of the complete rows, and the maps that follow from it."""
+"""The covariance matrix of the complete rows, and the whitening transform for Mahalanobis distance."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,13 @@ from bigclust.core.blocks import Blocks, even_ranges
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
 
-_STRIP_CELLS = 2**19
+_STRIP_CELLS = 2**19  # Chosen so that a float64 copy of a strip of rows takes 4 MB.
 
 
 class Covariance(NamedTuple):
     mean: Array
     matrix: Array
-    """Over the total weight less 1, as `np.cov` has it for repeated rows."""
+    """The scatter matrix divided by the total weight minus 1, as in `np.cov` with frequency weights."""
 
 
 class _Products(NamedTuple):
@@ -25,7 +25,7 @@ class _Products(NamedTuple):
 
 
 def covariance(engine: Engine, blocks: Blocks) -> Covariance:
-    """One pass over cached, dense blocks."""
+    """Compute the weighted mean and covariance in one pass over cached, dense blocks."""
     engine.plan.require(64 * blocks.width**2, f"the covariance of {blocks.width:,} columns")
     centre = blocks.profile.mean
     weight, sums, products = engine.fold(blocks, _products, add_fields, centre, "Covariance")
@@ -36,34 +36,37 @@ def covariance(engine: Engine, blocks: Blocks) -> Covariance:
 
 
 def whitening(engine: Engine, blocks: Blocks, precision: Array | None, name: str) -> tuple[Array, Array]:
-    """The origin and matrix that make Mahalanobis distance Euclidean. Without a `precision`, the data gives it."""
+    """Return the origin and the matrix that turn Mahalanobis distance into Euclidean distance.
+
+    If no `precision` matrix is given, the inverse of the data's covariance is used.
+    """
     if precision is not None:
-        return blocks.profile.mean, _root(np.asarray(precision, np.float64), name, blocks)
-    mean, spread = covariance(engine, blocks)
-    return mean, np.linalg.inv(_root(spread, "The data's covariance", blocks)).T
+        return blocks.profile.mean, _cholesky(np.asarray(precision, np.float64), name, blocks)
+    mean, matrix = covariance(engine, blocks)
+    return mean, np.linalg.inv(_cholesky(matrix, "The data's covariance", blocks)).T
 
 
-def _root(matrix: Array, name: str, blocks: Blocks) -> Array:
-    """The lower-triangular `L` with `L @ L.T == matrix`, or an error that says which column is at fault."""
+def _cholesky(matrix: Array, name: str, blocks: Blocks) -> Array:
+    """Return the lower Cholesky factor of `matrix`, or raise an error that names the column that makes it singular."""
     if matrix.shape != (blocks.width, blocks.width):
         raise InputError(f"{name} has shape {matrix.shape}, but the data has {blocks.width} columns.")
     if not np.isfinite(matrix).all():
         raise InputError(f"{name} holds NaN or infinity.")
-    if (flat := np.flatnonzero(matrix.diagonal() <= 0)).size:
+    if (constant := np.flatnonzero(matrix.diagonal() <= 0)).size:
         raise InputError(f"{name} is singular: {blocks.name(flat[0])} has no spread. Leave it out.")
     scales = np.sqrt(matrix.diagonal())
-    unit = (matrix + matrix.T) / 2 / np.outer(scales, scales)
-    values, vectors = np.linalg.eigh(unit)
+    correlation = (matrix + matrix.T) / 2 / np.outer(scales, scales)
+    values, vectors = np.linalg.eigh(correlation)
     if values[0] < 1e-12 * values[-1]:
         column = blocks.name(int(np.abs(vectors[:, 0]).argmax()))
         raise InputError(
             f"{name} is singular or not positive definite: {column} is a combination of others. Leave it out."
         )
-    return scales[:, None] * np.linalg.cholesky(unit)
+    return scales[:, None] * np.linalg.cholesky(correlation)
 
 
 def project(x: Array, centre: Array, matrix: Array) -> Array:
-    """`(x - centre) @ matrix`, worked in float64 a strip at a time and given in the type of `x`."""
+    """Return `(x - centre) @ matrix` in the type of `x`. It is computed in float64, a strip of rows at a time."""
     out = np.empty((len(x), matrix.shape[1]), x.dtype)
     for rows in even_ranges(len(x), 1 + _STRIP_CELLS // x.shape[1]):
         out[rows.start : rows.stop] = (x[rows.start : rows.stop] - centre) @ matrix

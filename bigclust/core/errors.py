@@ -1,4 +1,4 @@
-"""The errors that users are meant to read, and the checks that raise them."""
+"""The errors that are shown to users, and the parameter checks that raise them."""
 
 import difflib
 import math
@@ -8,11 +8,11 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """The data or the settings are at fault. The command line exits with 2."""
+    """The data or the settings are invalid. The command line exits with 2."""
 
 
 class SettingError(InputError):
-    """One setting is at fault. Its `key` lets a pipeline point to the line."""
+    """One setting is invalid. Its `key` lets a pipeline report the line that holds it."""
 
     def __init__(self, key: object, message: str) -> None:
         super().__init__(key, message)
@@ -23,7 +23,7 @@ class SettingError(InputError):
 
 
 class NoRowsError(InputError):
-    """A pass found no rows. Whoever knows the input can say why."""
+    """A pass found no rows. A caller that knows the input can catch this and give the reason."""
 
 
 class NoCompleteRowError(InputError):
@@ -32,16 +32,17 @@ class NoCompleteRowError(InputError):
 
 
 class RunError(RuntimeError):
-    """Sound input could not be processed. The command line exits with 1."""
+    """The input is valid, but the run failed. The command line exits with 1."""
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
+    """Join the first `most` names for a message, and say how many others there are."""
     shown = [repr(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def suggestion(word: object, choices: Collection[str]) -> str:
-    """A sentence that points from a mistyped `word` to the closest choice, or to all of them."""
+    """Return a sentence that suggests the choice closest to a mistyped `word`, or lists the choices."""
     folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(str(word).casefold(), folded, n=1)
     return f"Did you mean {folded[close[0]]!r}?" if close else f"Choose from {listing(choices)}."

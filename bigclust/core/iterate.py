@@ -1,4 +1,4 @@
-"""The one loop of every iterative method."""
+"""The loop that every iterative method uses: compute a statistic over the blocks, then update the state."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,11 +10,12 @@ from bigclust.core.engine import Engine, Stat, State
 
 
 class Step(NamedTuple, Generic[State, Stat]):
+    """One iteration of a method. `stat` is computed for each block, and `merge` combines the results."""
     name: str
     stat: Callable[[State, Block], Stat]
     merge: Callable[[Stat, Stat], Stat]
     update: Callable[[State, Stat], tuple[State, bool]]
-    """The next state, and whether it is final. Runs on the driver, so it may ask for passes of its own."""
+    """Returns the next state and whether it has converged. It runs on the driver, so it may make further passes."""
 
 
 class Outcome(NamedTuple, Generic[State]):
@@ -26,7 +27,7 @@ class Outcome(NamedTuple, Generic[State]):
 def iterate(
     engine: Engine, blocks: Blocks, step: Step[State, Stat], states: Sequence[State], max_iter: int
 ) -> list[Outcome[State]]:
-    """Advance each of `states` until it is final or has had `max_iter` steps. They share every pass."""
+    """Iterate each of `states` until it converges or reaches `max_iter`. All the states share each pass."""
     outcomes = [Outcome(state, 0, False) for state in states]
     for n_iter in range(1, max_iter + 1):
         active = [number for number, outcome in enumerate(outcomes) if not outcome.converged]
@@ -35,8 +36,8 @@ def iterate(
         current = [outcomes[number].state for number in active]
         stats = fold_each(engine, blocks, step.stat, step.merge, current, f"{step.name} {n_iter}")
         for number, state, stat in zip(active, current, stats, strict=True):
-            following, converged = step.update(state, stat)
-            outcomes[number] = Outcome(following, n_iter, converged)
+            updated, converged = step.update(state, stat)
+            outcomes[number] = Outcome(updated, n_iter, converged)
     return outcomes
 
 
@@ -48,7 +49,7 @@ def fold_each(
     states: Sequence[State],
     stage: str = "",
 ) -> list[Stat]:
-    """`Engine.fold` for several states in one read."""
+    """Run `Engine.fold` for several states in a single pass over the blocks."""
     return engine.fold(blocks, partial(_stat_each, stat), partial(_merge_each, merge), states, stage)
 
 

@@ -1,4 +1,4 @@
-"""The part of a model that grows with the rows, and so stays out of memory."""
+"""A table for the part of a model that grows with the number of rows, and so may not fit in memory."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -7,14 +7,14 @@ from functools import partial
 from bigclust.core.block import Matrix, is_sparse
 
 Page = dict[str, Matrix]
-"""Columns of one length: arrays of one or two dimensions, or CSR arrays."""
+"""Columns of equal length. Each is an array of one or two dimensions, or a CSR array."""
 
 
 class PagedTable:
     """A table that is read a page at a time. As a field of a stored model, it is saved as one Parquet file."""
 
     def __init__(self, title: str, pages: Sequence[Callable[[], Page]], digest: str | None = None) -> None:
-        """`pages` are picklable, and none gives an empty page."""
+        """Each of `pages` is a picklable function that loads one page, which must not be empty."""
         self.title, self.pages, self._digest = title, pages, digest
 
     def __iter__(self) -> Iterator[Page]:
@@ -22,7 +22,7 @@ class PagedTable:
 
     @property
     def name(self) -> str:
-        """Equal for equal tables."""
+        """A name derived from the content, so that equal tables have equal names."""
         if self._digest is None:
             digest = hashlib.sha256()
             for column in (column for page in self for column in page.values()):
@@ -32,5 +32,5 @@ class PagedTable:
         return f"bulk-{self.title}-{self._digest}"
 
     def in_memory(self) -> "PagedTable":
-        """A copy that depends on no file."""
+        """Return a copy that is held in memory and does not depend on any file."""
         return PagedTable(self.title, [partial(dict, page) for page in self], self._digest)

@@ -1,4 +1,4 @@
-"""Euclidean searches of a block's rows, dense or sparse, against points that fit in memory."""
+"""Euclidean distances and nearest-neighbour search from dense or sparse rows to points that fit in memory."""
 
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,14 @@ from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import NearestBounds, search
 from bigclust.simd.screen import Panel, make_panel
 
-_SPARSE_TILE_CELLS = 2**20
+_SPARSE_TILE_CELLS = 2**20  # Chosen so that a tile of float64 distances takes 8 MB.
 
 
 class Points:
-    """Finite points of the rows' type. Their search panel is built once in each process that needs it."""
+    """Finite points, such as cluster centres, with the same dtype as the rows that are compared with them.
+
+    The search panel, which is their packed copy for the SIMD kernel, is built once in each process that needs it.
+    """
 
     def __init__(self, values: Matrix, coarse: bool = True) -> None:
         self.values, self._coarse = values, coarse
@@ -25,7 +28,7 @@ class Points:
         return self.values.shape[0]
 
     def __reduce__(self) -> Any:
-        # A panel suits only the processor that built it.
+        # The panel is not pickled, as its layout depends on the processor.
         return Points, (self.values, self._coarse)
 
     @cached_property
@@ -33,11 +36,11 @@ class Points:
         return make_panel(self.values, coarse=self._coarse)
 
     def search(self, x: Matrix, rows: Array) -> NearestBounds:
-        """The nearest point of each of `x[rows]`, with bounds on the distances. `rows` are int32."""
+        """Find the nearest point to each of `x[rows]`, with bounds on the distances. `rows` must be int32."""
         return self._search_sparse(x, rows) if is_sparse(x) else search(x, rows, self.panel)
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
-        """Each row's nearest point and squared distance; -1 and 0 for a row with no values."""
+        """Return each row's nearest point and squared distance. A row with no values gets -1 and 0."""
         rows = block.valued()
         labels = found = self.search(block.x, rows).labels
         if len(rows) < block.n_rows:
@@ -46,7 +49,7 @@ class Points:
         return labels, self.squares_to(block.x, labels)
 
     def squares_to(self, x: Matrix, labels: Array) -> Array:
-        """Each row's squared distance to the point that it is labelled with."""
+        """Return each row's squared distance to the point that `labels` assigns it to."""
         out = np.empty(x.shape[0])
         if is_sparse(x):
             for cut, squares in self._sparse_tiles(x):
@@ -56,7 +59,7 @@ class Points:
         return out
 
     def squares(self, x: Matrix) -> Array:
-        """Every squared distance, with a row for each point."""
+        """Return all squared distances, as an array of shape (points, rows)."""
         out = np.empty((len(self), x.shape[0]))
         if is_sparse(x):
             for cut, squares in self._sparse_tiles(x):
@@ -77,12 +80,12 @@ class Points:
             tile = x[cut].astype(np.float64)
             scale = squared_norms(tile)[:, None] + norms
             squares = scale - 2 * dense(tile @ transposed)
-            # What is left of a row that equals a point is only rounding.
+            # A distance this small is rounding error from a row that equals the point.
             yield cut, np.where(squares > 1e-14 * scale, squares, 0)
 
     def _search_sparse(self, x: Matrix, rows: Array) -> NearestBounds:
         labels, least = np.empty(len(rows), np.int32), np.empty((2, len(rows)), np.float32)
-        for cut, squares in self._sparse_tiles(x if len(rows) == x.shape[0] and _ascending(rows) else x[rows]):
+        for cut, squares in self._sparse_tiles(x[rows]):
             labels[cut] = best = squares.argmin(axis=1)
             own = np.arange(len(best)), best
             least[0, cut] = np.sqrt(squares[own])
@@ -92,21 +95,17 @@ class Points:
 
 
 def squared_norms(x: Matrix) -> Array:
-    """Of each row, over its observed columns, in float64."""
+    """Return each row's squared L2 norm over its observed columns, in float64."""
     if is_sparse(x):
         return np.asarray(x.astype(np.float64).power(2).sum(axis=1)).ravel()
     return Points(np.zeros((1, x.shape[1]), x.dtype)).squares(x)[0]
 
 
 def unit_rows(x: Matrix) -> Matrix:
-    """Each row over its length. Rows of zeros stay."""
+    """Scale each row to unit L2 norm. Rows of zeros are unchanged."""
     lengths = np.sqrt(squared_norms(x))
     lengths[lengths == 0] = 1
     if is_sparse(x):
         values = (x.data / np.repeat(lengths, np.diff(x.indptr))).astype(x.dtype)
         return type(x)((values, x.indices, x.indptr), shape=x.shape)
     return np.divide(x, lengths[:, None], out=np.empty_like(x), casting="same_kind")
-
-
-def _ascending(rows: Array) -> bool:
-    return bool((rows[1:] > rows[:-1]).all())

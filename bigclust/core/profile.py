@@ -15,16 +15,17 @@ _JOINED_ROWS, _MOST_COLUMNS_TO_JOIN, _FEWEST_ROWS_TO_JOIN = 16, 12, 8192
 
 
 class Profile(NamedTuple):
+    """The count, mean, variance and range of each column, ignoring missing values."""
     n_rows: int
     n_usable: int
-    """Rows that have a value and a positive weight."""
+    """The number of rows that have an observed value and a positive weight."""
     weight: float
     """The total weight of those rows."""
     seen: Array
-    """For each column, the weight of the rows in which it is not missing."""
+    """For each column, the total weight of the rows in which it is observed."""
     mean: Array
     scatter: Array
-    """Weighted sums of squares about the means."""
+    """The weighted sums of squared deviations from the means."""
     low: Array
     high: Array
     has_missing: bool
@@ -40,7 +41,7 @@ class Profile(NamedTuple):
         if block.has_missing or block.weights is not None:
             masses = block.usable_mass()
             usable, weight = int(np.count_nonzero(masses)), float(masses.sum())
-        shift, (seen, sums, squares, low, high) = (_sparse if is_sparse(block.x) else _dense)(block)
+        shift, (seen, sums, squares, low, high) = (_sparse_moments if is_sparse(block.x) else _dense_moments)(block)
         with np.errstate(over="ignore", invalid="ignore"):
             offset = ratio(sums, seen)
             scatter = np.maximum(squares - offset * sums, 0)
@@ -48,15 +49,15 @@ class Profile(NamedTuple):
 
     def merge(self, other: "Profile") -> "Profile":
         seen = self.seen + other.seen
-        gap, share = other.mean - self.mean, ratio(other.seen, seen)
+        delta, fraction = other.mean - self.mean, ratio(other.seen, seen)
         with np.errstate(over="ignore", invalid="ignore"):
-            scatter = self.scatter + other.scatter + gap * share * gap * self.seen
+            scatter = self.scatter + other.scatter + delta * fraction * delta * self.seen
         return Profile(
             n_rows=self.n_rows + other.n_rows,
             n_usable=self.n_usable + other.n_usable,
             weight=self.weight + other.weight,
             seen=seen,
-            mean=self.mean + gap * share,
+            mean=self.mean + delta * fraction,
             scatter=scatter,
             low=np.minimum(self.low, other.low),
             high=np.maximum(self.high, other.high),
@@ -65,13 +66,13 @@ class Profile(NamedTuple):
 
 
 def kernel_weights(block: Block) -> Array:
-    """Empty where every row weighs 1."""
+    """Return the sample weights in the form that kernels take: an empty array if they are all 1."""
     return _NO_WEIGHTS if block.weights is None else frozen(block.weights)
 
 
-def _dense(block: Block) -> tuple[Array, Array]:
+def _dense_moments(block: Block) -> tuple[Array, Array]:
     x, width = block.x, block.x.shape[1]
-    # Squares are taken about a value from the data, so that a far origin costs no digits.
+    # Shifting by a value from the data avoids cancellation when the mean is far from zero.
     shift = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(width)]) if block.has_missing else x[0]
     weights = kernel_weights(block)
     # Short rows would leave the vector lanes idle, so several are taken as one.
@@ -92,7 +93,7 @@ def _moments(x: Array, weights: Array, shift: Array) -> Array:
     return out[:, :width]
 
 
-def _sparse(block: Block) -> tuple[Array, Array]:
+def _sparse_moments(block: Block) -> tuple[Array, Array]:
     x, mass = block.x.astype(np.float64), block.mass()
     seen = np.full(x.shape[1], mass.sum())
     extremes = x.min(axis=0).toarray().ravel(), x.max(axis=0).toarray().ravel()

@@ -1,4 +1,4 @@
-"""Turns models into JSON and plain arrays, and back, without pickle."""
+"""Serialises models to JSON and plain arrays, and back, without pickle."""
 
 import dataclasses
 import math
@@ -22,11 +22,10 @@ _KEYS: dict[type, dict[str, str]] = {}
 
 
 def stored(name: str, **keys: str) -> Callable[[Class], Class]:
-    """Let a dataclass be saved. `name`, and the fields' keys and order, are part of the stored format.
+    """Register a dataclass for saving. `name`, and the keys and order of the fields, are part of the stored format.
 
-    A field is stored under its own name, unless `keys` gives the name that it had when it was first released.
-
-    A field with `metadata=UNSAVED` comes back as its default.
+    A field is stored under its own name, unless `keys` maps it to the name that it had when it was first released. A
+    field with `metadata=UNSAVED` is not saved, and has its default after loading.
     """
 
     def register(cls: Class) -> Class:
@@ -38,7 +37,7 @@ def stored(name: str, **keys: str) -> Callable[[Class], Class]:
 
 
 def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
-    """`value` as JSON, its arrays being moved into `arrays`. Lists and tuples come back as tuples."""
+    """Return `value` in a form that JSON can hold, and move its arrays into `arrays`."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, np.generic):
@@ -71,6 +70,7 @@ def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
 
 
 def decode(value: Any, arrays: Mapping[str, Array | PagedTable]) -> Any:
+    """Reverse `encode`. Both lists and tuples are decoded as tuples."""
     match value:
         case list():
             return tuple(decode(item, arrays) for item in value)

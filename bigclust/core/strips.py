@@ -1,4 +1,4 @@
-"""Works through a block a few rows at a time, so that what is computed for each row stays in the processor's cache."""
+"""Processes a block in strips of a few rows, so that intermediate results stay in the processor's cache."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,36 +8,37 @@ from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import even_ranges
 from bigclust.core.summary import part
 
-_CELLS = 2**17
-_FEWEST_ROWS = 256
+_STRIP_CELLS = 2**17  # Chosen so that a strip's float64 values take 1 MB.
+_MIN_STRIP_ROWS = 256
 
 
 def strips(block: Block, cells_per_row: int) -> Iterator[tuple[slice | Array, Block]]:
-    """The rows that have a value, with their places in the block."""
+    """Yield the indices and the rows of each strip. Rows in which every value is missing are skipped."""
     valued = block.valued() if block.has_missing else None
     cells = cells_per_row + (0 if is_sparse(block.x) else block.x.shape[1])
-    for rows in even_ranges(block.n_rows if valued is None else len(valued), max(_CELLS // cells, _FEWEST_ROWS)):
+    for rows in even_ranges(block.n_rows if valued is None else len(valued), max(_STRIP_CELLS // cells, _MIN_STRIP_ROWS)):
         cut = slice(rows.start, rows.stop) if valued is None else valued[rows.start : rows.stop]
         yield cut, part(block, cut)
 
 
 def for_strips(block: Block, cells_per_row: int, function: Callable[[Block], dict[str, Array]]) -> dict[str, Array]:
-    """The columns that `function` gives for each strip, joined. A row with no values gets -1, NaN or False."""
+    """Apply `function` to each strip and join the columns that it returns. Skipped rows get -1, NaN or False."""
     columns: dict[str, Array] = {}
     for cut, strip in strips(block, cells_per_row):
         for name, values in function(strip).items():
             if name not in columns:
-                columns[name] = _blank(values, block.n_rows)
+                columns[name] = _missing_like(values, block.n_rows)
             columns[name][cut] = values
     if columns:
         return columns
     probe = function(Block(np.zeros((1, block.x.shape[1]), block.x.dtype)))
-    return {name: _blank(values, block.n_rows) for name, values in probe.items()}
+    return {name: _missing_like(values, block.n_rows) for name, values in probe.items()}
 
 
 def array_for_strips(block: Block, cells_per_row: int, function: Callable[[Block], Array]) -> Array:
+    """Do as `for_strips` does, for a `function` that returns a single array."""
     return for_strips(block, cells_per_row, lambda strip: {"": function(strip)})[""]
 
 
-def _blank(like: Array, n_rows: int) -> Array:
+def _missing_like(like: Array, n_rows: int) -> Array:
     return np.full((n_rows, *like.shape[1:]), {"i": -1, "f": np.nan, "b": False}[like.dtype.kind], like.dtype)

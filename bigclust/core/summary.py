@@ -1,4 +1,4 @@
-"""Summaries: weighted rows, few enough for the driver, that stand for all the rows."""
+"""Weighted samples that represent all the rows and fit in the driver's memory, and ways to slice and join blocks."""
 
 import operator
 from collections.abc import Sequence
@@ -15,18 +15,18 @@ from bigclust.core.random import Seed
 from bigclust.simd.columns import all_finite
 from bigclust.simd.jit import frozen
 
-_MOST_IDLE_LEVELS = 2**14
+_MAX_UNPRUNED_LEVELS = 2**14
 
 
 def sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
-    """About `size` rows of cached blocks, drawn by weight; every usable row if there are no more than that."""
+    """Sample about `size` rows of cached blocks in proportion to weight, or all usable rows if there are no more."""
     profile = blocks.profile
     rate = None if profile.n_usable <= size else size / profile.weight
     return join(engine.fold(blocks, _sample, operator.add, (seed, rate), "Sampling"))
 
 
 def whole(engine: Engine, blocks: Blocks) -> Block:
-    """Every row, whatever its weight."""
+    """Collect every row into one block, including rows of weight 0."""
     return join(collect(engine, blocks, call, Block._replace))
 
 
@@ -38,7 +38,7 @@ def as_block(rows: Block | Matrix) -> Block:
 
 
 def as_blocks(block: Block, pieces: int = 1) -> Blocks:
-    """A summary in the driver's memory, as cached blocks on which any method can run."""
+    """Wrap a block in the driver's memory as cached `Blocks`, so that any method can run on it."""
     parts = []
     for rows in even_ranges(block.n_rows, -(-block.n_rows // pieces)):
         piece = part(block, slice(rows.start, rows.stop))._replace(start=rows.start, memo=Memo())
@@ -53,38 +53,39 @@ def as_blocks(block: Block, pieces: int = 1) -> Blocks:
     )
 
 
-def importance_sample(block: Block, chances: Array, seed: Seed) -> Block:
-    """Keep each row with its own chance, and weigh it up by as much, so that weighted sums stay unbiased."""
-    rows = np.flatnonzero(seed.uniform(block) < chances)
-    weights = 1 / np.minimum(chances[rows], 1)
+def importance_sample(block: Block, probabilities: Array, seed: Seed) -> Block:
+    """Keep each row with its own probability and divide its weight by that, so weighted sums are unbiased."""
+    rows = np.flatnonzero(seed.uniform(block) < probabilities)
+    weights = 1 / np.minimum(probabilities[rows], 1)
     return take(block, rows, weights if block.weights is None else weights * block.weights[rows])
 
 
 def take(block: Block, rows: Array | slice, weights: Array | None) -> Block:
+    """Select `rows` from the block, and give them new `weights`."""
     text = tuple(_take_text(column, rows) for column in block.text)
     known = block.known and CategoryCodes(block.known.codes[rows], block.known.levels)
     return Block(rows_at(block.x, rows), weights, text, known, has_missing=block.has_missing)
 
 
 def part(block: Block, rows: slice | Array) -> Block:
-    """Some rows, with their weights."""
+    """Select `rows` from the block, keeping their weights."""
     return take(block, rows, None if block.weights is None else block.weights[rows])
 
 
 def complete(block: Block) -> Block:
-    """The rows without gaps, of which there may be none."""
+    """Return the rows that have no missing numeric value. The result may be empty."""
     return part(block, np.flatnonzero(block.is_complete()))._replace(has_missing=False) if block.has_missing else block
 
 
 def some_complete(block: Block) -> Block:
-    """The same, where there must be one."""
+    """Return the rows that have no missing numeric value, or raise an error if there are none."""
     if not (rows := complete(block)).n_rows:
         raise NoCompleteRowError
     return rows
 
 
 def join(pieces: Sequence[Block]) -> Block:
-    """One block of the pieces' rows, without their ids and places."""
+    """Concatenate blocks. Their id columns and file positions are dropped."""
     weighted = any(piece.weights is not None for piece in pieces)
     return Block(
         x=stack([piece.x for piece in pieces]),
@@ -97,8 +98,8 @@ def join(pieces: Sequence[Block]) -> Block:
 
 
 def _take_text(column: CategoryCodes, rows: Array | slice) -> CategoryCodes:
-    """A column with a level for nearly every row, as one of intervals has, keeps only those in use."""
-    if len(column.levels) <= _MOST_IDLE_LEVELS:
+    """Select rows of a categorical column. If it has very many levels, the unused ones are dropped."""
+    if len(column.levels) <= _MAX_UNPRUNED_LEVELS:
         return CategoryCodes(column.codes[rows], column.levels)
     used, codes = np.unique(np.append(column.codes[rows], -1), return_inverse=True)
     return CategoryCodes(codes[:-1].astype(np.int32) - 1, [column.levels[code] for code in used[1:]])

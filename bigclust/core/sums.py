@@ -1,4 +1,4 @@
-"""Each cluster's weighted sum of rows."""
+"""The weighted sum of the rows in each cluster, from which the centroids are computed."""
 
 from typing import NamedTuple
 
@@ -13,42 +13,45 @@ from bigclust.simd.vector import HALF
 
 
 class Sums(NamedTuple):
-    """Merge with `add_fields`."""
+    """The sufficient statistics of the cluster means. Merge them with `add_fields`."""
 
     sums: Array
     weights: Array
-    """The weight behind each sum: one column, or one for each column of data with gaps."""
+    """The total weight in each sum. It has one column, or one for each feature if any value is missing."""
     counts: Array
-    """Rows of positive weight."""
+    """The number of rows of positive weight in each cluster."""
 
     @staticmethod
     def of(block: Block, labels: Array, n_clusters: int) -> "Sums":
-        """Rows labelled -1 are left out."""
+        """Sum the block's rows by label. Rows labelled -1 are left out."""
         tally = Tally(block, n_clusters)
         rows = np.arange(block.n_rows, dtype=np.int32)
         tally.transfer(block, rows, np.full_like(rows, -1), np.require(labels, np.int32, ["C", "W"]))
         return tally.sums()
 
     def means(self, otherwise: Array) -> Array:
-        """The means, in the type of `otherwise`, whose values stand wherever a cluster saw nothing."""
+        """Return the cluster means. `otherwise` gives their dtype, and the value wherever nothing was observed."""
         means = np.empty_like(otherwise, order="C")
         lloyd.recentre(self.sums, self.weights, frozen(otherwise), means)
         return means
 
 
 class Tally:
-    """Sums of one block that follow rows from cluster to cluster, and end as if summed afresh."""
+    """The cluster sums of one block, updated incrementally as rows change cluster.
+
+    The sums are compensated, so that rounding errors do not build up over the updates.
+    """
 
     def __init__(self, block: Block, n_clusters: int) -> None:
-        self._width, self._weighted, self._gaps = block.x.shape[1], block.weights is not None, block.has_missing
-        self._span = padded(self._width, HALF)
-        stride = self._span * (1 + block.has_missing) + HALF
+        self._width, self._weighted, self._has_missing = block.x.shape[1], block.weights is not None, block.has_missing
+        self._padded_width = padded(self._width, HALF)
+        stride = self._padded_width * (1 + block.has_missing) + HALF
         self._totals = np.zeros((2, n_clusters, stride))
         self._counts = np.zeros(n_clusters, np.int64)
 
     @property
     def arrays(self) -> tuple[Array, Array, Array]:
-        """As the kernels take them."""
+        """The totals, their compensation terms and the counts, in the order that the kernels take them."""
         return self._totals[0], self._totals[1], self._counts
 
     @property
@@ -56,20 +59,20 @@ class Tally:
         return self._totals.nbytes
 
     def transfer(self, block: Block, rows: Array, old: Array, labels: Array) -> None:
-        """Move `rows` from their `old` clusters, or from none at -1, to `labels[rows]`."""
+        """Move `rows` from their `old` clusters to `labels[rows]`. An old cluster of -1 means none."""
         if is_sparse(block.x):
             self._recount(block, labels)
             return
         lloyd.transfer(frozen(block.x), kernel_weights(block), rows, old, labels, *self.arrays)
 
     def weights(self) -> Array:
-        """Of each cluster."""
-        return self._totals[0, :, self._span] * (self._counts > 0) if self._weighted else self._counts * 1.0
+        """Return the total weight of each cluster."""
+        return self._totals[0, :, self._padded_width] * (self._counts > 0) if self._weighted else self._counts * 1.0
 
     def sums(self) -> Sums:
         totals, weights = self._totals[0], self.weights()[:, None]
-        if self._gaps:
-            seen = totals[:, self._span + HALF :][:, : self._width]
+        if self._has_missing:
+            seen = totals[:, self._padded_width + HALF :][:, : self._width]
             weights = np.where((seen > 1e-20 * weights) & (weights > 0), seen, 0)
         return Sums(totals[:, : self._width].copy(), weights, self._counts.copy())
 
@@ -80,5 +83,5 @@ class Tally:
         shape = len(self._counts), block.n_rows
         members = sparse.csr_array((block.mass()[rows], (labels[rows], rows)), shape=shape)
         self._totals[0, :, : self._width] = dense(members @ block.x)
-        self._totals[0, :, self._span] = members.sum(axis=1)
+        self._totals[0, :, self._padded_width] = members.sum(axis=1)
         self._counts[:] = np.diff(members.indptr)

@@ -1,4 +1,4 @@
-"""Preparation steps that dask-ml fits. Only their arrays are kept, as an affine map."""
+"""Preparation steps that dask-ml fits. Only their fitted arrays are kept, as an affine transform."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _MODULES = {
 
 
 def build_step(step: Any) -> Any:
-    """The transformer for a name, or for a mapping of `name` and parameters."""
+    """Return the dask-ml transformer for a name, or for a mapping of `name` and parameters."""
     parameters = dict(step) if isinstance(step, Mapping) else {"name": step}
     name = parameters.pop("name", None)
     check_choice("The name of a preparation step", name, _MODULES)
@@ -37,7 +37,7 @@ def build_step(step: Any) -> Any:
 
 
 def fit_step(step: Any, blocks: Blocks) -> Affine:
-    """Fitted on the complete rows."""
+    """Fit a step on the rows that have no missing value, and return it as an affine transform."""
     import dask
     import dask.array as da
 

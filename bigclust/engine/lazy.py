@@ -1,4 +1,4 @@
-"""Blocks as a lazy Dask array, and Dask collections as the inputs of blocks."""
+"""Converts between blocks and lazy Dask collections."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
@@ -15,7 +15,10 @@ from bigclust.engine.tasks import input_nodes
 
 
 def to_array(blocks: Blocks, function: Callable[[Block], Array], dtype: Any, width: int | None = None) -> Any:
-    """`function` of each block, one chunk for each part. With `width`, its results have that many columns."""
+    """Return a Dask array of `function` applied to each block, with one chunk for each part.
+
+    The array has `width` columns, or one dimension if `width` is None.
+    """
     import dask.array as da
 
     name, trailing = f"bigclust-{uuid4().hex}", () if width is None else (width,)
@@ -33,20 +36,23 @@ def to_array(blocks: Blocks, function: Callable[[Block], Array], dtype: Any, wid
 
 
 def store(blocks: Blocks, function: Callable[[Block], Array], target: Any, threads: int) -> None:
-    """Write `function` of each block to a Zarr array. Zarr has no locks, so each chunk gets one writer."""
+    """Write `function` of each block to a Zarr array. Zarr has no locks, so each chunk is written by a single task."""
     rows = to_array(blocks, function, target.dtype, *target.shape[1:])
     rows.rechunk(target.chunks).store(target, lock=False, num_workers=threads)
 
 
 def upstreams(collection: Any) -> tuple[list[Upstream], dict[Hashable, Any]]:
-    """The keys of a Dask collection's chunks or partitions, in order, and the graph that computes them."""
+    """Return the keys of a Dask collection's chunks or partitions, in order, and the graph that computes them."""
     chunks = np.asarray(collection.to_delayed(), dtype=object).ravel() if hasattr(collection, "chunks") else None
     delayed = collection.to_delayed() if chunks is None else chunks
     return [Upstream(chunk.key) for chunk in delayed], dict(delayed[0].__dask_graph__())
 
 
 def alongside(blocks: Blocks, values: Any, attach: Callable[[Block, Array], Block]) -> Blocks:
-    """Give `attach` each block with its rows of `values`, a NumPy or Dask array. All lengths must be known."""
+    """Call `attach` with each block and its rows of `values`, a NumPy or Dask array.
+
+    Every part's length must be known.
+    """
     graphs, starts = blocks.graphs, blocks.starts
     if isinstance(values, np.ndarray):
         pieces: list[Any] = np.split(values, starts[1:-1])

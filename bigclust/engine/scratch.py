@@ -1,4 +1,4 @@
-"""Local disk for what the cache has no memory for."""
+"""Spills the cached objects that do not fit in memory to local disk."""
 
 import mmap
 import pickle
@@ -9,12 +9,13 @@ from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 _ALIGNMENT = 64
-_SPARE_DISK = 0.05
-_MOST_SPARE_BYTES = 4 * 10**9
+# Spilling stops when less than this fraction of the disk, or this many bytes if that is less, would be free.
+_RESERVED_FRACTION = 0.05
+_MAX_RESERVED_BYTES = 4 * 10**9
 
 
-class _File:
-    """Has no name, so that the system reclaims it however the process ends."""
+class _ScratchFile:
+    """An unnamed temporary file, which the system reclaims however the process ends."""
 
     def __init__(self, folder: str) -> None:
         self.handle: IO[bytes] = tempfile.TemporaryFile(prefix="bigclust-", dir=folder)  # noqa: SIM115
@@ -22,14 +23,14 @@ class _File:
         self.lock = threading.Lock()
 
     def __del__(self) -> None:
-        with suppress(OSError, AttributeError):  # Closing tries again to write what a full disk refused.
+        with suppress(OSError, AttributeError):  # On a full disk, closing fails as it flushes the buffer.
             self.handle.close()
 
 
 class Slot(NamedTuple):
-    """Where one object lies: its pickled shell is in memory, and its arrays are raw on disk."""
+    """The location of a spilled object. Its arrays are on disk, and the rest is pickled in `shell`, in memory."""
 
-    file: _File
+    file: _ScratchFile
     offset: int
     capacity: int
     shell: bytes
@@ -39,10 +40,10 @@ class Slot(NamedTuple):
 class Scratch:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._files: dict[int, _File] = {}  # One for each thread, as writers to one file take turns.
+        self._files: dict[int, _ScratchFile] = {}  # Each thread has its own file, so writers do not block each other.
 
     def write(self, value: Any, over: Slot | None = None) -> Slot | None:
-        """Store `value`, in the place of `over` if it fits there. None if the disk cannot take it."""
+        """Store `value`, reusing the slot `over` if it fits there. Return None if the disk has no room."""
         buffers: list[pickle.PickleBuffer] = []
         shell = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         views, extents, size = [buffer.raw() for buffer in buffers], [], 0
@@ -64,7 +65,7 @@ class Scratch:
         return Slot(file, offset, capacity, shell, extents)
 
     def read(self, slot: Slot, *, writable: bool) -> Any:
-        """Unless `writable`, the arrays are mapped: only the pages that a pass touches are fetched."""
+        """Load an object. Unless `writable`, its arrays are memory-mapped, so only the pages that are used are read."""
         size = max((last for _, last in slot.extents), default=0)
         if writable or not size:
             memory = memoryview(bytearray(size))
@@ -76,13 +77,13 @@ class Scratch:
             memory = memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ, offset=slot.offset))
         return pickle.loads(slot.shell, buffers=[memory[first:last] for first, last in slot.extents])
 
-    def _allocate(self, size: int) -> tuple[_File, int, int] | None:
+    def _allocate(self, size: int) -> tuple[_ScratchFile, int, int] | None:
         disk = shutil.disk_usage(self._folder)
-        # The result may need the same disk.
-        if disk.free - size < min(_SPARE_DISK * disk.total, _MOST_SPARE_BYTES):
+        # Leave some room, as the result may be written to the same disk.
+        if disk.free - size < min(_RESERVED_FRACTION * disk.total, _MAX_RESERVED_BYTES):
             return None
         if (thread := threading.get_ident()) not in self._files:
-            self._files[thread] = _File(self._folder)
+            self._files[thread] = _ScratchFile(self._folder)
         file, page = self._files[thread], mmap.ALLOCATIONGRANULARITY
         offset, capacity = file.end, -(-size // page) * page
         file.end += capacity

@@ -1,4 +1,4 @@
-"""Merges statistics in a binary tree fixed by their numbers, however the work was grouped into tasks."""
+"""A tree reduction whose shape depends only on the part numbers, so rounding does not depend on the scheduling."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ Merge = Callable[[Any, Any], Any]
 
 
 class Node(NamedTuple):
-    """The merged statistic of `size` parts from `first`; None if they had no rows."""
+    """The merged statistic of `size` consecutive parts, starting at `first`. `stat` is None if they had no rows."""
 
     first: int
     size: int
@@ -15,11 +15,12 @@ class Node(NamedTuple):
 
 
 def merge_present(merge: Merge, left: Any, right: Any) -> Any:
+    """Merge two statistics, either of which may be None."""
     return right if left is None else left if right is None else merge(left, right)
 
 
 def grow(merge: Merge, nodes: Iterable[Node]) -> list[Node]:
-    """Merge consecutive nodes as far as the tree allows without those before and after them."""
+    """Merge every pair of sibling nodes among consecutive `nodes`, and return the roots of the resulting subtrees."""
     grown: list[Node] = []
     for node in nodes:
         while grown and grown[-1].size == node.size and grown[-1].first % (2 * node.size) == 0:
@@ -30,6 +31,7 @@ def grow(merge: Merge, nodes: Iterable[Node]) -> list[Node]:
 
 
 def finish(merge: Merge, nodes: list[Node]) -> Any:
+    """Merge the subtrees that `grow` returned into the final statistic."""
     stat = None
     for node in reversed(nodes):
         stat = merge_present(merge, node.stat, stat)

@@ -1,4 +1,4 @@
-"""`sample_weight`: an array given beside the input, however either is chunked."""
+"""Attaches a `sample_weight` array to the blocks of an input, however either is chunked."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,26 +18,26 @@ from bigclust.fit.containers import is_instance
 
 
 def with_weights(engine: Engine, weights: Any, blocks: Blocks) -> Blocks:
-    """They multiply any weights that the rows have."""
+    """Attach sample weights to the blocks. They multiply any weights that the rows already have."""
     if weights is None:
         return blocks
     blocks = counted(engine, blocks)
     if isinstance(weights, Real):
         weights = np.broadcast_to(float(weights), blocks.starts[-1])
-    return alongside(blocks, one_for_each_row("sample_weight", weights, blocks), _weigh)
+    return alongside(blocks, one_for_each_row("sample_weight", weights, blocks), _apply_weights)
 
 
 def counted(engine: Engine, blocks: Blocks) -> Blocks:
-    """With every length known, which takes a read only where the metadata does not tell."""
+    """Return the blocks with the length of every part known. The input is read only if its metadata lacks them."""
     if blocks.n_rows is not None:
         return blocks
-    measured = [part._replace(load=partial(_outline, part.load)) for part in blocks.parts]
+    measured = [part._replace(load=partial(_row_count_block, part.load)) for part in blocks.parts]
     lengths = collect(engine, replace(blocks, parts=measured), call, attrgetter("n_rows"), "Counting rows")
     return blocks.with_lengths(lengths)
 
 
 def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
-    """As a NumPy or Dask array."""
+    """Return `values` as a NumPy or Dask array, after checking that it has one entry for each row."""
     if is_instance(values, "dask.dataframe", "Series"):
         values = values.to_dask_array()
     if not is_instance(values, "dask.array", "Array"):
@@ -49,12 +49,12 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
     return values
 
 
-def _outline(load: Any, *inputs: Any) -> list[Block]:
-    """One block, of no columns, as long as the whole part."""
+def _row_count_block(load: Any, *inputs: Any) -> list[Block]:
+    """Return one block that has no columns and as many rows as the whole part."""
     return [Block(np.empty((sum(block.n_rows for block in load(*inputs)), 0)))]
 
 
-def _weigh(block: Block, weights: Array) -> Block:
+def _apply_weights(block: Block, weights: Array) -> Block:
     block = block._replace(weights=block.weighted(np.ascontiguousarray(weights, np.float64)))
     check_weights(block, "sample_weight")
     return block

@@ -1,1 +1,1 @@
-"""Reads and writes: files through PyArrow, Zarr and fsspec, and the containers that Python users hold."""
+"""Reads and writes data: files through PyArrow, Zarr and fsspec, and in-memory arrays and data frames."""

@@ -1,4 +1,4 @@
-"""Arrays: NumPy, SciPy's sparse ones, and Dask's."""
+"""Sources for NumPy arrays, SciPy sparse arrays and Dask arrays."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from bigclust.core.source import ARRAY, Column, Selection, Source, checked
 
 
 class ArraySource(Source):
-    """Rows by columns, as one unnamed column of vectors."""
+    """The base class of two-dimensional array inputs. The array is presented as one unnamed column of vectors."""
 
     has_names = False
     graphs: tuple[Mapping[Any, Any], ...] = ()
@@ -35,7 +35,7 @@ class ArraySource(Source):
     def blocks(self, selection: Selection) -> Blocks:
         dtype = np.dtype(selection.dtype)
         parts = self.parts(selection, block_rows(self.row_bytes(selection), self.n_rows))
-        return Blocks(parts, selection.width, dtype, self.sparse, graphs=self.graphs, borrowed=self.lends(dtype))
+        return Blocks(parts, selection.width, dtype, self.sparse, graphs=self.graphs, borrowed=self.yields_views(dtype))
 
     def parts(self, selection: Selection, most_rows: int) -> list[Part]:
         raise NotImplementedError
@@ -43,12 +43,13 @@ class ArraySource(Source):
     def row_bytes(self, selection: Selection) -> int:
         return SPARSE_ROW_BYTES if self.sparse else selection.width * np.dtype(selection.dtype).itemsize
 
-    def lends(self, dtype: np.dtype[Any]) -> bool:
-        """Whether blocks of this type are views of the array."""
+    def yields_views(self, dtype: np.dtype[Any]) -> bool:
+        """Return whether blocks of this dtype are views of the array, and not copies."""
         return False
 
 
 class MemorySource(ArraySource):
+    """A NumPy array or a SciPy sparse array."""
     in_memory = True
 
     def __init__(self, x: Matrix) -> None:
@@ -70,30 +71,30 @@ class MemorySource(ArraySource):
     def row_bytes(self, selection: Selection) -> int:
         return matrix_bytes(self._x) // max(self._x.shape[0], 1) if self.sparse else super().row_bytes(selection)
 
-    def lends(self, dtype: np.dtype[Any]) -> bool:
+    def yields_views(self, dtype: np.dtype[Any]) -> bool:
         return self._x.dtype == dtype and (self.sparse or self._x.flags.c_contiguous)
 
 
 class DaskArraySource(ArraySource):
     def __init__(self, array: Any, chunks: Sequence[Upstream], graph: Mapping[Any, Any]) -> None:
-        """`chunks` are in row-major order."""
+        """`chunks` holds the keys of the array's chunks in row-major order."""
         super().__init__("the Dask array", array.shape, array.dtype)
         self._chunks, self._lengths, self.graphs = chunks, array.chunks[0], (graph,)
         self.sparse = not isinstance(array._meta, np.ndarray)
 
     def parts(self, selection: Selection, most_rows: int) -> list[Part]:
-        across, parts, first = len(self._chunks) // len(self._lengths), [], 0
+        chunks_per_row, parts, first = len(self._chunks) // len(self._lengths), [], 0
         for number, length in enumerate(self._lengths):
             known = self.n_rows is not None
             load = partial(cut_blocks, selection, most_rows, "" if known else f"chunk {number}", first)
-            chunks = tuple(self._chunks[number * across : (number + 1) * across])
+            chunks = tuple(self._chunks[number * chunks_per_row : (number + 1) * chunks_per_row])
             parts.append(Part(load, int(length) if known else None, chunks))
             first += int(length) if known else 0
         return parts
 
 
 def cut_blocks(selection: Selection, most_rows: int, file: str, first: int, *chunks: Matrix) -> Iterator[Block]:
-    """Blocks from chunks that lie side by side, and whose first row is number `first` of `file`."""
+    """Join `chunks` horizontally and split them into blocks. Their first row is row `first` of `file`."""
     join: Callable[[Any], Matrix] = np.hstack
     if not isinstance(chunks[0], np.ndarray):
         from scipy import sparse
@@ -106,7 +107,7 @@ def cut_blocks(selection: Selection, most_rows: int, file: str, first: int, *chu
 
 
 def _converted(x: Matrix, dtype: str) -> Matrix:
-    with np.errstate(over="ignore"):  # `checked` names the infinity.
+    with np.errstate(over="ignore"):  # `checked` reports the infinity that an overflow gives.
         if isinstance(x, np.ma.MaskedArray):
             x = np.ma.filled(x.astype(dtype), np.nan)
         return np.ascontiguousarray(x, dtype) if isinstance(x, np.ndarray) else x.astype(dtype, copy=False)

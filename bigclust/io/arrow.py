@@ -16,11 +16,11 @@ from bigclust.io.columns.vectors import put_vectors, sparse_rows
 from bigclust.simd.columns import interleave
 from bigclust.simd.jit import frozen
 
-_MOST_COLUMNS_AT_ONCE = 64  # This many can be transposed while still in the processor's cache.
+_MAX_GROUP_COLUMNS = 64  # This many can be transposed while still in the processor's cache.
 
 
 class Batch(NamedTuple):
-    """Converted rows of one file."""
+    """A record batch from one file, after type conversion, with its row numbers and id columns."""
 
     rows: pa.RecordBatch
     run: FileRows
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 
 
 class BlockShape(NamedTuple):
-    """What the batches of a part are assembled into."""
+    """The columns and the size of the blocks to assemble."""
 
     selection: Selection
     capacity: int
@@ -41,15 +41,15 @@ class BlockShape(NamedTuple):
 
 
 def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
-    """Yield blocks of `shape.capacity` rows, the last being shorter."""
-    builder, schema, stretches = None, None, list[_Stretch]()
+    """Yield blocks of `shape.capacity` rows. The last may be shorter."""
+    builder, schema, groups = None, None, list[_ColumnGroup]()
     for batch in batches:
         if schema is None or not batch.rows.schema.equals(schema):
-            schema, stretches = batch.rows.schema, _plan(batch.rows.schema, shape.selection)
+            schema, groups = batch.rows.schema, _group_columns(batch.rows.schema, shape.selection)
         while n_rows := batch.rows.num_rows:
-            builder = builder or _Builder(shape)
+            builder = builder or _BlockBuilder(shape)
             room = shape.capacity - builder.filled
-            builder.add(batch.cut(slice(room)) if room < n_rows else batch, stretches)
+            builder.add(batch.cut(slice(room)) if room < n_rows else batch, groups)
             if builder.filled == shape.capacity:
                 yield builder.finish()
                 builder = None
@@ -60,7 +60,8 @@ def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
         yield builder.finish()
 
 
-class _Builder:
+class _BlockBuilder:
+    """Copies record batches into one block until it is full."""
     def __init__(self, shape: BlockShape) -> None:
         selection, capacity = shape.selection, shape.capacity
         self.filled, self._shape, self._selection, self._scan = 0, shape, selection, Scan()
@@ -74,13 +75,13 @@ class _Builder:
         self._ids: list[pa.RecordBatch] = []
         self._runs: list[FileRows] = []
 
-    def add(self, batch: Batch, stretches: list["_Stretch"]) -> None:
+    def add(self, batch: Batch, groups: list["_Stretch"]) -> None:
         (rows, run, ids), selection = batch, self._selection
         if self._shape.sparse:
             [name] = selection.numbers
             self._sparse.append(sparse_rows(name, rows[name], selection.width, selection.dtype, run.locate))
         else:
-            _fill(x := self._x[self.filled : self.filled + rows.num_rows], rows, run, stretches)
+            _fill(x := self._x[self.filled : self.filled + rows.num_rows], rows, run, groups)
             self._scan = self._scan.merge(selection.scan(x))  # These rows are still in the processor's cache.
         if selection.weight is not None:
             self._weights.append(to_numpy(rows[selection.weight]).astype(np.float64))
@@ -92,7 +93,7 @@ class _Builder:
         self.filled += rows.num_rows
 
     def finish(self) -> Block:
-        text = list(map(_text, self._text, self._shape.missing_text))
+        text = list(map(_category_codes, self._text, self._shape.missing_text))
         known = None if self._selection.known is None else text.pop()
         x = self._x if self.filled == len(self._x) else self._x[: self.filled].copy()
         block = Block(
@@ -106,42 +107,43 @@ class _Builder:
         return checked(block, self._selection, self._scan)
 
 
-class _Stretch(NamedTuple):
-    """Neighbouring columns of a block that are filled in one go."""
+class _ColumnGroup(NamedTuple):
+    """Adjacent columns of a block that are filled in one operation."""
 
     first: int
     width: int
     positions: list[int]
-    how: str
+    conversion: str
 
 
-def _plan(schema: pa.Schema, selection: Selection) -> list[_Stretch]:
+def _group_columns(schema: pa.Schema, selection: Selection) -> list[_ColumnGroup]:
+    """Group adjacent columns that are converted in the same way."""
     position, kinds = {name: number for number, name in enumerate(schema.names)}, schema.types
-    stretches: list[_Stretch] = []
+    groups: list[_ColumnGroup] = []
     first = 0
     for name, width in zip(selection.numbers, selection.widths, strict=True):
         kind = kinds[position[name]]
-        how = "plain" if is_plain_number(kind) else "vector" if kind_of(kind) == "vector" or width > 1 else "other"
-        how = "range" if name in selection.ranges and kind_of(kind) != "vector" else how
-        has_room = stretches and len(stretches[-1].positions) < _MOST_COLUMNS_AT_ONCE
-        if has_room and how == stretches[-1].how not in ("vector", "range"):
-            stretches[-1].positions.append(position[name])
+        conversion = "plain" if is_plain_number(kind) else "vector" if kind_of(kind) == "vector" or width > 1 else "other"
+        conversion = "range" if name in selection.ranges and kind_of(kind) != "vector" else conversion
+        has_room = groups and len(groups[-1].positions) < _MAX_GROUP_COLUMNS
+        if has_room and conversion == groups[-1].conversion not in ("vector", "range"):
+            groups[-1].positions.append(position[name])
         else:
-            stretches.append(_Stretch(first, width, [position[name]], how))
+            groups.append(_ColumnGroup(first, width, [position[name]], conversion))
         first += width
-    return stretches
+    return groups
 
 
-def _fill(x: Array, rows: pa.RecordBatch, run: FileRows, stretches: list[_Stretch]) -> None:
-    for first, width, positions, how in stretches:
-        if how in ("vector", "range"):
-            put = put_vectors if how == "vector" else _put_ranges
+def _fill(x: Array, rows: pa.RecordBatch, run: FileRows, groups: list[_ColumnGroup]) -> None:
+    for first, width, positions, conversion in groups:
+        if conversion in ("vector", "range"):
+            put = put_vectors if conversion == "vector" else _put_ranges
             put(rows.schema[positions[0]].name, rows[positions[0]], x[:, first : first + width], run.locate)
             continue
-        part = rows if len(stretches) == 1 and positions == list(range(rows.num_columns)) else rows.select(positions)
-        if how != "plain":
+        part = rows if len(groups) == 1 and positions == list(range(rows.num_columns)) else rows.select(positions)
+        if conversion != "plain":
             part = pa.record_batch(list(map(as_numbers, part.columns)), part.schema.names)
-        with np.errstate(over="ignore"):  # `checked` names the infinity.
+        with np.errstate(over="ignore"):  # `checked` reports the infinity that an overflow gives.
             interleave(frozen(as_matrix(part).astype(x.dtype, copy=False)), x, first)
 
 
@@ -164,7 +166,7 @@ def _as_levels(values: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, levels, safe=False)
 
 
-def _text(chunks: list[pa.Array], missing: frozenset[str]) -> CategoryCodes:
+def _category_codes(chunks: list[pa.Array], missing: frozenset[str]) -> CategoryCodes:
     unified = pa.chunked_array(chunks).unify_dictionaries()
     indices = pa.concat_arrays([chunk.indices for chunk in unified.chunks])
     codes = np.frombuffer(indices.buffers()[1], np.int32, len(indices))

@@ -1,4 +1,4 @@
-"""Writes an input again, chunked for clustering."""
+"""Writes a copy of an input as Zarr or Parquet, in chunks that suit clustering."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,7 +18,10 @@ from bigclust.io.stored_arrays import zarr_store
 def create_zarr(
     location: Location, shape: Sequence[int], chunk_rows: int, dtype: Any, fill: float, attributes: Mapping[str, Any]
 ) -> Any:
-    """Chunks are full-width. An absent one reads as `fill`, so that should be no real value."""
+    """Create a Zarr array whose chunks span all columns.
+
+    An absent chunk reads as `fill`, so it should not be a real value.
+    """
     import zarr
 
     return zarr.create_array(
@@ -34,14 +37,14 @@ def create_zarr(
 
 
 def write_parquet(state: tuple[Location, Mapping[str, int]], block: Block, table: pa.Table | None = None) -> int:
-    """A file for each folder of the input that the block has rows from. Returns how many rows it wrote.
+    """Write one file for each input folder that the block has rows from, and return the number of rows written.
 
-    `state` holds the target, and the number of each input file, by which the new files keep their order.
-    `table` has a row for each of the block's, and is by default the block's own columns.
+    `state` holds the target folder and the number of each input file, which keeps the new files in order. `table` holds
+    the rows to write, and defaults to the block's own columns.
     """
     target, numbers = state
     table, first = block.ids if table is None else table, 0
-    if table is None:  # A plain array becomes a list column, which is left unscaled just as it is.
+    if table is None:  # An array becomes a list column, because neither is scaled by default.
         table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(from_numpy(np.ravel(block.x)), block.x.shape[1])})
     for folder, group in groupby(block.runs, lambda run: run.file.rpartition("/")[0]):
         runs = list(group)

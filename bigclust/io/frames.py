@@ -1,4 +1,4 @@
-"""pandas and Dask DataFrames."""
+"""Sources for pandas and Dask DataFrames."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 1000
 
 
 class FrameSource(TableSource):
-    """A pandas DataFrame, whose index is not a column. Converting it a piece at a time spares a copy of the whole."""
+    """A pandas DataFrame, without its index. It is converted a piece at a time, to avoid copying the whole."""
 
     in_memory = True
 
@@ -32,7 +32,7 @@ class FrameSource(TableSource):
         return {self.name: self._schema}
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
-        # Lazily, since inferring types asks for small pieces and reads only the first.
+        # This is lazy because type inference asks for small pieces and reads only the first.
         n_pieces = -(-len(self._frame) // most_rows)
         for number in range(n_pieces):
             first, last = (len(self._frame) * cut // n_pieces for cut in (number, number + 1))
@@ -48,7 +48,7 @@ class DaskFrameSource(TableSource):
         self.has_names = all(isinstance(name, str) for name in frame.columns)
 
     def file_schemas(self) -> Mapping[str, pa.Schema]:
-        # The type of a column of objects shows only in its values.
+        # The type of an object column can only be inferred from its values.
         return {self.name: _schema(self._first_rows if (self._frame.dtypes == "object").any() else self._frame._meta)}
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
@@ -86,7 +86,7 @@ def _column(series: Any) -> pa.Array:
         series = series.sparse.to_dense()
     try:
         values = pa.array(series, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):  # Objects of mixed types.
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):  # The types are mixed.
         values = pa.array(series.astype("string"), from_pandas=True)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 

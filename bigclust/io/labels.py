@@ -19,22 +19,22 @@ from bigclust.io.files import File, Location
 class LabelFile(NamedTuple):
     name: str
     labelled: str
-    """The input file."""
+    """The input file whose rows it labels."""
     n_rows: int
 
 
 def write_labels(folder: Location, block: Block, labels: Mapping[str, Array]) -> list[LabelFile]:
-    """One file for each input file in the block. Writing again gives the same files."""
+    """Write one label file for each input file in the block. Writing the same block again gives the same files."""
     taken, written, first = {"file", "row", *labels}, [], 0
     for file, rows in block.runs:
-        steps = [step.split("=", 1) for step in file.split("/")[:-1] if "=" in step]
+        partitions = [step.split("=", 1) for step in file.split("/")[:-1] if "=" in step]
         count = len(rows)
         columns = {"file": _repeated(file, count), "row": from_numpy(row_numbers(rows))}
         for name in block.ids.column_names if block.ids is not None else ():
-            if name not in dict(steps):  # The folder's name gives it to readers.
-                columns[_own(name, taken)] = block.ids[name].slice(first, count)
+            if name not in dict(partitions):  # Readers get a partition column from the folder's name.
+                columns[_output_name(name, taken)] = block.ids[name].slice(first, count)
         columns.update({name: from_numpy(values[first : first + count]) for name, values in labels.items()})
-        name = "".join(f"{_own(key, taken)}={value}/" for key, value in steps) + _file_name(file, rows[0])
+        name = "".join(f"{_own(key, taken)}={value}/" for key, value in partitions) + _file_name(file, rows[0])
         _write(folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)))
         written.append(LabelFile(name, file, count))
         first += count
@@ -48,7 +48,8 @@ def id_types_in(file: Location, ids: Sequence[str]) -> dict[str, pa.DataType]:
     return {name: schema.field(own).type for name, own in written.items() if own in schema.names}
 
 
-def _own(name: str, taken: set[str]) -> str:
+def _output_name(name: str, taken: set[str]) -> str:
+    """Return the output name of an input column, with a prefix if it would clash with a label column."""
     return f"input_{name}" if name in taken else name
 
 
@@ -58,6 +59,7 @@ def _file_name(file: str, first_row: int) -> str:
 
 
 def _repeated(text: str, count: int) -> pa.Array:
+    """Return a dictionary-encoded column that holds `text` in each of `count` rows."""
     encoded = text.encode()
     buffers = [None, pa.py_buffer(np.array([0, len(encoded)], np.int32)), pa.py_buffer(encoded)]
     return pa.DictionaryArray.from_arrays(
@@ -70,6 +72,6 @@ def _write(location: Location, table: pa.Table) -> None:
         "use_dictionary": ["file", "cluster"],
         "column_encoding": {"row": "DELTA_BINARY_PACKED"},
         "write_statistics": ["cluster"],
-        "store_schema": False,  # So that `file` reads back as plain text.
+        "store_schema": False,  # This makes `file` read back as plain text.
     }
     location.write_with(partial(pq.write_table, table, **options))

@@ -1,4 +1,4 @@
-"""A model's `PagedTable` on disk: one Parquet file, with a row group for each page."""
+"""Stores a model's `PagedTable` as one Parquet file, with a row group for each page."""
 
 from functools import partial
 from itertools import chain
@@ -13,16 +13,16 @@ from bigclust.core.paged_table import Page, PagedTable
 from bigclust.io.columns.types import from_numpy
 from bigclust.io.files import Location, with_retries
 
-_SMALL_BYTES = 16 * 2**20  # Up to this, a loaded model does not need its file any more.
+_SMALL_BYTES = 16 * 2**20  # A file up to this size is loaded whole, so the model no longer depends on it.
 
 
-def write_bulk(folder: Location, bulk: PagedTable) -> None:
-    """The file is named by its content, so one that is there already, perhaps as the source, is left."""
-    fs, target, partial_file = folder.fs, _file(folder, bulk.name), folder / ".bulk.parquet"
+def write_paged_table(folder: Location, paged: PagedTable) -> None:
+    """Write the table, unless its file exists. Files are named by content, so an existing one is the same table."""
+    fs, target, partial_file = folder.fs, _file(folder, paged.name), folder / ".bulk.parquet"
     if fs.exists(target.path):
         return
     fs.makedirs(folder.path, exist_ok=True)
-    tables = map(_to_table, bulk)
+    tables = map(_to_table, paged)
     first = next(tables, None)
     schema = pa.schema([]) if first is None else first.schema
     options = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
@@ -32,11 +32,11 @@ def write_bulk(folder: Location, bulk: PagedTable) -> None:
     fs.mv(partial_file.path, target.path)
 
 
-def read_bulk(folder: Location, name: str) -> PagedTable:
+def read_paged_table(folder: Location, name: str) -> PagedTable:
     file, (_, title, digest) = _file(folder, name), name.split("-")
     count = _with_file(file, lambda parquet: parquet.num_row_groups)
-    bulk = PagedTable(title, [partial(_read_page, file, number) for number in range(count)], digest)
-    return bulk.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else bulk
+    paged = PagedTable(title, [partial(_read_page, file, number) for number in range(count)], digest)
+    return paged.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else paged
 
 
 def _file(folder: Location, name: str) -> Location:

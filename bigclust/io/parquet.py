@@ -1,4 +1,4 @@
-"""Parquet files, read a row group at a time and never whole."""
+"""Reads Parquet files a row group at a time, so that no file has to fit in memory."""
 
 import tempfile
 import zlib
@@ -22,19 +22,20 @@ from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request, runs_of
 from bigclust.io.table import TableSource, pandas_index
 
+# These sizes were chosen to bound a reader's memory.
 _BUFFER_BYTES = 2**16
 _PREFETCH_BYTES = 2**26
 _PAGE_BYTES = 2**20
-_STRIPE = 48
+_STRIPE_COLUMNS = 48
 
 
 class _Footer(NamedTuple):
     schema: pa.Schema
     group_rows: list[int]
     spans: list[dict[str, pa.Array]]
-    """For each row group, the extremes of the columns that the filter names."""
+    """For each row group, the minimum and maximum of each column that the filter names."""
     renamed: Mapping[str, str] | None
-    """In a table format, the table's name for each of the file's columns that it still has."""
+    """For a Delta or Iceberg table, the current name of each of the file's columns that has not been dropped."""
 
 
 class ParquetSource(TableSource, FileBacked):
@@ -45,7 +46,7 @@ class ParquetSource(TableSource, FileBacked):
         super().__init__(name, options)
         self.files, self.snapshot, self._deleted = files, snapshot, snapshot.deleted if snapshot else {}
         read_footer = partial(
-            _footer, mapping=snapshot and snapshot.mapping, watched=_words_in(options.filters), known=[]
+            _read_footer, mapping=snapshot and snapshot.mapping, filter_columns=_strings_in(options.filters), seen_schemas=[]
         )
         self._footers = for_each_file(read_footer, files, files[0].location.is_local)
         if snapshot:
@@ -86,21 +87,21 @@ class ParquetSource(TableSource, FileBacked):
                 yield Piece(file.name, rows.start, n_rows, read, (), constants, within, self.dialect)
 
 
-def _footer(file: File, mapping: ColumnMapping | None, watched: set[str], known: list[pa.Schema]) -> _Footer:
+def _read_footer(file: File, mapping: ColumnMapping | None, filter_columns: set[str], seen_schemas: list[pa.Schema]) -> _Footer:
     def parse(stream: Any) -> Iterator[_Footer]:
         reader = pq.ParquetReader()
         reader.open(stream, coerce_int96_timestamp_unit="us")
         metadata, schema = reader.metadata, reader.schema_arrow
         renamed = mapping.names_in(schema) if mapping else None
-        # Thousands of files mostly have one schema, which then need be held only once.
-        if not (same := next((other for other in known if other.equals(schema)), None)):
-            known.append(same := schema)
+        # Most files have the same schema, so they share one copy of it to save memory.
+        if not (same := next((other for other in seen_schemas if other.equals(schema)), None)):
+            seen_schemas.append(same := schema)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         leaves = (
-            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1} if watched else {}
+            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1} if filter_columns else {}
         )
         spans: list[dict[str, pa.Array]] = [{} for _ in groups]
-        for name in watched & leaves.keys():
+        for name in filter_columns & leaves.keys():
             for group, span in zip(groups, spans, strict=True):
                 if _is_usable(statistics := group.column(leaves[name]).statistics):
                     with suppress(pa.ArrowException, OverflowError):
@@ -124,12 +125,12 @@ def _leaves(reader: Any, renamed: Mapping[str, str] | None) -> dict[str, list[in
 def _is_usable(statistics: Any) -> bool:
     if statistics is None or not statistics.has_min_max or statistics.physical_type == "INT96":
         return False
-    return statistics.min == statistics.min and statistics.max == statistics.max  # Old writers let NaN in.
+    return statistics.min == statistics.min and statistics.max == statistics.max  # Old writers may store NaN.
 
 
 def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request: Request) -> Iterator[pa.RecordBatch]:
     def batches(stream: Any) -> Iterator[pa.RecordBatch]:
-        # Buffered pages bound the memory for any row group. Small remote ones are fetched in a few requests.
+        # Buffered reading bounds the memory for any row group. A small remote file is prefetched, to save requests.
         prefetch = not file.location.is_local and file.size <= _PREFETCH_BYTES
         options = {
             "pre_buffer": prefetch,
@@ -162,20 +163,23 @@ def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request:
 
 
 def _decode(reader: Any, groups: range, columns: list[list[int]], batch_rows: int) -> Iterator[pa.RecordBatch]:
-    """Each open column holds a page and a dictionary, so a wide table is decoded a stripe of columns at a time."""
+    """Yield record batches.
+
+    Each open column holds a page and a dictionary, so a wide table is decoded a few columns at a time.
+    """
 
     def read(some_groups: Sequence[int], some_columns: list[list[int]], n_rows: int) -> Iterator[pa.RecordBatch]:
         return reader.iter_batches(n_rows, list(some_groups), [*chain(*some_columns)], use_threads=False)
 
     sizes = [reader.metadata.row_group(group) for group in groups]
     column_bytes = max(size.total_byte_size / size.num_columns for size in sizes) if columns else 0
-    if len(columns) <= _STRIPE or len(columns) * min(column_bytes, _PAGE_BYTES) < BLOCK_BYTES / 4:
+    if len(columns) <= _STRIPE_COLUMNS or len(columns) * min(column_bytes, _PAGE_BYTES) < BLOCK_BYTES / 4:
         yield from read(groups, columns, batch_rows)
         return
     slab_rows = max(batch_rows, BLOCK_BYTES // (8 * len(columns)))
     for group, size in zip(groups, sizes, strict=True):
         with ExitStack() as stack:
-            stripes = [columns[first : first + _STRIPE] for first in range(0, len(columns), _STRIPE)]
+            stripes = [columns[first : first + _STRIPE_COLUMNS] for first in range(0, len(columns), _STRIPE_COLUMNS)]
             if size.num_rows > 4 * slab_rows:
                 readers = [_spilled(read([group], stripe, slab_rows), stack) for stripe in stripes]
             else:
@@ -195,8 +199,8 @@ def _spilled(batches: Iterator[pa.RecordBatch], stack: ExitStack) -> Iterator[pa
     return iter(pa.ipc.open_stream(file))
 
 
-def _words_in(filters: Any) -> set[str]:
-    """Return every word in a filter, which is parsed only once the schema is known."""
+def _strings_in(filters: Any) -> set[str]:
+    """Return every string in a filter. These include its column names, which are needed before it can be parsed."""
     if isinstance(filters, list | tuple):
-        return set().union(*map(_words_in, filters))
+        return set().union(*map(_strings_in, filters))
     return {filters} if isinstance(filters, str) else set()

@@ -1,4 +1,4 @@
-"""Arrays in storage: Zarr and `.npy`."""
+"""Sources for arrays in storage: Zarr and `.npy` files."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,13 +17,14 @@ from bigclust.io.labelled_arrays import zarr_decoder
 from bigclust.io.listing import list_files
 
 ZARR_MARKERS = "zarr.json", ".zarray", ".zgroup"
-_MOST_BLOCKS_PER_READ = 4
-_MOST_CHECKED_CHUNKS = 8
+# These limits were chosen to bound the memory of one read, and its number of requests to remote storage.
+_MAX_BLOCKS_PER_READ = 4
+_MAX_CHECKED_CHUNKS = 8
 
 
 class ZarrSource(ArraySource, FileBacked):
     def __init__(self, array: Any, location: Location | None = None) -> None:
-        """Without a `location`, changes to the store go unnoticed."""
+        """Changes to the store during a run are detected only if its `location` is given."""
         name = location.shown if location else "the Zarr array"
         self._decode = zarr_decoder(array, name)
         dtype = self._decode(np.zeros((1, 1), array.dtype)).dtype if self._decode else array.dtype
@@ -34,6 +35,7 @@ class ZarrSource(ArraySource, FileBacked):
 
     @staticmethod
     def wrap(array: Any) -> "ZarrSource":
+        """Return a source for a Zarr array that the caller has already opened."""
         import zarr
 
         if (root := getattr(array.store, "root", None)) is None:
@@ -47,7 +49,7 @@ class ZarrSource(ArraySource, FileBacked):
 
     @staticmethod
     def open(location: Location) -> "ZarrSource":
-        """The array at `location`, or the only table-shaped one in the group there."""
+        """Open the array at `location`, or the only two-dimensional array in the group there."""
         import zarr
 
         def find() -> dict[str, Any]:
@@ -72,18 +74,18 @@ class ZarrSource(ArraySource, FileBacked):
 
     def parts(self, selection: Selection, most_rows: int) -> list[Part]:
         # A chunk is decoded whole, so reads follow chunks unless that would take too much memory.
-        tall = self._array.chunks[0]
-        step = tall * max(1, most_rows // tall)
-        if step > _MOST_BLOCKS_PER_READ * most_rows and self._array.chunks[1] < self._array.shape[1]:
-            step = -(-tall // -(-tall // (_MOST_BLOCKS_PER_READ * most_rows)))
-        stored, behind = (self._array.shards or self._array.chunks)[0], self._files_by_band()
+        chunk_rows = self._array.chunks[0]
+        step = chunk_rows * max(1, most_rows // chunk_rows)
+        if step > _MAX_BLOCKS_PER_READ * most_rows and self._array.chunks[1] < self._array.shape[1]:
+            step = -(-chunk_rows // -(-chunk_rows // (_MAX_BLOCKS_PER_READ * most_rows)))
+        file_rows, band_files = (self._array.shards or self._array.chunks)[0], self._files_by_band()
         parts = []
         for first in range(0, self._array.shape[0], step):
             rows = range(first, min(first + step, self._array.shape[0]))
-            bands = range(rows.start // stored, (rows.stop - 1) // stored + 1)
-            files = [file for band in bands for file in behind.get(band, ())]
+            bands = range(rows.start // file_rows, (rows.stop - 1) // file_rows + 1)
+            files = [file for band in bands for file in band_files.get(band, ())]
             if files and not files[0].location.is_local:  # Each check is a request, so only a sample is checked.
-                files = files[:: 1 + len(files) // _MOST_CHECKED_CHUNKS]
+                files = files[:: 1 + len(files) // _MAX_CHECKED_CHUNKS]
             load = partial(
                 _read_zarr, self._array, self._decode, self.name, self._file, files, rows, selection, most_rows
             )
@@ -91,6 +93,7 @@ class ZarrSource(ArraySource, FileBacked):
         return parts
 
     def _files_by_band(self) -> dict[int, list[File]]:
+        """Group the chunk files by their index along the row axis."""
         bands: dict[int, list[File]] = {}
         for file in self.files:
             band = file.name.removeprefix("c").replace(".", "/").strip("/").partition("/")[0]
@@ -118,7 +121,7 @@ def _read_zarr(
     most_rows: int,
 ) -> Iterator[Block]:
     x = with_retries(lambda: array[rows.start : rows.stop], f"rows {rows.start} to {rows.stop - 1} of {shown}")
-    # A chunk that is gone would read as the fill value.
+    # A deleted chunk would silently read as the fill value, so check that the files are still there.
     for file in files:
         with_retries(file.check_unchanged, shown)
     return cut_blocks(selection, most_rows, name, rows.start, decode(x) if decode else x)
@@ -145,9 +148,9 @@ class NpySource(ArraySource, FileBacked):
 
         def read(stream: Any) -> Iterator[Any]:
             x = np.empty((width, len(rows)) if self._fortran else (1, len(rows) * width), self._dtype)
-            for column, stretch in enumerate(x):
+            for column, segment in enumerate(x):
                 stream.seek(self._offset + size * (column * n_rows + rows.start * (1 if self._fortran else width)))
-                stream.readinto(memoryview(stretch.view(np.uint8)))
+                stream.readinto(memoryview(segment.view(np.uint8)))
             yield x.T if self._fortran else x.reshape(len(rows), width)
 
         [x] = self._file.read(read)

@@ -1,4 +1,4 @@
-"""Starts or joins the Dask cluster that a pipeline names, through each library's own class and options."""
+"""Starts or connects to the Dask cluster that a pipeline names, using each deployment library's own class."""
 
 import inspect
 import logging
@@ -15,7 +15,7 @@ from bigclust.core.errors import InputError, RunError, SettingError, check_choic
 from bigclust.pipeline import documents
 from bigclust.pipeline.documents import check_keys
 
-# Left to itself, a scheduler serves its dashboard on every interface.
+# By default, a scheduler serves its dashboard on every network interface.
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
 _CLASSES = {
     "local": "distributed:LocalCluster",
@@ -28,16 +28,16 @@ _KINDS = "threads", "scheduler", *_CLASSES
 
 @dataclass(frozen=True)
 class Cluster:
-    """The keys of a cluster file."""
+    """The settings of a Dask cluster. The fields are the keys of a cluster file."""
 
     kind: str = "threads"
     options: Mapping[str, Any] = field(default_factory=dict)
     security: Mapping[str, Any] | None = None
-    """For `distributed.Security`."""
+    """The arguments of `distributed.Security`."""
     scale: int | None = None
     adapt: Mapping[str, Any] | None = None
     timeout: str | float = "10 minutes"
-    """How long there may be no workers."""
+    """How long the run waits without any worker before it fails."""
 
     @property
     def is_remote(self) -> bool:
@@ -45,18 +45,18 @@ class Cluster:
 
 
 def describe_cluster(given: str | Mapping[str, Any] | None) -> Cluster:
-    """From a cluster file's path or content, or a scheduler's address."""
+    """Return the settings given by a cluster file's path or content, or by a scheduler's address."""
     if not isinstance(given, str):
-        return _checked(given or {})
+        return _parse_cluster(given or {})
     if given.startswith(("tcp://", "tls://")) or given.rpartition(":")[2].isdigit():
         return Cluster("scheduler", {"address": given})
     with documents.blaming(document := documents.load(given)):
-        return _checked(document)
+        return _parse_cluster(document)
 
 
 @contextmanager
 def connect(cluster: Cluster, memory: int | None) -> Iterator[None]:
-    """Within the block, engines run on the cluster. One that was started here is closed afterwards."""
+    """Run engines on the cluster inside the `with` block. A cluster that was started here is closed afterwards."""
     with ExitStack() as stack:
         settings = {"bigclust.worker-timeout": cluster.timeout} if cluster.is_remote else dict(cluster.options)
         stack.enter_context(dask.config.set(settings))
@@ -84,7 +84,7 @@ def _start(cluster: Cluster, memory: int | None, stack: ExitStack) -> None:
         options = {**loopback, "silence_logs": logging.ERROR, "memory_limit": memory or "auto", **options}
     elif cluster.kind == "slurm":
         options["scheduler_options"] = {**_DASHBOARD, **options.get("scheduler_options", {})}
-    started = stack.enter_context(_class(cluster.kind)(**options))
+    started = stack.enter_context(_cluster_class(cluster.kind)(**options))
     if cluster.adapt is not None:
         started.adapt(**cluster.adapt)
     elif cluster.scale is not None:
@@ -92,7 +92,7 @@ def _start(cluster: Cluster, memory: int | None, stack: ExitStack) -> None:
     stack.enter_context(started.get_client())
 
 
-def _checked(given: Any) -> Cluster:
+def _parse_cluster(given: Any) -> Cluster:
     if not isinstance(given, Mapping):
         raise SettingError("cluster", f"cluster must be a file, an address, or keys and values, not {given!r}.")
     check_keys("The cluster", given, vars(Cluster()))
@@ -114,13 +114,13 @@ def _checked(given: Any) -> Cluster:
     elif cluster.kind == "scheduler" and not cluster.options.keys() & {"address", "scheduler_file"}:
         raise SettingError("options", "A cluster of kind scheduler needs options.address or options.scheduler_file.")
     elif cluster.kind in _CLASSES:
-        parameters = inspect.signature(_class(cluster.kind)).parameters
+        parameters = inspect.signature(_cluster_class(cluster.kind)).parameters
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
             check_keys(f"The options of {cluster.kind}", cluster.options, parameters)
     return cluster
 
 
-def _class(kind: str) -> Any:
+def _cluster_class(kind: str) -> Any:
     try:
         return pkgutil.resolve_name(_CLASSES[kind])
     except ImportError as error:

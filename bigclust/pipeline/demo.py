@@ -1,4 +1,4 @@
-"""Made-up customers in six planted segments, as a small Parquet lake."""
+"""Generates the demo's input: Parquet files of synthetic customers in six segments."""
 
 import io
 
@@ -20,20 +20,20 @@ SEGMENTS = np.array(
         [70, 14, 25, 0.25, 0.03, 15],
     ]
 )
-_SHARES = 0.24, 0.12, 0.27, 0.17, 0.07, 0.13
-_SPREAD = 0.16
+_PROPORTIONS = 0.24, 0.12, 0.27, 0.17, 0.07, 0.13
+_LOG_SIGMA = 0.16
 _FILES, _ROWS_PER_FILE = 8, 125_000
 
 
 def write_demo_lake(lake: Location) -> None:
-    """Files that are there already are left alone, so that a second run finds its input unchanged."""
+    """Write the demo's files. Existing files are kept, so that a second run finds its input unchanged."""
     for number in range(_FILES):
         file = lake / f"part-{number}.parquet"
         if lake.fs.exists(file.path):
             continue
         generator = np.random.default_rng(number)
-        typical = SEGMENTS[generator.choice(len(SEGMENTS), _ROWS_PER_FILE, p=_SHARES)]
-        values = (typical * generator.lognormal(0, _SPREAD, typical.shape)).astype(np.float32)
+        typical = SEGMENTS[generator.choice(len(SEGMENTS), _ROWS_PER_FILE, p=_PROPORTIONS)]
+        values = (typical * generator.lognormal(0, _LOG_SIGMA, typical.shape)).astype(np.float32)
         ids = np.arange(_ROWS_PER_FILE) + number * _ROWS_PER_FILE
         table = pa.Table.from_arrays(list(map(from_numpy, [ids, *values.T])), ["customer_id", *COLUMNS])
         content = io.BytesIO()

@@ -1,4 +1,4 @@
-"""YAML 1.2 documents, with variables and overrides."""
+"""Reads YAML 1.2 settings files, and applies variables and overrides to them."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -8,12 +8,12 @@ from typing import Any
 from bigclust.core.errors import InputError, SettingError, suggestion
 from bigclust.io.files import Location, redact, with_retries
 
-_MOST_DEPTH = 4
+_MAX_DEPTH = 4
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Document(dict[str, Any]):
-    """Knows the line of each of its keys."""
+    """A parsed YAML mapping that records the line number of each key."""
 
     name: str
     lines: dict[tuple[str, ...], int]
@@ -21,7 +21,7 @@ class Document(dict[str, Any]):
 
 @contextmanager
 def blaming(document: Mapping[str, Any], *scope: object) -> Iterator[None]:
-    """Give a faulty setting's message its file and line. A key in `scope` is suspected before its namesakes."""
+    """Add the file and line to a `SettingError`. If several keys have its name, the one under `scope` is preferred."""
     try:
         yield
     except SettingError as error:
@@ -55,7 +55,7 @@ def load(path: str) -> Document:
     from ruamel.yaml import YAML
 
     location = Location.of(path)
-    text = with_retries(lambda: location.fs.cat_file(location.path), location.shown)
+    text = location.read()
     if not isinstance(content := parse(text, location.shown), dict):
         raise InputError(f"{location.shown} must hold keys and values.")
     document = Document(content)
@@ -64,7 +64,7 @@ def load(path: str) -> Document:
 
 
 def _lines(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int]]:
-    for key, value in node.value if node.id == "mapping" and len(path) < _MOST_DEPTH else ():
+    for key, value in node.value if node.id == "mapping" and len(path) < _MAX_DEPTH else ():
         yield (*path, str(key.value)), key.start_mark.line + 1
         yield from _lines(value, (*path, str(key.value)))
 
@@ -93,8 +93,9 @@ def split_assignment(text: str, flag: str) -> tuple[str, str]:
 
 
 def assign(document: dict[str, Any], dotted_key: str, value: Any) -> None:
+    """Set a nested key such as `model.n_clusters`, creating its parents as needed."""
     *parents, last = dotted_key.split(".")
-    if isinstance(document, Document):  # The file is no longer to blame for it.
+    if isinstance(document, Document):  # An error in the new value must not point to the file's line.
         document.lines.pop((*parents, last), None)
     for key in parents:
         if key in ("input", "output") and isinstance(document.get(key), str):

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and otherwise plain lines."""
+"""Shows progress on standard error, as a bar on a terminal and as plain or JSON lines elsewhere."""
 
 import json
 import logging
@@ -16,12 +16,12 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def printable(text: str) -> str:
-    """A column's name cannot carry commands to the terminal."""
+    """Escape control characters, so that text from the data cannot send commands to the terminal."""
     return "\n".join(map(escaped, text.split("\n")))
 
 
-class Lines(Progress):
-    """A line for each kind of pass, and then one now and then."""
+class LineProgress(Progress):
+    """Prints a line when a new stage starts, and then one every ten seconds."""
 
     def __init__(self) -> None:
         self._kind, self._started = "", time.monotonic()
@@ -41,8 +41,8 @@ class Lines(Progress):
         print(printable(message), file=sys.stderr, flush=True)
 
 
-class JsonLines(Lines):
-    """One JSON object a line, for a scheduler's log."""
+class JsonProgress(LineProgress):
+    """Prints one JSON object on each line, for a job scheduler's log."""
 
     def _show(self, stage: str, done: int, total: int) -> None:
         log_json("progress", stage=stage, done=done, total=total)
@@ -56,7 +56,8 @@ def log_json(event: str, **fields: Any) -> None:
     print(json.dumps({"time": stamp, "event": event, **fields}), file=sys.stderr, flush=True)
 
 
-class Bars(Progress):
+class BarProgress(Progress):
+    """Shows a progress bar on a terminal."""
     def __init__(self, display: Any) -> None:
         self._display, self._task = display, display.add_task("Starting")
 
@@ -73,10 +74,10 @@ def show_progress(log: str = "text") -> Iterator[Progress]:
     # When a store drops a connection, asyncio prints a traceback for a request that is then retried or reported.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     if log == "json" or not sys.stderr.isatty():
-        yield JsonLines() if log == "json" else Lines()
+        yield JsonProgress() if log == "json" else LineProgress()
         return
     from rich import console, progress
 
     columns = "{task.description:<22}", progress.BarColumn(), progress.MofNCompleteColumn(), "blocks"
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as display:
-        yield Bars(display)
+        yield BarProgress(display)

@@ -1,1 +1,1 @@
-"""Chooses, scales and encodes columns. Fitted out of core, and applied in the task that reads a block."""
+"""Selects, scales and encodes columns. A preparation is fitted out of core, and applied as each block is read."""

@@ -1,4 +1,4 @@
-"""Categories, matched by value and turned into indicator columns."""
+"""Counts the levels of categorical columns, matches them by value, and applies one-hot encoding."""
 
 import re
 import unicodedata
@@ -17,55 +17,57 @@ from bigclust.core.engine import Engine
 from bigclust.core.stored import stored
 
 OTHER = "(other)"
-_MOST_INDICATORS = 64
-_RAREST_SHARE = 0.002
+# These limits were chosen to bound the width of the encoded matrix and the size of a model.
+_MAX_ONE_HOT_LEVELS = 64
+_MIN_FREQUENCY = 0.002
 _NULL_WORDS = "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL", "\\N"
-_MOST_REMEMBERED = 10_000
+_MAX_STORED_LEVELS = 10_000
 
 
 @stored("categories")
 @dataclass(frozen=True)
 class Categories:
-    """Of one column."""
+    """The levels of one categorical column in the training data, and the total weight of each."""
 
     levels: tuple[str, ...]
-    """The commonest first. No more than 10,000 are remembered."""
+    """The levels, most frequent first. At most 10,000 are stored."""
     weights: Array
     n_own: int
-    """How many levels have an indicator to themselves. The rest share one."""
+    """The number of levels that have their own one-hot column. The infrequent levels share one more."""
 
     @property
     def indicators(self) -> tuple[str, ...]:
+        """The level that each one-hot column stands for."""
         return self.levels[: self.n_own] + ((OTHER,) if self.n_own < len(self.levels) else ())
 
     @property
     def is_complete(self) -> bool:
-        """Whether every level of the training rows is remembered."""
-        return len(self.levels) < _MOST_REMEMBERED
+        """Whether every level in the training data is stored."""
+        return len(self.levels) < _MAX_STORED_LEVELS
 
     def unseen_null_words(self) -> tuple[str, ...]:
-        """Return the words that writers put for a null, less any that was a level in training."""
+        """Return the common spellings of a null, except those that were a level in training."""
         levels = {level.casefold() for level in self.levels}
         return tuple(word for word in _NULL_WORDS if word.casefold() not in levels) if self.is_complete else ()
 
     def recode(self, column: CategoryCodes) -> Array:
-        """Positions in `levels`; -1 for a missing value, and `len(levels)` for a new one."""
-        return self._table(column)[column.codes]
+        """Return each row's position in `levels`: -1 for a missing value, and `len(levels)` for an unseen level."""
+        return self._level_positions(column)[column.codes]
 
     def indicate(self, column: CategoryCodes, value: float, out: Array, first: int) -> bool:
-        """Set the indicators from column `first` of `out`, which holds zeros. Returns whether any row has NaN.
+        """Write the one-hot encoding into `out`, starting at column `first`, and return whether any row is missing.
 
-        A new level counts as a rare one, or has no indicator if none was rare.
+        `out` must hold zeros. An unseen level counts as infrequent, or is all zeros if no level was infrequent.
         """
         width = len(self.indicators)
-        places = np.minimum(self._table(column), self.n_own)[column.codes]
-        rows = np.flatnonzero((places >= 0) & (places < width))
-        out.ravel()[rows * out.shape[1] + (first + places[rows])] = value
-        missing = np.flatnonzero(places < 0) if len(rows) < len(out) else rows[:0]
+        positions = np.minimum(self._level_positions(column), self.n_own)[column.codes]
+        rows = np.flatnonzero((positions >= 0) & (positions < width))
+        out.ravel()[rows * out.shape[1] + (first + positions[rows])] = value
+        missing = np.flatnonzero(positions < 0) if len(rows) < len(out) else rows[:0]
         out[missing, first : first + width] = np.nan
         return len(missing) > 0
 
-    def _table(self, column: CategoryCodes) -> Array:
+    def _level_positions(self, column: CategoryCodes) -> Array:
         return np.array([*map(self._position, column.levels), -1], np.int32)
 
     def _position(self, level: str) -> int:
@@ -76,13 +78,13 @@ class Categories:
         if not level:
             return -1
         return (
-            self._positions_by_value.get(_value_of(level), len(self.levels)) if self.is_complete else len(self.levels)
+            self._positions_by_value.get(_parse_level(level), len(self.levels)) if self.is_complete else len(self.levels)
         )
 
     @cached_property
     def _positions_by_value(self) -> dict[object, int]:
-        """Other formats spell a level in other ways, such as `TRUE` for `True`, or `7.0` for `7`."""
-        values = [_value_of(_canonical(level)) for level in self.levels]
+        """Positions by parsed value, since formats differ in spelling: `TRUE` for `True`, or `7.0` for `7`."""
+        values = [_parse_level(_canonical(level)) for level in self.levels]
         counts = Counter(values)
         return {value: position for position, value in enumerate(values) if counts[value] == 1}
 
@@ -92,7 +94,7 @@ class Categories:
 
 
 def fit_categories(engine: Engine, blocks: Blocks) -> list[Categories]:
-    """One for each text column."""
+    """Count the levels of each categorical column in one pass."""
     if not blocks.text_names:
         return []
     return [_categories(counts) for counts in engine.fold(blocks, _count, _merge, None, "Counting categories")]
@@ -106,11 +108,11 @@ def category_name(value: object) -> str:
 
 
 def _canonical(level: str) -> str:
-    """Text that looks the same is the same, however its accents are encoded and whichever space it has."""
+    """Normalise Unicode and spaces, so that text that looks the same is the same level."""
     return (level if level.isascii() else unicodedata.normalize("NFC", level).replace("\xa0", " ")).strip()
 
 
-def _value_of(level: str) -> object:
+def _parse_level(level: str) -> object:
     """Return the number or the time that `level` spells, or else the level in lower case."""
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", level):
         return Decimal(level)
@@ -121,24 +123,24 @@ def _value_of(level: str) -> object:
 
 
 def _categories(counts: Counter[str]) -> Categories:
-    levels = tuple(sorted(counts, key=lambda level: (-counts[level], level))[:_MOST_REMEMBERED])
+    levels = tuple(sorted(counts, key=lambda level: (-counts[level], level))[:_MAX_STORED_LEVELS])
     weights = np.array([counts[level] for level in levels], np.float64)
-    n_own = min(int(np.count_nonzero(weights >= _RAREST_SHARE * weights.sum())), _MOST_INDICATORS)
+    n_own = min(int(np.count_nonzero(weights >= _MIN_FREQUENCY * weights.sum())), _MAX_ONE_HOT_LEVELS)
     return Categories(levels, weights, len(levels) if n_own >= len(levels) - 1 else n_own)
 
 
 def _count(_: None, block: Block) -> list[Counter[str]]:
-    counted = []
+    columns = []
     for codes, levels in block.text:
         weights = np.bincount(codes + 1, block.weights, len(levels) + 1)[1:].tolist()
         counts: Counter[str] = Counter()
         for level, weight in zip(levels, weights, strict=True):
             counts[_canonical(level)] += weight
         del counts[""]
-        counted.append(+counts)
-    return counted
+        columns.append(+counts)
+    return columns
 
 
 def _merge(left: list[Counter[str]], right: list[Counter[str]]) -> list[Counter[str]]:
-    merged, most = map(Counter.__add__, left, right), 4 * _MOST_REMEMBERED
+    merged, most = map(Counter.__add__, left, right), 4 * _MAX_STORED_LEVELS
     return [Counter(dict(counts.most_common(most))) if len(counts) > most else counts for counts in merged]

@@ -1,4 +1,4 @@
-"""Chooses the columns to cluster by, and says why the others are left out."""
+"""Selects the columns to cluster by, and records why each of the others is left out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,10 @@ from bigclust.prepare.judging import first_rows, misleading_columns
 from bigclust.prepare.roles import Roles, check_readable
 
 Chooser = Literal["judge", "numbers", "numbers and text"]
-"""What to use if no columns are named: those that look useful, or all of them, with text an error or not."""
+"""Which columns to use if the user names none.
+
+"judge" takes those that look useful. The other two take all columns, and "numbers" raises an error for text.
+"""
 
 
 def choose(
@@ -25,7 +28,7 @@ def choose(
     named = dict.fromkeys(roles.columns + roles.coordinates + roles.categorical)
     left_out: dict[str, str] = {}
     for column in source.columns:
-        if column.name not in named and (reason := _ruled_out(column, source, roles)):
+        if column.name not in named and (reason := _reason_to_leave_out(column, source, roles)):
             left_out[column.name] = reason
     order = named if roles.columns or roles.coordinates else known
     used = [known[name] for name in order if name not in left_out]
@@ -61,26 +64,27 @@ def choose(
 
 
 def _as_text(column: Column) -> Column:
-    is_spelled = column.kind == "vector" and "string" in column.type
-    return column._replace(kind="text", width=1) if is_spelled else column
+    is_text = column.kind == "vector" and "string" in column.type
+    return column._replace(kind="text", width=1) if is_text else column
 
 
 def _ranges(engine: Engine, source: Source, used: Sequence[Column], declared: Declared) -> tuple[str, ...]:
+    """Return the columns to read as intervals. Text that could hold intervals or sets is judged by its first rows."""
     columns = [column for column in used if column.name in declared.ranges and column.width <= 2]
-    doubtful = tuple(c.name for c in columns if c.kind == "text" and c.name in declared.as_text and source.n_rows != 0)
-    head = first_rows(engine, source, Selection((), (), "float64", doubtful)) if doubtful else None
-    text = dict(zip(doubtful, head.text, strict=True)) if head else {}
+    ambiguous = tuple(c.name for c in columns if c.kind == "text" and c.name in declared.as_text and source.n_rows != 0)
+    head = first_rows(engine, source, Selection((), (), "float64", ambiguous)) if ambiguous else None
+    text = dict(zip(ambiguous, head.text, strict=True)) if head else {}
     return tuple(column.name for column in columns if column.name not in text or _holds_ranges(text[column.name]))
 
 
 def _holds_ranges(column: CategoryCodes) -> bool:
     """Return whether the cells are mostly numbers and intervals, and not only numbers and sets."""
-    firsts = [first for code in column.codes[column.codes >= 0] if (first := column.levels[code].lstrip("? ")[:1])]
-    numeric = sum(first in "[+-.0123456789" for first in firsts)
-    return 2 * numeric >= len(firsts) and ("[" in firsts or "{" not in firsts)
+    first_characters = [first for code in column.codes[column.codes >= 0] if (first := column.levels[code].lstrip("? ")[:1])]
+    numeric = sum(first in "[+-.0123456789" for first in first_characters)
+    return 2 * numeric >= len(first_characters) and ("[" in first_characters or "{" not in first_characters)
 
 
-def _ruled_out(column: Column, source: Source, roles: Roles) -> str | None:
+def _reason_to_leave_out(column: Column, source: Source, roles: Roles) -> str | None:
     reasons = {
         "is excluded": column.name in roles.exclude,
         "is an id, copied beside the labels": column.name in roles.id,

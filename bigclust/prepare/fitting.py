@@ -1,4 +1,4 @@
-"""Fits a preparation, reading the input once."""
+"""Fits a preparation (column selection, scaling, encoding and projection) with a single read of the input."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles
 from bigclust.prepare.scaling import SCALES, fit_scaling
 
+# The sample for detecting heavy tails has about this many cells, within these bounds on its rows. Both were chosen.
 _SAMPLE_CELLS = 2**21
 _SAMPLE_ROWS = 2048, 2**17
 
@@ -34,7 +35,7 @@ FitStep = Callable[[Mapping[str, Any], Blocks], Affine]
 
 @dataclass(eq=False, repr=False)
 class Recipe:
-    """How to prepare. These are the parameters of `bigclust.Prepare`, and the pipeline's `prepare` keys."""
+    """The preparation settings. They are the parameters of `bigclust.Prepare`, and a pipeline's `prepare` keys."""
 
     scale: str = "auto"
     pca: float | None = None
@@ -47,18 +48,18 @@ class Recipe:
         check_flag("whiten", self.whiten)
         check_flag("normalize", self.normalize)
         if self.pca is not None and not (isinstance(self.pca, float) and 0 < self.pca < 1):
-            check_count("pca (or else a share between 0 and 1)", self.pca)
+            check_count("pca (or else a fraction between 0 and 1)", self.pca)
 
 
 class Needs(NamedTuple):
-    """What the method asks of the preparation."""
+    """What a clustering method requires of the preparation."""
 
     chooser: Chooser = "judge"
     keeps_units: bool = False
     takes_text: bool = False
     declared: Declared = Declared()
     refuses_sparse: str = ""
-    """The name of the method, if it does not take sparse rows."""
+    """The name of the method if it does not accept sparse input, and otherwise empty."""
 
     def check_suits(self, blocks: Blocks) -> None:
         if blocks.sparse and self.refuses_sparse:
@@ -68,11 +69,11 @@ class Needs(NamedTuple):
 class Prepared(NamedTuple):
     preparation: Preparation
     raw: Blocks
-    """The columns of `preparation.selection` as they were read, served from the cache."""
+    """The columns of `preparation.selection` before scaling and encoding, served from the cache."""
     profile: Profile
-    """Of `raw`."""
+    """The column statistics of `raw`."""
     profile_after: Profile | None = None
-    """Of the prepared rows, once a method has been trained on them."""
+    """The column statistics of the prepared rows. They are set once a method has been trained."""
 
 
 def fit_preparation(
@@ -84,7 +85,10 @@ def fit_preparation(
     fit_step: FitStep,
     adjust: Callable[[Blocks], Blocks] = lambda blocks: blocks,
 ) -> Prepared:
-    """`adjust` may add to the rows, as with weights, before they are cached."""
+    """Select the columns, cache them, and fit each step of `recipe`.
+
+    `adjust` is applied to the blocks before they are cached, for example to attach sample weights.
+    """
     selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
     adjusted = adjust(blocks := source.blocks(selection))
     needs.check_suits(blocks)
@@ -102,20 +106,21 @@ def fit_preparation(
     profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
-    if needs.chooser == "judge" and source.has_names and (flat := _flat(selection, profile, categories, named)):
-        left_out.update(flat)
-        selection, raw, profile, categories = _without(flat, selection, raw, profile, categories)
+    if needs.chooser == "judge" and source.has_names and (constant := _constant_columns(selection, profile, categories, named)):
+        left_out.update(constant)
+        selection, raw, profile, categories = _drop_columns(constant, selection, raw, profile, categories)
     schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
     selection = replace(selection, markers=selection.markers_in(schema))
 
-    scaled = _scaled_columns(source, selection, roles, "none" if _left_alone(recipe, needs) else recipe.scale)
+    scale = "none" if recipe.scale == "auto" and needs.keeps_units else recipe.scale
+    scaled = _scaled_columns(source, selection, roles, scale)
     scaled &= ~np.isin(selection.numbers, list(needs.declared.names)).repeat(selection.widths)
     if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
         raise InputError("Scaling or projecting would make sparse rows dense. Only normalize can prepare them.")
     size = int(np.clip(_SAMPLE_CELLS // max(selection.width, 1), *_SAMPLE_ROWS))
     get_sample = partial(sample, engine, replace(raw, known_profile=profile), size, Seed(0).child("scaling"))
     scaling = fit_scaling(recipe.scale, profile, scaled, get_sample) if scaled.any() else None
-    # A column of indicators varies by at most the square of this, so it weighs no more than a number does.
+    # The total variance of a one-hot encoding is at most the square of this, which matches a scaled numeric column.
     indicator = 1.0
     if scaling and recipe.scale == "minmax":
         indicator = float(np.sqrt(np.mean((profile.variance * scaling.scale**2)[scaled]))) or 1.0
@@ -145,7 +150,7 @@ def fit_preparation(
 def _with_null_words(
     schema: InputSchema, selection: Selection, categories: list[Categories], detects: Callable[[str], bool]
 ) -> InputSchema:
-    """Let a later input spell a missing category as its own writer does, unless training had that word as a level."""
+    """Treat the common spellings of a null as missing in later inputs, unless they were levels in training."""
     columns = {}
     for name, known in zip(selection.text, categories, strict=True):
         if detects(name):
@@ -154,32 +159,30 @@ def _with_null_words(
     return schema.with_columns(columns)
 
 
-def _left_alone(recipe: Recipe, needs: Needs) -> bool:
-    return recipe.scale == "auto" and needs.keeps_units
-
-
 def _scaled_columns(source: Source, selection: Selection, roles: Roles, scale: str) -> Array:
+    """Return a mask of the numeric columns to scale."""
     vectors = {column.name for column in source.columns if column.kind == "vector"}
-    spared = {*vectors, *roles.coordinates} if scale == "auto" else set()
-    marks = [scale != "none" and name not in spared for name in selection.numbers]
-    return np.repeat(np.array(marks, bool), selection.widths)
+    unscaled = {*vectors, *roles.coordinates} if scale == "auto" else set()
+    mask = [scale != "none" and name not in unscaled for name in selection.numbers]
+    return np.repeat(np.array(mask, bool), selection.widths)
 
 
-def _flat(selection: Selection, profile: Profile, categories: list[Categories], named: set[str]) -> dict[str, str]:
-    """Columns that cannot tell rows apart, unless no column can."""
+def _constant_columns(selection: Selection, profile: Profile, categories: list[Categories], named: set[str]) -> dict[str, str]:
+    """Return the constant and empty columns, each with its reason. If all columns are such, return none."""
     starts = np.cumsum((0, *selection.widths))
     levels = {
         name: 0 if not profile.seen[first:last].any() else 1 + (profile.high > profile.low)[first:last].any()
         for name, first, last in zip(selection.numbers, starts, starts[1:], strict=False)
     }
     levels.update({name: len(column.levels) for name, column in zip(selection.text, categories, strict=True)})
-    flat = {name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named}
-    return flat if len(flat) < len(levels) else {}
+    constant = {name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named}
+    return constant if len(constant) < len(levels) else {}
 
 
-def _without(
+def _drop_columns(
     names: Mapping[str, str], selection: Selection, raw: Blocks, profile: Profile, categories: list[Categories]
 ) -> tuple[Selection, Blocks, Profile, list[Categories]]:
+    """Drop the named columns from the selection, the blocks and their statistics."""
     numbers = [
         (name, width) for name, width in zip(selection.numbers, selection.widths, strict=True) if name not in names
     ]
@@ -192,12 +195,12 @@ def _without(
         text=tuple(selection.text[position] for position in text),
     )
     profile = Profile(*(field[columns] if isinstance(field, np.ndarray) else field for field in profile))  # type: ignore[arg-type]
-    narrowed = partial(_keep, columns, text)
+    narrowed = partial(_keep_columns, columns, text)
     raw = raw.map(narrowed, width=selection.width, names=selection.names, text_names=selection.text)
     return selection, raw, profile, [categories[position] for position in text]
 
 
-def _keep(columns: Array, text: list[int], block: Block) -> Block:
+def _keep_columns(columns: Array, text: list[int], block: Block) -> Block:
     x = block.x if len(columns) == block.x.shape[1] else block.x.take(columns, axis=1)
     return block.with_x(x)._replace(text=tuple(block.text[position] for position in text))
 
@@ -209,10 +212,11 @@ def _treatments(
     categories: list[Categories],
     scale: str,
 ) -> dict[str, str]:
-    treatments, first, tamed = {}, 0, set(heavy)
+    """Describe for the user how each column is prepared."""
+    treatments, first, heavy_tailed = {}, 0, set(heavy)
     for name, width in zip(selection.numbers, selection.widths, strict=True):
         how = "scaled to 0..1" if scale == "minmax" else "standardised"
-        how = "heavy tail: asinh, standardised, clipped" if first in tamed else how if scaled[first] else "as it is"
+        how = "heavy tail: asinh, standardised, clipped" if first in heavy_tailed else how if scaled[first] else "as it is"
         treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
         first += width
     for name, column in zip(selection.text, categories, strict=True):

@@ -1,4 +1,4 @@
-"""Affine maps of the scaled columns: PCA, whitening, and what other libraries fit."""
+"""Affine transforms of the scaled columns: PCA, whitening, and the steps that dask-ml fits."""
 
 from dataclasses import dataclass
 
@@ -12,16 +12,16 @@ from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
 
 
-@stored("affine")
+@stored("affine", fill_values="filling")
 @dataclass(frozen=True)
 class Affine:
-    """`(x - centre) @ matrix + offset`. A one-dimensional `matrix` is a diagonal."""
+    """The transform `(x - centre) @ matrix + offset`. A one-dimensional `matrix` stands for a diagonal one."""
 
     centre: Array
     matrix: Array
     offset: Array
-    filling: Array
-    """Where the map mixes columns, a gap counts as this value of its column."""
+    fill_values: Array
+    """The value imputed for a missing value in each column, if the transform mixes columns."""
 
     @property
     def width(self) -> int:
@@ -33,22 +33,26 @@ class Affine:
             return block.with_x(((x - self.centre) * self.matrix + self.offset).astype(x.dtype))
         if block.has_missing:
             missing = np.isnan(x)
-            x = np.where(missing & ~missing.all(axis=1, keepdims=True), self.filling.astype(x.dtype), x)
+            x = np.where(missing & ~missing.all(axis=1, keepdims=True), self.fill_values.astype(x.dtype), x)
         mapped = project(x, self.centre, self.matrix)
         mapped += self.offset.astype(x.dtype)
         return block.with_x(mapped)
 
     def then(self, other: "Affine") -> "Affine":
-        """One map that does both."""
-        left, right, gap = self.matrix, other.matrix, self.offset - other.centre
+        """Return the composition that applies this transform and then `other`."""
+        left, right, shift = self.matrix, other.matrix, self.offset - other.centre
         if right.ndim == 1:
-            return Affine(self.centre, left * right, gap * right + other.offset, self.filling)
+            return Affine(self.centre, left * right, shift * right + other.offset, self.fill_values)
         matrix = left[:, None] * right if left.ndim == 1 else left @ right
-        return Affine(self.centre, matrix, gap @ right + other.offset, self.filling)
+        return Affine(self.centre, matrix, shift @ right + other.offset, self.fill_values)
 
 
 def fit_pca(engine: Engine, blocks: Blocks, keep: float | None, whiten: bool) -> Affine:
-    """`keep` is a number of components, or below 1 a share of the variance, or None for all that vary."""
+    """Fit principal component analysis from the covariance matrix.
+
+    `keep` is a number of components, or a fraction of the variance if it is below 1. None keeps every component that
+    has any variance.
+    """
     if keep is not None and keep > blocks.width:
         raise InputError(f"pca asks for {keep} components, but there are only {blocks.width} prepared columns.")
     mean, matrix = covariance(engine, blocks)

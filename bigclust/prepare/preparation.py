@@ -1,4 +1,4 @@
-"""A fitted preparation: from an input's columns to the matrix that a method sees."""
+"""A fitted preparation, which turns an input's columns into the matrix that a method clusters."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,26 +22,27 @@ from bigclust.prepare.scaling import Scaling
 @stored("preparation")
 @dataclass(frozen=True)
 class Preparation:
+    """The fitted steps, which apply in this order: scaling, one-hot encoding, an affine transform, normalising."""
     selection: Selection
     has_names: bool
     """Whether the names of the training input's columns were text."""
     scaling: Scaling | None = None
     categories: tuple[Categories, ...] = ()
-    """One for each of `selection.text`."""
+    """The levels of each column in `selection.text`."""
     indicator: float | None = 1.0
-    """The value of a set indicator. None keeps categories as text, recoded to `Categories.levels`."""
+    """The non-zero value of the one-hot encoding. If None, categories stay as codes into `Categories.levels`."""
     affine: Affine | None = None
     normalize: bool = False
     treatments: Mapping[str, str] = field(default_factory=dict)
-    """For people: what is done with each column that is used."""
+    """A description, for the user, of how each selected column is prepared."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """And why each other column is not."""
+    """The reason why each other column is left out."""
     verbatim: tuple[str, ...] = ()
     """Text columns that reach the method as they were read."""
     schema: InputSchema = field(default_factory=lambda: InputSchema({}))
-    """How the training input was read, and so how every later input is."""
+    """How the training input was read. Every later input is read in the same way."""
     notes: tuple[str, ...] = field(default=(), metadata=UNSAVED)
-    """What the user should know of the markers that were detected."""
+    """Messages for the user about the missing-value markers that were detected."""
     warnings: tuple[str, ...] = field(default=(), metadata=UNSAVED)
 
     @property
@@ -50,7 +51,7 @@ class Preparation:
 
     @cached_property
     def names(self) -> list[str] | None:
-        """Of the prepared columns."""
+        """The names of the prepared columns, or None if the input had no names."""
         if self.affine and self.affine.matrix.ndim == 2:
             return [f"component{number}" for number in range(self.affine.width)]
         if self.selection.names is None or self.indicator is None:
@@ -70,7 +71,7 @@ class Preparation:
         return block.with_x(unit_rows(block.x)) if self.normalize else block
 
     def matrix(self, block: Block) -> Matrix:
-        """The prepared numbers, never as a view of the caller's own."""
+        """Return the prepared matrix. It is never a view of the caller's array."""
         return block.x.copy() if self.changes_nothing else self.apply(block).x
 
     def apply_all(self, raw: Blocks) -> Blocks:
@@ -80,17 +81,17 @@ class Preparation:
         return raw.map(self.apply, width=self.width, names=self.names, text_names=text_names)
 
     def blocks(self, source: Source, roles: Roles, owner: str = "the model") -> Blocks:
-        """Return the raw blocks of another input, read by the stored schema, in the columns that this was fitted on."""
+        """Return the unprepared blocks of another input, with the training columns and read by the stored schema."""
         source = source.read_as(self.schema)
         return source.blocks(self.select(source, roles, owner))
 
     def select(self, source: Source, roles: Roles, owner: str = "the model") -> Selection:
-        """Find the columns that this was fitted on in another input, which is read by the stored schema."""
+        """Find the training columns in another input, by name or else by position."""
         roles.check_types(source)
         markers = self.selection.markers_in(self.schema.with_missing(source.missing))
-        own = replace(self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers)
+        selection = replace(self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers)
         return (
-            _by_name(own, source, owner) if self._matches_by_name(source) else _by_position(own, source, roles, owner)
+            _by_name(selection, source, owner) if self._matches_by_name(source) else _by_position(selection, source, roles, owner)
         )
 
     def _matches_by_name(self, source: Source) -> bool:
@@ -107,7 +108,7 @@ class Preparation:
         return self.selection.width + indicators
 
     def _encode(self, block: Block) -> Block:
-        first, gaps = self.selection.width, block.has_missing
+        first, has_missing = self.selection.width, block.has_missing
         if not isinstance(block.x, np.ndarray):
             raise InputError("This preparation shifts its columns, which would make sparse rows dense.")
         allocate = np.zeros if self._encoded_width > first else np.empty
@@ -124,31 +125,31 @@ class Preparation:
             )
             return block.with_x(x)._replace(text=text)
         for known, column in pairs:
-            gaps |= known.indicate(column, self.indicator, x, first)
+            has_missing |= known.indicate(column, self.indicator, x, first)
             first += len(known.indicators)
-        return block.with_x(x, has_missing=gaps)._replace(text=())
+        return block.with_x(x, has_missing=has_missing)._replace(text=())
 
 
 def _is_numbered(names: Sequence[str], has_names: bool) -> bool:
     return not has_names and list(names) == [str(number) for number in range(len(names))]
 
 
-def _by_name(own: Selection, source: Source, owner: str) -> Selection:
-    numbers, text, ranges = (spelled_as_in(source.names, names) for names in (own.numbers, own.text, own.ranges))
+def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
+    numbers, text, ranges = (spelled_as_in(source.names, names) for names in (selection.numbers, selection.text, selection.ranges))
     available = set(source.names)
     if absent := [name for name in numbers + text if name not in available]:
         raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
     check_readable(map(source.column, numbers + text))
-    return replace(own, numbers=numbers, text=text, ranges=ranges)
+    return replace(selection, numbers=numbers, text=text, ranges=ranges)
 
 
-def _by_position(own: Selection, source: Source, roles: Roles, owner: str) -> Selection:
-    if own.text:
+def _by_position(selection: Selection, source: Source, roles: Roles, owner: str) -> Selection:
+    if selection.text:
         raise InputError(f"{source.name} has no column names, and {owner} needs the categories {listing(own.text)}.")
     unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
     columns = [source.column(name) for name in roles.columns or source.names if roles.columns or name not in unused]
     columns = [column for column in columns if roles.columns or (column.kind in NUMERIC and not column.partition)]
     check_readable(columns)
-    if (width := sum(column.width for column in columns)) != own.width:
+    if (width := sum(column.width for column in columns)) != selection.width:
         raise InputError(f"X has {width} features, but {owner} is expecting {own.width} features as input.")
-    return replace(own, numbers=tuple(c.name for c in columns), widths=tuple(c.width for c in columns))
+    return replace(selection, numbers=tuple(c.name for c in columns), widths=tuple(c.width for c in columns))

@@ -1,4 +1,4 @@
-"""What the user said that each column is for."""
+"""The roles that the user gives to columns, such as features, ids and sample weights."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
