@@ -1,3 +1,5 @@
+"""The scikit-learn transformer that prepares a table for clustering."""
+
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,48 +17,126 @@ from bigclust.prepare.fitting import Needs, Recipe
 
 @dataclass(eq=False, repr=False)
 class Prepare(Recipe, TransformerMixin, BaseEstimator):
-    """Chooses, scales and encodes a table's columns, as the command line does.
+    """Select, scale and encode the columns of a table, as the command line does before it clusters.
+
+    Columns that would mislead a clustering, such as ids, constants and free text, are left out. Numeric columns are
+    scaled, and categorical columns are one-hot encoded. The input does not need to fit in memory.
 
     Parameters
     ----------
-    scale : "auto", "standard", "minmax" or "none"
-        "auto" standardises a table's columns and tames heavy tails. It leaves arrays and list columns alone.
+    scale : {"auto", "standard", "minmax", "none"}, default="auto"
+        How to scale numeric columns. "auto" standardises a table's columns, and applies an asinh transform and
+        clipping to those with heavy tails. It does not scale arrays or list columns.
     pca : int or float, optional
-        Keep this many principal components or, below 1, this share of the variance.
-    whiten : bool
-        Give each component unit variance.
-    normalize : bool
-        Finally give each row unit length.
-    steps : list
-        dask-ml transformers to fit before any PCA, each a name or `{"name": ..., **parameters}`.
+        The number of principal components to keep or, if below 1, the fraction of the variance to keep.
+    whiten : bool, default=False
+        Whether to project onto the principal components and scale each to unit variance.
+    normalize : bool, default=False
+        Whether to scale each row to unit L2 norm, as the last step.
+    steps : sequence of str or dict, default=()
+        The dask-ml transformers to fit before any PCA. Each is a class name or `{"name": ..., **parameters}`.
 
     Attributes
     ----------
-    treatments_, left_out_ : dict
-        What is done with each column that is used, and why each other one is not.
+    treatments_ : dict of str to str
+        A description of how each selected column is prepared.
+    left_out_ : dict of str to str
+        The reason why each other column is left out.
+    n_features_in_ : int
+        The number of input features.
+    feature_names_in_ : ndarray of str
+        The names of the input features, if they have names.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bigclust as bc
+    >>> table = pd.DataFrame({"size": [1.5, 3.5, 1.5, 3.5], "kind": ["a", "a", "b", "b"], "version": 2.5})
+    >>> prepare = bc.Prepare().fit(table)
+    >>> prepare.treatments_
+    {'size': 'standardised', 'kind': '2 categories'}
+    >>> prepare.left_out_
+    {'version': 'is constant'}
     """
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Select the columns, and fit their scaling, encoding and projection.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or the result of `bigclust.read`
+            The training data.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn.
+        sample_weight : array-like of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        Prepare
+            This transformer, fitted.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.Prepare(scale="standard").fit([[0.0, 1.0], [2.0, 5.0]]).n_features_in_
+        2
+        """
         self.check()
         dataset = as_dataset(X)
         with open_engine(input_bytes=dataset.nbytes) as engine:
             self._preparation = prepare(engine, dataset, self, Needs(), sample_weight).preparation
-        self.treatments_, self.left_out_ = (
-            dict(self._preparation.treatments),
-            dict(self._preparation.left_out),
-        )
+        self.treatments_ = dict(self._preparation.treatments)
+        self.left_out_ = dict(self._preparation.left_out)
         warn_of_reading(dataset.source, self._preparation)
         describe_input(self, self._preparation)
         return self
 
     def transform(self, X: Any) -> Any:
-        """The prepared matrix, with NaN for missing values."""
+        """Apply the fitted preparation.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or the result of `bigclust.read`
+            The data to prepare. A table's columns are matched to the training columns by name.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features_out)
+            The prepared matrix, with NaN for missing values. It is a lazy Dask array unless `X` is in memory.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.Prepare(scale="minmax").fit([[0.0], [4.0]]).transform([[1.0], [2.0]]).tolist()
+        [[0.25], [0.5]]
+        """
         check_is_fitted(self)
         dataset, preparation = as_dataset(X, self._preparation), self._preparation
         blocks = preparation.blocks(dataset.source, dataset.roles, type(self).__name__)
         return for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Return the names of the prepared columns.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored. It is accepted for compatibility with scikit-learn.
+
+        Returns
+        -------
+        ndarray of str
+            The names. A one-hot column is named `column=level`, and a principal component `component0` and so on.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import bigclust as bc
+        >>> table = pd.DataFrame({"size": [1.5, 3.5, 1.5, 3.5], "kind": ["a", "a", "b", "b"]})
+        >>> bc.Prepare().fit(table).get_feature_names_out().tolist()
+        ['size', 'kind=a', 'kind=b']
+        """
         check_is_fitted(self)
         return np.array(self._preparation.names or [f"x{n}" for n in range(self._preparation.width)], object)
 

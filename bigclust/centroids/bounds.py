@@ -8,7 +8,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import Points
-from bigclust.core.sums import Sums, Tally
+from bigclust.core.sums import RunningSums, Sums
 from bigclust.simd import lloyd
 from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import search
@@ -45,7 +45,7 @@ class HamerlyBounds:
 
     def __init__(self, block: Block, centres: Array) -> None:
         self.labels = np.full(block.n_rows, -1, np.int32)
-        self.tally = Tally(block, len(centres))
+        self.tally = RunningSums(block, len(centres))
         self._upper = np.zeros(block.n_rows, np.float32)
         self._lower = np.full(block.n_rows, np.inf, np.float32)  # A row with no values keeps this, and is skipped.
         self._centres: Array | None = None

@@ -16,7 +16,7 @@ from bigclust.centroids.partition import Partition
 from bigclust.core.block import Array, Block, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields, collect
-from bigclust.core.iterate import Outcome, Step, iterate
+from bigclust.core.iterate import IterationResult, Step, iterate
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.summary import as_block, as_blocks
 from bigclust.core.sums import Sums
@@ -48,7 +48,7 @@ class Lloyd:
     def __init__(self, engine: Engine, blocks: Blocks, spherical: bool = False) -> None:
         self.engine, self.blocks, self.spherical = engine, blocks, spherical
 
-    def run(self, starts: Sequence[Array], max_iter: int, tolerance: Tolerance) -> list[Outcome[LloydState]]:
+    def run(self, starts: Sequence[Array], max_iter: int, tolerance: Tolerance) -> list[IterationResult[LloydState]]:
         """Iterate from each set of starting centres. All the runs share each pass over the rows."""
         states = [LloydState(Points(self.project(start)), slot) for slot, start in enumerate(starts, self.first_slot)]
         step = Step("Lloyd step", self.block_statistic, add_fields, partial(self.update, tolerance))

@@ -46,12 +46,42 @@ def _add_distance_flags(parser: Any) -> None:
     flags.add_overwrite(parser)
     metric = "distance metric (default: euclidean); give its parameters with --set model.NAME=VALUE"
     flags.add_flag(parser, "--metric", key="model.metric", metavar="M", help=metric)
-    flags.add_flag(parser, "--kernel", key="model.kernel", metavar="K", help="write this kernel's similarities in place of distances")
-    edges = parser.add_argument_group("sparse output (an edge list of source, target and distance in place of the matrix)")
-    flags.add_flag(edges, "--neighbors", key="model.n_neighbors", type=int, metavar="K", help="write each row's K nearest neighbours")
-    flags.add_flag(edges, "--radius", key="model.radius", type=float, metavar="R", help="write the pairs of rows that are at most R apart")
+    flags.add_flag(
+        parser,
+        "--kernel",
+        key="model.kernel",
+        metavar="K",
+        help="write this kernel's similarities in place of distances",
+    )
+    edges = parser.add_argument_group(
+        "sparse output (an edge list of source, target and distance in place of the matrix)"
+    )
+    flags.add_flag(
+        edges,
+        "--neighbors",
+        key="model.n_neighbors",
+        type=int,
+        metavar="K",
+        help="write each row's K nearest neighbours",
+    )
+    flags.add_flag(
+        edges,
+        "--radius",
+        key="model.radius",
+        type=float,
+        metavar="R",
+        help="write the pairs of rows that are at most R apart",
+    )
     flags.add_scale(parser, auto="does not scale the columns")
-    flags.add_roles(parser, "columns", "exclude", "categorical", "coordinates", "id", id="id columns, which are left out of the distances")
+    flags.add_roles(
+        parser,
+        "columns",
+        "exclude",
+        "categorical",
+        "coordinates",
+        "id",
+        id="id columns, which are left out of the distances",
+    )
 
 
 def _inspect(options: argparse.Namespace) -> int:

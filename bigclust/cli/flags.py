@@ -20,7 +20,7 @@ _ROLES = {
 
 def add_command(commands: Any, name: str, handle: Callable[[argparse.Namespace], int], summary: str) -> Any:
     """Add a subcommand and return its parser. `handle` runs the command and returns the exit code."""
-    parser = commands.add_parser(name, help=summary, description=f"{meaning[0].upper()}{meaning[1:]}.")
+    parser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
     parser.set_defaults(handle=handle)
     return parser
 
@@ -55,7 +55,9 @@ def add_overwrite(parser: Any) -> None:
 
 
 def add_output(parser: Any, **options: Any) -> None:
-    add_flag(parser, "--out", key="output.path", **{"metavar": "DIR", "help": "folder to write the result to", **options})
+    add_flag(
+        parser, "--out", key="output.path", **{"metavar": "DIR", "help": "folder to write the result to", **options}
+    )
     add_overwrite(parser)
     add_flag(parser, "--no-report", key="output.report", action="store_false", help="do not write report.html")
 
@@ -69,14 +71,26 @@ def add_roles(parser: Any, *only: str, **help_texts: str) -> None:
 
 def add_scale(parser: Any, auto: str = "standardises a table's columns") -> None:
     choices = "auto", "standard", "minmax", "none"
-    add_flag(parser, "--scale", key="prepare.scale", choices=choices, help=f"how to scale numeric columns (default: auto, which {auto})")
+    add_flag(
+        parser,
+        "--scale",
+        key="prepare.scale",
+        choices=choices,
+        help=f"how to scale numeric columns (default: auto, which {auto})",
+    )
 
 
 def add_running(parser: Any) -> None:
     group = parser.add_argument_group("execution")
     any_key = "set any pipeline key, such as model.max_iter=50; may be repeated"
     group.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=any_key)
-    add_flag(group, "--cluster", key="cluster", metavar="C", help="Dask cluster to run on, as a cluster file or a scheduler's address")
+    add_flag(
+        group,
+        "--cluster",
+        key="cluster",
+        metavar="C",
+        help="Dask cluster to run on, as a cluster file or a scheduler's address",
+    )
     add_flag(group, "--memory", key="memory", metavar="SIZE", help="memory limit for each process, such as 4GB")
     add_flag(group, "--seed", key="seed", type=int, metavar="N", help="random seed (default: 0)")
 

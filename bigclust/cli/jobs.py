@@ -37,7 +37,13 @@ def add_commands(commands: Any) -> None:
     submit = flags.add_command(commands, "submit", _submit, "validate a pipeline file and run it in the background")
     for parser in run, submit:
         parser.add_argument("pipeline", metavar="PIPELINE.yaml", help="pipeline file; flags override its keys")
-        parser.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="value for ${NAME} in the pipeline file; may be repeated")
+        parser.add_argument(
+            "--var",
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="value for ${NAME} in the pipeline file; may be repeated",
+        )
         flags.add_output(parser)
 
     for parser in fit, predict, run, submit:
@@ -46,7 +52,12 @@ def add_commands(commands: Any) -> None:
         drift = "exit with 3 if the drift from a saved model's training data exceeds X, such as 0.25"
         flags.add_flag(group, "--max-drift", key="drift.limit", type=float, metavar="X", help=drift)
         group.add_argument("--dry-run", action="store_true", help="print the plan without running it")
-        group.add_argument("--log", choices=("text", "json"), default="text", help="format of progress and error messages (default: text)")
+        group.add_argument(
+            "--log",
+            choices=("text", "json"),
+            default="text",
+            help="format of progress and error messages (default: text)",
+        )
 
 
 def _from_flags(options: argparse.Namespace) -> int:

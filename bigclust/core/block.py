@@ -15,6 +15,9 @@ Matrix: TypeAlias = Any
 LARGEST = 1e140
 """The largest magnitude that is accepted. Sums of squares of larger values could overflow float64."""
 
+_JOINED_ROWS = 16  # This many rows of any width fill a whole number of SIMD vectors.
+_MAX_JOINED_WIDTH = 12  # This was chosen: wider rows already fill most of the lanes.
+
 
 def is_sparse(x: Matrix) -> bool:
     return not isinstance(x, np.ndarray)
@@ -60,6 +63,17 @@ def filled(x: Matrix, mean: Array) -> Matrix:
 
 def matrix_bytes(x: Matrix) -> int:
     return x.data.nbytes + x.indices.nbytes + x.indptr.nbytes if is_sparse(x) else x.nbytes
+
+
+def join_short_rows(x: Array) -> list[tuple[Array, int]]:
+    """Return views that cover `x`, each with the number of original rows that one of its rows holds.
+
+    Short rows would leave a column-wise kernel's SIMD lanes idle, so several are viewed as one long row.
+    """
+    if not 0 < x.shape[1] <= _MAX_JOINED_WIDTH:
+        return [(x, 1)]
+    end = len(x) - len(x) % _JOINED_ROWS
+    return [(x[:end].reshape(-1, _JOINED_ROWS * x.shape[1]), _JOINED_ROWS), (x[end:], 1)]
 
 
 class CategoryCodes(NamedTuple):
@@ -111,6 +125,7 @@ FORGETFUL: Memo = _DiscardingMemo()
 
 class Block(NamedTuple):
     """Consecutive rows of the input, with their weights, categorical columns and origin."""
+
     x: Matrix
     """The numeric columns. NaN is a missing value. Infinity is rejected when the block is read."""
     weights: Array | None = None

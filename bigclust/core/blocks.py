@@ -57,6 +57,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Blocks:
     """The parts of an input, in order, and the shape and type of the blocks that they load."""
+
     parts: Sequence[Part]
     width: int
     dtype: np.dtype[Any]

@@ -53,7 +53,7 @@ def _cholesky(matrix: Array, name: str, blocks: Blocks) -> Array:
     if not np.isfinite(matrix).all():
         raise InputError(f"{name} holds NaN or infinity.")
     if (constant := np.flatnonzero(matrix.diagonal() <= 0)).size:
-        raise InputError(f"{name} is singular: {blocks.name(flat[0])} has no spread. Leave it out.")
+        raise InputError(f"{name} is singular: {blocks.name(constant[0])} has no spread. Leave it out.")
     scales = np.sqrt(matrix.diagonal())
     correlation = (matrix + matrix.T) / 2 / np.outer(scales, scales)
     values, vectors = np.linalg.eigh(correlation)

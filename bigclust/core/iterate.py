@@ -11,6 +11,7 @@ from bigclust.core.engine import Engine, Stat, State
 
 class Step(NamedTuple, Generic[State, Stat]):
     """One iteration of a method. `stat` is computed for each block, and `merge` combines the results."""
+
     name: str
     stat: Callable[[State, Block], Stat]
     merge: Callable[[Stat, Stat], Stat]
@@ -18,7 +19,7 @@ class Step(NamedTuple, Generic[State, Stat]):
     """Returns the next state and whether it has converged. It runs on the driver, so it may make further passes."""
 
 
-class Outcome(NamedTuple, Generic[State]):
+class IterationResult(NamedTuple, Generic[State]):
     state: State
     n_iter: int
     converged: bool
@@ -26,19 +27,19 @@ class Outcome(NamedTuple, Generic[State]):
 
 def iterate(
     engine: Engine, blocks: Blocks, step: Step[State, Stat], states: Sequence[State], max_iter: int
-) -> list[Outcome[State]]:
+) -> list[IterationResult[State]]:
     """Iterate each of `states` until it converges or reaches `max_iter`. All the states share each pass."""
-    outcomes = [Outcome(state, 0, False) for state in states]
+    results = [IterationResult(state, 0, False) for state in states]
     for n_iter in range(1, max_iter + 1):
-        active = [number for number, outcome in enumerate(outcomes) if not outcome.converged]
+        active = [number for number, result in enumerate(results) if not result.converged]
         if not active:
             break
-        current = [outcomes[number].state for number in active]
+        current = [results[number].state for number in active]
         stats = fold_each(engine, blocks, step.stat, step.merge, current, f"{step.name} {n_iter}")
         for number, state, stat in zip(active, current, stats, strict=True):
             updated, converged = step.update(state, stat)
-            outcomes[number] = Outcome(updated, n_iter, converged)
-    return outcomes
+            results[number] = IterationResult(updated, n_iter, converged)
+    return results
 
 
 def fold_each(

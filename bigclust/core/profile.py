@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, is_sparse, ratio
+from bigclust.core.block import Array, Block, is_sparse, join_short_rows, ratio
 from bigclust.simd import columns
 from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import LANES
 
 _NO_WEIGHTS = frozen(np.empty(0))
-_JOINED_ROWS, _MOST_COLUMNS_TO_JOIN, _FEWEST_ROWS_TO_JOIN = 16, 12, 8192
 
 
 class Profile(NamedTuple):
     """The count, mean, variance and range of each column, ignoring missing values."""
+
     n_rows: int
     n_usable: int
     """The number of rows that have an observed value and a positive weight."""
@@ -75,12 +75,9 @@ def _dense_moments(block: Block) -> tuple[Array, Array]:
     # Shifting by a value from the data avoids cancellation when the mean is far from zero.
     shift = np.nan_to_num(x[np.isnan(x).argmin(axis=0), np.arange(width)]) if block.has_missing else x[0]
     weights = kernel_weights(block)
-    # Short rows would leave the vector lanes idle, so several are taken as one.
-    if not 0 < width <= _MOST_COLUMNS_TO_JOIN or block.weights is not None or len(x) < _FEWEST_ROWS_TO_JOIN:
-        return shift.astype(np.float64), _moments(x, weights, shift)
-    n_joined = len(x) - len(x) % _JOINED_ROWS
-    joined = _moments(x[:n_joined].reshape(-1, _JOINED_ROWS * width), weights, np.tile(shift, _JOINED_ROWS))
-    parts = np.hstack([joined, _moments(x[n_joined:], weights, shift)]).reshape(5, -1, width)
+    views = join_short_rows(x) if block.weights is None else [(x, 1)]
+    parts = np.hstack([_moments(view, weights, np.tile(shift, n)) for view, n in views])
+    parts = parts.reshape(5, sum(n for _, n in views), width)
     return shift.astype(np.float64), np.vstack([parts[:3].sum(axis=1), parts[3].min(axis=0), parts[4].max(axis=0)])
 
 

@@ -24,10 +24,10 @@ class Sums(NamedTuple):
     @staticmethod
     def of(block: Block, labels: Array, n_clusters: int) -> "Sums":
         """Sum the block's rows by label. Rows labelled -1 are left out."""
-        tally = Tally(block, n_clusters)
+        running = RunningSums(block, n_clusters)
         rows = np.arange(block.n_rows, dtype=np.int32)
-        tally.transfer(block, rows, np.full_like(rows, -1), np.require(labels, np.int32, ["C", "W"]))
-        return tally.sums()
+        running.transfer(block, rows, np.full_like(rows, -1), np.require(labels, np.int32, ["C", "W"]))
+        return running.sums()
 
     def means(self, otherwise: Array) -> Array:
         """Return the cluster means. `otherwise` gives their dtype, and the value wherever nothing was observed."""
@@ -36,7 +36,7 @@ class Sums(NamedTuple):
         return means
 
 
-class Tally:
+class RunningSums:
     """The cluster sums of one block, updated incrementally as rows change cluster.
 
     The sums are compensated, so that rounding errors do not build up over the updates.

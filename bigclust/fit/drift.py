@@ -116,7 +116,7 @@ def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> 
         if training.levels:
             before = training.levels[position]
         else:  # The model was saved with no labelling pass, but its preparation has the counts.
-            own, rare = np.split(known.weights, [known.n_own])
+            own, rare = np.split(known.weights, [known.n_frequent])
             before = np.array([*own, rare.sum(), max(0, training.n_rows - known.weights.sum())])
         nulls = before[-1] / before.sum(), after[-1] / (after.sum() or 1)
         yield name, "nulls", *nulls, _proportion_change(*nulls, training.n_rows, now.n_rows)

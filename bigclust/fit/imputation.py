@@ -21,7 +21,7 @@ def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:
     dtype, preparation = fitted.model.imputed_dtype(), fitted.preparation
     if dtype is None:
         raise InputError(f"Only a mixture can impute, and this is a {fitted.method} model.")
-    is_one_hot = preparation.categories and preparation.indicator is not None
+    is_one_hot = preparation.categories and preparation.one_hot_value is not None
     if preparation.scaling or preparation.affine or preparation.normalize or is_one_hot:
         raise InputError("This model was fitted on scaled, projected or one-hot encoded columns, so it cannot impute.")
     return dtype

@@ -50,6 +50,7 @@ class ArraySource(Source):
 
 class MemorySource(ArraySource):
     """A NumPy array or a SciPy sparse array."""
+
     in_memory = True
 
     def __init__(self, x: Matrix) -> None:

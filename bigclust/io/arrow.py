@@ -62,6 +62,7 @@ def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
 
 class _BlockBuilder:
     """Copies record batches into one block until it is full."""
+
     def __init__(self, shape: BlockShape) -> None:
         selection, capacity = shape.selection, shape.capacity
         self.filled, self._shape, self._selection, self._scan = 0, shape, selection, Scan()
@@ -75,7 +76,7 @@ class _BlockBuilder:
         self._ids: list[pa.RecordBatch] = []
         self._runs: list[FileRows] = []
 
-    def add(self, batch: Batch, groups: list["_Stretch"]) -> None:
+    def add(self, batch: Batch, groups: list["_ColumnGroup"]) -> None:
         (rows, run, ids), selection = batch, self._selection
         if self._shape.sparse:
             [name] = selection.numbers
@@ -123,7 +124,9 @@ def _group_columns(schema: pa.Schema, selection: Selection) -> list[_ColumnGroup
     first = 0
     for name, width in zip(selection.numbers, selection.widths, strict=True):
         kind = kinds[position[name]]
-        conversion = "plain" if is_plain_number(kind) else "vector" if kind_of(kind) == "vector" or width > 1 else "other"
+        conversion = (
+            "plain" if is_plain_number(kind) else "vector" if kind_of(kind) == "vector" or width > 1 else "other"
+        )
         conversion = "range" if name in selection.ranges and kind_of(kind) != "vector" else conversion
         has_room = groups and len(groups[-1].positions) < _MAX_GROUP_COLUMNS
         if has_room and conversion == groups[-1].conversion not in ("vector", "range"):

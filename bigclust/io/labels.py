@@ -34,7 +34,7 @@ def write_labels(folder: Location, block: Block, labels: Mapping[str, Array]) ->
             if name not in dict(partitions):  # Readers get a partition column from the folder's name.
                 columns[_output_name(name, taken)] = block.ids[name].slice(first, count)
         columns.update({name: from_numpy(values[first : first + count]) for name, values in labels.items()})
-        name = "".join(f"{_own(key, taken)}={value}/" for key, value in partitions) + _file_name(file, rows[0])
+        name = "".join(f"{_output_name(key, taken)}={value}/" for key, value in partitions) + _file_name(file, rows[0])
         _write(folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)))
         written.append(LabelFile(name, file, count))
         first += count

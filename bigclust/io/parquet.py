@@ -46,7 +46,10 @@ class ParquetSource(TableSource, FileBacked):
         super().__init__(name, options)
         self.files, self.snapshot, self._deleted = files, snapshot, snapshot.deleted if snapshot else {}
         read_footer = partial(
-            _read_footer, mapping=snapshot and snapshot.mapping, filter_columns=_strings_in(options.filters), seen_schemas=[]
+            _read_footer,
+            mapping=snapshot and snapshot.mapping,
+            filter_columns=_strings_in(options.filters),
+            seen_schemas=[],
         )
         self._footers = for_each_file(read_footer, files, files[0].location.is_local)
         if snapshot:
@@ -87,7 +90,9 @@ class ParquetSource(TableSource, FileBacked):
                 yield Piece(file.name, rows.start, n_rows, read, (), constants, within, self.dialect)
 
 
-def _read_footer(file: File, mapping: ColumnMapping | None, filter_columns: set[str], seen_schemas: list[pa.Schema]) -> _Footer:
+def _read_footer(
+    file: File, mapping: ColumnMapping | None, filter_columns: set[str], seen_schemas: list[pa.Schema]
+) -> _Footer:
     def parse(stream: Any) -> Iterator[_Footer]:
         reader = pq.ParquetReader()
         reader.open(stream, coerce_int96_timestamp_unit="us")
@@ -98,7 +103,9 @@ def _read_footer(file: File, mapping: ColumnMapping | None, filter_columns: set[
             seen_schemas.append(same := schema)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         leaves = (
-            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1} if filter_columns else {}
+            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1}
+            if filter_columns
+            else {}
         )
         spans: list[dict[str, pa.Array]] = [{} for _ in groups]
         for name in filter_columns & leaves.keys():

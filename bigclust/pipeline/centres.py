@@ -35,7 +35,7 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
 
 
 def _mode(known: Categories, weights: Array) -> str:
-    return _escape_formula([*known.levels[: known.n_own], OTHER][weights.argmax()]) if weights.any() else ""
+    return _escape_formula([*known.levels[: known.n_frequent], OTHER][weights.argmax()]) if weights.any() else ""
 
 
 def _format(mean: float, is_date: bool) -> str:

@@ -50,7 +50,7 @@ def describe_cluster(given: str | Mapping[str, Any] | None) -> Cluster:
         return _parse_cluster(given or {})
     if given.startswith(("tcp://", "tls://")) or given.rpartition(":")[2].isdigit():
         return Cluster("scheduler", {"address": given})
-    with documents.blaming(document := documents.load(given)):
+    with documents.locating_errors(document := documents.load(given)):
         return _parse_cluster(document)
 
 

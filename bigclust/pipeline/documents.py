@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bigclust.core.errors import InputError, SettingError, suggestion
-from bigclust.io.files import Location, redact, with_retries
+from bigclust.io.files import Location, redact
 
 _MAX_DEPTH = 4
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -20,7 +20,7 @@ class Document(dict[str, Any]):
 
 
 @contextmanager
-def blaming(document: Mapping[str, Any], *scope: object) -> Iterator[None]:
+def locating_errors(document: Mapping[str, Any], *scope: object) -> Iterator[None]:
     """Add the file and line to a `SettingError`. If several keys have its name, the one under `scope` is preferred."""
     try:
         yield

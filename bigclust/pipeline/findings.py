@@ -78,9 +78,9 @@ def dominant_column(preparation: Preparation, prepared: Profile) -> tuple[str, f
     """Return the input column with most of the prepared variance, and its share, if it far exceeds all the others."""
     selection = preparation.selection
     names, widths = list(selection.numbers), list(selection.widths)
-    if preparation.indicator is not None:
+    if preparation.one_hot_value is not None:
         names += selection.text
-        widths += [len(column.indicators) for column in preparation.categories]
+        widths += [len(column.one_hot_levels) for column in preparation.categories]
     if len(names) < 2 or preparation.affine or not prepared.scatter.any():
         return None
     shares = np.bincount(np.repeat(np.arange(len(names)), widths), prepared.scatter) / prepared.scatter.sum()

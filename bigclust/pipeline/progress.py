@@ -58,6 +58,7 @@ def log_json(event: str, **fields: Any) -> None:
 
 class BarProgress(Progress):
     """Shows a progress bar on a terminal."""
+
     def __init__(self, display: Any) -> None:
         self._display, self._task = display, display.add_task("Starting")
 

@@ -17,7 +17,7 @@ from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.io.files import Location, redact
 from bigclust.pipeline.clusters import Cluster, describe_cluster
-from bigclust.pipeline.documents import blaming, check_keys
+from bigclust.pipeline.documents import check_keys, locating_errors
 from bigclust.prepare.fitting import Recipe
 from bigclust.prepare.roles import Roles
 from bigclust.selection.search import check_sweep
@@ -55,7 +55,7 @@ class Pipeline:
         """One for `model`, or one for each of `models`, which writes to a folder of its name in the output."""
         if "models" not in document:
             return [Pipeline.of(document)]
-        with blaming(document):
+        with locating_errors(document):
             models = _section(document, "models")
             if not models:
                 raise SettingError("models", "models must name at least one model.")
@@ -66,7 +66,7 @@ class Pipeline:
 
     @staticmethod
     def of(document: Mapping[str, Any], name: str | None = None) -> "Pipeline":
-        with blaming(document, *(["model"] if name is None else ["models", name])):
+        with locating_errors(document, *(["model"] if name is None else ["models", name])):
             return _checked(document, name)
 
     @property

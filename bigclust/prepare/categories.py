@@ -24,7 +24,7 @@ _NULL_WORDS = "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL",
 _MAX_STORED_LEVELS = 10_000
 
 
-@stored("categories")
+@stored("categories", n_frequent="n_own")
 @dataclass(frozen=True)
 class Categories:
     """The levels of one categorical column in the training data, and the total weight of each."""
@@ -32,13 +32,13 @@ class Categories:
     levels: tuple[str, ...]
     """The levels, most frequent first. At most 10,000 are stored."""
     weights: Array
-    n_own: int
+    n_frequent: int
     """The number of levels that have their own one-hot column. The infrequent levels share one more."""
 
     @property
-    def indicators(self) -> tuple[str, ...]:
+    def one_hot_levels(self) -> tuple[str, ...]:
         """The level that each one-hot column stands for."""
-        return self.levels[: self.n_own] + ((OTHER,) if self.n_own < len(self.levels) else ())
+        return self.levels[: self.n_frequent] + ((OTHER,) if self.n_frequent < len(self.levels) else ())
 
     @property
     def is_complete(self) -> bool:
@@ -54,13 +54,13 @@ class Categories:
         """Return each row's position in `levels`: -1 for a missing value, and `len(levels)` for an unseen level."""
         return self._level_positions(column)[column.codes]
 
-    def indicate(self, column: CategoryCodes, value: float, out: Array, first: int) -> bool:
+    def one_hot_encode(self, column: CategoryCodes, value: float, out: Array, first: int) -> bool:
         """Write the one-hot encoding into `out`, starting at column `first`, and return whether any row is missing.
 
         `out` must hold zeros. An unseen level counts as infrequent, or is all zeros if no level was infrequent.
         """
-        width = len(self.indicators)
-        positions = np.minimum(self._level_positions(column), self.n_own)[column.codes]
+        width = len(self.one_hot_levels)
+        positions = np.minimum(self._level_positions(column), self.n_frequent)[column.codes]
         rows = np.flatnonzero((positions >= 0) & (positions < width))
         out.ravel()[rows * out.shape[1] + (first + positions[rows])] = value
         missing = np.flatnonzero(positions < 0) if len(rows) < len(out) else rows[:0]
@@ -78,7 +78,9 @@ class Categories:
         if not level:
             return -1
         return (
-            self._positions_by_value.get(_parse_level(level), len(self.levels)) if self.is_complete else len(self.levels)
+            self._positions_by_value.get(_parse_level(level), len(self.levels))
+            if self.is_complete
+            else len(self.levels)
         )
 
     @cached_property
@@ -125,8 +127,8 @@ def _parse_level(level: str) -> object:
 def _categories(counts: Counter[str]) -> Categories:
     levels = tuple(sorted(counts, key=lambda level: (-counts[level], level))[:_MAX_STORED_LEVELS])
     weights = np.array([counts[level] for level in levels], np.float64)
-    n_own = min(int(np.count_nonzero(weights >= _MIN_FREQUENCY * weights.sum())), _MAX_ONE_HOT_LEVELS)
-    return Categories(levels, weights, len(levels) if n_own >= len(levels) - 1 else n_own)
+    n_frequent = min(int(np.count_nonzero(weights >= _MIN_FREQUENCY * weights.sum())), _MAX_ONE_HOT_LEVELS)
+    return Categories(levels, weights, len(levels) if n_frequent >= len(levels) - 1 else n_frequent)
 
 
 def _count(_: None, block: Block) -> list[Counter[str]]:

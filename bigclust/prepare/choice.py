@@ -79,7 +79,9 @@ def _ranges(engine: Engine, source: Source, used: Sequence[Column], declared: De
 
 def _holds_ranges(column: CategoryCodes) -> bool:
     """Return whether the cells are mostly numbers and intervals, and not only numbers and sets."""
-    first_characters = [first for code in column.codes[column.codes >= 0] if (first := column.levels[code].lstrip("? ")[:1])]
+    first_characters = [
+        first for code in column.codes[column.codes >= 0] if (first := column.levels[code].lstrip("? ")[:1])
+    ]
     numeric = sum(first in "[+-.0123456789" for first in first_characters)
     return 2 * numeric >= len(first_characters) and ("[" in first_characters or "{" not in first_characters)
 

@@ -106,7 +106,11 @@ def fit_preparation(
     profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
-    if needs.chooser == "judge" and source.has_names and (constant := _constant_columns(selection, profile, categories, named)):
+    if (
+        needs.chooser == "judge"
+        and source.has_names
+        and (constant := _constant_columns(selection, profile, categories, named))
+    ):
         left_out.update(constant)
         selection, raw, profile, categories = _drop_columns(constant, selection, raw, profile, categories)
     schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
@@ -121,16 +125,16 @@ def fit_preparation(
     get_sample = partial(sample, engine, replace(raw, known_profile=profile), size, Seed(0).child("scaling"))
     scaling = fit_scaling(recipe.scale, profile, scaled, get_sample) if scaled.any() else None
     # The total variance of a one-hot encoding is at most the square of this, which matches a scaled numeric column.
-    indicator = 1.0
+    one_hot_value = 1.0
     if scaling and recipe.scale == "minmax":
-        indicator = float(np.sqrt(np.mean((profile.variance * scaling.scale**2)[scaled]))) or 1.0
+        one_hot_value = float(np.sqrt(np.mean((profile.variance * scaling.scale**2)[scaled]))) or 1.0
     treatments = _treatments(selection, scaled, scaling.heavy if scaling else (), categories, recipe.scale)
     preparation = Preparation(
         selection=selection,
         has_names=source.has_names,
         scaling=scaling,
         categories=tuple(categories),
-        indicator=None if needs.takes_text else indicator,
+        one_hot_value=None if needs.takes_text else one_hot_value,
         treatments=treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments},
         left_out=left_out,
         verbatim=tuple(name for name in selection.text if name in needs.declared.names),
@@ -167,7 +171,9 @@ def _scaled_columns(source: Source, selection: Selection, roles: Roles, scale: s
     return np.repeat(np.array(mask, bool), selection.widths)
 
 
-def _constant_columns(selection: Selection, profile: Profile, categories: list[Categories], named: set[str]) -> dict[str, str]:
+def _constant_columns(
+    selection: Selection, profile: Profile, categories: list[Categories], named: set[str]
+) -> dict[str, str]:
     """Return the constant and empty columns, each with its reason. If all columns are such, return none."""
     starts = np.cumsum((0, *selection.widths))
     levels = {
@@ -175,7 +181,9 @@ def _constant_columns(selection: Selection, profile: Profile, categories: list[C
         for name, first, last in zip(selection.numbers, starts, starts[1:], strict=False)
     }
     levels.update({name: len(column.levels) for name, column in zip(selection.text, categories, strict=True)})
-    constant = {name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named}
+    constant = {
+        name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named
+    }
     return constant if len(constant) < len(levels) else {}
 
 
@@ -216,11 +224,17 @@ def _treatments(
     treatments, first, heavy_tailed = {}, 0, set(heavy)
     for name, width in zip(selection.numbers, selection.widths, strict=True):
         how = "scaled to 0..1" if scale == "minmax" else "standardised"
-        how = "heavy tail: asinh, standardised, clipped" if first in heavy_tailed else how if scaled[first] else "as it is"
+        how = (
+            "heavy tail: asinh, standardised, clipped"
+            if first in heavy_tailed
+            else how
+            if scaled[first]
+            else "as it is"
+        )
         treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
         first += width
     for name, column in zip(selection.text, categories, strict=True):
-        rare = len(column.levels) - column.n_own
+        rare = len(column.levels) - column.n_frequent
         treatments[name] = f"{len(column.levels):,} categories" + (f", the {rare:,} rarest pooled" if rare else "")
         if len({level.casefold().strip(" .") for level in column.levels}) < len(column.levels):
             treatments[name] += "; some differ only in letter case or a full stop"

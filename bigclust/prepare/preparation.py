@@ -19,17 +19,18 @@ from bigclust.prepare.roles import Roles, check_readable
 from bigclust.prepare.scaling import Scaling
 
 
-@stored("preparation")
+@stored("preparation", one_hot_value="indicator")
 @dataclass(frozen=True)
 class Preparation:
     """The fitted steps, which apply in this order: scaling, one-hot encoding, an affine transform, normalising."""
+
     selection: Selection
     has_names: bool
     """Whether the names of the training input's columns were text."""
     scaling: Scaling | None = None
     categories: tuple[Categories, ...] = ()
     """The levels of each column in `selection.text`."""
-    indicator: float | None = 1.0
+    one_hot_value: float | None = 1.0
     """The non-zero value of the one-hot encoding. If None, categories stay as codes into `Categories.levels`."""
     affine: Affine | None = None
     normalize: bool = False
@@ -54,10 +55,10 @@ class Preparation:
         """The names of the prepared columns, or None if the input had no names."""
         if self.affine and self.affine.matrix.ndim == 2:
             return [f"component{number}" for number in range(self.affine.width)]
-        if self.selection.names is None or self.indicator is None:
+        if self.selection.names is None or self.one_hot_value is None:
             return self.selection.names
         pairs = zip(self.selection.text, self.categories, strict=True)
-        return self.selection.names + [f"{name}={level}" for name, column in pairs for level in column.indicators]
+        return self.selection.names + [f"{name}={level}" for name, column in pairs for level in column.one_hot_levels]
 
     @property
     def width(self) -> int:
@@ -77,7 +78,7 @@ class Preparation:
     def apply_all(self, raw: Blocks) -> Blocks:
         if self.changes_nothing:
             return raw
-        text_names = self.selection.text if self.indicator is None else ()
+        text_names = self.selection.text if self.one_hot_value is None else ()
         return raw.map(self.apply, width=self.width, names=self.names, text_names=text_names)
 
     def blocks(self, source: Source, roles: Roles, owner: str = "the model") -> Blocks:
@@ -89,9 +90,13 @@ class Preparation:
         """Find the training columns in another input, by name or else by position."""
         roles.check_types(source)
         markers = self.selection.markers_in(self.schema.with_missing(source.missing))
-        selection = replace(self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers)
+        selection = replace(
+            self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers
+        )
         return (
-            _by_name(selection, source, owner) if self._matches_by_name(source) else _by_position(selection, source, roles, owner)
+            _by_name(selection, source, owner)
+            if self._matches_by_name(source)
+            else _by_position(selection, source, roles, owner)
         )
 
     def _matches_by_name(self, source: Source) -> bool:
@@ -104,8 +109,8 @@ class Preparation:
 
     @cached_property
     def _encoded_width(self) -> int:
-        indicators = 0 if self.indicator is None else sum(len(column.indicators) for column in self.categories)
-        return self.selection.width + indicators
+        n_one_hot = 0 if self.one_hot_value is None else sum(len(column.one_hot_levels) for column in self.categories)
+        return self.selection.width + n_one_hot
 
     def _encode(self, block: Block) -> Block:
         first, has_missing = self.selection.width, block.has_missing
@@ -118,15 +123,15 @@ class Preparation:
         else:
             x[:, :first] = block.x
         pairs = zip(self.categories, block.text, strict=True)
-        if self.indicator is None:
+        if self.one_hot_value is None:
             text = tuple(
                 column if name in self.verbatim else CategoryCodes(known.recode(column), [*known.levels, "(new)"])
                 for name, (known, column) in zip(self.selection.text, pairs, strict=True)
             )
             return block.with_x(x)._replace(text=text)
         for known, column in pairs:
-            has_missing |= known.indicate(column, self.indicator, x, first)
-            first += len(known.indicators)
+            has_missing |= known.one_hot_encode(column, self.one_hot_value, x, first)
+            first += len(known.one_hot_levels)
         return block.with_x(x, has_missing=has_missing)._replace(text=())
 
 
@@ -135,7 +140,9 @@ def _is_numbered(names: Sequence[str], has_names: bool) -> bool:
 
 
 def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
-    numbers, text, ranges = (spelled_as_in(source.names, names) for names in (selection.numbers, selection.text, selection.ranges))
+    numbers, text, ranges = (
+        spelled_as_in(source.names, names) for names in (selection.numbers, selection.text, selection.ranges)
+    )
     available = set(source.names)
     if absent := [name for name in numbers + text if name not in available]:
         raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
@@ -145,11 +152,12 @@ def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
 
 def _by_position(selection: Selection, source: Source, roles: Roles, owner: str) -> Selection:
     if selection.text:
-        raise InputError(f"{source.name} has no column names, and {owner} needs the categories {listing(own.text)}.")
+        names = listing(selection.text)
+        raise InputError(f"{source.name} has no column names, and {owner} needs the categories {names}.")
     unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
     columns = [source.column(name) for name in roles.columns or source.names if roles.columns or name not in unused]
     columns = [column for column in columns if roles.columns or (column.kind in NUMERIC and not column.partition)]
     check_readable(columns)
     if (width := sum(column.width for column in columns)) != selection.width:
-        raise InputError(f"X has {width} features, but {owner} is expecting {own.width} features as input.")
+        raise InputError(f"X has {width} features, but {owner} is expecting {selection.width} features as input.")
     return replace(selection, numbers=tuple(c.name for c in columns), widths=tuple(c.width for c in columns))

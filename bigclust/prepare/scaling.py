@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, join_short_rows
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.simd.columns import rescale
@@ -14,7 +14,6 @@ from bigclust.simd.jit import frozen
 SCALES = "auto", "standard", "minmax", "none"
 _HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.
 _CLIP = 4.0  # In standard deviations. It was chosen, not derived.
-_FEWEST_CELLS = 512
 # A column whose values all lie within this many standard deviations of its mean cannot reach that kurtosis.
 _LIGHT_TAIL_DEVIATIONS = _HEAVY_KURTOSIS**0.5
 
@@ -37,12 +36,9 @@ class Scaling:
 
     def apply(self, x: Array, out: Array) -> None:
         """Write the scaled `x` into the first columns of `out`."""
-        # Short rows would leave the vector lanes idle, so several are taken as one.
-        together = _FEWEST_CELLS // x.shape[1] if x.shape == out.shape else 0
-        if n_rows := len(x) - len(x) % together if together > 1 else 0:
-            shift, scale = (frozen(np.tile(values, together)) for values in (self.shift, self.scale))
-            rescale(frozen(x[:n_rows]).reshape(-1, len(shift)), shift, scale, out[:n_rows].reshape(-1, len(shift)))
-        rescale(frozen(x[n_rows:]), frozen(self.shift), frozen(self.scale), out[n_rows:])
+        views, targets = (join_short_rows(a) if x.shape == out.shape else [(a, 1)] for a in (x, out))
+        for (view, n), (target, _) in zip(views, targets, strict=True):
+            rescale(frozen(view), frozen(np.tile(self.shift, n)), frozen(np.tile(self.scale, n)), target)
         for first in range(0, len(x) if len(self.heavy) else 0, rows := 1 + 2**17 // out.shape[1]):
             strip = out[first : first + rows]
             transformed = np.arcsinh(strip[:, self.heavy])

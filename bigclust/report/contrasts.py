@@ -59,7 +59,7 @@ def _rates(samples: ClusterSamples) -> Contrasts:
     features = [
         Feature("level", name, level)
         for name, known in zip(preparation.selection.text, preparation.categories, strict=True)
-        for level in (*known.levels[: known.n_own], OTHER)
+        for level in (*known.levels[: known.n_frequent], OTHER)
     ]
     features += [Feature("missing", name) for name in samples.column_names]
     totals = samples.statistics.weights[:, None]

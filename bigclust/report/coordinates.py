@@ -19,7 +19,7 @@ def unprojected(fitted: Fitted, clip: bool = True) -> Preparation:
     return replace(
         preparation,
         scaling=scaling if clip or scaling is None else replace(scaling, clip=np.inf),
-        indicator=preparation.indicator or 1.0,
+        one_hot_value=preparation.one_hot_value or 1.0,
         affine=None,
         normalize=preparation.normalize or fitted.model.uses_cosine_distance,
     )

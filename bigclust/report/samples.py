@@ -128,7 +128,7 @@ class ClusterSamples:
     @property
     def axis_columns(self) -> Array:
         """For each axis of `embed`, the position of its column in `column_names`."""
-        widths = [1] * len(self.numbers) + [len(column.indicators) for column in self.fitted.preparation.categories]
+        widths = [1] * len(self.numbers) + [len(column.one_hot_levels) for column in self.fitted.preparation.categories]
         return np.array([*np.repeat(np.arange(len(widths)), widths), *self.periods])
 
     @cached_property

@@ -40,7 +40,7 @@ def test_matches_scikit_learn(settings, reference):
     assert_allclose(found * np.sign((found * expected).sum(axis=0)), expected, atol=1e-7)
 
 
-def test_auto_leaves_arrays_lists_and_coordinates_alone():
+def test_auto_does_not_scale_arrays_lists_or_coordinates():
     assert_array_equal(bc.Prepare().fit_transform(X), X)
     assert_array_equal(bc.Prepare().fit_transform(pd.DataFrame({"vector": list(X)})), X)
     assert_array_equal(bc.Prepare().fit_transform(bc.read(frame(X), coordinates=["x2", "x1"])), X[:, [2, 1]])
@@ -65,13 +65,13 @@ def test_misleading_columns_are_left_out_with_reasons():
     assert list(bc.Prepare().fit(bc.read(table, ["serial", "same"])).treatments_) == ["serial", "same"]
 
 
-def test_a_heavy_tail_is_tamed_whatever_its_unit():
+def test_the_heavy_tail_transform_is_monotonic_and_independent_of_units():
     values = np.random.default_rng(0).lognormal(0, 3, (5000, 1))
-    tamed = bc.Prepare().fit_transform(frame(values))
-    assert tamed.max() <= 4
-    assert np.subtract(*np.quantile(tamed, [0.9, 0.1])) > 1
-    assert (np.diff(tamed[values[:, 0].argsort(), 0]) >= 0).all()
-    assert_allclose(bc.Prepare().fit_transform(frame(values * 1e6 + 3)), tamed, atol=1e-6)
+    transformed = bc.Prepare().fit_transform(frame(values))
+    assert transformed.max() <= 4
+    assert np.subtract(*np.quantile(transformed, [0.9, 0.1])) > 1
+    assert (np.diff(transformed[values[:, 0].argsort(), 0]) >= 0).all()
+    assert_allclose(bc.Prepare().fit_transform(frame(values * 1e6 + 3)), transformed, atol=1e-6)
 
 
 def test_categories_are_matched_by_value_and_new_ones_counted(cli, tmp_path):
@@ -101,7 +101,7 @@ def test_skewed_mixed_rows_always_fill_k_clusters():
     assert all(len(np.unique(bc.KMeans(k, random_state=0).fit(x).labels_)) == k for k in range(2, 41, 6))
 
 
-def test_a_dominant_column_is_pointed_out(cli, tmp_path):
+def test_a_dominant_column_is_reported(cli, tmp_path):
     frame(X).to_parquet(tmp_path / "a.parquet")
     assert "'x2' would dominate" in cli("inspect", tmp_path / "a.parquet", "--scale", "none")[1]
     assert "dominate" not in cli("inspect", tmp_path / "a.parquet")[1]
@@ -125,7 +125,7 @@ def test_penguins(cli, shared, tmp_path):
     assert 2850 < pd.read_csv(tmp_path / "model/centers.csv").body_mass_g.min() < 4000
 
 
-def test_flights_join_back(cli, shared, tmp_path):
+def test_flight_labels_match_their_input_rows(cli, shared, tmp_path):
     flights = pd.read_parquet(shared / "real/nycflights13_flights.parquet")[::5]
     flights.to_parquet(tmp_path / "lake", partition_cols=["month"], index=False)
     labels = run_example(cli, "flights", tmp_path / "lake", tmp_path / "out")
@@ -147,7 +147,7 @@ def test_word2vec(cli, shared, tmp_path):
     assert cluster_of["Monday"] == cluster_of["Tuesday"] != cluster_of["football"]
 
 
-def test_a_date_is_left_out_only_if_it_follows_the_rows():
+def test_a_date_is_left_out_only_if_it_increases_with_the_row_number():
     generator = np.random.default_rng(0)
     days = {"logged": np.arange(500) + generator.integers(5, size=500), "born": generator.integers(9000, size=500)}
     table = pd.DataFrame({name: pd.to_datetime(values, unit="D") for name, values in days.items()})

@@ -10,7 +10,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
-from bigclust.core.iterate import Outcome, Step, fold_each, iterate
+from bigclust.core.iterate import IterationResult, Step, fold_each, iterate
 from bigclust.core.stored import stored
 from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distributions.base import ComponentDistribution, RowStrip
@@ -149,7 +149,7 @@ class EM:
     concentration: float = 1
     """The concentration of the Dirichlet prior on the weights. The M-step takes the posterior mode."""
 
-    def run(self, starts: Sequence[MixtureParameters], max_iter: int, tol: float) -> list[Outcome[EMState]]:
+    def run(self, starts: Sequence[MixtureParameters], max_iter: int, tol: float) -> list[IterationResult[EMState]]:
         """Iterate from each start until a step changes the mean log-likelihood by less than `tol`."""
 
         def m_step(state: EMState, statistics: list[Array]) -> tuple[EMState, bool]:
