@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import blobs, lake, print_header, print_row
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from tests.servers import DaskProcesses, S3Server
 
 METHODS = {"kmeans": ["--set=model.refine=false"], "spectral": [], "hierarchical": ["--set=model.summary_size=1000"]}

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from tests.support import contents, free_ports, wait_until
 
 SECRET = "dummy-secret-0123"

@@ -98,7 +98,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
 
     def save(self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
         """Write a folder of JSON and arrays that `bigclust.load` opens. The labels are not saved."""
-        from bigclust.io.files import Location
+        from bigclust.io.locations import Location
 
         check_is_fitted(self)
         self._fitted.save(Location.of(path, storage_options))
@@ -166,7 +166,7 @@ class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
 
 def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
     """The estimator in a saved model or a result folder. It prepares its input as its training input was."""
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
 
     fitted = Fitted.load(Location.of(path, storage_options))
     estimator = registry.estimator_class(fitted.method)(**fitted.parameters)

@@ -25,7 +25,7 @@ from bigclust.fit.pairwise import results
 from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.store.datasets import earlier_record, publishing
 
 NameOrFunction = str | Callable[..., float]

@@ -69,7 +69,7 @@ def _raising_on_sigterm() -> Iterator[None]:
 
 
 def _fail(options: argparse.Namespace, message: str, code: int) -> int:
-    from bigclust.io.files import redact
+    from bigclust.io.retries import redact
     from bigclust.pipeline.progress import log_json
 
     if getattr(options, "log", None) == "json":

@@ -52,7 +52,7 @@ def detach(output: Any) -> None:
 
 
 def _status(options: argparse.Namespace) -> int:
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
     from bigclust.store.status import statuses
 
     found = statuses(Location.of(options.folder))

@@ -81,7 +81,7 @@ def _submit(options: argparse.Namespace) -> int:
 
 
 def _demo(options: argparse.Namespace) -> int:
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
     from bigclust.pipeline.demo import SEGMENTS, write_demo_lake
 
     defaults = {"model": {"n_clusters": len(SEGMENTS)}, "output": {"path": "bigclust-demo"}}

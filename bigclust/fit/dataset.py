@@ -173,7 +173,7 @@ def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, l
         if options.version is not None:
             raise InputError("Only a Delta or Iceberg table has a version to choose.")
         return source_of(data, options)
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
     from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 
     if is_iceberg:

@@ -22,7 +22,7 @@ from bigclust.prepare.preparation import Preparation
 from bigclust.selection.sweep import Choice
 
 if TYPE_CHECKING:
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
 
 _PARTS = "parameters", "preparation", "model"
 

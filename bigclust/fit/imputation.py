@@ -13,7 +13,7 @@ from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 
 if TYPE_CHECKING:
-    from bigclust.io.files import Location
+    from bigclust.io.locations import Location
 
 
 def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Block
 from bigclust.io.columns.types import from_numpy
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.io.stored_arrays import zarr_store
 
 

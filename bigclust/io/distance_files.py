@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Array
 from bigclust.io.columns.types import from_numpy
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.io.stored_arrays import zarr_store
 
 

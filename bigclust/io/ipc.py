@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from bigclust.core.source import spelled_as_in
-from bigclust.io.files import File, FileBacked, for_each_file
+from bigclust.io.files import File, FileBacked
 from bigclust.io.filters import Span
+from bigclust.io.locations import for_each_file
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request, runs_of, sliced

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from bigclust.core.block import Array, Block
 from bigclust.io.arrow import row_numbers
 from bigclust.io.columns.types import from_numpy
-from bigclust.io.files import File, Location
+from bigclust.io.files import File
+from bigclust.io.locations import Location
 
 
 class LabelFile(NamedTuple):

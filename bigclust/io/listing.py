@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from fsspec.utils import glob_translate
 
 from bigclust.core.errors import InputError
-from bigclust.io.files import File, Location, natural_order, with_retries
+from bigclust.io.files import File, natural_order
+from bigclust.io.locations import Location
+from bigclust.io.retries import with_retries
 
 _LOG_FOLDERS = "metadata", "snapshot"
 """These are listed even where a pattern rules them out, since they may show that a table has a log."""

@@ -11,8 +11,9 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
 from bigclust.core.paged_table import PagedTable
-from bigclust.io.files import Location, with_retries
+from bigclust.io.locations import Location
 from bigclust.io.paged_table_files import read_paged_table, write_paged_table
+from bigclust.io.retries import with_retries
 
 FORMAT_VERSION = 2
 _ARRAY_FILE = re.compile(r"((?:arrays|bulk-\w+)-[0-9a-f]{16})\.(npz|parquet)")

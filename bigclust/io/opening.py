@@ -9,9 +9,10 @@ import psutil
 
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Source
-from bigclust.io.files import File, Location
+from bigclust.io.files import File
 from bigclust.io.ipc import FILE_MAGIC, STREAM_MAGIC
 from bigclust.io.listing import list_files
+from bigclust.io.locations import Location
 from bigclust.io.logs.delta import delta_snapshot
 from bigclust.io.logs.detection import DELTA, ICEBERG, LoggedTable, refuse_tables_below, table_around
 from bigclust.io.logs.snapshot import TableSnapshot

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from bigclust.core.block import Array, Matrix, is_sparse
 from bigclust.core.paged_table import Page, PagedTable
 from bigclust.io.columns.types import from_numpy
-from bigclust.io.files import Location, with_retries
+from bigclust.io.locations import Location
+from bigclust.io.retries import with_retries
 
 _SMALL_BYTES = 16 * 2**20  # A file up to this size is loaded whole, so the model no longer depends on it.
 

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.errors import InputError
 from bigclust.core.source import spelled_as_in
-from bigclust.io.files import File, FileBacked, for_each_file
+from bigclust.io.files import File, FileBacked
 from bigclust.io.filters import Span
+from bigclust.io.locations import for_each_file
 from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions

@@ -12,9 +12,11 @@ from bigclust.core.blocks import Part, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
-from bigclust.io.files import File, FileBacked, Location, with_retries
+from bigclust.io.files import File, FileBacked
 from bigclust.io.labelled_arrays import zarr_decoder
 from bigclust.io.listing import list_files
+from bigclust.io.locations import Location
+from bigclust.io.retries import with_retries
 
 ZARR_MARKERS = "zarr.json", ".zarray", ".zgroup"
 # These limits were chosen to bound the memory of one read, and its number of requests to remote storage.

@@ -8,8 +8,8 @@ from typing import Any
 from bigclust.core.errors import InputError
 from bigclust.fit.constraints import pair_files
 from bigclust.fit.dataset import Dataset
-from bigclust.io.files import Location
 from bigclust.io.labels import id_types_in
+from bigclust.io.locations import Location
 from bigclust.io.opening import lake_root
 from bigclust.pipeline.increments import Entry, find_increment, label_files
 from bigclust.pipeline.settings import Pipeline

@@ -16,7 +16,7 @@ from bigclust.engine.lazy import store
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.training import prepare
 from bigclust.io.dataset_writing import create_zarr, write_parquet
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigclust.io.columns.types import from_numpy
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 
 COLUMNS = "age", "visits_per_month", "basket_value", "discount_share", "returns_share", "years_as_customer"
 SEGMENTS = np.array(

@@ -13,7 +13,7 @@ from bigclust.engine import open_engine
 from bigclust.fit.dataset import read
 from bigclust.fit.pairwise.inputs import open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
-from bigclust.io.files import redact
+from bigclust.io.retries import redact
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from bigclust.core.errors import InputError, SettingError, suggestion
-from bigclust.io.files import Location, redact
+from bigclust.io.locations import Location
+from bigclust.io.retries import redact
 
 _MAX_DEPTH = 4
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
 from bigclust.core.source import Source
-from bigclust.io.files import Location, with_retries
 from bigclust.io.labels import LabelFile
+from bigclust.io.locations import Location
+from bigclust.io.retries import with_retries
 
 Entry = dict[str, Any]
 """Of a manifest: `file`, `size`, `version` and `rows`; once labelled, also `labels` and `n_labelled`."""

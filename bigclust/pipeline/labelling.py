@@ -10,8 +10,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.profile import Profile
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.fitted import Fitted
-from bigclust.io.files import Location
 from bigclust.io.labels import LabelFile, write_labels
+from bigclust.io.locations import Location
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 
 

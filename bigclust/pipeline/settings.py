@@ -15,7 +15,8 @@ from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.io.files import Location, redact
+from bigclust.io.locations import Location
+from bigclust.io.retries import redact
 from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.pipeline.documents import check_keys, locating_errors
 from bigclust.prepare.fitting import Recipe

@@ -19,7 +19,7 @@ from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, Item, Stat, State
 from bigclust.core.errors import RunError
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 
 _MOST_UNSAVED_BYTES = 2**24
 _END: tuple[Any, Any] = None, None

@@ -8,7 +8,8 @@ from typing import Any
 
 from bigclust import __version__
 from bigclust.core.errors import InputError, RunError
-from bigclust.io.files import Location, for_each_file, with_retries
+from bigclust.io.locations import Location, for_each_file
+from bigclust.io.retries import with_retries
 from bigclust.store.lease import Lease
 
 RECORD = "_bigclust.json"  # Readers of Parquet and of Zarr both pass over it.

@@ -12,8 +12,9 @@ from functools import partial
 from typing import Any
 
 from bigclust.core.errors import InputError, RunError
-from bigclust.io.files import Location, for_each_file, redact, with_retries
+from bigclust.io.locations import Location, for_each_file
 from bigclust.io.model_files import FORMAT_VERSION
+from bigclust.io.retries import redact, with_retries
 from bigclust.store.lease import Lease
 
 RECORD = "run.json"

@@ -18,7 +18,8 @@ from uuid import uuid4
 import psutil
 
 from bigclust.core.errors import InputError, RunError
-from bigclust.io.files import Location, with_retries
+from bigclust.io.locations import Location
+from bigclust.io.retries import with_retries
 
 BEAT_SECONDS = 2
 STALE_SECONDS = 45

@@ -4,7 +4,7 @@ import time
 from typing import Literal, NamedTuple
 
 from bigclust.core.errors import InputError
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.store.folder import WORK, read_record
 from bigclust.store.lease import STALE_SECONDS, latest_heartbeat
 

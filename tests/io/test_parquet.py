@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigclust as bc
-from bigclust.io import files
+from bigclust.io import files, retries
 from tests.support import blobs, frame, matrix, peak_memory, read_labels, write_lake
 
 X = blobs(120, 3, 3)[0]
@@ -158,7 +158,7 @@ def test_a_passing_fault_is_retried_without_repeating_rows(tmp_path, monkeypatch
             return self._stream.read(*size)
 
     dataset.source.files = [Flaky(*file) for file in dataset.source.files]
-    monkeypatch.setattr(files, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(retries, "_RETRY_DELAYS", (0, 0, 0))
     assert bc.KMeans(1).fit(dataset).inertia_ == pytest.approx(x[:, 0].var() * len(x))
     assert len(opened) == 3
 

@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 from bigclust import RunError
 from bigclust.engine.threads import ThreadEngine
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.store import folder, lease
 from tests.support import blobs, contents, frame, read_labels, read_record, write_lake
 

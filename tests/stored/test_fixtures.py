@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import bigclust as bc
 from bigclust.fit.fitted import Fitted
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.io.model_files import FORMAT_VERSION
 from tests.conftest import ROOT
 from tests.stored.kinds import FOLDER, given_to, rows

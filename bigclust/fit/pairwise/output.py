@@ -25,7 +25,7 @@ from bigclust.engine.bands import tile_shape
 from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours
 from bigclust.io import distance_files
-from bigclust.io.files import Location
+from bigclust.io.locations import Location
 from bigclust.prepare.fitting import Recipe
 
 # These limits were simply chosen.

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, check_count
-from bigclust.io.files import redact, with_retries
 from bigclust.io.logs.detection import DELTA, LoggedTable
 from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot, files_within
+from bigclust.io.retries import redact, with_retries
 
 _S3_OPTIONS = {
     # Each option as s3fs spells it, and as deltalake does.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bigclust.core.errors import InputError
-from bigclust.io.files import Location, for_each_file
 from bigclust.io.listing import Listing, is_hidden
+from bigclust.io.locations import Location, for_each_file
 
 DELTA, ICEBERG = "Delta", "Iceberg"
 ICEBERG_METADATA = re.compile(r"(?:v?(\d+))?[^/]*\.metadata\.json(\.gz)?$")

@@ -20,9 +20,10 @@ from pyiceberg.transforms import IdentityTransform
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, listing
-from bigclust.io.files import Location, redact, with_retries
+from bigclust.io.locations import Location
 from bigclust.io.logs.detection import ICEBERG, ICEBERG_METADATA, LoggedTable
 from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot, files_within
+from bigclust.io.retries import redact, with_retries
 
 
 def snapshot_at(table: LoggedTable, version: Any) -> TableSnapshot:

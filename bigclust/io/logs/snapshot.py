@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
-from bigclust.io.files import File, Location, for_each_file, natural_order
+from bigclust.io.files import File, natural_order
+from bigclust.io.locations import Location, for_each_file
 
 _FIELD_ID = b"PARQUET:field_id"
 

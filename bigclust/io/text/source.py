@@ -17,8 +17,9 @@ from bigclust.io.columns.conversion import Dialect
 from bigclust.io.columns.inference import Evidence, infer
 from bigclust.io.columns.readings import Hints, Reading
 from bigclust.io.columns.spellings import MISSING_WORDS
-from bigclust.io.files import File, FileBacked, for_each_file
+from bigclust.io.files import File, FileBacked
 from bigclust.io.filters import Span
+from bigclust.io.locations import for_each_file
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request
