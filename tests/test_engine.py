@@ -1,7 +1,10 @@
 import operator
 import shutil
+from contextlib import nullcontext
+from functools import partial
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,10 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigclust as bc
 from bigclust.core.block import Block
 from bigclust.core.profile import Profile
-from bigclust.engine import resources, scratch
-from bigclust.engine.cache import Store
+from bigclust.core.source import Selection
+from bigclust.core.summary import whole
+from bigclust.engine import open_engine, resources, scratch
+from bigclust.engine.cache import Cache
 from bigclust.engine.tree import Node, finish, grow
-from tests.support import blobs, frame, write_lake
+from tests.support import blobs, frame, on, write_lake
 
 
 def test_the_merge_tree_does_not_depend_on_how_parts_are_grouped():
@@ -43,7 +48,7 @@ def test_profiles_merge_to_numpys_moments():
 
 
 def test_scratch_has_no_names_and_reuses_a_notes_place(tmp_path):
-    store = Store(0, str(tmp_path))
+    store = Cache(0, str(tmp_path))
     for number in range(3):
         assert store.put("note", np.full(1000, number), 8000)
         assert store._on_disk["note"].offset == 0
@@ -64,3 +69,43 @@ def test_the_result_does_not_depend_on_where_blocks_are_kept(tmp_path, monkeypat
     with dask.config.set(num_workers=3):
         found = bc.KMeans(9, random_state=0, tol=0, max_iter=8).fit(tmp_path)
     assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
+
+
+def with_block(state, block):
+    return [*state, (block.start, float(block.x.sum()))]
+
+
+def by_remainder(block):
+    return [block.x[block.x[:, 0] % 3 == remainder, 0] for remainder in range(3)]
+
+
+def gathered(shuffled, partition):
+    return np.concatenate(list(shuffled.pieces(partition)))
+
+
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+def test_map_scan_and_shuffle(where, cluster):
+    x = np.arange(1000.0)[:, None]
+    with on(cluster) if where == "cluster" else nullcontext(), open_engine() as engine:
+        data = bc.read(da.from_array(x, chunks=(300, 1)))
+        blocks = engine.cache(data.source.blocks(Selection(("",), (1,), "float64")))
+        assert engine.map(abs, range(0, -40, -1)) == list(range(40))
+        assert engine.scan(blocks, with_block, []) == [
+            (first, x[first : first + 300].sum()) for first in range(0, 1000, 300)
+        ]
+        partitions = engine.map(partial(gathered, engine.shuffle(blocks, by_remainder, x.nbytes)), range(3))
+    for remainder, values in enumerate(partitions):
+        assert_array_equal(values, x[remainder::3, 0])
+
+
+def test_a_reservation_moves_cached_blocks_to_scratch():
+    x = blobs(200_000, 8, 3)[0]
+    with open_engine("1GB") as engine:
+        blocks = engine.cache(bc.read(frame(x)).source.blocks(Selection(tuple(frame(x)), (1,) * 8, "float64")))
+        cache = engine._cache_address.open()
+        assert cache._used >= x.nbytes
+        engine.reserve(engine.plan.cache, "a matrix")
+        assert cache._used == 0
+        assert_array_equal(whole(engine, blocks).x, x)
+        with pytest.raises(bc.InputError, match="too small for a matrix"):
+            engine.reserve(9e8, "a matrix")

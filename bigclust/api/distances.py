@@ -26,7 +26,8 @@ from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.io.locations import Location
-from bigclust.store.datasets import earlier_record, publishing
+from bigclust.store.publisher import claim
+from bigclust.store.records import DATASET
 
 NameOrFunction = str | Callable[..., float]
 
@@ -307,10 +308,11 @@ def write_distances(
     function = _metric(metric, kwargs)
     output = DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size)
     output.check(function)
-    if earlier_record(output.folder) is not None and not overwrite:
-        raise InputError(f"{output.folder.shown} already holds distances. Pass overwrite=True to replace them.")
-    with publishing(output.folder) as (stage, record), _opened(X, Y, function, local=False) as (engine, inputs):
-        record.update(output.write(engine, inputs, stage))
+    with claim(output.folder, DATASET) as publisher:
+        if publisher.earlier and not overwrite:
+            raise InputError(f"{output.folder.shown} already holds distances. Pass overwrite=True to replace them.")
+        with _opened(X, Y, function, local=False) as (engine, inputs):
+            publisher.publish(output.write(engine, inputs, publisher.stage))
 
 
 def _metric(metric: NameOrFunction, parameters: dict[str, Any]) -> metrics.Metric:

@@ -1,16 +1,14 @@
-"""What a method may ask of whatever runs it."""
+"""The interface between a method and whatever runs it: fold, map, scan and shuffle over blocks of rows."""
 
 import operator
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.memory import MemoryPlan
 from bigclust.core.reduction import Reduction
-
-if TYPE_CHECKING:
-    from bigclust.core.shuffle import ShuffleStore
+from bigclust.core.shuffle import Shuffled, ShuffleStore
 
 State = TypeVar("State")
 Stat = TypeVar("Stat")
@@ -18,25 +16,43 @@ Item = TypeVar("Item")
 
 
 class Progress:
-    """Hears how a run is going. This one keeps quiet."""
+    """Receives news of a run. This base class shows none of it."""
 
     def advance(self, stage: str, done: int, total: int) -> None:
-        """`done` of a pass's `total` blocks are finished."""
+        """Note that `done` of a pass's `total` blocks are finished."""
 
     def tell(self, message: str) -> None:
-        """Something that the user should know."""
+        """Tell the user something."""
+
+
+class Checkpoints:
+    """Keeps the results of a run's steps for a later run that resumes it. This base class keeps none."""
+
+    def run(self, title: str, work: Callable[[], Item], writes: Sequence[ShuffleStore] = ()) -> Item:
+        """Return the result of `work`, which has no effect other than on the stores that it `writes`."""
+        return work()
+
+    def new_store_folder(self) -> str | None:
+        """Return a folder for a shuffle store that the resumed run will find again, if there is such a place."""
+        return None
 
 
 class Engine(Protocol):
+    """Runs work on threads or on a cluster, within the memory budget, and with the same result on both.
+
+    Every function that it is given may run anywhere and more than once, and must not change its arguments.
+    """
+
     progress: Progress
+    checkpoints: Checkpoints
     plan: MemoryPlan
-    """The driver's plan."""
+    """How the driver's memory is shared out."""
 
-    def reserve(self, nbytes: int, purpose: str) -> None:
-        """Before anything is cached: keep room for something that the driver holds between passes, or refuse it."""
+    def reserve(self, nbytes: float, purpose: str) -> None:
+        """Make room on the driver for something large, or raise if the budget cannot hold it.
 
-    def release_memory(self) -> None:
-        """Give back the memory that finished tasks used, before taking up what was reserved."""
+        Cached blocks move to scratch if they must, and memory that earlier work has freed goes back to the system.
+        """
 
     def cache(self, blocks: Blocks, stage: str = "Reading", name: Hashable = None) -> Blocks:
         """Read `blocks` once, and keep them where there is room. The result has lengths, a profile and memos.
@@ -52,38 +68,55 @@ class Engine(Protocol):
         state: State,
         stage: str = "",
     ) -> Stat:
-        """One pass: `stat` of each block, merged left to right in a tree fixed by the blocks' numbers.
+        """Compute `stat` of each block, and merge the results left to right in a tree fixed by the blocks' numbers."""
 
-        Both functions may run anywhere and more than once, and neither may change its arguments.
+    def map(
+        self,
+        function: Callable[[Any], Item],
+        items: Sequence[Any],
+        stage: str = "",
+        writes: Sequence[ShuffleStore] = (),
+    ) -> list[Item]:
+        """Return `function` of each of some small items, such as the numbers of a shuffle's partitions.
+
+        `writes` names the stores in which it puts anything.
         """
 
-    def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
-        """The result of long `work` on the driver, which changes nothing else. A resumed run may have it already."""
+    def scan(self, blocks: Blocks, step: Callable[[State, Block], State], state: State, stage: str = "") -> State:
+        """Pass `state` through `step` with each block in order. The state travels to the blocks, not they to it."""
+
+    def shuffle(
+        self, blocks: Blocks, split: Callable[[Block], Sequence[Any]], nbytes: int, stage: str = "Shuffling"
+    ) -> Shuffled:
+        """Redistribute cached blocks. `split` gives a piece for each partition, and all pieces take about `nbytes`."""
+
+    def new_store(self, nbytes: int) -> ShuffleStore:
+        """Return a place that every task can reach, for about `nbytes` of values."""
 
     def tiles(self, left: Blocks, right: Blocks, reduction: Reduction) -> Blocks:
-        """Lazily, what `reduction` makes of each left row against all the right rows. Lengths must be known.
+        """Lazily compute what `reduction` makes of each left row against all the right rows. Lengths must be known.
 
         The result keeps the left rows' weights and known classes, but is cut into blocks of its own.
         """
 
-    def shelf(self, nbytes: int) -> "ShuffleStore":
-        """A new place that every task can reach, for about `nbytes` of values."""
+    def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
+        """Return the result of long `work` on the driver, which has no other effect. A resumed run may skip it."""
 
 
 def collect(
     engine: Engine, blocks: Blocks, function: Callable[[State, Block], Item], state: State, stage: str = ""
 ) -> list[Item]:
-    """`function` of each block, in order. The results must fit on the driver."""
+    """Return `function` of each block, in order. The results must fit on the driver."""
     return engine.fold(blocks, _listed, operator.add, (function, state), stage)
 
 
 def call(function: Callable[[Block], Item], block: Block) -> Item:
-    """The `stat` of a fold whose state is the function to run."""
+    """Serve as the `stat` of a fold whose state is the function to run."""
     return function(block)
 
 
 def add_fields(left: Any, right: Any) -> Any:
-    """The merge of a NamedTuple, or a list, whose fields all add up."""
+    """Merge two NamedTuples, or two lists, whose fields all add up."""
     sums = map(operator.add, left, right)
     return list(sums) if isinstance(left, list) else type(left)(*sums)
 

@@ -6,7 +6,7 @@ from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.errors import InputError
 
 RESERVED = 260 * 10**6
-"""The interpreter, its libraries and the compiler."""
+"""What the interpreter, its libraries and the compiler were measured to take."""
 _BLOCKS_PER_TASK = 5  # The block, its decoder's buffers, a prepared copy, and the outputs.
 _BLOCKS_FOR_SUMMARIES = 5  # The report's samples are among them.
 
@@ -15,10 +15,10 @@ class MemoryPlan(NamedTuple):
     budget: int
     threads: int
     cache: int
-    """Bytes of blocks and notes to keep in memory. The rest goes to scratch."""
+    """The bytes of blocks and memos to keep in memory. The rest goes to scratch."""
 
     def require(self, nbytes: float, purpose: str) -> None:
-        """Refuse at once something that cannot fit beside the program itself."""
+        """Raise if something cannot fit beside the program itself. Methods ask through `Engine.reserve`."""
         if RESERVED + nbytes > self.budget:
             raise InputError(
                 f"A memory budget of {in_units(self.budget)} is too small for {purpose}: "
@@ -27,7 +27,7 @@ class MemoryPlan(NamedTuple):
 
 
 def plan_memory(budget: int, cores: int, input_bytes: int | None = None) -> MemoryPlan:
-    """Run as many of `cores` as have room to work, and give the cache what they leave."""
+    """Plan to use as many of `cores` as have room to work, and give the cache what they leave."""
     block = BLOCK_BYTES if input_bytes is None else min(input_bytes, BLOCK_BYTES)
     task = max(_BLOCKS_PER_TASK * block, 1)
     MemoryPlan(budget, 1, 0).require(task, "the program and one block of this input")

@@ -147,6 +147,10 @@ class Method(ABC):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> Model:
         """Fit prepared, cached blocks."""
 
+    def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: Any) -> Model:
+        """Fit from the state of an `earlier` model, so that its clusters keep their ids. Not every method can."""
+        raise NotImplementedError
+
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
         """The bytes of any one large thing that the driver will hold between passes, and what it is."""
         return None

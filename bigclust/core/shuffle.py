@@ -1,40 +1,45 @@
-"""A shelf: where one pass leaves values for the tasks of a later one, as a shuffle must."""
+"""The storage through which the tasks of one pass hand values to those of a later one."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import Any
-
-import numpy as np
-
-from bigclust.core.block import Block
-from bigclust.core.blocks import Blocks, Part
-from bigclust.core.engine import Engine, Item, collect
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 
 class ShuffleStore:
-    """Unlike the cache it loses nothing, and it outlives its engine for as long as the driver refers to it.
+    """A key-value store. This base class keeps its values in memory.
 
-    This one is in memory.
+    Unlike the cache it loses nothing, and it outlives its engine for as long as the driver refers to it.
     """
 
+    is_durable = False
+    """Whether a resumed run finds it as the interrupted one left it."""
+
     def __init__(self) -> None:
-        self._rows: dict[Hashable, Sequence[Any]] = {}
+        self._values: dict[Hashable, Sequence[Any]] = {}
 
     def put(self, name: tuple[str, int], *values: Any) -> None:
-        """A task that runs again must put the same values."""
-        self._rows[name] = values
+        """Store several values under one name. A task that is retried must put the same ones."""
+        self._values[name] = values
 
     def get(self, name: tuple[str, int], position: int = 0) -> Any:
-        """One of the values that were put together. The caller must not change it."""
-        return self._rows[name][position]
+        """Return one of the values that were put together. The caller must not change it."""
+        return self._values[name][position]
+
+    def entries(self) -> list[str]:
+        """List what a durable store holds, for `is_intact`."""
+        return []
+
+    def is_intact(self, entries: Sequence[str]) -> bool:
+        """Return whether all of these entries are present and undamaged."""
+        return False
 
 
-def for_each(engine: Engine, count: int, function: Callable[[int], Item], stage: str = "") -> list[Item]:
-    """A pass over the numbers below `count`, for tasks that fetch their own input from a shelf."""
-    ticket = Block(np.empty((1, 0)))
-    tickets = Blocks([Part(partial(iter, (ticket,)), 1)] * count, 0, ticket.x.dtype)
-    return collect(engine, tickets, _numbered, function, stage)
+class Shuffled(NamedTuple):
+    """The outcome of a shuffle. It is small, and any task can read any partition from it."""
 
+    store: ShuffleStore
+    starts: Sequence[int]
+    """The first row of each block that was shuffled."""
 
-def _numbered(function: Callable[[int], Item], ticket: Block) -> Item:
-    return function(ticket.start)
+    def pieces(self, partition: int) -> Iterator[Any]:
+        """Yield what each block sent to one partition, in the order of the blocks."""
+        return (self.store.get(("shuffled", start), partition) for start in self.starts)

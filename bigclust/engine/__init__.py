@@ -17,9 +17,9 @@ def open_engine(
     *,
     local: bool = False,
 ) -> Iterator[ThreadEngine]:
-    """An engine whose cache lasts for the `with` block. `memory` is the budget of each process.
+    """Open an engine whose cache lasts for the `with` block. `memory` is the budget of each process.
 
-    A `local` one runs on threads even where a client is active.
+    A `local` engine runs on threads even where a client is active.
     """
     plan, progress = local_plan(memory, input_bytes), progress or Progress()
     # A client cannot be active unless its library was imported, and that import is slow.

@@ -1,4 +1,4 @@
-"""The disposable cache: blocks and notes stay in the process that made them, in memory or else in scratch."""
+"""The disposable cache: blocks and memos stay in the process that made them, in memory or else in scratch."""
 
 import threading
 from collections import deque
@@ -10,23 +10,22 @@ from bigclust.core.block import FORGETFUL, Block, Memo
 from bigclust.core.blocks import read_part
 from bigclust.engine.scratch import Scratch, Slot
 
-_BLOCKS_SHARE = 0.75  # Notes save more time than blocks, byte for byte, but they arrive later.
+_BLOCKS_SHARE = 0.75  # Memos save more time than blocks, byte for byte, but they arrive later and so need room left.
 
 
 class CacheMissError(Exception):
     """A task was sent without its inputs to a worker that no longer holds its block."""
 
 
-class Store:
+class Cache:
     """One run's cache in one process."""
 
     def __init__(
-        self, budget: int, folder: str, threads: int = 1, release_memory: Callable[[], None] = lambda: None
+        self, budget: int, folder: str, threads: int = 1, after_each_part: Callable[[], None] = lambda: None
     ) -> None:
-        self.turns = threading.Semaphore(threads)
-        """A worker may have more threads than its memory has room for."""
-        self.release_memory = release_memory
-        """To be called after each part."""
+        self.slots = threading.Semaphore(threads)
+        """Limits the tasks that run at once, since a worker may have more threads than its memory has room for."""
+        self.after_each_part = after_each_part
         self._budget, self._used = budget, 0
         self._in_memory: dict[Hashable, tuple[Any, int]] = {}
         self._on_disk: dict[Hashable, Slot] = {}
@@ -51,8 +50,16 @@ class Store:
             self._on_disk[key] = slot
         return slot is not None
 
+    def shrink(self, budget: int) -> None:
+        """Lower the budget between passes, moving the newest values to scratch until the rest fit."""
+        self._budget = budget
+        for key, (value, nbytes) in reversed(list(self._in_memory.items())):
+            if nbytes and self._used > budget and (slot := self._scratch.write(value)):
+                self._on_disk[key], self._used = slot, self._used - nbytes
+                del self._in_memory[key]
+
     def get(self, key: Hashable) -> Any:
-        """A value that the caller will not change, or None."""
+        """Return a value, which the caller must not change, or None."""
         if slot := self._on_disk.get(key):
             return self._scratch.read(slot, writable=False)
         return self._in_memory.get(key, (None, 0))[0]
@@ -69,54 +76,54 @@ class Store:
         return value
 
 
-_STORES: dict[str, Store] = {}
-_STORES_LOCK = threading.Lock()
+_CACHES: dict[str, Cache] = {}
+_CACHES_LOCK = threading.Lock()
 _CLOSED: deque[str] = deque(maxlen=64)
 
 
-class StoreAddress(NamedTuple):
-    """Finds a run's store in whichever process a task runs."""
+class CacheAddress(NamedTuple):
+    """Finds a run's cache in whichever process a task runs."""
 
     run: str
-    create: Callable[[], Store]
+    create: Callable[[], Cache]
 
-    def open(self) -> Store:
-        with _STORES_LOCK:
+    def open(self) -> Cache:
+        with _CACHES_LOCK:
             if self.run in _CLOSED:  # A task that outlives its run must not leave a cache that nobody frees.
                 return self.create()
-            if self.run not in _STORES:
-                _STORES[self.run] = self.create()
-            return _STORES[self.run]
+            if self.run not in _CACHES:
+                _CACHES[self.run] = self.create()
+            return _CACHES[self.run]
 
 
-def close_store(run: str) -> None:
-    """Its memory and scratch are freed once no task is using them."""
+def close_cache(run: str) -> None:
+    """Drop a run's cache. Its memory and scratch are freed once no task is using them."""
     _CLOSED.append(run)
-    _STORES.pop(run, None)
+    _CACHES.pop(run, None)
 
 
-class StoreMemo(Memo):
-    def __init__(self, store: Store, key: tuple[Any, int]) -> None:
-        self._store, self.key = store, key
+class CacheMemo(Memo):
+    def __init__(self, cache: Cache, key: tuple[Any, int]) -> None:
+        self._cache_address, self.key = cache, key
 
     def holds_block(self) -> bool:
-        return self.key in self._store
+        return self.key in self._cache_address
 
     def __contains__(self, tag: Hashable) -> bool:
-        return (self.key, tag) in self._store
+        return (self.key, tag) in self._cache_address
 
     def take(self, tag: Hashable) -> Any:
-        return self._store.take((self.key, tag))
+        return self._cache_address.take((self.key, tag))
 
     def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
-        self._store.put((self.key, tag), note, nbytes)
+        self._cache_address.put((self.key, tag), note, nbytes)
 
 
 @dataclass(frozen=True)
-class Cached:
+class CachedLoader:
     """The loader of a cached part: one of its blocks, or all of them if `position` is None."""
 
-    address: StoreAddress
+    address: CacheAddress
     name: Hashable
     load: Callable[..., Iterable[Block]]
     start: int
@@ -125,18 +132,18 @@ class Cached:
     position: int | None = None
 
     def __call__(self, *inputs: Any) -> Iterator[Block]:
-        store = self.address.open()
-        if self.position is not None and (block := store.get((self.name, self.position))) is not None:
-            yield block._replace(memo=StoreMemo(store, (self.name, self.position)))
+        cache = self.address.open()
+        if self.position is not None and (block := cache.get((self.name, self.position))) is not None:
+            yield block._replace(memo=CacheMemo(cache, (self.name, self.position)))
             return
         if self.needs_inputs and not inputs:
             raise CacheMissError
         for position, block in enumerate(read_part(self.load, self.start, *inputs)):
             key = self.name, position
             if self.position in (None, position):
-                if key not in store:
+                if key not in cache:
                     nbytes = 0 if self.borrowed else block.nbytes
-                    store.put(key, block._replace(memo=FORGETFUL), nbytes, _BLOCKS_SHARE)
-                yield block._replace(memo=StoreMemo(store, key))
+                    cache.put(key, block._replace(memo=FORGETFUL), nbytes, _BLOCKS_SHARE)
+                yield block._replace(memo=CacheMemo(cache, key))
             if self.position == position:
                 return

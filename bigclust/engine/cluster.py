@@ -2,7 +2,7 @@
 
 import pkgutil
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -16,17 +16,18 @@ from distributed import Client, Future, KilledWorker, get_worker
 from distributed.comm import CommClosedError
 
 from bigclust import __version__
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import Part
 from bigclust.core.engine import Progress
 from bigclust.core.errors import InputError, RunError
 from bigclust.core.memory import MemoryPlan
-from bigclust.engine.cache import CacheMissError, StoreAddress, close_store
+from bigclust.core.shuffle import ShuffleStore
+from bigclust.engine.cache import CacheAddress, CacheMissError, close_cache
 from bigclust.engine.resources import stated_budget
 from bigclust.engine.shuffle import SHARED_DIRECTORY, FolderShuffleStore
-from bigclust.engine.tasks import Graph, Job, Partial, build_graph
-from bigclust.engine.threads import ThreadEngine
-from bigclust.engine.tree import Node
-from bigclust.engine.worker import anchor, keep_running, worker_plan, worker_store
+from bigclust.engine.tasks import Partial, Pass, TaskGraph, build_graph
+from bigclust.engine.threads import Graphs, ThreadEngine
+from bigclust.engine.tree import finish
+from bigclust.engine.worker import anchor, release_on_worker, worker_cache, worker_plan
 
 _POLL_SECONDS = 1.0
 _ATTEMPTS = 5
@@ -34,7 +35,7 @@ _PROGRESS_MARKS = 16
 
 
 def active_client() -> Client | None:
-    """The client that `dask.compute` would use, unless this is itself a task on a worker."""
+    """Return the client that `dask.compute` would use, unless this is itself a task on a worker."""
     with suppress(ValueError):
         get_worker()
         return None
@@ -45,7 +46,7 @@ def active_client() -> Client | None:
 
 
 class ClusterEngine(ThreadEngine):
-    """Summaries, which live on the driver, still run on the driver's threads."""
+    """Sends passes to the workers. Summaries live on the driver, and so still run on its threads."""
 
     _shares_memory = False
 
@@ -59,51 +60,53 @@ class ClusterEngine(ThreadEngine):
     ) -> None:
         super().__init__(plan, progress)
         self._client = client
-        self._store = StoreAddress(self._store.run, partial(worker_store, stated_budget(memory), input_bytes))
+        self._cache_address = CacheAddress(
+            self._cache_address.run, partial(worker_cache, stated_budget(memory), input_bytes)
+        )
         self._threads, self._memory, self._input_bytes = 0, stated_budget(memory), input_bytes
         self._anchors: dict[str, Future] = {}
         self._paused_since: dict[str, float] = {}
-        self._patience = parse_timedelta(dask.config.get("bigclust.worker-timeout", "10 minutes"))
+        self._timeout = parse_timedelta(dask.config.get("bigclust.worker-timeout", "10 minutes"))
 
-    def shelf(self, nbytes: int) -> FolderShuffleStore:
-        shelf = FolderShuffleStore()
-        self._check_workers()
-        if not all(self._client.run(shelf.is_visible).values()):
-            raise InputError(
-                f"This method exchanges rows through a folder, and not every worker can see {shelf.parent}. "
-                f"Set Dask's {SHARED_DIRECTORY} to a path or URL that they share."
-            )
-        return shelf
+    def new_store(self, nbytes: int) -> ShuffleStore:
+        store = super().new_store(nbytes)
+        assert isinstance(store, FolderShuffleStore)
+        advice = f"This method exchanges rows through a folder. Set Dask's {SHARED_DIRECTORY} to one that all share."
+        self.check_visible(store.is_visible, store.parent, advice)
+        return store
 
-    def check_visible(self, visibility_check: Callable[[], bool] | None, what: str) -> None:
+    def check_visible(
+        self,
+        visibility_check: Callable[[], bool] | None,
+        what: str,
+        advice: str = "Use storage that all workers share.",
+    ) -> None:
         self._check_workers()
         for worker, answer in self._ask(visibility_check).items() if visibility_check else ():
             if answer is not True:
                 reason = f" ({answer})" if answer else ""
-                raise InputError(
-                    f"The worker at {worker} cannot see {what}{reason}. Use storage that all workers share."
-                )
+                raise InputError(f"The worker at {worker} cannot see {what}{reason}. {advice}")
 
     def close(self) -> None:
         self._anchors.clear()
         if self._client.status == "running":
             with suppress(OSError):  # A lost cluster has lost the cache too.
-                self._client.run(close_store, self._store.run, on_error="ignore")
+                self._client.run(close_cache, self._cache_address.run, on_error="ignore")
         super().close()
 
     @staticmethod
-    def _whereabouts() -> str:
+    def _worker_address() -> str:
         return get_worker().address
 
-    def _run(self, blocks: Blocks, job: Job, stage: str) -> list[Node]:
-        if blocks.on_driver:
-            return super()._run(blocks, job, stage)
-        job = job._replace(store=self._store, whereabouts=self._whereabouts)
+    def _run(self, parts: Sequence[Part], graphs: Graphs, job: Pass, stage: str, *, on_driver: bool) -> Any:
+        if on_driver:
+            return super()._run(parts, graphs, job, stage, on_driver=True)
+        job = job._replace(cache=self._cache_address, worker_address=self._worker_address)
         for _ in range(_ATTEMPTS):
             if not self._threads:
                 self._check_workers()
             try:
-                nodes, moves = self._compute(build_graph(blocks, job, self._threads, self._homes), stage)
+                nodes, moves = self._compute(build_graph(parts, graphs, job, self._threads, self._homes), stage)
             except CacheMissError:
                 self._homes.clear()
                 continue
@@ -114,10 +117,10 @@ class ClusterEngine(ThreadEngine):
             for key, home in moves:
                 self._homes.pop(key, None)
                 self._homes.update({key: home} if home else {})
-            return nodes
+            return finish(job.merge, nodes)
         raise RunError(f"Workers were lost {_ATTEMPTS} times during one pass.")
 
-    def _compute(self, graph: Graph, stage: str) -> Partial:
+    def _compute(self, graph: TaskGraph, stage: str) -> Partial:
         homes = {leaf.key: [leaf.home] for leaf in graph.leaves if leaf.home}
         bound = {leaf.key: leaf.home for leaf in graph.leaves if leaf.bound}
         annotations = {"workers": homes.get, "allow_other_workers": lambda key: key not in bound}
@@ -141,7 +144,7 @@ class ClusterEngine(ThreadEngine):
                 except Empty:
                     if not self._check_workers() >= set(bound.values()):
                         raise CacheMissError from None
-                    self._rouse_paused()
+                    self._unpause_workers()
             result = futures[0].result()
         finally:
             for future in futures:
@@ -150,33 +153,35 @@ class ClusterEngine(ThreadEngine):
         return result
 
     def _check_workers(self) -> set[str]:
-        """The workers' addresses, once there are any. Each is vetted when it is first seen."""
-        deadline, demand = time.monotonic() + self._patience, None
+        """Wait until there are workers, and return their addresses. Each is checked when it is first seen."""
+        deadline, demand = time.monotonic() + self._timeout, None
         while not (threads := self._client.nthreads()):
             if time.monotonic() > deadline:
-                raise RunError(f"The cluster has had no workers for {self._patience:.0f} seconds.")
+                raise RunError(f"The cluster has had no workers for {self._timeout:.0f} seconds.")
             demand = demand or self._client.submit(int, pure=False)  # An adaptive cluster grows only for waiting tasks.
             time.sleep(0.1)
         self._threads = sum(threads.values())
         self._anchors = {worker: future for worker, future in self._anchors.items() if worker in threads}
         if joined := [worker for worker in threads if worker not in self._anchors]:
-            self._vet(joined)
+            self._check_new(joined)
             for worker in joined:
-                self._anchors[worker] = self._client.submit(anchor, self._store.run, workers=[worker], pure=False)
+                self._anchors[worker] = self._client.submit(
+                    anchor, self._cache_address.run, workers=[worker], pure=False
+                )
         return set(threads)
 
-    def _rouse_paused(self) -> None:
-        """The tasks of a worker that Dask has paused wait for it, if need be for ever."""
+    def _unpause_workers(self) -> None:
+        """Free the memory of workers that Dask has paused, since their tasks would otherwise wait for ever."""
         workers, now = self._client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
         paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
         self._paused_since = {address: self._paused_since.get(address, now) for address in paused}
         for address, since in self._paused_since.items():
-            if now - since > self._patience:
+            if now - since > self._timeout:
                 raise RunError(f"The worker at {address} has been paused for {now - since:.0f} s, for lack of memory.")
         if paused:
-            self._ask(keep_running, paused)
+            self._ask(release_on_worker, paused)
 
-    def _vet(self, workers: list[str]) -> None:
+    def _check_new(self, workers: list[str]) -> None:
         for worker, version in self._ask(partial(pkgutil.resolve_name, "bigclust:__version__"), workers).items():
             if version != __version__:
                 found = "no bigclust" if isinstance(version, Exception) else f"bigclust {version}"
@@ -186,7 +191,7 @@ class ClusterEngine(ThreadEngine):
                 raise InputError(f"The worker at {worker} has too little memory. {plan}")
 
     def _ask(self, question: Callable[..., Any], workers: list[str] | None = None) -> dict[str, Any]:
-        """Each worker's answer or error, less those that have just been lost."""
+        """Run `question` on workers, and return the answer or the error of each one that has not just been lost."""
         answers = self._client.run(question, workers=workers, on_error="return")
         return {worker: answer for worker, answer in answers.items() if not _is_loss(answer)}
 

@@ -1,11 +1,9 @@
-"""How much of this machine a run may use."""
+"""Decides how much of this machine a run may use, and when freed memory goes back to the system."""
 
 import ctypes
 import sys
 import tempfile
-import time
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 import dask
@@ -19,12 +17,13 @@ from bigclust.core.memory import RESERVED, MemoryPlan, plan_memory
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _DEFAULT_SHARE = 0.6
+_SHORT_OF_MEMORY = 0.6  # Dask pauses a worker at 0.8 of its limit.
 _LARGEST_TEMPORARY = 8 * 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def stated_budget(memory: int | str | None) -> int | None:
-    """In bytes: `memory`, or else Dask's setting `bigclust.memory`."""
+    """Return `memory`, or else Dask's setting `bigclust.memory`, in bytes."""
     memory = dask.config.get("bigclust.memory", None) if memory is None else memory
     try:
         return None if memory is None else parse_bytes(memory)
@@ -35,7 +34,7 @@ def stated_budget(memory: int | str | None) -> int | None:
 def local_plan(memory: int | str | None, input_bytes: int | None) -> MemoryPlan:
     budget = stated_budget(memory)
     if budget is None:
-        budget = max(int(_DEFAULT_SHARE * _available(int(time.monotonic()))), 2 * RESERVED)
+        budget = max(int(_DEFAULT_SHARE * _available()), 2 * RESERVED)
     return plan_memory(budget, dask.config.get("num_workers", None) or CPU_COUNT, input_bytes)
 
 
@@ -43,9 +42,7 @@ def scratch_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
-@lru_cache(1)
-def _available(second: int) -> int:
-    """Asking takes a tenth of a small fit, so the answer is kept for that second."""
+def _available() -> int:
     limits = [psutil.virtual_memory().available]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # No such file, or "max".
@@ -54,18 +51,23 @@ def _available(second: int) -> int:
 
 
 def reuse_temporaries() -> None:
-    """Until it has freed an array this large, glibc gives each strip's temporaries back, and faults them in again."""
+    """Make glibc keep the memory of temporary arrays. It does so only once it has freed one of this size."""
     np.empty(_LARGEST_TEMPORARY, np.uint8)
 
 
 def fix_malloc_thresholds() -> None:
-    """The same for a worker, where Dask's MALLOC_TRIM_THRESHOLD_ keeps glibc from adapting."""
+    """Do as `reuse_temporaries` on a worker, where Dask's MALLOC_TRIM_THRESHOLD_ keeps glibc from adapting."""
     _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
 
 
-def release_freed_memory() -> None:
-    """Arrow's allocator and glibc's keep what tasks have freed, for tasks to come: some 100 MB a thread."""
+def release_memory_if_short(room: float) -> None:
+    """Give freed memory back to the system if this process is close to using `room` bytes.
+
+    Arrow's allocator and glibc's keep what tasks have freed, some 100 MB a thread, which speeds up later tasks.
+    """
+    if psutil.Process().memory_info().rss < _SHORT_OF_MEMORY * room:
+        return
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()
     _call_glibc("malloc_trim", 0)

@@ -1,11 +1,15 @@
-"""A shelf in a folder, for values that pass the memory budget or must reach other processes."""
+"""A shuffle store in a folder, for values that pass the memory budget or must reach other processes."""
 
+import os
 import pickle
 import shutil
 import socket
 import struct
 import weakref
+import zlib
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,6 +20,7 @@ import fsspec
 import locket
 
 from bigclust.core.errors import RunError
+from bigclust.core.safe_pickle import load_data
 from bigclust.core.shuffle import ShuffleStore
 from bigclust.engine.resources import scratch_folder
 
@@ -26,32 +31,31 @@ _LOCK = "lock"
 
 
 class FolderShuffleStore(ShuffleStore):
-    """One file for each `put`: the offsets of its values, then the values. A pickle of it is only its address."""
+    """Writes a file for each `put`: the offsets of its values, the values, and a checksum."""
 
-    def __init__(self) -> None:
-        self._fs, self.parent = fsspec.core.url_to_fs(dask.config.get(SHARED_DIRECTORY, None) or scratch_folder())
-        self._folder = f"{self.parent}/{_PREFIX}{uuid4().hex}"
-        self._fs.makedirs(self._folder)
-        held = ExitStack()
-        held.callback(_remove, self._fs, self._folder)
-        weakref.finalize(self, held.close)
-        if getattr(self._fs, "local_file", False):
-            self._fs.chmod(self._folder, 0o700)
-            with suppress(OSError):  # Where nothing can be locked, nothing is reclaimed either.
-                held.enter_context(locket.lock_file(f"{self._folder}/{_LOCK}", timeout=0))
-                _reclaim_beside(Path(self._folder))
+    def __init__(self, durable_folder: str | None = None) -> None:
+        """Use a local folder that someone else will clear away, or else a temporary one."""
+        self.is_durable = durable_folder is not None
+        url = durable_folder or dask.config.get(SHARED_DIRECTORY, None) or scratch_folder()
+        self._fs, self.parent = fsspec.core.url_to_fs(url)
+        self._folder = self.parent if durable_folder else f"{self.parent}/{_PREFIX}{uuid4().hex}"
+        self._fs.makedirs(self._folder, exist_ok=True)
+        if not durable_folder:
+            self._hold_until_forgotten()
         self.put(("mark", 0))
 
     def is_visible(self) -> bool:
-        """From the calling process."""
+        """Return whether the calling process can see this store."""
         return self._fs.exists(self._path(("mark", 0)))
 
     def put(self, name: tuple[str, int], *values: Any) -> None:
         pickles = [pickle.dumps(value, protocol=5) for value in values]
         offsets = list(accumulate(map(len, pickles), initial=_OFFSET * (len(values) + 1)))
+        contents = [struct.pack(f"<{len(offsets)}q", *offsets), *pickles]
+        checksum = reduce(lambda crc, content: zlib.crc32(content, crc), contents, 0) if self.is_durable else 0
         try:
             with self._fs.open(self._path(name), "wb") as file:
-                for content in struct.pack(f"<{len(offsets)}q", *offsets), *pickles:
+                for content in *contents, checksum.to_bytes(4):
                     file.write(content)
         except OSError as error:
             raise RunError(f"Cannot write to {self.parent}: {error}. {SHARED_DIRECTORY} moves it.") from error
@@ -61,14 +65,33 @@ class FolderShuffleStore(ShuffleStore):
             file.seek(_OFFSET * position)
             first, last = struct.unpack("<2q", file.read(2 * _OFFSET))
             file.seek(first)
-            return pickle.loads(file.read(last - first))
+            return (load_data if self.is_durable else pickle.loads)(file.read(last - first))
+
+    def entries(self) -> list[str]:
+        return os.listdir(self._folder)
+
+    def is_intact(self, entries: Sequence[str]) -> bool:
+        with suppress(OSError):
+            contents = (Path(self._folder, name).read_bytes() for name in entries)
+            return all(zlib.crc32(memoryview(content)[:-4]).to_bytes(4) == content[-4:] for content in contents)
+        return False
+
+    def _hold_until_forgotten(self) -> None:
+        held = ExitStack()
+        held.callback(_remove, self._fs, self._folder)
+        weakref.finalize(self, held.close)
+        if getattr(self._fs, "local_file", False):
+            self._fs.chmod(self._folder, 0o700)
+            with suppress(OSError):  # Where nothing can be locked, nothing is reclaimed either.
+                held.enter_context(locket.lock_file(f"{self._folder}/{_LOCK}", timeout=0))
+                _reclaim_beside(Path(self._folder))
 
     def _path(self, name: tuple[str, int]) -> str:
         return f"{self._folder}/{name[0]}-{name[1]}"
 
 
 def _reclaim_beside(own: Path) -> None:
-    """Remove the shelves of this user's killed processes. A shelf is locked before it is marked, and while it lives."""
+    """Remove the stores of this user's killed processes. A store is locked before it is marked, and while it lives."""
     for mark in list(own.parent.glob(f"{_PREFIX}{'?' * 32}/mark-0")):
         with suppress(OSError, locket.LockError):
             if mark.parent.lstat().st_uid == own.stat().st_uid:

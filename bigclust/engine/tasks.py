@@ -2,80 +2,81 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial, reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from bigclust.core.block import Block
-from bigclust.core.blocks import Blocks, Part, Upstream, read_part
-from bigclust.engine.cache import StoreAddress
-from bigclust.engine.tree import Merge, Node, grow, merge_present
+from bigclust.core.blocks import Part, Upstream
+from bigclust.engine.cache import CacheAddress
+from bigclust.engine.tree import Merge, Node, grow
 
 _FAN_IN = 8
 _TASKS_PER_THREAD = 4
 _MOST_PARTS_PER_TASK = 16
 
 
-class Job(NamedTuple):
+class Pass(NamedTuple):
     """What all the tasks of a pass share. It is one node of the graph, so it reaches each worker once."""
 
-    stat: Callable[[Any, Block], Any]
+    work: Callable[[Iterable[Any]], Any]
+    """Turns what one part loads into that part's result."""
     merge: Merge
-    state: Any
-    store: StoreAddress | None = None
-    whereabouts: Callable[[], str] | None = None
-    """On a cluster: names the worker that it is called on."""
+    cache: CacheAddress | None = None
+    worker_address: Callable[[], str] | None = None
+    """On a cluster, names the worker that it is called on."""
 
 
 class Read(NamedTuple):
     """One part of a task."""
 
     number: int
-    load: Callable[..., Iterable[Block]]
-    start: int
+    load: Callable[..., Iterable[Any]]
     key: Hashable | None
     home: str | None
+    """The worker whose cache holds the part."""
 
 
 class Partial(NamedTuple):
+    """The result of one task."""
+
     nodes: list[Node]
     moves: list[tuple[Hashable, str | None]]
     """Blocks that are now held elsewhere than the driver thought, or nowhere."""
 
 
 class Leaf(NamedTuple):
+    """A task that reads parts, as opposed to one that merges results."""
+
     key: Hashable
     n_parts: int
     home: str | None
     bound: bool
-    """It was sent without its inputs, so it can run only at home."""
+    """Whether it was sent without its inputs, so that it can run only on the worker that has cached it."""
 
 
-class Graph(NamedTuple):
+class TaskGraph(NamedTuple):
     tasks: dict[Hashable, Any]
     root: Hashable
     leaves: list[Leaf]
 
 
-def run_reads(job: Job, reads: Sequence[Read], *inputs: Sequence[Any]) -> Partial:
+def run_reads(job: Pass, reads: Sequence[Read], *inputs: Sequence[Any]) -> Partial:
     moves: list[tuple[Hashable, str | None]] = []
-    store = job.store.open() if job.store else None
+    cache = job.cache.open() if job.cache else None
 
     def nodes() -> Iterator[Node]:
         for read, given in zip(reads, inputs, strict=True):
-            stats = map(partial(job.stat, job.state), read_part(read.load, read.start, *given))
-            stat = reduce(partial(merge_present, job.merge), stats, None)
-            if job.whereabouts and store and read.key is not None:
-                home = job.whereabouts() if read.key in store else None
+            stat = job.work(read.load(*given))
+            if job.worker_address and cache and read.key is not None:
+                home = job.worker_address() if read.key in cache else None
                 moves.extend([(read.key, home)] if home != read.home else [])
-            if store:
-                store.release_memory()
+            if cache:
+                cache.after_each_part()
             yield Node(read.number, 1, stat)
 
-    with store.turns if store else nullcontext():
+    with cache.slots if cache else nullcontext():
         return Partial(grow(job.merge, nodes()), moves)
 
 
@@ -88,15 +89,17 @@ def input_nodes(part: Part) -> List:
     return List(*(TaskRef(x.key) if isinstance(x, Upstream) else DataNode(None, x) for x in part.inputs))
 
 
-def build_graph(blocks: Blocks, job: Job, threads: int, homes: Mapping[Hashable, str]) -> Graph:
-    """Parts with a home, where their block is held, are sent without their inputs."""
-    token, parts = uuid4().hex, blocks.parts
+def build_graph(
+    parts: Sequence[Part], graphs: Sequence[Mapping[Any, Any]], job: Pass, threads: int, homes: Mapping[Hashable, str]
+) -> TaskGraph:
+    """Build the Dask graph of a pass. A part whose block some worker has cached is sent without its inputs."""
+    token = uuid4().hex
     job_key = f"bigclust-job-{token}"
     tasks: dict[Hashable, Any] = {job_key: DataNode(job_key, job)}
     # Neighbouring parts share a task while that leaves enough tasks to even out the threads' loads.
     share = min(_MOST_PARTS_PER_TASK, max(1, len(parts) // (_TASKS_PER_THREAD * threads)))
     share = 1 << (share.bit_length() - 1)
-    reads = [Read(n, part.load, blocks.starts[n], part.key, homes.get(part.key)) for n, part in enumerate(parts)]
+    reads = [Read(n, part.load, part.key, homes.get(part.key)) for n, part in enumerate(parts)]
     leaves: list[Leaf] = []
     for (_, home), members in groupby(reads, lambda read: (read.number // share, read.home)):
         group, key = list(members), (f"bigclust-block-{token}", len(leaves))
@@ -110,6 +113,6 @@ def build_graph(blocks: Blocks, job: Job, threads: int, homes: Mapping[Hashable,
             level.append(merged := (f"bigclust-merge-{token}", len(tasks)))
             tasks[merged] = Task(merged, _combine, job.merge, *map(TaskRef, below[first : first + _FAN_IN]))
     if any(leaf.home is None for leaf in leaves):
-        for graph in blocks.graphs:
+        for graph in graphs:
             tasks.update(graph)
-    return Graph(tasks, level[0], leaves)
+    return TaskGraph(tasks, level[0], leaves)

@@ -1,8 +1,11 @@
 """The engine on Dask's threaded scheduler."""
 
-from collections.abc import Callable, Hashable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -12,49 +15,53 @@ from dask.callbacks import Callback
 
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Block
-from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part
-from bigclust.core.engine import Item, Progress, Stat, State
+from bigclust.core.blocks import Blocks, Part, read_part
+from bigclust.core.engine import Checkpoints, Item, Progress, Stat, State
 from bigclust.core.errors import NoRowsError
 from bigclust.core.memory import MemoryPlan
 from bigclust.core.profile import Profile
 from bigclust.core.reduction import Reduction
-from bigclust.core.shuffle import ShuffleStore
-from bigclust.engine.cache import Cached, Store, StoreAddress, StoreMemo, close_store
-from bigclust.engine.resources import release_freed_memory, reuse_temporaries, scratch_folder
-from bigclust.engine.tasks import Job, Read, build_graph, run_reads
+from bigclust.core.shuffle import Shuffled, ShuffleStore
+from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, CacheMemo, close_cache
+from bigclust.engine.resources import release_memory_if_short, reuse_temporaries, scratch_folder
+from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
-from bigclust.engine.tree import Node, finish
+from bigclust.engine.tree import Merge, finish, merge_present
 
 _HERE = "driver"
-_SHELF_SHARE = 0.125  # Of the cache's memory, of which blocks leave a quarter.
+_STORE_SHARE = 0.125  # Blocks leave a quarter of the cache's memory free, and a shuffle store may take half of that.
+Graphs = Sequence[Mapping[Any, Any]]
 
 
-class _Sighting(NamedTuple):
+class _CachedBlock(NamedTuple):
     key: tuple[Any, int]
     n_rows: int
     home: str | None
+    """The process that holds it, or None if it had no room."""
 
 
 class ThreadEngine:
-    """See `bigclust.core.engine.Engine`."""
+    """Implements `bigclust.core.engine.Engine` on this process's threads."""
 
     _shares_memory = True
 
     def __init__(self, plan: MemoryPlan, progress: Progress) -> None:
         reuse_temporaries()
-        self.plan, self.progress = plan, progress
-        self._store = StoreAddress(uuid4().hex, lambda: Store(self.plan.cache, scratch_folder()))
+        self.plan, self.progress, self.checkpoints = plan, progress, Checkpoints()
+        self._cache_address = CacheAddress(uuid4().hex, lambda: Cache(self.plan.cache, scratch_folder()))
+        self._unreserved_cache = plan.cache
         self._homes: dict[Hashable, str] = {}
         self._named: dict[Hashable, Blocks] = {}
         self._serials = count()
         self._pool = ThreadPoolExecutor(plan.threads, "bigclust")
 
-    def reserve(self, nbytes: int, purpose: str) -> None:
-        self.plan.require(nbytes + BLOCK_BYTES, purpose)
-        self.plan = self.plan._replace(cache=max(0, self.plan.cache - nbytes))
-
-    def release_memory(self) -> None:
-        release_freed_memory()
+    def reserve(self, nbytes: float, purpose: str) -> None:
+        self.plan.require(nbytes, purpose)
+        # A method's large things mostly follow one another, so the largest counts, and not their sum.
+        self.plan = self.plan._replace(cache=int(max(0, min(self.plan.cache, self._unreserved_cache - nbytes))))
+        if self._shares_memory:
+            self._cache_address.open().shrink(self.plan.cache)
+        release_memory_if_short(self.plan.budget - nbytes)
 
     def fold(
         self,
@@ -64,12 +71,47 @@ class ThreadEngine:
         state: State,
         stage: str = "",
     ) -> Stat:
-        job = Job(stat, merge, state)
-        stage = "" if blocks.on_driver else stage
-        result = finish(merge, self._run(blocks, job, stage)) if blocks.parts else None
-        if result is None:
-            raise NoRowsError("The input has no rows.")
-        return result
+        work = partial(self._fold, blocks, stat, merge, state, stage)
+        return (
+            work() if blocks.on_driver else self.checkpoints.run(f"{stage} of {blocks.n_rows} x {blocks.width}", work)
+        )
+
+    def map(
+        self,
+        function: Callable[[Any], Item],
+        items: Sequence[Any],
+        stage: str = "",
+        writes: Sequence[ShuffleStore] = (),
+    ) -> list[Item]:
+        parts, job = (
+            [Part(partial(iter, (item,)), None) for item in items],
+            Pass(partial(_each, function), operator.add),
+        )
+        work = partial(self._run, parts, (), job, stage, on_driver=False)
+        return self.checkpoints.run(f"{stage} of {len(items)} items", work, writes) if parts else []
+
+    def scan(self, blocks: Blocks, step: Callable[[State, Block], State], state: State, stage: str = "") -> State:
+        for number, part in enumerate(parts := _positioned(blocks)):
+            self.progress.advance(stage, number, len(parts))
+            job = Pass(partial(_advance, step, state), operator.add)
+            work = partial(self._run, [part], blocks.graphs, job, "", on_driver=blocks.on_driver)
+            [state] = work() if blocks.on_driver else self.checkpoints.run(f"{stage}, part {number}", work)
+        self.progress.advance(stage, len(parts), len(parts))
+        return state
+
+    def shuffle(
+        self, blocks: Blocks, split: Callable[[Block], Sequence[Any]], nbytes: int, stage: str = "Shuffling"
+    ) -> Shuffled:
+        store = self.new_store(nbytes)
+        work = partial(self._fold, blocks, _scatter, operator.add, (split, store), stage)
+        return Shuffled(store, self.checkpoints.run(f"{stage} of {blocks.n_rows} x {blocks.width}", work, [store]))
+
+    def new_store(self, nbytes: int) -> ShuffleStore:
+        from bigclust.engine.shuffle import FolderShuffleStore
+
+        folder = self.checkpoints.new_store_folder()
+        is_small = self._shares_memory and nbytes <= _STORE_SHARE * self.plan.cache
+        return ShuffleStore() if is_small else FolderShuffleStore(folder)
 
     def cache(self, blocks: Blocks, stage: str = "Reading", name: Hashable = None) -> Blocks:
         if blocks.known_profile is not None:
@@ -80,7 +122,9 @@ class ThreadEngine:
             return self._named[name]
         serial, borrowed = next(self._serials), blocks.borrowed and self._shares_memory
         loaders = [
-            Cached(self._store, (serial, number), part.load, blocks.starts[number], borrowed, bool(part.inputs))
+            CachedLoader(
+                self._cache_address, (serial, number), part.load, blocks.starts[number], borrowed, bool(part.inputs)
+            )
             for number, part in enumerate(blocks.parts)
         ]
         # Whatever the blocks come from may be cached itself; then the first read needs no inputs either.
@@ -88,17 +132,15 @@ class ThreadEngine:
             part._replace(load=replace(loader, needs_inputs=False))
             for part, loader in zip(blocks.parts, loaders, strict=True)
         ]
-        profile, sightings = self.fold(
-            replace(blocks, parts=filling), _survey, _merge_surveys, self._whereabouts, stage
+        profile, found = self._fold(
+            replace(blocks, parts=filling), _survey, _merge_surveys, self._worker_address, stage
         )
         blocks.check_size(profile)
-        if not borrowed and profile.n_rows * blocks.row_bytes > BLOCK_BYTES:
-            self.release_memory()  # Nothing later would reuse the decoders' buffers.
-        by_part: list[list[_Sighting]] = [[] for _ in blocks.parts]
-        for sighting in sightings:
-            by_part[sighting.key[0][1]].append(sighting)
+        by_part: list[list[_CachedBlock]] = [[] for _ in blocks.parts]
+        for block in found:
+            by_part[block.key[0][1]].append(block)
         counted = [
-            part._replace(n_rows=sum(sighting.n_rows for sighting in seen))
+            part._replace(n_rows=sum(block.n_rows for block in seen))
             for part, seen in zip(blocks.parts, by_part, strict=True)
         ]
         parts = [cached for trio in zip(counted, loaders, by_part, strict=True) for cached in self._split(*trio)]
@@ -107,14 +149,7 @@ class ThreadEngine:
         )
 
     def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
-        return work()
-
-    def shelf(self, nbytes: int) -> ShuffleStore:
-        if nbytes <= _SHELF_SHARE * self.plan.cache:
-            return ShuffleStore()
-        from bigclust.engine.shuffle import FolderShuffleStore
-
-        return FolderShuffleStore()
+        return self.checkpoints.run(stage, work)
 
     def tiles(self, left: Blocks, right: Blocks, reduction: Reduction) -> Blocks:
         return tiles(left, right, reduction, self._homes if self._shares_memory else ())
@@ -124,15 +159,15 @@ class ThreadEngine:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-        close_store(self._store.run)
+        close_cache(self._cache_address.run)
 
     @staticmethod
-    def _whereabouts() -> str:
+    def _worker_address() -> str:
         return _HERE
 
-    def _split(self, part: Part, loader: Cached, seen: list[_Sighting]) -> Iterator[Part]:
-        """Held blocks can be reached one by one, however their part had to be read."""
-        if len(seen) > 1 and not all(sighting.home for sighting in seen):
+    def _split(self, part: Part, loader: CachedLoader, seen: list[_CachedBlock]) -> Iterator[Part]:
+        """Give each cached block a part of its own, however its original part had to be read."""
+        if len(seen) > 1 and not all(block.home for block in seen):
             yield Part(loader, part.n_rows, part.inputs)
             return
         for key, n_rows, home in seen:
@@ -140,35 +175,69 @@ class ThreadEngine:
                 self._homes[key] = home
             yield Part(replace(loader, position=key[1]), n_rows, part.inputs, key)
 
-    def _run(self, blocks: Blocks, job: Job, stage: str) -> list[Node]:
-        total = len(blocks.parts)
+    def _fold(self, blocks: Blocks, stat: Callable[[Any, Block], Stat], merge: Merge, state: Any, stage: str) -> Stat:
+        job, stage = Pass(partial(_merged_stats, stat, merge, state), merge), "" if blocks.on_driver else stage
+        result = (
+            self._run(_positioned(blocks), blocks.graphs, job, stage, on_driver=blocks.on_driver)
+            if blocks.parts
+            else None
+        )
+        if result is None:
+            raise NoRowsError("The input has no rows.")
+        return result
+
+    def _run(self, parts: Sequence[Part], graphs: Graphs, job: Pass, stage: str, *, on_driver: bool) -> Any:
+        """Run one pass, and return its merged result."""
         if stage:
-            self.progress.advance(stage, 0, total)
-        if total == 1 and not blocks.graphs:  # Scheduling one task would cost more than many of them do.
-            part = blocks.parts[0]
-            nodes = run_reads(job, [Read(0, part.load, 0, None, None)], part.inputs).nodes
-            if stage:
-                self.progress.advance(stage, 1, 1)
-            return nodes
-        graph = build_graph(blocks, job, self.plan.threads, self._homes)
+            self.progress.advance(stage, 0, len(parts))
+        if on_driver and len(parts) == 1:  # Searches on a summary take thousands of such steps.
+            return job.work(parts[0].load(*parts[0].inputs))
+        graph = build_graph(parts, graphs, job, self.plan.threads, self._homes)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
 
         def report(key: Hashable, *_: Any) -> None:
             nonlocal done
             if stage and key in sizes:
                 done += sizes[key]
-                self.progress.advance(stage, done, total)
+                self.progress.advance(stage, done, len(parts))
 
         callbacks = [*Callback.active, (None, None, None, report, None)]
-        with one_blas_thread():
-            return dask.threaded.get(graph.tasks, graph.root, pool=self._pool, callbacks=callbacks).nodes
+        with one_blas_thread() if len(parts) > 1 else nullcontext():
+            nodes = dask.threaded.get(graph.tasks, graph.root, pool=self._pool, callbacks=callbacks).nodes
+        if not on_driver:
+            release_memory_if_short(self.plan.budget)
+        return finish(job.merge, nodes)
 
 
-def _survey(whereabouts: Callable[[], str], block: Block) -> tuple[Profile, list[_Sighting]]:
-    assert isinstance(block.memo, StoreMemo)
-    home = whereabouts() if block.memo.holds_block() else None
-    return Profile.of(block), [_Sighting(block.memo.key, block.n_rows, home)]
+def _positioned(blocks: Blocks) -> list[Part]:
+    """Return the parts, with loaders that tell each block its position."""
+    pairs = zip(blocks.parts, blocks.starts, strict=False)
+    return [part._replace(load=partial(read_part, part.load, start)) for part, start in pairs]
 
 
-def _merge_surveys(left: tuple[Profile, list[_Sighting]], right: tuple[Profile, list[_Sighting]]) -> Any:
+def _merged_stats(stat: Callable[[Any, Block], Any], merge: Merge, state: Any, blocks: Iterable[Block]) -> Any:
+    return reduce(partial(merge_present, merge), (stat(state, block) for block in blocks), None)
+
+
+def _each(function: Callable[[Any], Item], items: Iterable[Any]) -> list[Item]:
+    return list(map(function, items))
+
+
+def _advance(step: Callable[[State, Block], State], state: State, blocks: Iterable[Block]) -> list[State]:
+    return [reduce(step, blocks, state)]
+
+
+def _scatter(state: tuple[Callable[[Block], Sequence[Any]], ShuffleStore], block: Block) -> list[int]:
+    split, store = state
+    store.put(("shuffled", block.start), *split(block))
+    return [block.start]
+
+
+def _survey(worker_address: Callable[[], str], block: Block) -> tuple[Profile, list[_CachedBlock]]:
+    assert isinstance(block.memo, CacheMemo)
+    home = worker_address() if block.memo.holds_block() else None
+    return Profile.of(block), [_CachedBlock(block.memo.key, block.n_rows, home)]
+
+
+def _merge_surveys(left: tuple[Profile, list[_CachedBlock]], right: tuple[Profile, list[_CachedBlock]]) -> Any:
     return left[0].merge(right[0]), left[1] + right[1]

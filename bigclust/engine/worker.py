@@ -1,5 +1,6 @@
 """What runs on a cluster's worker, beside the tasks."""
 
+import math
 import weakref
 from functools import partial
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 from distributed import get_worker
 
 from bigclust.core.memory import MemoryPlan, plan_memory
-from bigclust.engine.cache import Store, close_store
-from bigclust.engine.resources import fix_malloc_thresholds, local_plan, release_freed_memory
+from bigclust.engine.cache import Cache, close_cache
+from bigclust.engine.resources import fix_malloc_thresholds, local_plan, release_memory_if_short
 
 _HEADROOM = 0.25  # A worker pauses at 80% of its limit.
 
@@ -21,23 +22,21 @@ def worker_plan(budget: int | None, input_bytes: int | None, dask_worker: Any = 
     return plan._replace(cache=max(0, plan.cache - int(_HEADROOM * budget)))
 
 
-def worker_store(budget: int | None, input_bytes: int | None) -> Store:
+def worker_cache(budget: int | None, input_bytes: int | None) -> Cache:
     fix_malloc_thresholds()
     plan = worker_plan(budget, input_bytes)
-    return Store(plan.cache, get_worker().local_directory, plan.threads, partial(keep_running, get_worker()))
+    return Cache(plan.cache, get_worker().local_directory, plan.threads, partial(release_on_worker, get_worker()))
 
 
-def keep_running(dask_worker: Any) -> None:
+def release_on_worker(dask_worker: Any) -> None:
     """Dask pauses a worker for memory that allocators merely hold on to, and then nothing would ever free it."""
-    limit = dask_worker.memory_manager.memory_limit
-    if limit and dask_worker.monitor.get_process_memory() > (1 - _HEADROOM) * limit:
-        release_freed_memory()
+    release_memory_if_short(dask_worker.memory_manager.memory_limit or math.inf)
 
 
 def anchor(run: str) -> object:
-    """A task's result that frees the run's cache when Dask forgets it, as it does if the driver dies."""
+    """Return a task result that frees the run's cache when Dask forgets it, as it does if the driver dies."""
     held = _Anchor()
-    weakref.finalize(held, close_store, run)
+    weakref.finalize(held, close_cache, run)
     return held
 
 

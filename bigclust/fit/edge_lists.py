@@ -30,5 +30,4 @@ def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
     selection = Selection(names, (1,) * len(names), "float64", weight=next(iter(dataset.roles.weight), None))
     with explaining_emptiness(dataset):
         graph = method.graph_of(engine, dataset.source.blocks(selection))
-    engine.release_memory()
     return read(graph)

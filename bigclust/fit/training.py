@@ -1,4 +1,4 @@
-"""Takes an input through preparation and a method's training."""
+"""The one driver of fits and refits, which takes an input through preparation and a method's training."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,13 +15,14 @@ from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.fit.constraints import read_pairs
-from bigclust.fit.dataset import Dataset, as_dataset, explaining_emptiness
+from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.weights import with_weights
 from bigclust.prepare.choice import Chooser
 from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_preparation
+from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles
 from bigclust.selection.search import choose_k
 from bigclust.selection.sweep import Sweep, with_n_clusters
@@ -33,16 +34,20 @@ Adjust = Callable[[Engine, Blocks], Blocks]
 def prepare(
     engine: Engine,
     dataset: Dataset,
-    recipe: Recipe,
+    recipe: Recipe | Preparation,
     needs: Needs,
     weights: Any = None,
     extra: Adjust | None = None,
 ) -> Prepared:
+    """Read and cache an input, and fit a preparation by `recipe`, unless that is a fitted one already."""
+
     def adjust(blocks: Blocks) -> Blocks:
         blocks = with_weights(engine, weights, blocks)
         return extra(engine, blocks) if extra else blocks
 
     with explaining_emptiness(dataset):
+        if isinstance(recipe, Preparation):
+            return _prepare_again(engine, dataset, recipe, needs, adjust)
         return fit_preparation(engine, dataset.source, dataset.roles, recipe, needs, fit_step, adjust)
 
 
@@ -60,46 +65,51 @@ def train(
     weights: Any = None,
     adjust: Adjust | None = None,
     sweep: Sweep | None = None,
+    earlier: Fitted | None = None,
 ) -> tuple[Fitted, Prepared]:
-    """Without a `recipe`, the columns are taken as they are, as an estimator takes them."""
+    """Fit a method to an input.
+
+    Without a `recipe`, the columns are taken as they are, as an estimator takes them. With an `earlier` model this is a
+    warm start, which keeps that model's preparation.
+    """
     dataset = as_graph(engine, dataset, method)
     if dataset.roles.known and not method.takes_known:
         raise InputError(f"The {method.name} method cannot use known classes.")
     if reservation := method.reservation(dataset.source.n_rows):
         engine.reserve(*reservation)
-    chooser: Chooser = "judge" if recipe else "numbers and text" if method.takes_text else "numbers"
+    needs = needs_of(method, "judge" if recipe else "numbers and text" if method.takes_text else "numbers")
     pairs = read_pairs(engine, method, dataset)
-    prepared = prepare(engine, dataset, recipe or Recipe(scale="none"), needs_of(method, chooser), weights, adjust)
+    preparation = earlier.preparation if earlier else recipe or Recipe(scale="none")
+    prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
     blocks = engine.cache(prepared.preparation.apply_all(prepared.raw), "Preparing")
-    seed = seed_of(method.random_state)
+    seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
-    model, choice = choose_k(engine, blocks, ready, sweep, seed) if sweep else (ready.train(engine, blocks, seed), None)
+    if earlier:
+        model = ready.train_from(engine, blocks, seed, earlier.model)
+    elif sweep:
+        model, choice = choose_k(engine, blocks, ready, sweep, seed)
+    else:
+        model = ready.train(engine, blocks, seed)
     parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
     fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, Snapshot.of(prepared.profile))
     return fitted, prepared._replace(profile_after=blocks.profile)
 
 
-def refit(engine: Engine, dataset: Dataset, method: Any, earlier: Fitted) -> tuple[Fitted, Prepared]:
-    """A warm start: with the earlier preparation, and by the method's `train_from`."""
-    dataset = as_dataset(dataset, earlier.preparation)
-    selection = earlier.preparation.select(dataset.source, dataset.roles)
-    roles = dataclasses.replace(
-        dataset.roles, weight=Roles.of(weight=selection.weight or earlier.preparation.selection.weight).weight
-    )
-    weight = next(iter(roles.bound_to(dataset.source).weight), None)
-    selection = dataclasses.replace(selection, weight=weight, known=next(iter(roles.known), None))
-    schema = earlier.preparation.schema.with_missing(dataset.source.missing).renamed(dataset.source.names)
-    preparation = dataclasses.replace(earlier.preparation, selection=selection, schema=schema)
-    needs_of(method, "judge").check_suits(raw := dataset.source.blocks(selection))
-    raw = engine.cache(raw)
-    blocks = engine.cache(preparation.apply_all(raw), "Preparing")
-    model = method.train_from(engine, blocks, seed_of(method.random_state), earlier.model)
-    fitted = Fitted(method.name, _parameters(method), preparation, model)
-    return fitted, Prepared(preparation, raw, raw.profile, blocks.profile)
+def _prepare_again(
+    engine: Engine, dataset: Dataset, earlier: Preparation, needs: Needs, adjust: Callable[[Blocks], Blocks]
+) -> Prepared:
+    """Read an input as an `earlier` preparation does, with its weight column unless another is named."""
+    source = dataset.source.read_as(earlier.schema)
+    weight = dataset.roles.weight or Roles.of(weight=earlier.selection.weight).weight
+    roles = dataclasses.replace(dataset.roles, weight=weight).bound_to(source)
+    selection = dataclasses.replace(earlier.select(source, roles), known=next(iter(roles.known), None))
+    needs.check_suits(blocks := source.blocks(selection))
+    raw, schema = engine.cache(adjust(blocks)), earlier.schema.with_missing(source.missing).renamed(source.names)
+    return Prepared(dataclasses.replace(earlier, selection=selection, schema=schema), raw, raw.profile)
 
 
 def seed_of(random_state: Any) -> Seed:
-    """As in scikit-learn, None draws on NumPy's global generator."""
+    """Turn a `random_state` into a seed. As in scikit-learn, None draws on NumPy's global generator."""
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return Seed(0).child(int(random_state))
     if random_state is None or isinstance(random_state, np.random.RandomState | np.random.Generator):

@@ -37,9 +37,8 @@ def read_edges(engine: Engine, table: Blocks, bytes_per_edge: int, max_distance:
         raise InputError(f"Sources and targets are row positions below {_MOST_NODES:,}, but one is {n_nodes - 1:,}.")
     n_edges = table.profile.n_rows if max_distance is None else engine.fold(table, _count, operator.add, max_distance)
     nbytes = bytes_per_edge * n_edges + _BYTES_PER_NODE * n_nodes
-    engine.plan.require(nbytes, f"a graph of {n_nodes:,} rows and {n_edges:,} edges")
+    engine.reserve(nbytes, f"a graph of {n_nodes:,} rows and {n_edges:,} edges")
     edges = join(collect(engine, table, _kept_edges, max_distance))
-    engine.release_memory()
     sources, targets = (edges.x[:, column].astype(np.int32) for column in (0, 1))
     return EdgeList(n_nodes, sources, targets, edges.x[:, 2] if table.width > 2 else None, edges.weights)
 

@@ -13,7 +13,7 @@ from bigclust.io.locations import Location
 from bigclust.io.opening import lake_root
 from bigclust.pipeline.increments import Entry, find_increment, label_files
 from bigclust.pipeline.settings import Pipeline
-from bigclust.store.folder import files_under, is_whole
+from bigclust.store.records import files_under, is_whole
 
 
 class Backlog:

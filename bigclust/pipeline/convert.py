@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,36 +24,38 @@ from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.choice import choose
 from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.roles import check_readable
-from bigclust.store.datasets import earlier_record, publishing
+from bigclust.store.publisher import claim
+from bigclust.store.records import DATASET
 
 
 def convert(
     pipeline: Pipeline, progress: Progress, write: Callable[[Engine, Dataset, Location], int] | None = None
 ) -> int:
-    """Returns the number of rows written. `write` makes a Parquet copy that is other than plain."""
+    """Write the copy, and return its number of rows. `write` replaces the plain copying of a Parquet dataset."""
     target = pipeline.output_location()
     suffix = target.path.rpartition(".")[2].lower()
     if suffix not in ("zarr", "parquet"):
         raise InputError(f"The copy's name must end in .zarr or .parquet, unlike {target.shown}.")
     pipeline.check_output_is_apart()
-    if earlier_record(target) is not None and not pipeline.overwrite:
-        raise InputError(f"{target.shown} holds an earlier copy. Add --overwrite to replace it.")
-    dataset = pipeline.open_input(saved=pipeline.load_model())
-    for note in dataset.source.all_notes():
-        progress.tell(note)
-    with (
-        publishing(target) as (stage, _),
-        connect(pipeline.cluster, pipeline.memory),
-        open_engine(pipeline.memory, progress, dataset.nbytes) as engine,
-        explaining_emptiness(dataset),
-    ):
-        if suffix == "zarr":
-            return _to_zarr(engine, dataset, pipeline.recipe, stage)
-        return (write or _to_parquet)(engine, dataset, stage)
+    with claim(target, DATASET) as publisher:
+        if publisher.earlier and not pipeline.overwrite:
+            raise InputError(f"{target.shown} holds an earlier copy. Add --overwrite to replace it.")
+        dataset = pipeline.open_input(saved=pipeline.load_model())
+        for note in dataset.source.all_notes():
+            progress.tell(note)
+        with (
+            connect(pipeline.cluster, pipeline.memory),
+            open_engine(pipeline.memory, progress, dataset.nbytes) as engine,
+            explaining_emptiness(dataset),
+        ):
+            write = write or (partial(_to_zarr, pipeline.recipe) if suffix == "zarr" else _to_parquet)
+            n_rows = write(engine, dataset, publisher.stage)
+        publisher.publish({})
+    return n_rows
 
 
-def _to_zarr(engine: Engine, dataset: Dataset, recipe: Recipe, stage: Location) -> int:
-    """An array has no categories and is never scaled, so it gets the prepared rows."""
+def _to_zarr(recipe: Recipe, engine: Engine, dataset: Dataset, stage: Location) -> int:
+    """Write the prepared rows, since an array has no categories and is never scaled when it is read."""
     if dataset.roles.id or dataset.roles.weight:
         raise InputError("A Zarr array cannot keep ids or weights. Convert to .parquet, or exclude those columns.")
     preparation, raw, *_ = prepare(engine, dataset, recipe, Needs())

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from bigclust.core.engine import Progress
@@ -14,17 +15,19 @@ from bigclust.fit.dataset import read
 from bigclust.fit.pairwise.inputs import open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.io.retries import redact
+from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.preparation import Preparation
-from bigclust.store.datasets import earlier_record, publishing
+from bigclust.store.publisher import claim
+from bigclust.store.records import DATASET
 
 _SHARED_KEYS = "storage_options", "csv", "missing"
 
 
 def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
-    """The keys are a pipeline's, with `other` for a second input and a `model` of its own. Returns a line to print."""
+    """Run the command, and return a line to print. The keys are a pipeline's, with `other` for a second input."""
     pipeline = Pipeline.of({key: value for key, value in document.items() if key not in ("model", "other")})
     if not isinstance(given := document.get("model", {}), Mapping):
         raise InputError(f"model must hold keys and values, not {given!r}.")
@@ -45,25 +48,21 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
     settings = {**pipeline.record(), "model": given, "other": other and redact(other)}
     manifests = [dataset.source.manifest() for dataset in inputs]
     identity = json.loads(json.dumps({"settings": settings, "manifests": manifests}, default=str))
-    if (earlier := earlier_record(output.folder)) is not None and not pipeline.overwrite:
-        if {key: earlier.get(key) for key in identity} == identity:
-            return f"{output.folder.shown} already holds this result."
-        raise InputError(
-            f"{output.folder.shown} holds a result made from other settings or data. Add --overwrite to replace it."
-        )
-
-    with (
-        publishing(output.folder) as (stage, record),
-        connect(pipeline.cluster, pipeline.memory),
-        open_engine(pipeline.memory, progress) as engine,
-    ):
-        sides = open_inputs(engine, x, y, measure, judge=True)
-        choice = Preparation(sides.selection, x.source.has_names, left_out=sides.left_out)
+    with ExitStack() as stack:
+        publisher = stack.enter_context(claim(output.folder, DATASET))
+        if publisher.earlier and not pipeline.overwrite:
+            if {key: publisher.earlier.get(key) for key in identity} == identity:
+                return f"{output.folder.shown} already holds this result."
+            raise other_result(output.folder, differences(publisher.earlier.get("settings", {}), identity["settings"]))
+        stack.enter_context(connect(pipeline.cluster, pipeline.memory))
+        engine = stack.enter_context(open_engine(pipeline.memory, progress))
+        operands = open_inputs(engine, x, y, measure, judge=True)
+        choice = Preparation(operands.selection, x.source.has_names, left_out=operands.left_out)
         for note in *(note for dataset in inputs for note in dataset.source.all_notes()), *column_notes(choice):
             progress.tell(note)
-        record.update(output.write(engine, sides, stage, pipeline.recipe), **identity)
-    what = "A {:,} x {:,} matrix".format(*sides.shape) if output.is_matrix else f"{record['n_edges']:,} edges"
-    return f"{what} of {sides.dtype}. The result is in {output.folder.shown}"
+        record = publisher.publish(output.write(engine, operands, publisher.stage, pipeline.recipe) | identity)
+    what = "A {:,} x {:,} matrix".format(*operands.shape) if output.is_matrix else f"{record['n_edges']:,} edges"
+    return f"{what} of {operands.dtype}. The result is in {output.folder.shown}"
 
 
 def _measure(model: dict[str, Any]) -> PairwiseFunction:

@@ -15,7 +15,7 @@ from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.findings import dominant_column
 from bigclust.pipeline.settings import Pipeline
 from bigclust.pipeline.streaming import can_grow
-from bigclust.store.folder import read_record
+from bigclust.store.records import read_record
 
 _PARTS_READ = 16
 _MOST_COLUMNS_SHOWN = 200

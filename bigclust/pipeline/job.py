@@ -13,12 +13,12 @@ import numpy as np
 
 from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, NoRowsError
+from bigclust.core.errors import NoRowsError
 from bigclust.engine.lazy import store
 from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
-from bigclust.fit.training import refit, train
+from bigclust.fit.training import train
 from bigclust.fit.weights import counted
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.files import natural_order
@@ -30,8 +30,8 @@ from bigclust.pipeline.increments import label_files, with_labels
 from bigclust.pipeline.labelling import Labelled, label_all
 from bigclust.pipeline.settings import Pipeline
 from bigclust.report.profile import ClusterProfile
-from bigclust.store.checkpoints import Journal
-from bigclust.store.folder import ResultFolder
+from bigclust.store.checkpoints import checkpointing
+from bigclust.store.publisher import Publisher
 
 _LIBRARIES = "bigclust", "numpy", "numba", "dask", "pyarrow"
 _NO_LABEL = -2
@@ -39,13 +39,15 @@ _NO_LABEL = -2
 
 
 class Job:
-    def __init__(self, pipeline: Pipeline, folder: ResultFolder, shared: Dataset | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, folder: Publisher, shared: Dataset | None = None) -> None:
         """Raises for whatever can be known to be wrong before any row is read. A fit reuses a `shared` input."""
         self._started, self.pipeline, self.folder = time.perf_counter(), pipeline, folder
         self._timings: dict[str, float] = {}
         self.backlog = backlog = Backlog(pipeline, folder.earlier, shared)
         self.dataset, self._saved = backlog.dataset, backlog.saved
-        folder.check_free(["labels", "labels.zarr", *(["model"] if pipeline.is_fit else []), *backlog.reports])
+        written = {"labels", "labels.zarr", *(["model"] if pipeline.is_fit else []), *backlog.reports}
+        # The user may have added files to an earlier result's folders, but those must not be mixed with a first one.
+        folder.check_free(list(written - {name.partition("/")[0] for name in (folder.earlier or {}).get("files", ())}))
 
     def run(self, engine: Engine) -> dict[str, Any]:
         """Returns what is in run.json."""
@@ -87,22 +89,15 @@ class Job:
         assert pipeline.method is not None
         # Another processor's rounding could send the driver down another path than the checkpoint's.
         machine = _versions(), platform.machine(), np.show_config("dicts")["SIMD Extensions"]
-        journal = Journal(engine, self.folder.checkpoints, digest([self.backlog.fingerprint, machine]))
-        try:
-            with self._timed("fit"):
-                if self._saved:
-                    fitted, prepared = refit(journal.as_engine(), self.dataset, pipeline.method, self._saved)
-                else:
-                    settings = pipeline.method, pipeline.recipe
-                    fitted, prepared = train(journal.as_engine(), self.dataset, *settings, sweep=pipeline.sweep)
-            for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
-                engine.progress.tell(note)
-            journal.save_if_long()
-            labelled = self._label(engine, prepared.raw, fitted.for_training_rows(), prepared.profile)
-        except BaseException as error:
-            if not isinstance(error, InputError):
-                journal.save()
-            raise
+        with (
+            self._timed("fit"),
+            checkpointing(engine, self.folder.checkpoints, digest([self.backlog.fingerprint, machine])),
+        ):
+            settings = pipeline.method, pipeline.recipe
+            fitted, prepared = train(engine, self.dataset, *settings, sweep=pipeline.sweep, earlier=self._saved)
+        for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
+            engine.progress.tell(note)
+        labelled = self._label(engine, prepared.raw, fitted.for_training_rows(), prepared.profile)
         fitted = replace(fitted, training=labelled.snapshot())
         self._stage_model(fitted, labelled)
         facts = {**fitted.model.facts(), **({"choice": fitted.choice.record()} if fitted.choice else {})}

@@ -1,20 +1,17 @@
 """Runs pipelines to their result folders."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any, NamedTuple
-
-import dask
 
 from bigclust.core.engine import Progress
 from bigclust.engine import open_engine
-from bigclust.engine.shuffle import SHARED_DIRECTORY
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.settings import Pipeline
 from bigclust.pipeline.streaming import job_for
-from bigclust.store.folder import WORK, ResultFolder, claim
 from bigclust.store.lease import Lease
+from bigclust.store.publisher import claim
 
 
 class Outcome(NamedTuple):
@@ -68,16 +65,8 @@ def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], 
                 progress.tell(note)
             if job.backlog.is_empty:
                 progress.tell(f"{shown} already holds this result.")
-            with _sharing_through(job.folder):
-                record = job.keep_result() if job.backlog.is_empty else job.run(engine)
+            record = job.keep_result() if job.backlog.is_empty else job.run(engine)
             held.close()
             score, worst = job.latest_drift(record)
             outcomes.append(Outcome(shown, record, worst if score > job.pipeline.drift.get("limit", score) else None))
     return outcomes
-
-
-def _sharing_through(folder: ResultFolder) -> AbstractContextManager[Any]:
-    """Workers can all see the result folder, and the next run clears whatever a killed one left in it."""
-    if dask.config.get(SHARED_DIRECTORY, None) or not folder.location.is_local:
-        return nullcontext()
-    return dask.config.set({SHARED_DIRECTORY: (folder.location / WORK).path})

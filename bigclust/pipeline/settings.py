@@ -194,7 +194,7 @@ def _model_location(path: str, *sections: Mapping[str, Any]) -> Location:
 
 def _inherit(model: dict[str, Any], earlier: Fitted) -> dict[str, Any]:
     """A warm start has the earlier model's settings, but for those given."""
-    if not hasattr(registry.method_class(earlier.method), "train_from"):
+    if registry.method_class(earlier.method).train_from is Method.train_from:
         raise InputError(f"A {earlier.method} model has no centres to start from, so it cannot be warm-started.")
     if model.get("method", earlier.method) != earlier.method:
         raise InputError(f"A {model['method']} fit cannot be warm-started from a {earlier.method} model.")

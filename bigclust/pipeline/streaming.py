@@ -18,10 +18,10 @@ from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.labelling import Labelled
 from bigclust.pipeline.settings import Pipeline
-from bigclust.store.folder import ResultFolder
+from bigclust.store.publisher import Publisher
 
 
-def job_for(pipeline: Pipeline, folder: ResultFolder, shared: Dataset | None) -> Job:
+def job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Job:
     return _Sequel(pipeline, folder) if folder.earlier and can_grow(pipeline) else Job(pipeline, folder, shared)
 
 
@@ -33,7 +33,7 @@ def can_grow(pipeline: Pipeline) -> bool:
 class _Sequel(Job):
     """Adds labels as `predict` does, with the folder's own model, which first takes in the new files."""
 
-    def __init__(self, pipeline: Pipeline, folder: ResultFolder) -> None:
+    def __init__(self, pipeline: Pipeline, folder: Publisher) -> None:
         assert folder.earlier is not None
         if differing := differences(_decisive(folder.earlier["settings"]), _decisive(pipeline.record())):
             raise other_result(folder.location, differing)

@@ -1,1 +1,1 @@
-"""A result folder that unattended runs can share: locked, staged, swapped whole, and resumable."""
+"""Output folders that unattended runs can share: leases, staging, atomic publishing and checkpoints."""

@@ -1,4 +1,4 @@
-"""The right to write to a result folder, held for as long as a heartbeat shows that its holder lives.
+"""A lease: the right to write to an output folder, held for as long as a heartbeat shows that its holder lives.
 
 Leases are numbered files, each created only if absent, and the highest number rules. So of two runs
 that both find a dead lease, only one gets the next.
@@ -29,14 +29,14 @@ _NAME = re.compile(r"run-(\d+)\.json")
 class Heartbeat(NamedTuple):
     number: int
     content: dict[str, Any]
-    """Empty if it was caught being written, or its writer died just then."""
+    """It is empty if the file was caught being written, or if its writer died just then."""
 
     @property
     def is_here(self) -> bool:
         return self.content.get("host") == socket.gethostname()
 
     def is_dead(self) -> bool:
-        """Whether its run is known to have ended. One on another host can only go stale."""
+        """Return whether its run is known to have ended. A run on another host can only go stale."""
         if self.content.get("state") == "failed":
             return True
         if not self.is_here:
@@ -59,14 +59,14 @@ def latest_heartbeat(folder: Location) -> Heartbeat | None:
 
 class Lease:
     def __init__(self, folder: Location, shown: str) -> None:
-        """Waits only to learn whether a run on another host is alive."""
+        """Acquire the lease. This waits only as long as it takes to learn whether a run on another host is alive."""
         self._folder, self._shown = folder, shown
         process = psutil.Process()
         self.token = uuid4().hex[:12]
         self.status: dict[str, Any] = {"state": "running", "stage": "Starting", "done": 0, "total": 0}
         self._owner = {"token": self.token, "host": socket.gethostname(), "pid": process.pid, "birth": _birth(process)}
         self._started, self._ended, self._lock = time.time(), threading.Event(), threading.Lock()
-        self._has_faltered = False
+        self._has_missed_a_beat = False
         try:
             self._number, self._last_beat = self._acquire(), time.time()
         except (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError) as error:
@@ -74,26 +74,30 @@ class Lease:
         self._beating = threading.Thread(target=self._keep_beating, name="bigclust-heartbeat", daemon=True)
         self._beating.start()
 
+    @property
+    def file(self) -> Location:
+        return _file(self._folder, self._number)
+
     def confirm(self) -> None:
-        """A run that stalled for long may have been taken for dead."""
+        """Raise unless the lease is still held. A run that stalled for long may have been taken for dead."""
         with self._lock:
             if not with_retries(self._is_held, self._shown):
                 raise RunError(f"Another run has taken over {self._shown}, so this one publishes nothing.")
 
     def release(self, failure: str | None = None) -> None:
-        """A `failure` stays on record for `bigclust status`."""
+        """Give the lease up. A `failure` stays on record for `bigclust status`."""
         self._ended.set()
         self._beating.join()
         with suppress(Exception):  # Storage may be what failed. The lease then simply goes stale.
             if failure is not None:
                 self.status.update(state="failed", error=failure)
             with_retries(self._give_up if failure is None else self._beat, self._shown, "write")
-            if failure is None and self._has_faltered:  # A write that timed out may yet arrive.
+            if failure is None and self._has_missed_a_beat:  # A write that timed out may yet arrive.
                 time.sleep(BEAT_SECONDS)
                 with_retries(self._give_up, self._shown, "write")
 
     def _give_up(self) -> None:
-        """A store that is restarting may deny having the file, so only another's token keeps it from removal."""
+        """Remove the file unless another run has it. Storage that is restarting may deny having it at all."""
         latest = self._latest()
         if not latest or latest.number > self._number or latest.content.get("token", self.token) == self.token:
             self._remove(range(self._number + 1))
@@ -101,7 +105,7 @@ class Lease:
     def _acquire(self) -> int:
         while True:
             earlier = latest_heartbeat(self._folder)
-            if earlier and not self._outlast(earlier):
+            if earlier and not self._wait_for_end_of(earlier):
                 continue
             number = earlier.number + 1 if earlier else 1
             create = partial(self._create, number)
@@ -123,8 +127,8 @@ class Lease:
             with suppress(FileNotFoundError):
                 self._folder.fs.rm_file(_file(self._folder, number).path)
 
-    def _outlast(self, earlier: Heartbeat) -> bool:
-        """True once `earlier` is dead or stale, False if it gives way to another, and an error if it lives."""
+    def _wait_for_end_of(self, earlier: Heartbeat) -> bool:
+        """Return True once `earlier` is dead or stale, and False if another replaces it. Raise if it is alive."""
         # Watching for change, unlike comparing times, does not depend on two hosts' clocks.
         quiet = max(0, time.time() - earlier.content.get("time", time.time()))
         deadline = time.monotonic() + (max(STALE_SECONDS - quiet, 0) if earlier.content else 0) + 2 * BEAT_SECONDS
@@ -144,7 +148,7 @@ class Lease:
         return latest is not None and latest.content.get("token") == self.token
 
     def _latest(self) -> Heartbeat | None:
-        """A store that is shutting down may list and remove files, but not read them. A fresh lease is still ours."""
+        """Read the ruling heartbeat. If storage can list it but not read it, a fresh lease is still taken as held."""
         try:
             return latest_heartbeat(self._folder)
         except Exception:
@@ -154,15 +158,15 @@ class Lease:
 
     def _keep_beating(self) -> None:
         while not self._ended.wait(BEAT_SECONDS):
-            with suppress(Exception):  # A missed beat is no fault; `confirm` has the last word.
+            with suppress(Exception):  # A missed beat is no fault; `confirm` decides whether the lease is held.
                 self._beat()
-            self._has_faltered |= time.time() - self._last_beat > BEAT_SECONDS
+            self._has_missed_a_beat |= time.time() - self._last_beat > BEAT_SECONDS
 
     def _beat(self) -> None:
         with self._lock:
             if not self._is_held():
                 return
-            fs, path, now = self._folder.fs, _file(self._folder, self._number).path, time.time()
+            fs, path, now = self._folder.fs, self.file.path, time.time()
             if self._folder.is_local:  # An object store replaces a file in one step by itself.
                 fs.pipe_file(f"{path}.new", self._content())
                 os.replace(f"{path}.new", path)
@@ -175,7 +179,7 @@ class Lease:
 
 
 def _birth(process: psutil.Process) -> int:
-    """Tells a process from a later one with its id. Counted from boot, it ignores changes to the clock."""
+    """Return the start time, which tells a process from a later one with its id. It counts from the boot."""
     return round(process.create_time() - psutil.boot_time())
 
 

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from bigclust.core.errors import InputError
 from bigclust.io.locations import Location
-from bigclust.store.folder import WORK, read_record
 from bigclust.store.lease import STALE_SECONDS, latest_heartbeat
+from bigclust.store.records import RESULT, read_record
 
 
 class Status(NamedTuple):
@@ -16,7 +16,7 @@ class Status(NamedTuple):
 
 
 def statuses(location: Location) -> list[Status]:
-    """Of the folder, or else of those in it, as a pipeline of several models leaves them."""
+    """Return the status of the folder, or else of each folder in it, as a pipeline of several models leaves them."""
     found = [status] if (status := _status(location)) else [_status(location / name) for name in location.names()]
     if not any(found):
         raise InputError(f"No run has been started in {location.shown}.")
@@ -26,7 +26,7 @@ def statuses(location: Location) -> list[Status]:
 def _status(location: Location) -> Status | None:
     if location.fs.isfile(location.path):
         return None
-    beat, record = latest_heartbeat(location / WORK), read_record(location)
+    beat, record = latest_heartbeat(RESULT.work_folder(location)), read_record(location)
     if beat is None or (record and beat.content.get("token") == record.get("token")):
         if record is None:
             return None

@@ -126,7 +126,7 @@ def test_a_stopped_driver_leaves_no_result_and_no_cache(cli, processes, job, tmp
     assert ": failed: " in cli("status", tmp_path)[1]
     with processes.client() as client:
         wait_until(
-            lambda: not any(client.run(eval, "len(__import__('bigclust.engine.cache', fromlist='_')._STORES)").values())
+            lambda: not any(client.run(eval, "len(__import__('bigclust.engine.cache', fromlist='_')._CACHES)").values())
         )
     code, printed = cli(*command)
     assert (code, "Resumed" in printed) == (0, how == signal.SIGTERM)
@@ -191,7 +191,7 @@ def test_a_lost_cache_costs_only_time(cluster):
     x = blobs(1000, 2, 2)[0]
     with on(cluster) as client, open_engine(progress=Progress()) as engine:
         raw = prepare(engine, read(da.from_array(x, chunks=(100, 2))), Recipe(), Needs()).raw
-        client.run(cache.close_store, engine._store.run)
+        client.run(cache.close_cache, engine._cache_address.run)
         assert sum(collect(engine, raw, call, lambda block: block.x.sum())) == pytest.approx(x.sum())
 
 

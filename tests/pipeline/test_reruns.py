@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import struct
 import time
+import zlib
 from itertools import count
 
 import dask
@@ -13,7 +15,7 @@ from pandas.testing import assert_frame_equal
 from bigclust import RunError
 from bigclust.engine.threads import ThreadEngine
 from bigclust.io.locations import Location
-from bigclust.store import folder, lease
+from bigclust.store import lease, publisher
 from tests.support import blobs, contents, frame, read_labels, read_record, write_lake
 
 
@@ -75,25 +77,38 @@ def test_a_crash_at_every_step_of_the_swap_is_mended(fit, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "flags", [["--set", "model.refine=false"], ["--method", "spectral"], ["--method", "hierarchical"]]
+    "flags",
+    [
+        ["--set", "model.refine=false"],
+        ["--method", "spectral"],
+        ["--method", "hierarchical"],
+        ["--method", "streaming"],
+        ["--method", "dbscan"],
+    ],
 )
 def test_an_interrupted_fit_resumes_without_its_finished_passes(cli, tmp_path, monkeypatch, flags):
     lake = write_lake(tmp_path / "lake", frame(blobs(40_000, 2, 4, spread=2)[0]), [40_000])
     passes, run, doom = [], ThreadEngine._run, None
 
-    def counting(self, blocks, job, stage):
-        if not blocks.on_driver:
+    def counting(self, parts, graphs, job, stage, *, on_driver):
+        if not on_driver:
             if len(passes) == doom:
                 raise Crash
             passes.append(stage)
-        return run(self, blocks, job, stage)
+        return run(self, parts, graphs, job, stage, on_driver=on_driver)
 
     def fit(out):
         passes.clear()
-        assert cli("fit", lake, "-k", 4, *flags, "--no-report", "--out", tmp_path / out)[0] == 0
+        assert (
+            cli("fit", lake, *(["-k", 4] * ("dbscan" not in flags)), *flags, "--no-report", "--out", tmp_path / out)[0]
+            == 0
+        )
         return len(passes)
 
     monkeypatch.setattr(ThreadEngine, "_run", counting)
+    monkeypatch.setattr(
+        "bigclust.engine.threads._STORE_SHARE", 0
+    )  # A shuffle that is small enough for memory is redone.
     doom = fit("whole") - 1
     with pytest.raises(Crash):
         fit("resumed")
@@ -105,10 +120,10 @@ def test_an_interrupted_fit_resumes_without_its_finished_passes(cli, tmp_path, m
     assert not (tmp_path / "resumed/.bigclust").exists()
 
 
-@pytest.mark.parametrize("damage", ["cut short", "not data"])
+@pytest.mark.parametrize("damage", ["cut short", "zeroed", "not data"])
 def test_a_bad_checkpoint_is_passed_over(fit, tmp_path, monkeypatch, damage):
     with monkeypatch.context() as patch, dask.config.set({"bigclust.checkpoint-interval": 0}), pytest.raises(Crash):
-        patch.setattr(folder.ResultFolder, "publish", lambda *_: (_ for _ in ()).throw(Crash()))
+        patch.setattr(publisher.Publisher, "publish", lambda *_: (_ for _ in ()).throw(Crash()))
         fit()
 
     class Call:
@@ -116,10 +131,27 @@ def test_a_bad_checkpoint_is_passed_over(fit, tmp_path, monkeypatch, damage):
             return os.mkdir, (str(tmp_path / "called"),)
 
     second = sorted((tmp_path / "out/.bigclust/checkpoints").iterdir())[1]
-    second.write_bytes(second.read_bytes()[:-20] if damage == "cut short" else pickle.dumps(Call()))
+    content, call = second.read_bytes(), pickle.dumps(Call())
+    forged = struct.pack("<qI", len(call), zlib.crc32(call)) + call
+    second.write_bytes(
+        {"cut short": content[:-20], "zeroed": content[:-40] + bytes(8) + content[-32:]}.get(damage, forged)
+    )
     code, printed = fit()
     assert (code, (tmp_path / "called").exists()) == (0, False)
     assert "after step 1." in printed
+
+
+def test_a_damaged_shuffle_is_done_again(cli, lake, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigclust.engine.threads._STORE_SHARE", 0)
+    fit = "fit", lake, "--method", "dbscan", "--no-report", "--out"
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(publisher.Publisher, "publish", lambda *_: (_ for _ in ()).throw(Crash()))
+        cli(*fit, tmp_path / "resumed")
+    for file in (tmp_path / "resumed/.bigclust/checkpoints").glob("*/labels-*"):
+        file.write_bytes(file.read_bytes()[:-400] + bytes(100) + file.read_bytes()[-300:])
+    assert "Resumed from a checkpoint" in cli(*fit, tmp_path / "resumed")[1]
+    cli(*fit, tmp_path / "whole")
+    assert_frame_equal(read_labels(tmp_path / "resumed"), read_labels(tmp_path / "whole"))
 
 
 @pytest.fixture
@@ -129,7 +161,7 @@ def quick_beats(monkeypatch):
 
 @pytest.mark.usefixtures("quick_beats")
 def test_a_second_run_is_turned_away(fit, cli, tmp_path):
-    with folder.claim(Location.of(tmp_path / "out")):
+    with publisher.claim(Location.of(tmp_path / "out")):
         code, printed = fit()
         assert (code, "Another run is writing" in printed) == (1, True)
         assert ": running: " in cli("status", tmp_path / "out")[1]
@@ -138,7 +170,7 @@ def test_a_second_run_is_turned_away(fit, cli, tmp_path):
 
 @pytest.mark.usefixtures("quick_beats")
 def test_a_stalled_run_is_taken_over_and_then_publishes_nothing(fit, cli, tmp_path):
-    with pytest.raises(RunError, match="taken over"), folder.claim(Location.of(tmp_path / "out")) as stalled:
+    with pytest.raises(RunError, match="taken over"), publisher.claim(Location.of(tmp_path / "out")) as stalled:
         stalled.lease._ended.set()
         stalled.lease._beating.join()
         beat = tmp_path / "out/.bigclust/run-1.json"

@@ -82,14 +82,14 @@ class AgglomerativeMethod(Method):
         blocks = engine.cache(metric.embed_all(blocks), "Preparing")
         check_enough_rows(blocks, self._max_clusters())
         micro = fit_micro_clusters(engine, blocks, self.summary_size, seed, self._max_clusters())
-        engine.release_memory()
+        engine.reserve(*self.reservation(blocks.n_rows) or (0, "the tree"))
         tree = self._link(engine, Block(micro.means, micro.weights), metric, micro.spreads)
         model = TreeModel(tree, metric, micro.kmeans_tree, 1)
         return replace(model, means=micro.means, spreads=micro.spreads) if metric.has_mean else model
 
     def _over_medoids(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
         kmeans_tree, rows, weights, margins = summarise_by_medoids(engine, blocks, metric, self.summary_size, seed)
-        engine.release_memory()
+        engine.reserve(*self.reservation(blocks.n_rows) or (0, "the tree"))
         tree = self._link(engine, kmeans_tree.leaf_rows()._replace(weights=weights), metric, margins)
         return TreeModel(tree, metric, kmeans_tree, 1, medoids=rows)
 

@@ -41,7 +41,7 @@ def nearest_cores(
 class TrainingLabels(NamedTuple):
     """The labels that training found, which each partition stored in one piece for each input block."""
 
-    shelf: ShuffleStore
+    store: ShuffleStore
     n_partitions: int
     starts: Array
     """The first row of each input block, and then the number of rows."""
@@ -58,7 +58,7 @@ class TrainingLabels(NamedTuple):
         groups, distances = np.full(count, -1, np.int32), np.full(count, np.nan, block.x.dtype)
         for part in parts:
             for partition in range(self.n_partitions):
-                rows, *found = self.shelf.get(("labels", partition), part)
+                rows, *found = self.store.get(("labels", partition), part)
                 groups[rows - first], distances[rows - first] = found
         own = slice(block.start - first, block.start - first + block.n_rows)
         return self.clusters[groups[own]], distances[own]

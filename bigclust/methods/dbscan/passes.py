@@ -14,15 +14,15 @@ The driver then merges the linked groups into clusters.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigclust.core.block import Array, Block, grouped, rows_at, stack
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.engine import Engine
 from bigclust.core.paged_table import Page, PagedTable
-from bigclust.core.shuffle import ShuffleStore, for_each
+from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.graph.components import connected_components
 from bigclust.methods.dbscan.model import CorePoints, DBSCANModel, TrainingLabels, nearest_cores
 from bigclust.methods.dbscan.partitioning import Partitioning
@@ -46,15 +46,15 @@ def run_passes(
 ) -> DBSCANModel:
     """Run the four passes, and return the model."""
     n_rows, n_partitions = blocks.profile.n_rows, partitioning.n_partitions
-    work, kept = engine.shelf(n_rows * (3 * row_bytes + 64)), engine.shelf(n_rows * (row_bytes + 32))
-    firsts = collect(engine, blocks, call, partial(_scatter, search, partitioning, work), "Partitioning")
-    tasks = _PartitionTasks(search, work, kept, np.array([*firsts, n_rows]))
-    boxes = np.array(for_each(engine, n_partitions, tasks.gather, "Indexing"))
+    work, kept = engine.new_store(n_rows * (2 * row_bytes + 48)), engine.new_store(n_rows * (row_bytes + 32))
+    shuffled = engine.shuffle(blocks, partial(_split, search, partitioning), n_rows * (row_bytes + 16), "Partitioning")
+    tasks, numbers = _PartitionTasks(search, work, kept, np.array([*shuffled.starts, n_rows])), range(n_partitions)
+    boxes = np.array(engine.map(partial(tasks.gather, shuffled), numbers, "Indexing", [work]))
     find_cores = partial(tasks.find_cores, boxes, min_samples * (1 - _ROUNDING))
-    found = for_each(engine, n_partitions, find_cores, "Finding core points")
+    found = engine.map(find_cores, numbers, "Finding core points", [work, kept])
     offsets = np.cumsum([0, *(len(partition.first_rows) for partition in found)])
     core_boxes = np.array([partition.box for partition in found])
-    pairs = for_each(engine, n_partitions, partial(tasks.join, boxes, core_boxes, offsets), "Linking clusters")
+    pairs = engine.map(partial(tasks.join, boxes, core_boxes, offsets), numbers, "Linking clusters", [kept])
     clusters, n_clusters = _clusters(np.hstack(pairs), np.concatenate([partition.first_rows for partition in found]))
 
     used = [number for number, partition in enumerate(found) if partition.size]
@@ -64,14 +64,12 @@ def run_passes(
     return DBSCANModel(search, cores, core_boxes[used], n_clusters, n_cores, min_samples, training_labels=labels)
 
 
-def _scatter(search: RadiusSearch, partitioning: Partitioning, work: ShuffleStore, block: Block) -> int:
-    """Store a block's rows in one piece for each partition, and return the block's first row."""
+def _split(search: RadiusSearch, partitioning: Partitioning, block: Block) -> list[tuple[Any, ...]]:
+    """Return the positions, values and weights of the block's rows in each partition."""
     x, rows, targets = search.pack(block), np.flatnonzero(search.can_fit(block)), partitioning.assign(block)
     members = grouped(rows, targets if len(rows) == block.n_rows else targets[rows], partitioning.n_partitions)
     weights = block.weights
-    pieces = [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in members]
-    work.put(("scattered", block.start), *pieces)
-    return block.start
+    return [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in members]
 
 
 @dataclass(frozen=True)
@@ -86,10 +84,9 @@ class _PartitionTasks:
     starts: Array
     """The first row of each input block, and then the number of rows."""
 
-    def gather(self, partition: int) -> Array:
+    def gather(self, shuffled: Shuffled, partition: int) -> Array:
         """Collect and index a partition's rows, and return its bounding box."""
-        pieces = (self.work.get(("scattered", start), partition) for start in self.starts[:-1])
-        places, matrices, piece_weights = zip(*pieces, strict=True)
+        places, matrices, piece_weights = zip(*shuffled.pieces(partition), strict=True)
         rows, x = np.concatenate(places), stack(matrices)
         index, order = self.search.index(x, rows)
         weights = None if piece_weights[0] is None else np.concatenate(piece_weights)[order]

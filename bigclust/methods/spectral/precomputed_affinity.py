@@ -114,7 +114,6 @@ def _gather(partitioner: GraphPartitioner, blocks: Blocks) -> tuple[Matrix, Arra
             "affinity='precomputed' takes a square matrix, or a table with the columns source, target and distance, "
             f"but the input has {blocks.profile.n_rows:,} rows and {blocks.width:,} columns."
         )
-    partitioner.engine.release_memory()
     n_edges = partitioner.engine.fold(blocks, _count_edges, operator.add, None)
     nbytes = _BYTES_PER_EDGE * n_edges + (100 + 24 * partitioner.ks[-1]) * blocks.width
     partitioner.engine.plan.require(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")

@@ -1,15 +1,11 @@
 """The settings of streaming k-means, and its single pass over the blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
-
-import numpy as np
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, collect
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoCompleteRowError, NoRowsError, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
@@ -90,34 +86,22 @@ def continue_stream(engine: Engine, blocks: Blocks, stream: StreamingModel) -> S
 
 
 def _scan(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
-    """Send the model to each part in turn. It takes the rows in batches that ignore the blocks' borders."""
-    position: _StreamPosition = stream, None
-    for number, source in enumerate(blocks.parts):
-        engine.progress.advance("Streaming", number, len(blocks.parts))
-        visit = source._replace(load=partial(_advance_through, position, source.load))
-        [position] = collect(engine, replace(blocks, parts=[visit]), _read_position, None)
-    engine.progress.advance("Streaming", len(blocks.parts), len(blocks.parts))
-    last, rest = position
+    start: _StreamPosition = stream, None
+    last, rest = engine.scan(blocks, _advance, start, "Streaming")
     last = last if rest is None else last.advance(rest)
-    if last is stream:
+    if last.n_rows == stream.n_rows:
         raise NoRowsError("The input has no rows.")
     return last
 
 
-def _advance_through(position: _StreamPosition, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
-    """Load a part, and yield in place of its rows one block that carries the stream's position after them."""
+def _advance(position: _StreamPosition, block: Block) -> _StreamPosition:
+    """Feed a block to the stream, in batches that ignore the borders between blocks."""
     stream, rest = position
-    size = stream.state.settings.batch_size
-    for block in load(*inputs):
-        first = 0
-        while first < block.n_rows:
-            cut = slice(first, first + size - (0 if rest is None else rest.n_rows))
-            piece = part(block._replace(known=None), cut)
-            first, rest = cut.stop, piece if rest is None else join([rest, piece])
-            if rest.n_rows == size:
-                stream, rest = stream.advance(rest), None
-    yield Block(np.empty((1, 0)), ids=(stream, rest))
-
-
-def _read_position(_: None, carrier: Block) -> _StreamPosition:
-    return carrier.ids
+    size, first = stream.state.settings.batch_size, 0
+    while first < block.n_rows:
+        cut = slice(first, first + size - (0 if rest is None else rest.n_rows))
+        piece = part(block._replace(known=None), cut)
+        first, rest = cut.stop, piece if rest is None else join([rest, piece])
+        if rest.n_rows == size:
+            stream, rest = stream.advance(rest), None
+    return stream, rest

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bigclust as bc
-from bigclust.store.folder import ResultFolder
+from bigclust.store.publisher import Publisher
 from tests.conftest import ROOT
 from tests.methods.streaming.test_streaming import CENTRES, batches
 from tests.support import frame, read_labels, read_record
@@ -87,7 +87,7 @@ def test_a_crash_neither_loses_nor_repeats_a_file(run, lake, out, monkeypatch, s
     run()
     arrive(lake, 2)
     expected = bc.load(out).partial_fit(lake / "day-2.parquet")
-    proper, made = getattr(ResultFolder, step), iter(range(calls))
+    proper, made = getattr(Publisher, step), iter(range(calls))
 
     def crash(*arguments):
         if next(made, None) is None:
@@ -95,7 +95,7 @@ def test_a_crash_neither_loses_nor_repeats_a_file(run, lake, out, monkeypatch, s
         return proper(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ResultFolder, step, crash)
+        patch.setattr(Publisher, step, crash)
         run(code=137)
     run()
     assert counts(out) == (2000, 2000)
