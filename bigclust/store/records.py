@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
 from bigclust.io.locations import Location
-from bigclust.io.retries import with_retries
 from bigclust.io.model_files import FORMAT_VERSION
+from bigclust.io.retries import with_retries
 
 
 class OutputKind(NamedTuple):
