@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bigclust.core.block import Array, Matrix
+from bigclust.simd.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,22 @@ class WeightedGraph:
         node_weights = matrix.sum(axis=1) if node_weights is None else node_weights
         return WeightedGraph(matrix - sparse.diags_array(matrix.diagonal()), node_weights)
 
+    @staticmethod
+    def of_neighbours(neighbours: Array, row_weights: Array | None = None) -> "WeightedGraph":
+        """Link each row to the rows that it lists in `neighbours`, where -1 is none.
+
+        Two rows that list each other are linked twice as strongly. A link is multiplied by the weights of both rows.
+        """
+        count = len(neighbours)
+        is_link = (neighbours >= 0) & (neighbours != np.arange(count)[:, None])
+        strengths = is_link.astype(np.float32)
+        if row_weights is not None:
+            relative = row_weights / row_weights.mean()
+            strengths *= relative[:, None] * relative[neighbours]
+        listed = neighbour_matrix(strengths, np.maximum(neighbours, 0), count)
+        adjacency = listed + listed.T
+        return WeightedGraph(adjacency, adjacency.sum(axis=1, dtype=np.float64))
+
     def __len__(self) -> int:
         return len(self.node_weights)
 
@@ -30,8 +47,11 @@ class WeightedGraph:
 
     def contract(self, groups: Array) -> "WeightedGraph":
         """Return the graph with one node for each group. Groups are numbered from 0, and none may be empty."""
-        members = one_hot(groups, groups.max() + 1)
-        return WeightedGraph.of(members.T @ (self.adjacency @ members), np.bincount(groups, self.node_weights))
+        groups, count = groups.astype(np.int32, copy=False), int(groups.max()) + 1
+        starts, neighbours, weights = _contract(*self.arrays()[:3], groups, np.argsort(groups, kind="stable"), count)
+        starts = starts.astype(np.int32 if len(weights) < 2**31 else np.int64)
+        adjacency = sparse.csr_array((weights, neighbours, starts), (count, count))
+        return WeightedGraph(adjacency, np.bincount(groups, self.node_weights))
 
     def cut_cost(self, labels: Array) -> float:
         """Return the sum, over the clusters, of the weight of the edges that leave one over the weight of its nodes.
@@ -60,5 +80,34 @@ def one_hot(labels: Array, count: int) -> Matrix:
 
 
 def renumbered(labels: Array) -> Array:
-    """Renumber labels consecutively from 0, keeping their order."""
-    return np.unique(labels, return_inverse=True)[1]
+    """Renumber labels, none of them negative, consecutively from 0, keeping their order."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def heaviest_first(labels: Array, weights: Array, count: int) -> Array:
+    """Order the clusters by weight, so that their numbers do not depend on which of several equal restarts won."""
+    firsts = np.full(count, len(labels))
+    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    return np.lexsort((firsts, -np.round(np.bincount(labels, weights, count) / weights.sum(), 9)))
+
+
+@kernel
+def _contract(
+    starts: Array, neighbours: Array, edge_weights: Array, groups: Array, order: Array, count: int
+) -> tuple[Array, Array, Array]:
+    """Return the CSR row starts, neighbours and weights of the edges between groups. `order` sorts nodes by group."""
+    new_starts, totals, size = np.zeros(count + 1, np.int64), np.zeros(count), 0
+    # There is room for every edge, but only the pages that are written take memory.
+    new_neighbours, new_weights = np.empty(len(neighbours) + 1, np.int32), np.empty_like(edge_weights)
+    position = 0
+    for group in range(count):
+        while position < len(order) and groups[order[position]] == group:
+            for edge in range(starts[order[position]], starts[order[position] + 1]):
+                new_neighbours[size] = other = groups[neighbours[edge]]
+                size += (other != group) & (totals[other] == 0) & (edge_weights[edge] > 0)
+                totals[other] += edge_weights[edge]
+            position += 1
+        for edge in range(new_starts[group], size):
+            new_weights[edge], totals[new_neighbours[edge]] = totals[new_neighbours[edge]], 0
+        new_starts[group + 1], totals[group] = size, 0
+    return new_starts, new_neighbours[:size], new_weights[:size]

@@ -14,7 +14,7 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks
 from bigclust.graph.coarsening import greedy_groups, heavy_edge_groups
 from bigclust.graph.local_moves import refine_cut
-from bigclust.graph.weighted import WeightedGraph, renumbered
+from bigclust.graph.weighted import WeightedGraph, heaviest_first, renumbered
 from bigclust.methods.spectral.eigengap import best_k
 from bigclust.methods.spectral.laplacian import Spectrum, laplacian_spectrum
 
@@ -59,7 +59,7 @@ class GraphPartitioner:
     def centres(self, vectors: Array, weights: Array, count: int) -> Array:
         """Run k-means on the normalised rows of the embedding (Ng, Jordan and Weiss 2001), and return its centres."""
         centres = self._k_means(vectors, weights, count, _RESTARTS if self.n_init == "auto" else self.n_init)
-        return centres[_heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], weights, count)]
+        return centres[heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], weights, count)]
 
     def cut(self, graph: WeightedGraph) -> GraphCut:
         """Cluster a graph.
@@ -75,7 +75,7 @@ class GraphPartitioner:
             values, vectors = spectrum = laplacian_spectrum(graph, self.n_eigenvalues)
             count = self.choose_k(values)
             labels, vectors = self._assign_labels(graph, spectrum, count), np.ascontiguousarray(vectors[:, :count])
-        order = _heaviest_first(labels, graph.node_weights, labels.max() + 1)
+        order = heaviest_first(labels, graph.node_weights, labels.max() + 1)
         return GraphCut(np.argsort(order).astype(np.int32)[labels], values, vectors)
 
     def _assign_labels(self, graph: WeightedGraph, spectrum: Spectrum, count: int) -> Array:
@@ -111,13 +111,6 @@ def directions(vectors: Array) -> Array:
 
 def _nearest(vectors: Array, centres: Array) -> Array:
     return renumbered(Points(centres).nearest(Block(directions(vectors)))[0])
-
-
-def _heaviest_first(labels: Array, weights: Array, count: int) -> Array:
-    """Order the clusters by weight, so that their numbers do not depend on which of several equal restarts won."""
-    firsts = np.full(count, len(labels))
-    np.minimum.at(firsts, labels, np.arange(len(labels)))
-    return np.lexsort((firsts, -np.round(np.bincount(labels, weights, count) / weights.sum(), 9)))
 
 
 def _piece_counts(n_clusters: int) -> tuple[int, int]:
