@@ -20,7 +20,7 @@ from bigclust.cli import build_parser, main
 from bigclust.pipeline import documents, settings
 from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.prepare.fitting import Recipe
-from bigclust.registry import METHODS, method_class
+from bigclust.registry import METHODS
 from tests.conftest import ROOT
 from tests.support import blobs, write_lake
 
@@ -152,8 +152,7 @@ def test_the_api_reference_has(name):
     found = [section for section in sections if signature(name) in section]
     assert found, f"docs/api.md should say: {signature(name)}"
     if inspect.isclass(cls := operator.attrgetter(name)(bc)):
-        inner = Recipe if name == "Prepare" else method_class(cls.name)
-        own = {member for member, _ in inspect.getmembers(cls, callable)} - {*dir(BaseEstimator), *dir(inner)}
+        own = {member for member, _ in inspect.getmembers(cls, callable)} - set(dir(BaseEstimator))
         public = (member for member in own if not member.startswith(("_", "set_")))
         assert not [member for member in public if not re.search(rf"`{member}[`(]", conventions + found[0])]
 

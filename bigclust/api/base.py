@@ -1,10 +1,11 @@
-"""What every estimator shares. A subclass also inherits its method's settings, and with them its `__init__`."""
+"""What every estimator shares. Each also inherits its method's parameters, and with them its `__init__`."""
 
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -22,7 +23,6 @@ from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import as_dataset
-from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust, train
 from bigclust.fit.weights import with_weights
@@ -33,27 +33,50 @@ from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 from bigclust.selection.sweep import Sweep
 
 ModelFunction = Callable[[Any, Block], Stat]
-"""Takes the model and a prepared block. Use the model's own methods, or workers would import scikit-learn."""
+"""A function of the model and a prepared block. Use the model's own methods, or workers would import scikit-learn."""
 
 RowAttributes = dict[str, tuple[Callable[[Block], Array], Any]]
-"""For each attribute with a value for every training row: what gives it from a raw block, and its type."""
+"""For each attribute with a value for every training row: the function of a raw block that gives it, and its type."""
 
 
-class Clusterer(ClusterMixin, BaseEstimator, Method):
+class Clusterer(ClusterMixin, BaseEstimator):
+    """The base class of the estimators."""
+
     labels_: Any
+    _method_class: ClassVar[Any]
+    _read_only: frozenset[str] = frozenset()
     _sweep: Sweep | None = None
     """Set for one fit by `select_k`."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit any input that `bigclust.read` takes or gives. `y` is ignored."""
+        """Cluster the rows of `X`.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.KMeans(2, random_state=0).fit([[0.0], [1.0], [2.0], [10.0], [12.0]]).labels_.tolist()
+        [0, 0, 0, 1, 1]
+        """
         return self._fit(X, sample_weight)
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
-        self.check()
-        dataset = as_dataset(X)
+        method, dataset = self._checked_method(), as_dataset(X)
         with open_engine(input_bytes=dataset.nbytes) as engine:
-            dataset = as_graph(engine, dataset, self)  # An edge list gets labels, and weights, for its nodes.
-            fitted, prepared = train(engine, dataset, self, weights=sample_weight, adjust=adjust, sweep=self._sweep)
+            fitted, prepared, dataset = train(
+                engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=self._sweep
+            )
             wanted = self._row_attributes(fitted)
             if dataset.source.in_memory:
                 found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
@@ -71,18 +94,75 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Cluster the rows of `X`, and return their labels.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.KMeans(2, random_state=0).fit_predict([[0.0], [1.0], [2.0], [10.0], [12.0]]).tolist()
+        [0, 0, 0, 1, 1]
+        """
         return self.fit(X, y, sample_weight).labels_
 
     def predict(self, X: Any) -> Any:
-        """Each row's cluster, as int32. Columns are matched by name where both inputs have names."""
+        """Return the cluster of each row, or -1 for a row that belongs to none.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows. Columns are matched by name if both this and the training input have names.
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> model = bc.KMeans(2, random_state=0).fit([[0.0], [1.0], [2.0], [10.0], [12.0]])
+        >>> model.predict([[3.0], [9.0]]).tolist()
+        [0, 1]
+        """
         return self._map(X, type(self._model).clusters, np.int32)
 
     def profile(self, X: Any, sample_weight: Any = None) -> Any:
-        """A DataFrame that describes the clusters of `X`, from one pass. Its `attrs["whole"]` describes all rows.
+        """Describe the clusters of `X`, in one pass.
 
-        Each cluster has `n_rows`, `share`, a `description` and its `typical_rows`; then its median of each number, in
-        the input's units, its share of each category (`column=level`), and its rates of gaps (`column missing`).
-        Sparse rows get means, of only the columns in which some cluster stands out.
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        DataFrame
+            A row for each cluster, with `n_rows`, `share`, a `description` and its `typical_rows`. Then come the median
+            of each numeric column in the input's units, the share of each category (`column=level`), and the rates of
+            missing values (`column missing`). Sparse input gets means, of only the columns in which some cluster
+            stands out. `attrs["whole"]` describes all rows together.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> bc.KMeans(2, random_state=0).fit(X).profile(X)["n_rows"].tolist()
+        [3, 2]
         """
         check_is_fitted(self)
         dataset = as_dataset(X, self._fitted.preparation).with_ids_of(self._fitted.preparation)
@@ -97,11 +177,36 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         return ClusterProfile(self._fitted, dataset.source.columns, statistics, most=None).frame()
 
     def save(self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write a folder of JSON and arrays that `bigclust.load` opens. The labels are not saved."""
+        """Save the model, without its labels, as a folder of JSON and arrays that `bigclust.load` opens.
+
+        Unlike a pickle, a saved model opens in every later version of bigclust.
+
+        Parameters
+        ----------
+        path : str or path
+            A local folder or a URL. It must be new or empty, or hold a saved model, which is then replaced.
+        storage_options : dict, optional
+            Options for the URL's file system, as in fsspec.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> bc.KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0]]).save("model")
+        >>> bc.load("model").n_clusters
+        2
+        """
         from bigclust.io.locations import Location
 
         check_is_fitted(self)
         self._fitted.save(Location.of(path, storage_options))
+
+    def _method(self) -> Any:
+        return self._method_class(**{field.name: getattr(self, field.name) for field in fields(self._method_class)})
+
+    def _checked_method(self) -> Method:
+        method = self._method()
+        method.check()
+        return method
 
     @property
     def _model(self) -> Any:
@@ -115,12 +220,32 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
         """Set the attributes, ending in an underscore, that show the model to users."""
 
     def _adopt(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+        self._fitted, self._read_only = fitted, frozenset()
         describe_input(self, fitted.preparation)
         self._publish(fitted.model)
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        self._read_only = frozenset(name for name in arrays if name.endswith("_")) - {"labels_", "feature_names_in_"}
+        self._protect_arrays()
+
+    def _protect_arrays(self) -> None:
+        for name in self._read_only:
+            self.__dict__[name] = view = self.__dict__[name].view()
+            view.flags.writeable = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._read_only:
+            raise AttributeError(
+                f"{name} shows the fitted model, and changing it would not change the predictions. "
+                "To start from values of your own, pass them as `init` and fit again."
+            )
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._protect_arrays()
 
     def _map(self, X: Any, function: ModelFunction[Array], dtype: Any = None, width: int | None = None) -> Any:
-        """A result for each row of `X`, of the prepared rows' type unless `dtype` is given."""
+        """Return `function` of each row of `X`, in the prepared rows' type unless `dtype` is given."""
         check_is_fitted(self)
         dataset = as_dataset(X, self._fitted.preparation)
         blocks = self._fitted.blocks(dataset, type(self).__name__)
@@ -129,7 +254,7 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
     def _fold(
         self, X: Any, stat: ModelFunction[Stat], merge: Callable[[Stat, Stat], Stat], weights: Any = None
     ) -> Stat:
-        """One figure for all the rows of `X`."""
+        """Merge `stat` over all the blocks of `X`."""
         check_is_fitted(self)
         dataset = as_dataset(X, self._fitted.preparation)
         blocks = self._fitted.blocks(dataset, type(self).__name__)
@@ -137,22 +262,22 @@ class Clusterer(ClusterMixin, BaseEstimator, Method):
             return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(self._fitted.apply, stat))
 
     def _html_repr(self) -> str:
-        """scikit-learn's box of parameters, and under it a summary of the fit."""
+        """Show scikit-learn's box of parameters in a notebook, and under it a summary of the fit."""
         return estimator_html_repr(self) + (summary_html(self._fitted) if hasattr(self, "_fitted") else "")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Lazy labels are a recipe over the input, which a pickle may well outlive."""
+        """Leave out lazy labels. They refer to the input, which a pickle may well outlive."""
         return {name: v for name, v in super().__getstate__().items() if not is_instance(v, "dask.array", "Array")}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = self.takes_sparse
+        tags.input_tags.sparse = self._method_class.takes_sparse
         return tags
 
 
 class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
-    """One whose `transform` gives a column for each cluster."""
+    """An estimator whose `transform` gives a column for each cluster."""
 
     @property
     def _n_features_out(self) -> int:
@@ -165,7 +290,27 @@ class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
 
 
 def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
-    """The estimator in a saved model or a result folder. It prepares its input as its training input was."""
+    """Open a saved model, or the model in a result folder.
+
+    Parameters
+    ----------
+    path : str or path
+        A local folder or a URL.
+    storage_options : dict, optional
+        Options for the URL's file system, as in fsspec.
+
+    Returns
+    -------
+    estimator
+        A fitted estimator. It reads, scales and encodes its input as the training input was.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0]]).save("model")
+    >>> bc.load("model").predict([[9.0]]).tolist()
+    [1]
+    """
     from bigclust.io.locations import Location
 
     fitted = Fitted.load(Location.of(path, storage_options))

@@ -243,7 +243,7 @@ def distance_sums(
         labels = one_for_each_row("labels", labels, inputs.right)
         if labels.dtype.kind not in "iu" or not 0 <= (last := int(labels.max())) < 2**31 - 1:
             raise InputError("labels must be whole numbers that count the clusters from 0, with -1 for none.")
-        engine.plan.require(64 * last, f"the sums of {last + 1:,} clusters")
+        engine.reserve(64 * last, f"the sums of {last + 1:,} clusters")
         inputs = inputs.prepared(engine)
         members = alongside(with_weights(engine, sample_weight, inputs.right), labels, with_clusters)
         sums = results.reduce_rows(engine, replace(inputs, right=members), ClusterSums(inputs.function, last + 1))

@@ -83,7 +83,7 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
 
     def require_room(n_rows: int, width: int) -> None:
         needed = matrix_needed(n_rows, method, None if dataset.source.sparse else metric)
-        engine.plan.require(*needed or (32 * n_rows * width, f"{n_rows:,} points"))
+        engine.reserve(*needed or (32 * n_rows * width, f"{n_rows:,} points"))
 
     require_room(dataset.source.n_rows or 0, 1)
     takes_text = metric.definition.takes_text
@@ -111,7 +111,7 @@ def _distances(engine: Engine, given: Any) -> Array:
     n = (1 + math.isqrt(1 + 8 * shape[0])) // 2 if len(shape) == 1 else max(shape, default=0)
     if not n or shape not in ((n, n), (n * (n - 1) // 2,)):
         raise InputError(f"Distances must be a square matrix, or a vector of n(n - 1)/2 values, not of shape {shape}.")
-    engine.plan.require(8 * n * n, f"the distances between {n:,} leaves")
+    engine.reserve(8 * n * n, f"the distances between {n:,} leaves")
     matrix = squareform(np.asarray(given, np.float64)) if len(shape) == 1 else np.array(given, np.float64, order="C")
     if not 0 <= matrix.min() <= matrix.max() <= LARGEST:
         row, column = np.argwhere(~((matrix >= 0) & (matrix <= LARGEST)))[0]

@@ -1,6 +1,5 @@
 """The scikit-learn transformer that prepares a table for clustering."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +11,9 @@ from bigclust.api.outputs import for_each_row
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
-from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.fitting import Needs, Recipe, check_recipe
 
 
-@dataclass(eq=False, repr=False)
 class Prepare(Recipe, TransformerMixin, BaseEstimator):
     """Select, scale and encode the columns of a table, as the command line does before it clusters.
 
@@ -82,7 +80,7 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         >>> bc.Prepare(scale="standard").fit([[0.0, 1.0], [2.0, 5.0]]).n_features_in_
         2
         """
-        self.check()
+        check_recipe(self)
         dataset = as_dataset(X)
         with open_engine(input_bytes=dataset.nbytes) as engine:
             self._preparation = prepare(engine, dataset, self, Needs(), sample_weight).preparation

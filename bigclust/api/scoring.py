@@ -1,11 +1,11 @@
-"""Joins labels to rows, or to other labels, however either is chunked."""
+"""Joins labels to rows, or to other labels, however either is chunked. Labels are a categorical column."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks, Part, block_rows, even_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
@@ -18,13 +18,13 @@ from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.weights import counted, one_for_each_row, with_weights
 from bigclust.prepare.choice import choose
-from bigclust.scores.agreement import Contingency
+from bigclust.scores.agreement import Contingency, unique_inverse
 
 
 def labelled_blocks(
     engine: Engine, dataset: Dataset, labels: Any, weights: Any, *, takes_text: bool
 ) -> tuple[Blocks, int]:
-    """The rows with their clusters, numbered from 0, and how many there are. `labels` may be an estimator."""
+    """Return the rows with their clusters, numbered from 0, and the count of clusters. `labels` may be an estimator."""
     if hasattr(labels, "fit"):
         if (fitted := getattr(labels, "_fitted", None)) is None:
             raise InputError("Give labels, or an estimator of bigclust that has been fitted.")
@@ -38,7 +38,7 @@ def labelled_blocks(
         raise InputError("Scores take numbers. Give a fitted estimator for labels, or use bigclust.Prepare() first.")
     blocks = with_weights(engine, weights, counted(engine, dataset.source.blocks(selection)))
     labels = one_for_each_row("labels", labels, blocks)
-    classes = engine.fold(alongside(_blank(len(labels)), labels, _carry), _classes, np.union1d, None)
+    classes = engine.fold(alongside(_blank(len(labels)), labels, _with_column), _classes, np.union1d, None)
     return alongside(blocks, labels, partial(_numbered, classes)), len(classes)
 
 
@@ -49,7 +49,7 @@ def contingency(left: Any, right: Any, weights: Any) -> Contingency:
         raise InputError("labels_true must be an array with at least one label.")
     blocks = _blank(len(left))
     for name, labels in ("labels_true", left), ("labels_pred", right):
-        blocks = alongside(blocks, one_for_each_row(name, labels, blocks), _carry)
+        blocks = alongside(blocks, one_for_each_row(name, labels, blocks), _with_column)
     with open_engine(input_bytes=32 * len(left)) as engine:
         table = engine.fold(with_weights(engine, weights, blocks), _tabulate, Contingency.merge, None, "Scoring")
     if not table.n_rows:
@@ -58,20 +58,21 @@ def contingency(left: Any, right: Any, weights: Any) -> Contingency:
 
 
 def _blank(n_rows: int) -> Blocks:
-    """Rows with no columns, to carry labels in place of ids."""
+    """Return rows that have no columns yet."""
     parts = [Part(partial(_blank_block, len(rows)), len(rows)) for rows in even_ranges(n_rows, block_rows(8))]
     return Blocks(parts, 0, np.dtype(np.float32))
 
 
 def _blank_block(n_rows: int) -> list[Block]:
-    return [Block(np.empty((n_rows, 0), np.float32), ids=())]
+    return [Block(np.empty((n_rows, 0), np.float32))]
 
 
-def _carry(block: Block, labels: Any) -> Block:
+def _with_column(block: Block, labels: Any) -> Block:
     labels = np.asarray(labels)
     if labels.dtype.kind in "fO" and (missing := np.flatnonzero(_is_missing(labels))).size:
         raise InputError(f"A label is missing ({labels[missing[0]]}). Give such rows a label of their own.")
-    return block._replace(ids=(*block.ids, labels))
+    levels, codes = unique_inverse(labels)
+    return block._replace(text=(*block.text, CategoryCodes(codes, cast(Any, levels))))
 
 
 def _is_missing(labels: Array) -> Array:
@@ -83,11 +84,13 @@ def _is_missing(labels: Array) -> Array:
 
 
 def _classes(_: None, block: Block) -> Array:
-    return np.unique(block.ids[0])
+    return np.asarray(block.text[0].levels)
 
 
 def _tabulate(_: None, block: Block) -> Contingency:
-    return Contingency.of(block.ids[0], block.ids[1], block.weights)
+    left, right = block.text
+    table = Contingency.of(left.codes, right.codes, block.weights)
+    return table._replace(left=np.take(left.levels, table.left), right=np.take(right.levels, table.right))
 
 
 def _numbered(classes: Array, block: Block, labels: Array) -> Block:
@@ -99,5 +102,5 @@ def _predicted(fitted: Fitted, prepared: Block) -> Block:
 
 
 def _scorable(block: Block, labels: Array) -> Block:
-    """Rows with no values weigh nothing."""
+    """Attach the clusters, and give no weight to rows that have no values."""
     return with_clusters(block._replace(weights=block.usable_mass()) if block.has_missing else block, labels)

@@ -91,12 +91,12 @@ def select_k(
     if not isinstance(estimator, Clusterer):
         raise InputError(f"select_k takes an estimator of bigclust, such as bigclust.KMeans(), not {estimator!r}.")
     sweep, best = Sweep.of(ks, criterion), clone(estimator)
-    check_sweep(best, sweep)
+    check_sweep(best._method(), sweep)
     best._sweep = sweep
-    best.set_params(**{size_setting(best): sweep.largest_known_k}).fit(X, sample_weight=sample_weight)
+    best.set_params(**{size_setting(best._method()): sweep.largest_known_k}).fit(X, sample_weight=sample_weight)
     del best._sweep
     choice = best._fitted.choice
-    best.set_params(**{size_setting(best): choice.best_k})
+    best.set_params(**{size_setting(best._method()): choice.best_k})
     table = pd.DataFrame(choice.table)
     table.index = table["k"].rename(None)
     return KSelection(

@@ -94,7 +94,7 @@ def coreset_size(engine: Engine, blocks: Blocks, size: int) -> int:
     count = min(max(BLOCK_BYTES // row_bytes, size * _MIN_ROWS_PER_CENTRE), size * _MAX_ROWS_PER_CENTRE)
     sums_bytes = size * (blocks.width + 16) * 8
     nbytes = 3 * min(count, blocks.profile.n_usable) * row_bytes + 8 * sums_bytes
-    engine.plan.require(nbytes, f"a summary of {size:,} micro-clusters")
+    engine.reserve(nbytes, f"a summary of {size:,} micro-clusters")
     return max(count, 1024)
 
 

@@ -26,7 +26,7 @@ class _Products(NamedTuple):
 
 def covariance(engine: Engine, blocks: Blocks) -> Covariance:
     """Compute the weighted mean and covariance in one pass over cached, dense blocks."""
-    engine.plan.require(64 * blocks.width**2, f"the covariance of {blocks.width:,} columns")
+    engine.reserve(64 * blocks.width**2, f"the covariance of {blocks.width:,} columns")
     centre = blocks.profile.mean
     weight, sums, products = engine.fold(blocks, _products, add_fields, centre, "Covariance")
     if weight == 0:

@@ -12,7 +12,7 @@ from bigclust.core.random import Seed
 
 
 class Model(ABC):
-    """What training leaves. Subclasses are frozen, `stored` dataclasses whose size does not grow with the rows."""
+    """The result of training. Subclasses are frozen, `stored` dataclasses whose size does not grow with the rows."""
 
     @property
     @abstractmethod
@@ -20,26 +20,26 @@ class Model(ABC):
 
     @property
     def n_in_use(self) -> int:
-        """Fewer than `n_clusters`, which bounds the labels, where ids have been retired."""
+        """The number of clusters. It is below `n_clusters`, which bounds the labels, if ids have been retired."""
         return self.n_clusters
 
     @abstractmethod
     def label(self, block: Block) -> dict[str, Array]:
-        """The columns of the labels: `cluster` (int32; -1 is none), then `distance` or `probability`."""
+        """Return the columns of the labels: `cluster` (int32, with -1 for none), then `distance` or `probability`."""
 
     def clusters(self, block: Block) -> Array:
-        """The `cluster` column alone."""
+        """Return the `cluster` column alone."""
         return self.label(block)["cluster"]
 
     def for_training_rows(self) -> "Model":
-        """What labels the training input, whose blocks all know their `start`.
+        """Return the model that labels the training input, whose blocks all know their `start`.
 
-        Another model only where a label depends on more than the row, as in a graph or under constraints.
+        It differs from this one only where a label depends on more than the row, as in a graph or under constraints.
         """
         return self
 
     def with_settings(self, **settings: Any) -> "tuple[Model, dict[str, Any]]":
-        """The model that other settings would have given, where that needs no data, and the parameters that change."""
+        """Return the model that other settings would have given, if that needs no data, and the changed parameters."""
         raise InputError(f"This model must be fitted again to change {listing(settings)}.")
 
     @property
@@ -66,6 +66,14 @@ class Model(ABC):
         """Return numbers in proportion to each cluster's total training weight, if the model keeps them."""
         return None
 
+    def updated(self, engine: Engine, blocks: Blocks) -> "Model":
+        """Return the model after it has also learnt from these prepared rows. See `Method.is_incremental`."""
+        raise NotImplementedError
+
+    def changes_since(self, earlier: Any) -> list[str]:
+        """Describe what has happened to the clusters since the `earlier` model that this one was updated from."""
+        return []
+
     def imputed_dtype(self) -> Any:
         """Return the NumPy record type of the rows that `impute` gives, or None if the model cannot impute."""
         return None
@@ -91,11 +99,11 @@ class Model(ABC):
         return None
 
     def facts(self) -> dict[str, Any]:
-        """Figures for run.json. The report draws `"convergence": {what is measured: its value at each step}`."""
+        """Return figures for run.json. The report draws `"convergence": {what is measured: its value at each step}`."""
         return {}
 
     def cautions(self) -> list[str]:
-        """What the user should be warned of."""
+        """Return warnings for the user about the result."""
         return []
 
 
@@ -117,9 +125,9 @@ class Declared(NamedTuple):
     ranges: frozenset[str] = frozenset()
     """Those to read as the two ends of an interval. One that is also in `as_text` goes by its first rows."""
     treatments: Mapping[str, str] = {}
-    """For people."""
+    """A description of each for the user."""
     booleans_as_text: bool = False
-    """Of the other columns."""
+    """Whether the other boolean columns are to be read as categories."""
 
 
 class Method(ABC):
@@ -129,9 +137,11 @@ class Method(ABC):
     """Its key in `bigclust.registry`."""
     takes_sparse: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
-    """Whether categories arrive as `Block.text`, and not as indicator columns."""
+    """Whether categories arrive as `Block.text`, and not as one-hot columns."""
     takes_known: ClassVar[bool] = False
     """Whether it uses `Block.known`."""
+    is_incremental: ClassVar[bool] = False
+    """Whether its model learns from more rows by `Model.updated`, so that a rerun takes in only the new ones."""
     one_hot_warning: ClassVar[str | None] = None
     """What to warn the user of if categories reach this method one-hot encoded."""
 
@@ -152,7 +162,7 @@ class Method(ABC):
         raise NotImplementedError
 
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
-        """The bytes of any one large thing that the driver will hold between passes, and what it is."""
+        """Return the size and the name of any large thing that the driver will hold between passes."""
         return None
 
     def keeps_units(self) -> bool:
@@ -164,7 +174,7 @@ class Method(ABC):
         return False
 
     def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
-        """That matrix, from the columns source, target and perhaps distance."""
+        """Build that matrix from the columns source, target and perhaps distance."""
         raise NotImplementedError
 
     def model_family(self) -> Any:
@@ -176,7 +186,7 @@ class Method(ABC):
 
 
 def check_enough_rows(blocks: Blocks, n_clusters: int) -> None:
-    """Of cached blocks."""
+    """Raise if the cached blocks have fewer usable rows than clusters."""
     profile = blocks.profile
     if profile.n_usable < n_clusters:
         which = "" if profile.n_usable == profile.n_rows else " with a value and a weight above zero"

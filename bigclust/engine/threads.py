@@ -190,7 +190,7 @@ class ThreadEngine:
         """Run one pass, and return its merged result."""
         if stage:
             self.progress.advance(stage, 0, len(parts))
-        if on_driver and len(parts) == 1:  # Searches on a summary take thousands of such steps.
+        if on_driver and len(parts) == 1 and not graphs:  # Searches on a summary take thousands of such steps.
             return job.work(parts[0].load(*parts[0].inputs))
         graph = build_graph(parts, graphs, job, self.plan.threads, self._homes)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0

@@ -15,7 +15,7 @@ from bigclust.core.method import Method
 from bigclust.core.source import Selection
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import Dataset, read
-from bigclust.methods.kmeans.links import MAX_PAIRS, LocatedConstraints, PairConstraints
+from bigclust.graph.constraints import MAX_PAIRS, LocatedConstraints, PairConstraints
 
 _SETTINGS = "must_link", "cannot_link"
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,13 @@ from bigclust.selection.sweep import Sweep, with_n_clusters
 
 Adjust = Callable[[Engine, Blocks], Blocks]
 """Attaches to the raw blocks something that was given beside the input."""
+
+
+class Trained(NamedTuple):
+    fitted: Fitted
+    prepared: Prepared
+    dataset: Dataset
+    """The input whose rows were clustered. For an edge list, that is the matrix of its nodes."""
 
 
 def prepare(
@@ -66,7 +73,7 @@ def train(
     adjust: Adjust | None = None,
     sweep: Sweep | None = None,
     earlier: Fitted | None = None,
-) -> tuple[Fitted, Prepared]:
+) -> Trained:
     """Fit a method to an input.
 
     Without a `recipe`, the columns are taken as they are, as an estimator takes them. With an `earlier` model this is a
@@ -92,7 +99,7 @@ def train(
         model = ready.train(engine, blocks, seed)
     parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
     fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, Snapshot.of(prepared.profile))
-    return fitted, prepared._replace(profile_after=blocks.profile)
+    return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
 
 
 def _prepare_again(

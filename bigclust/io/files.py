@@ -56,7 +56,7 @@ class File(NamedTuple):
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """The Hive partition values from the `key=value` folders in the path, including any that end the input's path."""
+        """The partition values of the `key=value` folders in the path, and of any that end the input's path."""
         *folders, _ = self.name.split("/")
         above = self.location.path.partition("?")[0].split("/")[: -len(folders) - 1]
         folders = [*reversed([*takewhile(lambda folder: "=" in folder, reversed(above))]), *folders]

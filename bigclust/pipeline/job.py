@@ -94,7 +94,7 @@ class Job:
             checkpointing(engine, self.folder.checkpoints, digest([self.backlog.fingerprint, machine])),
         ):
             settings = pipeline.method, pipeline.recipe
-            fitted, prepared = train(engine, self.dataset, *settings, sweep=pipeline.sweep, earlier=self._saved)
+            fitted, prepared, _ = train(engine, self.dataset, *settings, sweep=pipeline.sweep, earlier=self._saved)
         for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
             engine.progress.tell(note)
         labelled = self._label(engine, prepared.raw, fitted.for_training_rows(), prepared.profile)

@@ -19,7 +19,7 @@ from bigclust.io.locations import Location
 from bigclust.io.retries import redact
 from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.pipeline.documents import check_keys, locating_errors
-from bigclust.prepare.fitting import Recipe
+from bigclust.prepare.fitting import Recipe, check_recipe
 from bigclust.prepare.roles import Roles
 from bigclust.selection.search import check_sweep
 from bigclust.selection.sweep import Sweep
@@ -132,7 +132,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     check_number("limit", drift.get("limit", 0))
     drift["ignore"] = Roles.of(exclude=drift.get("ignore")).exclude
     recipe = Recipe(**_section(document, "prepare", _field_names(Recipe)))
-    recipe.check()
+    check_recipe(recipe)
     for step in recipe.steps:
         build_step(step)
 

@@ -11,8 +11,6 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import NoRowsError, listing
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.methods.streaming.method import continue_stream
-from bigclust.methods.streaming.model import StreamingModel
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.increments import compacted
 from bigclust.pipeline.job import Job
@@ -26,7 +24,7 @@ def job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Jo
 
 
 def can_grow(pipeline: Pipeline) -> bool:
-    is_stream = pipeline.method is not None and pipeline.method.name == "streaming"
+    is_stream = pipeline.method is not None and pipeline.method.is_incremental
     return is_stream and not pipeline.overwrite and pipeline.output.get("labels") != "zarr"
 
 
@@ -56,15 +54,14 @@ class _Sequel(Job):
 
     def _predict(self, engine: Engine) -> dict[str, Any]:
         fitted = self._saved
-        assert fitted is not None and isinstance(fitted.model, StreamingModel)
+        assert fitted is not None
         self.dataset.source.skipped_files = folded = set(self._folded)
         self._folded = self._folded + [name for name in self._fresh if name not in folded]
         with self._timed("fit"), suppress(NoRowsError):
-            stream = continue_stream(engine, fitted.preparation.apply_all(fitted.blocks(self.dataset)), fitted.model)
+            stream = fitted.model.updated(engine, fitted.preparation.apply_all(fitted.blocks(self.dataset)))
             self._saved = replace(fitted, model=stream)
-            for event in stream.state.events:
-                if event.row > fitted.model.n_rows:
-                    engine.progress.tell(str(event))
+            for change in stream.changes_since(fitted.model):
+                engine.progress.tell(change)
         return super()._predict(engine)
 
     def _publish(

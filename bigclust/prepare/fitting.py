@@ -43,12 +43,13 @@ class Recipe:
     normalize: bool = False
     steps: Sequence[Any] = ()
 
-    def check(self) -> None:
-        check_choice("scale", self.scale, SCALES)
-        check_flag("whiten", self.whiten)
-        check_flag("normalize", self.normalize)
-        if self.pca is not None and not (isinstance(self.pca, float) and 0 < self.pca < 1):
-            check_count("pca (or else a fraction between 0 and 1)", self.pca)
+
+def check_recipe(recipe: Recipe) -> None:
+    check_choice("scale", recipe.scale, SCALES)
+    check_flag("whiten", recipe.whiten)
+    check_flag("normalize", recipe.normalize)
+    if recipe.pca is not None and not (isinstance(recipe.pca, float) and 0 < recipe.pca < 1):
+        check_count("pca (or else a fraction between 0 and 1)", recipe.pca)
 
 
 class Needs(NamedTuple):

@@ -26,8 +26,8 @@ class Contingency(NamedTuple):
 
     @staticmethod
     def of(left: Array, right: Array, weights: Array | None = None) -> "Contingency":
-        (lefts, rows), (rights, columns) = _unique_inverse(left), _unique_inverse(right)
-        cells, which = _unique_inverse(rows * np.int64(len(rights)) + columns)
+        (lefts, rows), (rights, columns) = unique_inverse(left), unique_inverse(right)
+        cells, which = unique_inverse(rows * np.int64(len(rights)) + columns)
         n_rows = len(left) if weights is None else int(np.count_nonzero(weights))
         totals = np.bincount(which, weights, len(cells))
         return Contingency(lefts[cells // len(rights)], rights[cells % len(rights)], totals, n_rows)
@@ -39,7 +39,7 @@ class Contingency(NamedTuple):
 
     def places(self) -> tuple[Array, Array]:
         """Return each pair's row and column in the table."""
-        return _unique_inverse(self.left)[1], _unique_inverse(self.right)[1]
+        return unique_inverse(self.left)[1], unique_inverse(self.right)[1]
 
     def adjusted_rand(self) -> float:
         """Return the adjusted Rand index (Hubert and Arabie 1985)."""
@@ -66,7 +66,7 @@ class Contingency(NamedTuple):
         return all(len(np.unique(side[used])) == np.count_nonzero(used) for side in (self.left, self.right))
 
 
-def _unique_inverse(labels: Array) -> tuple[Array, Array]:
+def unique_inverse(labels: Array) -> tuple[Array, Array]:
     """Return the distinct labels in sorted order, and each label's position among them."""
     if labels.dtype.kind == "i" and (high := int(labels.max())) - (low := int(labels.min())) < 4 * len(labels):
         offsets = labels.astype(np.int64) - low  # Counting is several times faster than sorting.

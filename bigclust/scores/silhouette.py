@@ -75,7 +75,7 @@ def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_ro
     # A row has one random number for both draws, so every row of the first is in the second.
     rates = np.maximum(rate, np.divide(max(quota, _FEWEST_PEERS_OF_A_CLUSTER), sizes, where=sizes > 0, out=sizes * 0.0))
     row_bytes = labelled.widened_row_bytes
-    engine.plan.require(3 * row_bytes * min(rates @ sizes, labelled.profile.n_rows), "the silhouette's sample")
+    engine.reserve(3 * row_bytes * min(rates @ sizes, labelled.profile.n_rows), "the silhouette's sample")
     pieces = engine.fold(labelled, _draw, add_fields, (rate, rates, seed), "Sampling")
     rows, peers = (metric.embed(join(some)) for some in pieces[:2])
     if rows.n_rows < 2:

@@ -62,7 +62,7 @@ class KMeansFamily(ModelFamily):
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]
-        engine.plan.require((64 * top + 8 * sum(ks)) * blocks.width, f"the centres of {len(ks):,} candidates")
+        engine.reserve((64 * top + 8 * sum(ks)) * blocks.width, f"the centres of {len(ks):,} candidates")
         summary = build_coreset(engine, blocks, summary_size(blocks, top), top, seed)
         return kmeans_path(LocalSearch(engine, summary, top, self._geometry.spherical), ks, seed, _TOL)
 

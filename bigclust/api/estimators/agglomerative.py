@@ -1,14 +1,11 @@
 """The agglomerative clustering estimator."""
 
-from dataclasses import dataclass
-
 from bigclust.api.estimators.hierarchy import TreeClusterer
 from bigclust.centroids.hierarchy.model import TreeModel
-from bigclust.methods.agglomerative.method import AgglomerativeMethod
+from bigclust.methods.agglomerative.method import AgglomerativeMethod, AgglomerativeParameters
 
 
-@dataclass(eq=False, repr=False)
-class AgglomerativeClustering(AgglomerativeMethod, TreeClusterer):
+class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
     """Agglomerative hierarchical clustering for data of any size.
 
     The rows are summarised as micro-clusters, and those are merged by a linkage that takes their weights into account.
@@ -61,6 +58,8 @@ class AgglomerativeClustering(AgglomerativeMethod, TreeClusterer):
     >>> model.distances_.tolist()
     [1.0, 2.0, 2.0, 12.0]
     """
+
+    _method_class = AgglomerativeMethod
 
     def _publish(self, model: TreeModel) -> None:
         super()._publish(model)

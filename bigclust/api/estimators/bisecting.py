@@ -1,18 +1,16 @@
 """The bisecting k-means estimator."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 from bigclust.api.base import Transforming
 from bigclust.api.estimators.hierarchy import TreeClusterer
 from bigclust.centroids.hierarchy.model import TreeModel
-from bigclust.methods.bisecting.method import BisectingMethod
+from bigclust.methods.bisecting.method import BisectingMethod, BisectingParameters
 from bigclust.methods.bisecting.model import BisectingModel
 
 
-@dataclass(eq=False, repr=False)
-class BisectingKMeans(BisectingMethod, Transforming, TreeClusterer):
+class BisectingKMeans(BisectingParameters, Transforming, TreeClusterer):
     """Bisecting k-means: divisive hierarchical clustering for data of any size.
 
     Clusters are split in two by k-means on a coreset. Each pass over all rows then updates every split at once.
@@ -64,6 +62,8 @@ class BisectingKMeans(BisectingMethod, Transforming, TreeClusterer):
     >>> model.labels_.tolist()
     [0, 0, 0, 1, 1]
     """
+
+    _method_class = BisectingMethod
 
     def transform(self, X: Any) -> Any:
         """Compute the distance from each row to each cluster's mean.

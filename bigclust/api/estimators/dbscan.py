@@ -7,12 +7,20 @@ import numpy as np
 
 from bigclust.api.base import Clusterer
 from bigclust.core.block import Array, Matrix, stack
-from bigclust.methods.dbscan.method import DBSCANMethod
+from bigclust.methods.dbscan.method import DBSCANMethod, DBSCANParameters
 from bigclust.methods.dbscan.model import DBSCANModel
 
 
 @dataclass(eq=False, repr=False)
-class DBSCAN(DBSCANMethod, Clusterer):
+class _CompatibleParameters(DBSCANParameters):
+    """Adds the parameters that only tune other libraries, and have no effect here."""
+
+    _: KW_ONLY
+    leaf_size: int = 30
+    n_jobs: int | None = None
+
+
+class DBSCAN(_CompatibleParameters, Clusterer):
     """Exact DBSCAN for data of any size, in memory that does not depend on `eps`.
 
     The core points, their clusters and the noise are the same as in scikit-learn (Ester, Kriegel, Sander and Xu 1996).
@@ -67,9 +75,7 @@ class DBSCAN(DBSCANMethod, Clusterer):
     [1, -1]
     """
 
-    _: KW_ONLY
-    leaf_size: int = 30
-    n_jobs: int | None = None
+    _method_class = DBSCANMethod
 
     @property
     def core_sample_indices_(self) -> Array:

@@ -1,16 +1,13 @@
 """The fuzzy c-means estimator."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bigclust.api.estimators.membership import MembershipClusterer
-from bigclust.methods.fuzzy.method import FuzzyMethod
+from bigclust.methods.fuzzy.method import FuzzyMethod, FuzzyParameters
 from bigclust.methods.fuzzy.model import FuzzyModel
 
 
-@dataclass(eq=False, repr=False)
-class FuzzyCMeans(FuzzyMethod, MembershipClusterer):
+class FuzzyCMeans(FuzzyParameters, MembershipClusterer):
     """Fuzzy c-means clustering for data of any size.
 
     Each row has a membership in every cluster. The memberships are never stored: `predict_proba` computes them.
@@ -60,6 +57,8 @@ class FuzzyCMeans(FuzzyMethod, MembershipClusterer):
     >>> model.cluster_centers_.round(1).tolist()
     [[1.0], [11.0]]
     """
+
+    _method_class = FuzzyMethod
 
     def _publish(self, model: FuzzyModel) -> None:
         super()._publish(model)

@@ -1,6 +1,5 @@
 """The HDBSCAN estimator."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,12 +7,11 @@ import numpy as np
 
 from bigclust.api.base import Clusterer, RowAttributes
 from bigclust.fit.fitted import Fitted
-from bigclust.methods.hdbscan.method import HDBSCANMethod
+from bigclust.methods.hdbscan.method import HDBSCANMethod, HDBSCANParameters
 from bigclust.methods.hdbscan.model import HDBSCANModel
 
 
-@dataclass(eq=False, repr=False)
-class HDBSCAN(HDBSCANMethod, Clusterer):
+class HDBSCAN(HDBSCANParameters, Clusterer):
     """HDBSCAN for data of any size, exact up to `summary_size` rows and approximate beyond.
 
     The rows are summarised as weighted micro-clusters, on which HDBSCAN (Campello, Moulavi and Sander 2013) then runs.
@@ -62,6 +60,8 @@ class HDBSCAN(HDBSCANMethod, Clusterer):
     >>> bc.HDBSCAN(min_cluster_size=3).fit(X).labels_.tolist()
     [0, 0, 0, 0, 1, 1, 1, -1]
     """
+
+    _method_class = HDBSCANMethod
 
     def predict_strength(self, X: Any) -> Any:
         """Return how strongly each row belongs to the cluster that `predict` gives it.

@@ -1,14 +1,11 @@
 """The kernel k-means estimator."""
 
-from dataclasses import dataclass
-
 from bigclust.api.estimators.membership import MembershipClusterer
-from bigclust.methods.kernel_kmeans.method import KernelKMeansMethod
+from bigclust.methods.kernel_kmeans.method import KernelKMeansMethod, KernelKMeansParameters
 from bigclust.methods.kernel_kmeans.model import KernelKMeansModel
 
 
-@dataclass(eq=False, repr=False)
-class KernelKMeans(KernelKMeansMethod, MembershipClusterer):
+class KernelKMeans(KernelKMeansParameters, MembershipClusterer):
     """Kernel k-means clustering, hard or fuzzy, for data of any size.
 
     It runs k-means in the kernel's feature space, through the Nyström approximation on some landmarks.
@@ -65,6 +62,8 @@ class KernelKMeans(KernelKMeansMethod, MembershipClusterer):
     >>> model.labels_.tolist()
     [0, 0, 0, 1, 1]
     """
+
+    _method_class = KernelKMeansMethod
 
     def _publish(self, model: KernelKMeansModel) -> None:
         super()._publish(model)

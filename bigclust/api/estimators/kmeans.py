@@ -8,11 +8,22 @@ import numpy as np
 
 from bigclust.api.base import Transforming
 from bigclust.centroids.model import KMeansModel
-from bigclust.methods.kmeans.method import KMeansMethod
+from bigclust.methods.kmeans.method import KMeansMethod, KMeansParameters
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(KMeansMethod, Transforming):
+class _CompatibleParameters(KMeansParameters):
+    """Adds the parameters that only tune other libraries, and have no effect here."""
+
+    _: KW_ONLY
+    precompute_distances: Any = "auto"
+    copy_x: bool = True
+    n_jobs: int | None = 1
+    algorithm: str = "lloyd"
+    verbose: int = 0
+
+
+class KMeans(_CompatibleParameters, Transforming):
     """k-means clustering for data of any size.
 
     The centres are seeded by k-means|| and improved by local search on a coreset. Exact Lloyd steps over all rows
@@ -74,12 +85,7 @@ class KMeans(KMeansMethod, Transforming):
     [[1.0], [11.0]]
     """
 
-    _: KW_ONLY
-    precompute_distances: Any = "auto"
-    copy_x: bool = True
-    n_jobs: int | None = 1
-    algorithm: str = "lloyd"
-    verbose: int = 0
+    _method_class = KMeansMethod
 
     def transform(self, X: Any) -> Any:
         """Compute the distance from each row to each centre.

@@ -17,8 +17,8 @@ from bigclust.fit.imputation import impute, imputed_dtype
 from bigclust.fit.known import with_known
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
 from bigclust.methods.mixture.em import Likelihood
-from bigclust.methods.mixture.gaussian import GaussianMethod
-from bigclust.methods.mixture.mixed import MixtureMethod
+from bigclust.methods.mixture.gaussian import GaussianMethod, GaussianParameters
+from bigclust.methods.mixture.mixed import MixtureMethod, MixtureModelParameters
 from bigclust.methods.mixture.model import FittedMixture
 
 
@@ -56,7 +56,7 @@ class MixtureEstimator(Clusterer):
         """
         if known is None:
             return self._fit(X, sample_weight)
-        self.check()
+        self._checked_method()
         if (dataset := as_dataset(X)).roles.known:
             raise InputError("Give the known classes as a column or as known=, but not both.")
         return self._fit(dataset, sample_weight, partial(with_known, known))
@@ -331,7 +331,14 @@ def _classes_attribute(classes: tuple[str | None, ...]) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMixture(GaussianMethod, MixtureEstimator):
+class _CompatibleParameters(GaussianParameters):
+    """Adds the parameters that only tune other libraries, and have no effect here."""
+
+    _: KW_ONLY
+    covariance_type: str = "diag"
+
+
+class GaussianMixture(_CompatibleParameters, MixtureEstimator):
     """A Gaussian mixture model for data of any size.
 
     It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
@@ -397,9 +404,11 @@ class GaussianMixture(GaussianMethod, MixtureEstimator):
     array([0, 1], dtype=int32)
     """
 
+    _method_class = GaussianMethod
+
 
 @dataclass(eq=False, repr=False)
-class MixtureModel(MixtureMethod, MixtureEstimator):
+class MixtureModel(MixtureModelParameters, MixtureEstimator):
     """A mixture with a distribution for each column, for mixed types, missing values and censored or interval data.
 
     On categorical columns alone, it is a latent class model.
@@ -471,8 +480,7 @@ class MixtureModel(MixtureMethod, MixtureEstimator):
     ['basic', 'basic', 'basic', 'gold', 'gold']
     """
 
-    _: KW_ONLY
-    covariance_type: str = "diag"
+    _method_class = MixtureMethod
 
     def _publish(self, model: FittedMixture) -> None:
         super()._publish(model)

@@ -7,12 +7,25 @@ import numpy as np
 
 from bigclust.api.base import Transforming
 from bigclust.methods.spectral.kernel_affinity import KernelAffinityModel
-from bigclust.methods.spectral.method import SpectralMethod
+from bigclust.methods.spectral.method import SpectralMethod, SpectralParameters
 from bigclust.methods.spectral.model import SpectralModel
 
 
 @dataclass(eq=False, repr=False)
-class SpectralClustering(SpectralMethod, Transforming):
+class _CompatibleParameters(SpectralParameters):
+    """Adds the parameters that only tune other libraries, and have no effect here."""
+
+    _: KW_ONLY
+    eigen_solver: str | None = None
+    eigen_tol: float | str = 0.0
+    assign_labels: Any = "kmeans"
+    n_jobs: int | None = 1
+    persist_embedding: bool = False
+    kmeans_params: Any = None
+    verbose: bool = False
+
+
+class SpectralClustering(_CompatibleParameters, Transforming):
     """Spectral clustering for data of any size, through a graph on landmarks.
 
     The clusters of the graph are extended to every row, so the model can also label and embed new rows.
@@ -71,14 +84,7 @@ class SpectralClustering(SpectralMethod, Transforming):
     (1, 1, True)
     """
 
-    _: KW_ONLY
-    eigen_solver: str | None = None
-    eigen_tol: float | str = 0.0
-    assign_labels: Any = "kmeans"
-    n_jobs: int | None = 1
-    persist_embedding: bool = False
-    kmeans_params: Any = None
-    verbose: bool = False
+    _method_class = SpectralMethod
 
     def transform(self, X: Any) -> Any:
         """Return the spectral embedding of the rows.
@@ -113,5 +119,5 @@ class SpectralClustering(SpectralMethod, Transforming):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.takes_graph()
+        tags.input_tags.pairwise = self._method().takes_graph()
         return tags

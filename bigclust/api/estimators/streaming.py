@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -17,13 +17,12 @@ from bigclust.core.summary import whole
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import train
 from bigclust.fit.weights import with_weights
-from bigclust.methods.streaming.method import FirstBatchMethod, StreamingMethod, continue_stream
+from bigclust.methods.streaming.method import FirstBatchMethod, StreamingMethod, StreamingParameters
 from bigclust.methods.streaming.model import StreamingModel
 from bigclust.methods.streaming.state import Event
 
 
-@dataclass(eq=False, repr=False)
-class StreamingKMeans(StreamingMethod, Clusterer):
+class StreamingKMeans(StreamingParameters, Clusterer):
     """Online k-means in one pass and constant memory, which follows clusters as they appear and disappear.
 
     It keeps a weighted sample of the stream, and clusters that again whenever new rows could change the result.
@@ -67,6 +66,8 @@ class StreamingKMeans(StreamingMethod, Clusterer):
     [[1.0], [11.0]]
     """
 
+    _method_class = StreamingMethod
+
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Continue the stream with more rows. This also works after `fit` or `bigclust.load`.
 
@@ -94,7 +95,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
             self._start_stream(X, sample_weight)
             return self
         preparation, stream = self._fitted.preparation, cast(StreamingModel, self._fitted.model)
-        self.check_continues(stream)
+        self._method().check_continues(stream)
         if sample_weight is None and self._needs_no_preparation(X):
             self._set_stream(stream.advance(checked(Block(X), preparation.selection)), X)
             return self
@@ -105,7 +106,7 @@ class StreamingKMeans(StreamingMethod, Clusterer):
             if dataset.source.in_memory:
                 self._set_stream(stream.advance(whole(engine, blocks)), X)
             else:
-                self._set_stream(continue_stream(engine, blocks, stream), X)
+                self._set_stream(stream.updated(engine, blocks), X)
         return self
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -181,10 +182,10 @@ class StreamingKMeans(StreamingMethod, Clusterer):
         return {name: value for name, value in super().__getstate__().items() if name != "_latest"}
 
     def _start_stream(self, X: Any, sample_weight: Any) -> None:
-        self.check()
+        self._checked_method()
         dataset = as_dataset(X)
         with one_pass_over(dataset) as engine:
-            self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight)[0])
+            self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight).fitted)
         self._latest = X, _fingerprint(X)
         warn_of_reading(dataset.source, self._fitted.preparation)
         for caution in self._model.cautions():

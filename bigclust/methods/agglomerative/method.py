@@ -23,10 +23,8 @@ _METRICS_OF_RAW_VALUES = "haversine", "haversine_km", "jaccard"
 
 
 @dataclass(eq=False, repr=False)
-class AgglomerativeMethod(Method):
-    """The parameters are described in `bigclust.AgglomerativeClustering`."""
-
-    name: ClassVar[str] = "hierarchical"
+class AgglomerativeParameters:
+    """The parameters of `bigclust.AgglomerativeClustering`, which describes them."""
 
     n_clusters: int | None = None
     _: KW_ONLY
@@ -38,6 +36,10 @@ class AgglomerativeMethod(Method):
     heights: Sequence[float] = ()
     summary_size: int = 4096
     random_state: Any = None
+
+
+class AgglomerativeMethod(AgglomerativeParameters, Method):
+    name: ClassVar[str] = "hierarchical"
 
     def model_family(self) -> Any:
         return AgglomerativeFamily

@@ -33,11 +33,8 @@ _STRATEGIES = "biggest_gain", "biggest_inertia", "largest_cluster"
 
 
 @dataclass(eq=False, repr=False)
-class BisectingMethod(Method):
-    """The parameters are described in `bigclust.BisectingKMeans`."""
-
-    name: ClassVar[str] = "bisecting"
-    takes_sparse: ClassVar[bool] = True
+class BisectingParameters:
+    """The parameters of `bigclust.BisectingKMeans`, which describes them."""
 
     n_clusters: int = 8
     _: KW_ONLY
@@ -48,6 +45,11 @@ class BisectingMethod(Method):
     levels: Sequence[int] = ()
     heights: Sequence[float] = ()
     random_state: Any = None
+
+
+class BisectingMethod(BisectingParameters, Method):
+    name: ClassVar[str] = "bisecting"
+    takes_sparse: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return BisectingFamily
@@ -66,7 +68,7 @@ class BisectingMethod(Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> BisectingModel:
         n_leaves = max([self.n_clusters, *self.levels])
         check_enough_rows(blocks, n_leaves)
-        engine.plan.require(128 * n_leaves * blocks.width, f"{n_leaves:,} centres of this width")
+        engine.reserve(128 * n_leaves * blocks.width, f"{n_leaves:,} centres of this width")
         # The coreset is larger than that of flat k-means, because later steps can hardly correct an upper split.
         coreset = complete_coreset(engine, blocks, summary_size(blocks, 4 * n_leaves), seed, n_leaves)
         generator = seed.child("splits").generator()

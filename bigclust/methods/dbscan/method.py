@@ -31,11 +31,8 @@ _FEWEST_ROWS_TO_TIME = 20_000
 
 
 @dataclass(eq=False, repr=False)
-class DBSCANMethod(Method):
-    """The settings and training of `bigclust.DBSCAN`, which documents the parameters."""
-
-    name: ClassVar[str] = "dbscan"
-    takes_sparse: ClassVar[bool] = True
+class DBSCANParameters:
+    """The parameters of `bigclust.DBSCAN`, which describes them."""
 
     eps: Any = "auto"
     _: KW_ONLY
@@ -45,6 +42,11 @@ class DBSCANMethod(Method):
     algorithm: str = "auto"
     p: float | None = None
     random_state: Any = 0
+
+
+class DBSCANMethod(DBSCANParameters, Method):
+    name: ClassVar[str] = "dbscan"
+    takes_sparse: ClassVar[bool] = True
 
     def check(self) -> None:
         if not self._is_auto:

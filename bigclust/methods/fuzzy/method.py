@@ -27,12 +27,8 @@ _TRIAL_ROWS, _TRIAL_STEPS, _MIN_SEPARATION_KEPT = 4096, 50, 0.5
 
 
 @dataclass(eq=False, repr=False)
-class FuzzyMethod(Method):
-    """The parameters are described in `bigclust.FuzzyCMeans`."""
-
-    name: ClassVar[str] = "fuzzy"
-    takes_sparse: ClassVar[bool] = True
-    pipeline_defaults: ClassVar[Mapping[str, Any]] = {"m": "auto"}
+class FuzzyParameters:
+    """The parameters of `bigclust.FuzzyCMeans`, which describes them."""
 
     n_clusters: int = 8
     m: Any = 2.0
@@ -44,6 +40,12 @@ class FuzzyMethod(Method):
     metric_params: Mapping[str, Any] | None = None
     threshold: float | None = None
     random_state: Any = None
+
+
+class FuzzyMethod(FuzzyParameters, Method):
+    name: ClassVar[str] = "fuzzy"
+    takes_sparse: ClassVar[bool] = True
+    pipeline_defaults: ClassVar[Mapping[str, Any]] = {"m": "auto"}
 
     def model_family(self) -> Any:
         return FuzzyFamily
@@ -58,7 +60,7 @@ class FuzzyMethod(Method):
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FuzzyModel:
         check_enough_rows(blocks, self.n_clusters)
-        engine.plan.require(64 * self.n_clusters * blocks.width, f"{self.n_clusters:,} centres of this width")
+        engine.reserve(64 * self.n_clusters * blocks.width, f"{self.n_clusters:,} centres of this width")
         geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
         embedded = engine.cache(geometry.embed_all(blocks), "Preparing")
         init = Initialisation(self.init)

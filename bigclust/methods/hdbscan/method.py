@@ -32,11 +32,8 @@ _LARGEST_SUMMARY = 2**18
 
 
 @dataclass(eq=False, repr=False)
-class HDBSCANMethod(Method):
-    """The settings and training of `bigclust.HDBSCAN`, which documents the parameters."""
-
-    name: ClassVar[str] = "hdbscan"
-    pipeline_defaults: ClassVar[Mapping[str, Any]] = {"min_cluster_size": "auto"}
+class HDBSCANParameters:
+    """The parameters of `bigclust.HDBSCAN`, which describes them."""
 
     min_cluster_size: int | str = _USUAL_SIZE
     min_samples: int | None = None
@@ -49,6 +46,11 @@ class HDBSCANMethod(Method):
     allow_single_cluster: bool = False
     summary_size: int = 2**14
     random_state: Any = 0
+
+
+class HDBSCANMethod(HDBSCANParameters, Method):
+    name: ClassVar[str] = "hdbscan"
+    pipeline_defaults: ClassVar[Mapping[str, Any]] = {"min_cluster_size": "auto"}
 
     def check(self) -> None:
         if self.min_cluster_size != "auto":

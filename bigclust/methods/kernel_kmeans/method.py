@@ -37,11 +37,8 @@ _MAIN_FEATURES, _NEGLIGIBLE_SHARE = 32, 1e-6
 
 
 @dataclass(eq=False, repr=False)
-class KernelKMeansMethod(Method):
-    """The parameters are described in `bigclust.KernelKMeans`."""
-
-    name: ClassVar[str] = "kernel"
-    takes_sparse: ClassVar[bool] = True
+class KernelKMeansParameters:
+    """The parameters of `bigclust.KernelKMeans`, which describes them."""
 
     n_clusters: int = 8
     kernel: Any = "rbf"
@@ -58,6 +55,11 @@ class KernelKMeansMethod(Method):
     max_iter: int = 300
     tol: float = 1e-5
     random_state: Any = None
+
+
+class KernelKMeansMethod(KernelKMeansParameters, Method):
+    name: ClassVar[str] = "kernel"
+    takes_sparse: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return KernelFamily

@@ -27,7 +27,7 @@ from bigclust.core.random import Seed
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import as_blocks, join, part, sample, take
 from bigclust.core.sums import Sums
-from bigclust.methods.kmeans.links import LocatedConstraints, PairConstraints
+from bigclust.graph.constraints import LocatedConstraints, PairConstraints
 
 # These limits on memory and effort are heuristics.
 _TILE_SIZE = 2**19
@@ -94,7 +94,7 @@ def fit_constrained(
     engine, blocks = plain.engine, plain.blocks
     links, k, order = paired.links, free.n_clusters, np.argsort(paired.positions)
     positions, row_bytes = paired.positions[order], blocks.row_bytes
-    engine.plan.require(3 * len(order) * row_bytes + 6 * links.n_groups * k, f"{len(order):,} paired rows")
+    engine.reserve(3 * len(order) * row_bytes + 6 * links.n_groups * k, f"{len(order):,} paired rows")
     rows = join(engine.fold(blocks, _paired_rows, operator.add, positions, "Gathering paired rows"))
     groups = _PairedRows(links, rows, links.groups[order], float(blocks.profile.scatter.sum()) or 1.0)
     rest = blocks.map(partial(_zero_weights, positions), known_profile=blocks.profile)

@@ -22,11 +22,8 @@ from bigclust.selection.kmeans_family import KMeansFamily
 
 
 @dataclass(eq=False, repr=False)
-class KMeansMethod(Method):
-    """The parameters are described in `bigclust.KMeans`."""
-
-    name: ClassVar[str] = "kmeans"
-    takes_sparse: ClassVar[bool] = True
+class KMeansParameters:
+    """The parameters of `bigclust.KMeans`, which describes them."""
 
     n_clusters: int = 8
     init: Any = "k-means||"
@@ -45,6 +42,11 @@ class KMeansMethod(Method):
     link_by: str = "auto"
     random_state: Any = None
 
+
+class KMeansMethod(KMeansParameters, Method):
+    name: ClassVar[str] = "kmeans"
+    takes_sparse: ClassVar[bool] = True
+
     def model_family(self) -> Any:
         # With trimming, each k is fitted separately: outliers would capture the centres that are passed between fits.
         return None if self.trim else KMeansFamily
@@ -61,7 +63,7 @@ class KMeansMethod(Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> KMeansModel:
         k, init = self.n_clusters, self._initialisation
         check_enough_rows(blocks, k)
-        engine.plan.require(64 * k * blocks.width, f"{k:,} centres of this width")
+        engine.reserve(64 * k * blocks.width, f"{k:,} centres of this width")
         geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
         lloyd = self._lloyd(engine, blocks, geometry)
         if self.trim:

@@ -12,20 +12,24 @@ from bigclust.core.random import Seed
 from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES, Gaussian
 from bigclust.methods.mixture.em import MixtureParameters
 from bigclust.methods.mixture.initialisation import MixtureInitialiser
-from bigclust.methods.mixture.method import EMMethod
+from bigclust.methods.mixture.method import EMMethod, EMParameters
 
 _STARTS = "weights_init", "means_init", "precisions_init"
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMethod(EMMethod):
-    name: ClassVar[str] = "gaussian"
-    one_hot_warning: ClassVar[str] = "A Gaussian fits categories badly. --method mixture treats them as categories."
+class GaussianParameters(EMParameters):
+    """The parameters of `bigclust.GaussianMixture`, which describes them."""
 
     _: KW_ONLY
     weights_init: Any = None
     means_init: Any = None
     precisions_init: Any = None
+
+
+class GaussianMethod(GaussianParameters, EMMethod):
+    name: ClassVar[str] = "gaussian"
+    one_hot_warning: ClassVar[str] = "A Gaussian fits categories badly. --method mixture treats them as categories."
 
     def check(self) -> None:
         super().check()

@@ -30,10 +30,8 @@ _BYTES_PER_PARAMETER = 160  # An allowance for twenty float64 copies, in statist
 
 
 @dataclass(eq=False, repr=False)
-class EMMethod(Method):
-    """The base of the mixture methods. `bigclust.GaussianMixture` describes the settings."""
-
-    takes_known: ClassVar[bool] = True
+class EMParameters:
+    """The parameters that all mixtures share. `bigclust.GaussianMixture` describes them."""
 
     n_components: int | None = None
     _: KW_ONLY
@@ -45,6 +43,10 @@ class EMMethod(Method):
     init_params: str = "kmeans"
     weight_concentration_prior: float | None = None
     random_state: Any = None
+
+
+class EMMethod(EMParameters, Method):
+    takes_known: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return MixtureFamily
@@ -140,13 +142,13 @@ class EMMethod(Method):
         if positions := [column.position for column in schema.gaussian]:
             kind = self._covariance_type(schema, blocks.profile.n_usable, k)
             size = k * len(positions) ** (2 if kind in ("full", "tied") else 1)
-            engine.plan.require(_BYTES_PER_PARAMETER * size, f"{k:,} {kind} covariances of {len(positions):,} columns")
+            engine.reserve(_BYTES_PER_PARAMETER * size, f"{k:,} {kind} covariances of {len(positions):,} columns")
             sample = coreset.x.take(positions, axis=1)
             low_floor = low_floor or (not schema.univariate and _has_at_most_k_distinct(sample, k))
             distributions.append(initial_gaussian(np.array(positions), k, kind, self.reg_covar, sample, low_floor))
         categories = fit_categories(engine, blocks)
         n_levels = sum(len(column.levels) for column in categories)
-        engine.plan.require(_BYTES_PER_PARAMETER * k * n_levels, f"{k:,} components over {n_levels:,} categories")
+        engine.reserve(_BYTES_PER_PARAMETER * k * n_levels, f"{k:,} components over {n_levels:,} categories")
         for column in schema.univariate:
             family, position = FAMILIES[column.family], column.position
             if family.is_discrete:

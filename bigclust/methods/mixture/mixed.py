@@ -8,7 +8,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Declared
 from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES
-from bigclust.methods.mixture.method import EMMethod
+from bigclust.methods.mixture.method import EMMethod, EMParameters
 from bigclust.methods.mixture.schema import FAMILIES, Declarations, MixtureSchema, read_declarations
 
 # The limits within which "auto" takes full covariances. Both were simply chosen.
@@ -17,14 +17,18 @@ _MIN_ROWS_PER_MEAN = 5  # Rows for each column of each component.
 
 
 @dataclass(eq=False, repr=False)
-class MixtureMethod(EMMethod):
-    name: ClassVar[str] = "mixture"
-    takes_text: ClassVar[bool] = True
+class MixtureModelParameters(EMParameters):
+    """The parameters of `bigclust.MixtureModel`, which describes them."""
 
     _: KW_ONLY
     covariance_type: str = "auto"
     distributions: Mapping[Any, Any] | None = None
     uncertain: str | Sequence[str] | None = None
+
+
+class MixtureMethod(MixtureModelParameters, EMMethod):
+    name: ClassVar[str] = "mixture"
+    takes_text: ClassVar[bool] = True
 
     def check(self) -> None:
         super().check()

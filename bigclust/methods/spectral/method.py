@@ -28,11 +28,8 @@ _LANDMARKS, _LANDMARKS_PER_CLUSTER = 1000, 20
 
 
 @dataclass(eq=False, repr=False)
-class SpectralMethod(Method):
-    """The settings and training of `bigclust.SpectralClustering`, which documents the parameters."""
-
-    name: ClassVar[str] = "spectral"
-    takes_sparse: ClassVar[bool] = True
+class SpectralParameters:
+    """The parameters of `bigclust.SpectralClustering`, which describes them."""
 
     n_clusters: int | str = 8
     _: KW_ONLY
@@ -47,6 +44,11 @@ class SpectralMethod(Method):
     max_clusters: int = 20
     n_init: int | str = "auto"
     random_state: Any = None
+
+
+class SpectralMethod(SpectralParameters, Method):
+    name: ClassVar[str] = "spectral"
+    takes_sparse: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return SpectralFamily

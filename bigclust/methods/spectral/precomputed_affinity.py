@@ -116,7 +116,7 @@ def _gather(partitioner: GraphPartitioner, blocks: Blocks) -> tuple[Matrix, Arra
         )
     n_edges = partitioner.engine.fold(blocks, _count_edges, operator.add, None)
     nbytes = _BYTES_PER_EDGE * n_edges + (100 + 24 * partitioner.ks[-1]) * blocks.width
-    partitioner.engine.plan.require(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")
+    partitioner.engine.reserve(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")
     pieces, weights = zip(
         *collect(partitioner.engine, blocks, _affinities_and_weights, None, "Reading the graph"), strict=True
     )

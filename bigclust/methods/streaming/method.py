@@ -3,26 +3,19 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, NoCompleteRowError, NoRowsError, check_count, check_number
+from bigclust.core.errors import InputError, NoCompleteRowError, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import join, part
 from bigclust.methods.streaming.model import StreamingModel
 from bigclust.methods.streaming.settings import StreamSettings
 from bigclust.selection.kmeans_family import KMeansProxyFamily
 
-_StreamPosition = tuple[StreamingModel, Block | None]
-"""A model, and any leftover rows that do not yet fill a batch."""
-
 
 @dataclass(eq=False, repr=False)
-class StreamingMethod(Method):
-    """The parameters are described in `bigclust.StreamingKMeans`."""
-
-    name: ClassVar[str] = "streaming"
+class StreamingParameters:
+    """The parameters of `bigclust.StreamingKMeans`, which describes them."""
 
     n_clusters: int = 8
     _: KW_ONLY
@@ -30,6 +23,11 @@ class StreamingMethod(Method):
     summary_size: int | None = None
     batch_size: int = 2**14
     random_state: Any = None
+
+
+class StreamingMethod(StreamingParameters, Method):
+    name: ClassVar[str] = "streaming"
+    is_incremental: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return KMeansProxyFamily
@@ -54,7 +52,7 @@ class StreamingMethod(Method):
 
     def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: StreamingModel) -> StreamingModel:
         self.check_continues(earlier)
-        return continue_stream(engine, blocks, earlier)
+        return earlier.updated(engine, blocks)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed).finished()
@@ -62,8 +60,8 @@ class StreamingMethod(Method):
     def _begin(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         size, row_bytes = self._summary_size, blocks.width * blocks.dtype.itemsize + 32
         settings = StreamSettings(self.n_clusters, size, self.half_life, self.batch_size, seed.key, blocks.dtype.name)
-        engine.plan.require(6 * min(size, blocks.profile.n_rows) * row_bytes, f"a summary of {size:,} rows")
-        stream = _scan(engine, blocks, StreamingModel.empty(settings, blocks.width))
+        engine.reserve(6 * min(size, blocks.profile.n_rows) * row_bytes, f"a summary of {size:,} rows")
+        stream = StreamingModel.empty(settings, blocks.width).fed(engine, blocks)
         if not stream.n_in_use:
             raise NoCompleteRowError
         return stream
@@ -78,30 +76,3 @@ class FirstBatchMethod(StreamingMethod):
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed)
-
-
-def continue_stream(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
-    """Feed all the rows to `stream`, and end with a final reclustering."""
-    return _scan(engine, blocks, stream).finished()
-
-
-def _scan(engine: Engine, blocks: Blocks, stream: StreamingModel) -> StreamingModel:
-    start: _StreamPosition = stream, None
-    last, rest = engine.scan(blocks, _advance, start, "Streaming")
-    last = last if rest is None else last.advance(rest)
-    if last.n_rows == stream.n_rows:
-        raise NoRowsError("The input has no rows.")
-    return last
-
-
-def _advance(position: _StreamPosition, block: Block) -> _StreamPosition:
-    """Feed a block to the stream, in batches that ignore the borders between blocks."""
-    stream, rest = position
-    size, first = stream.state.settings.batch_size, 0
-    while first < block.n_rows:
-        cut = slice(first, first + size - (0 if rest is None else rest.n_rows))
-        piece = part(block._replace(known=None), cut)
-        first, rest = cut.stop, piece if rest is None else join([rest, piece])
-        if rest.n_rows == size:
-            stream, rest = stream.advance(rest), None
-    return stream, rest

@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import LARGEST, Array, Block
-from bigclust.core.errors import InputError
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError, NoRowsError
 from bigclust.core.method import Model
 from bigclust.core.stored import stored
+from bigclust.core.summary import join, part
 from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, monitor_rows, presample_rows
 from bigclust.methods.streaming.recluster import recluster, recluster_if_due
 from bigclust.methods.streaming.sample import Piece, appended, joined
@@ -73,6 +76,9 @@ class StreamingModel(Model):
     def cost(self, block: Block) -> float:
         return float(block.weighted(self.refined_clusters.points.nearest(block)[1]).sum())
 
+    def changes_since(self, earlier: "StreamingModel") -> list[str]:
+        return [str(event) for event in self.state.events if event.row > earlier.n_rows]
+
     def facts(self) -> dict[str, Any]:
         events = [asdict(event) for event in self.state.events]
         counts = {f"n_{kind}": sum(e["kind"] == kind for e in events) for kind in ("emerged", "split", "retired")}
@@ -110,6 +116,18 @@ class StreamingModel(Model):
         if alarmed or model._is_stale():
             return model._updated()
         return model._made_visible() if size == np.inf or model._has_grown(*state.visible, _MAX_LAG) else model
+
+    def updated(self, engine: Engine, blocks: Blocks) -> "StreamingModel":
+        return self.fed(engine, blocks).finished()
+
+    def fed(self, engine: Engine, blocks: Blocks) -> "StreamingModel":
+        """Return the model after all these rows, without a final reclustering."""
+        start: _StreamPosition = self, None
+        last, rest = engine.scan(blocks, _advance, start, "Streaming")
+        last = last if rest is None else last.advance(rest)
+        if last.n_rows == self.n_rows:
+            raise NoRowsError("The input has no rows.")
+        return last
 
     def finished(self) -> "StreamingModel":
         """Return the model after a final reclustering, as at the end of an input. The stream can still continue."""
@@ -172,3 +190,20 @@ class StreamingModel(Model):
         out = np.empty(count)
         fill_uniform(self.state.settings.key ^ stream_number, self.n_rows, out)
         return out
+
+
+_StreamPosition = tuple[StreamingModel, Block | None]
+"""A model, and any leftover rows that do not yet fill a batch."""
+
+
+def _advance(position: _StreamPosition, block: Block) -> _StreamPosition:
+    """Feed a block to the stream, in batches that ignore the borders between blocks."""
+    stream, rest = position
+    size, first = stream.state.settings.batch_size, 0
+    while first < block.n_rows:
+        cut = slice(first, first + size - (0 if rest is None else rest.n_rows))
+        piece = part(block._replace(known=None), cut)
+        first, rest = cut.stop, piece if rest is None else join([rest, piece])
+        if rest.n_rows == size:
+            stream, rest = stream.advance(rest), None
+    return stream, rest

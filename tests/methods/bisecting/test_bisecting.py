@@ -71,7 +71,7 @@ def test_splits_share_their_passes():
             self.count += done == 0
 
     with open_engine(progress=(passes := Passes())) as engine:
-        train(engine, bc.read(X), bc.BisectingKMeans(40, random_state=0))
+        train(engine, bc.read(X), bc.BisectingKMeans(40, random_state=0)._method())
     assert passes.count < 10
 
 

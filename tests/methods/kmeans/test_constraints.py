@@ -9,7 +9,7 @@ from scipy import sparse
 
 import bigclust as bc
 from bigclust.core.random import Seed
-from bigclust.methods.kmeans import links
+from bigclust.graph import constraints
 from tests.support import blobs, frame, read_labels, read_record, same_partition, write_lake
 
 X, PLANTED, _ = blobs(900, 3, 4, spread=1.5)
@@ -78,7 +78,7 @@ def test_feasibility_agrees_with_brute_force():
         pairs = np.array([pair for pair in itertools.combinations(range(7), 2) if generator.random() < k / 6])
         every = np.array(list(itertools.product(range(k), repeat=7)))
         verdicts.append((every[:, pairs[:, 0]] != every[:, pairs[:, 1]]).all(axis=1).any())
-        graph, costs = links.PairConstraints(range(7), pairs[:0], pairs), generator.random((7, k), np.float32)
+        graph, costs = constraints.PairConstraints(range(7), pairs[:0], pairs), generator.random((7, k), np.float32)
         if verdicts[-1]:
             colours = graph.colour(costs, Seed(0))
             better = graph.improve(costs, colours)
@@ -121,7 +121,7 @@ def test_errors_name_the_faulty_pairs(k, settings, message):
 
 
 def test_a_small_contradiction_is_found_among_many_pairs(monkeypatch):
-    monkeypatch.setattr(links, "_REPAIR_BUDGET", 10**6)
+    monkeypatch.setattr(constraints, "_REPAIR_BUDGET", 10**6)
     pairs = [*true_pairs(PLANTED, 3000)["cannot_link"], *itertools.combinations(range(5), 2)]
     with pytest.raises(bc.InputError, match=r"contradict.*\(0, 1\)") as caught:
         bc.KMeans(4, cannot_link=pairs, random_state=0).fit(X)
@@ -129,8 +129,8 @@ def test_a_small_contradiction_is_found_among_many_pairs(monkeypatch):
 
 
 def test_a_search_that_gives_up_says_so(monkeypatch):
-    monkeypatch.setattr(links, "_REPAIR_BUDGET", 10**5)
-    monkeypatch.setattr(links, "_BACKTRACK_BUDGET", 10**6)
+    monkeypatch.setattr(constraints, "_REPAIR_BUDGET", 10**5)
+    monkeypatch.setattr(constraints, "_BACKTRACK_BUDGET", 10**6)
     pairs = np.random.default_rng(0).integers(len(X), size=(5000, 2))
     with pytest.raises(bc.RunError, match=r"gave up.*cannot-link \(\d+, \d+\)"):
         bc.KMeans(4, cannot_link=pairs[pairs[:, 0] != pairs[:, 1]], random_state=0).fit(X)

@@ -15,7 +15,7 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, RunError
 from bigclust.core.random import Seed
-from bigclust.methods.kmeans import colouring
+from bigclust.graph import colouring
 
 MAX_PAIRS = 100_000
 _MAX_SHOWN = 12
