@@ -330,15 +330,7 @@ def _classes_attribute(classes: tuple[str | None, ...]) -> Any:
     return np.arange(len(classes)) if own else np.array([int(name or -1) for name in classes])
 
 
-@dataclass(eq=False, repr=False)
-class _CompatibleParameters(GaussianParameters):
-    """Adds the parameters that only tune other libraries, and have no effect here."""
-
-    _: KW_ONLY
-    covariance_type: str = "diag"
-
-
-class GaussianMixture(_CompatibleParameters, MixtureEstimator):
+class GaussianMixture(GaussianParameters, MixtureEstimator):
     """A Gaussian mixture model for data of any size.
 
     It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
@@ -408,7 +400,12 @@ class GaussianMixture(_CompatibleParameters, MixtureEstimator):
 
 
 @dataclass(eq=False, repr=False)
-class MixtureModel(MixtureModelParameters, MixtureEstimator):
+class _EstimatorDefaults(MixtureModelParameters):
+    _: KW_ONLY
+    covariance_type: str = "diag"
+
+
+class MixtureModel(_EstimatorDefaults, MixtureEstimator):
     """A mixture with a distribution for each column, for mixed types, missing values and censored or interval data.
 
     On categorical columns alone, it is a latent class model.
