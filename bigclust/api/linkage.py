@@ -98,7 +98,7 @@ def _link_rows(engine: Engine, points: Any, method: str, metric: Metric, weights
             f"Row {gaps[0, 0]} has no value in {blocks.name(gaps[0, 1])}. Every point needs a place in the tree: "
             "use a metric that takes missing values, such as 'nan_euclidean' or 'gower'."
         )
-    metric = metric.fit(engine, replace(as_blocks(rows), text_names=blocks.text_names))
+    metric = metric.fit(engine, replace(as_blocks(rows), names=blocks.names, text_names=blocks.text_names))
     replace(blocks, names=None).check_size(Profile.of(embedded := metric.embed(rows)))
     return link(engine, embedded, method, metric)
 

@@ -5,7 +5,7 @@ The metrics are checked and fitted by the table in `bigclust.distances`. A geome
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from bigclust.core.covariance import project
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.points import Points, squared_norms
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.distances import maps
 from bigclust.distances.metrics import Metric, resolve
 
-METRICS = "euclidean", "cosine", "mahalanobis"
+METRICS = "euclidean", "cosine", "mahalanobis", "haversine", "haversine_km"
 
 
 @stored("euclidean")
@@ -28,6 +29,20 @@ class Geometry:
     """The Euclidean geometry, and the base of the others. A row's cost is its contribution to the inertia."""
 
     spherical = False
+    """Whether the embedded rows have unit length, so that the centres must too."""
+
+    @property
+    def cost_scale(self) -> float:
+        """The cost of a squared distance of 1 between embedded points."""
+        return 1.0
+
+    @property
+    def coordinates(self) -> Coordinates | None:
+        return None
+
+    def input_width(self, embedded: Blocks) -> int:
+        """Return the number of columns that the rows had before they were embedded."""
+        return embedded.width
 
     def embed(self, block: Block) -> Block:
         return block
@@ -52,7 +67,7 @@ class Geometry:
 
     def total_cost(self, euclidean: float, embedded: Blocks) -> float:
         """Return the inertia, given the sum of the embedded rows' squared distances."""
-        return euclidean
+        return euclidean * self.cost_scale
 
 
 EUCLIDEAN = Geometry()
@@ -64,6 +79,7 @@ class Cosine(Geometry):
     """Spherical k-means (Dhillon and Modha 2001). The cost is 1 - cosine, which is 1 for a row of zeros."""
 
     spherical = True
+    cost_scale = 0.5
 
     def embed(self, block: Block) -> Block:
         return maps.normalised(block, {})
@@ -82,6 +98,49 @@ class Cosine(Geometry):
         profile = embedded.profile
         zero_rows = profile.weight - (profile.scatter + profile.seen * profile.mean**2).sum()
         return (euclidean + (zero_rows if zero_rows > 1e-6 * profile.weight else 0)) / 2
+
+
+@stored("sphere")
+@dataclass(frozen=True)
+class Sphere(Geometry):
+    """Places as unit vectors. The cost is the squared chord, which the spherical mean minimises.
+
+    The nearest centre by chord is also the nearest by great circle, and distances are reported along the great circle.
+    """
+
+    metric: Metric
+
+    spherical = True
+
+    @property
+    def cost_scale(self) -> float:
+        return self.coordinates.radius**2
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return cast(Coordinates, self.metric.coordinates)
+
+    def input_width(self, embedded: Blocks) -> int:
+        return 2
+
+    def embed(self, block: Block) -> Block:
+        return self.metric.embed(block)
+
+    def embed_all(self, blocks: Blocks) -> Blocks:
+        return self.metric.embed_all(blocks)
+
+    def restore(self, centres: Array) -> Array:
+        return self.coordinates.from_vectors(centres)
+
+    def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
+        labels, squares = centres.nearest(self.embed(block))
+        return labels, squares * self.cost_scale
+
+    def costs(self, block: Block, centres: Points) -> Array:
+        return np.where(block.is_complete(), centres.squares(self.embed(block).x) * self.cost_scale, np.nan)
+
+    def distance(self, costs: Array) -> Array:
+        return self.metric.from_squares(costs / self.cost_scale)
 
 
 @stored("mahalanobis")
@@ -130,14 +189,16 @@ class Mahalanobis(Geometry):
 def resolve_metric(name: str, parameters: Mapping[str, Any] | None, allowed: Sequence[str] = METRICS) -> Metric:
     """Look up one of the `allowed` metrics in the table of metrics, without reading any data."""
     check_choice("metric", name, allowed)
-    if parameters and (name != "mahalanobis" or list(parameters) != ["VI"]):
-        raise InputError("metric_params takes only {'VI': matrix}, and only with metric='mahalanobis'.")
+    if parameters and name in ("euclidean", "cosine"):
+        raise InputError("metric_params goes only with metric='mahalanobis', or with a haversine metric.")
     return resolve(name, parameters)
 
 
 def fit_geometry(engine: Engine, blocks: Blocks, name: str, parameters: Mapping[str, Any] | None) -> Geometry:
     """Fit a metric to cached blocks, and return its geometry."""
-    learnt = resolve_metric(name, parameters).fit(engine, blocks).parameters
+    metric = resolve_metric(name, parameters).fit(engine, blocks)
+    if metric.coordinates:
+        return Sphere(metric)
     if name == "mahalanobis":
-        return Mahalanobis(learnt["origin"], learnt["whitener"])
+        return Mahalanobis(metric.parameters["origin"], metric.parameters["whitener"])
     return Cosine() if name == "cosine" else EUCLIDEAN

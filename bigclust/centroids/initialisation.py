@@ -74,7 +74,7 @@ class Initialisation:
         With `refine`, the restarts are compared on the coreset and only the best is returned, largest cluster first.
         """
         if self.is_given:
-            return [geometry.embed(Block(self.given_centres(k, blocks.width).astype(blocks.dtype))).x]
+            return [geometry.embed(Block(self.given_centres(k, geometry.input_width(blocks)).astype(blocks.dtype))).x]
         seeds = [seed.child("restart", number) for number in range(self.n_starts)]
         if not self.refine:
             return self._seed(engine, blocks, k, geometry.spherical, seeds)

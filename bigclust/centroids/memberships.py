@@ -54,6 +54,10 @@ class MembershipModel(Model):
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
         """Return the rows' features, and their squared distances with shape (n_clusters, n_rows). No row is blank."""
 
+    def measurable(self, block: Block) -> Block:
+        """Return the block with no values in the rows that cannot be measured."""
+        return block
+
     def locate(self, means: Array) -> Array:
         """Return the centres of clusters whose rows have these mean features."""
         return means
@@ -80,7 +84,7 @@ class MembershipModel(Model):
                 )
             return columns
 
-        return for_strips(block, self.cells_per_row, of_strip)
+        return for_strips(self.measurable(block), self.cells_per_row, of_strip)
 
     def clusters(self, block: Block) -> Array:
         return self._each_row(block, lambda squares: squares.argmin(axis=0).astype(np.int32))
@@ -110,7 +114,9 @@ class MembershipModel(Model):
         return [f"Only {self.n_distinct} of the {self.n_clusters} centres stand apart: {cause}."]
 
     def _each_row(self, block: Block, of_squares: Callable[[Array], Array]) -> Array:
-        return array_for_strips(block, self.cells_per_row, lambda strip: of_squares(self.measure(strip)[1]))
+        return array_for_strips(
+            self.measurable(block), self.cells_per_row, lambda strip: of_squares(self.measure(strip)[1])
+        )
 
     def _normalised(self, squares: Array) -> Array:
         odds = self._odds(squares)[1]
@@ -127,7 +133,7 @@ class MembershipModel(Model):
         return ratios, ratios if self.m == 2 else ratios ** (1 / (self.m - 1))
 
     def _measured(self, block: Block) -> Iterator[tuple[Matrix, Array, Array]]:
-        for _, strip in strips(block, self.cells_per_row):
+        for _, strip in strips(self.measurable(block), self.cells_per_row):
             yield *self.measure(strip), strip.mass()
 
     def _weighted_sums(self, block: Block) -> _WeightedSums:

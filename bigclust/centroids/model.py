@@ -12,6 +12,7 @@ from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 
 
@@ -55,6 +56,9 @@ class KMeansModel(Model):
 
     def defining_centres(self) -> Array:
         return self.centres
+
+    def coordinates(self) -> Coordinates | None:
+        return self.geometry.coordinates
 
     def cluster_weights(self) -> Array:
         return self._by_id(self.weights[:, None], 0)[:, 0]

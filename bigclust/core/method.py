@@ -9,6 +9,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.random import Seed
+from bigclust.core.sphere import Coordinates
 
 
 class Model(ABC):
@@ -89,6 +90,10 @@ class Model(ABC):
     def circular_columns(self) -> "dict[int, CircularColumn]":
         """Return the columns that the model treats as angles, keyed by their position in `Block.x`."""
         return {}
+
+    def coordinates(self) -> Coordinates | None:
+        """Return how the two columns are read as places, if the model measures distances on the sphere."""
+        return None
 
     def dendrogram(self) -> Any:
         """Return the `Tree` of merges that the clusters are a cut of, or None if there is none."""

@@ -15,6 +15,7 @@ from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import squared_norms, unit_rows
+from bigclust.core.sphere import Coordinates
 from bigclust.distances.base import Parameters
 from bigclust.distances.compiled.directions import directions as dense_directions
 
@@ -84,22 +85,18 @@ def standardised(block: Block, parameters: Parameters) -> Block:
     return block.with_x(np.divide(x, parameters["scales"], out=x))
 
 
-def on_sphere(block: Block, _: Parameters, *, degrees: bool = False) -> Block:
-    """Turn (latitude, longitude) into points on the unit sphere. A row that lacks either becomes all NaN."""
+def on_sphere(block: Block, coordinates: Coordinates) -> Block:
+    """Turn latitudes and longitudes into points on the unit sphere. A row that lacks either becomes all NaN."""
     if block.x.shape[1] != 2:
-        raise InputError(f"Haversine distance takes 2 columns, latitude and then longitude, not {block.x.shape[1]}.")
-    x = np.radians(block.x, dtype=np.float64) if degrees else block.x.astype(np.float64)
-    for column, (name, limit) in enumerate([("latitude", 90), ("longitude", 360)]):
-        if (bad := np.flatnonzero(np.abs(x[:, column]) > np.float32(np.radians(limit)))).size:
-            unit = "degrees" if degrees else "degrees, given in radians ('haversine_km' takes degrees)"
+        raise InputError(f"Haversine distance takes 2 columns, a latitude and a longitude, not {block.x.shape[1]}.")
+    for name, column, limit in ("latitude", coordinates.latitude, 90), ("longitude", coordinates.longitude, 360):
+        if (bad := np.flatnonzero(np.abs(block.x[:, column]) > np.float32(limit / 360 * coordinates.full_turn))).size:
+            unit = "degrees" if coordinates.in_degrees else "degrees, given in radians ('haversine_km' takes degrees)"
             raise InputError(
                 f"The {name} {block.x[bad[0], column]:g} of {block.locate(bad[0])} is impossible: "
                 f"the {('first', 'second')[column]} column must be from -{limit} to {limit} {unit}."
             )
-    latitude, longitude = x.T
-    height = np.where(np.isnan(longitude), np.nan, np.sin(latitude))
-    ring = np.cos(latitude)
-    return block.with_x(np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), height]))
+    return block.with_x(coordinates.to_vectors(block.x))
 
 
 def binarised(block: Block, parameters: Parameters) -> Block:

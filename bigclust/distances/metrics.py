@@ -19,13 +19,12 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, check_number
+from bigclust.core.errors import InputError, check_flag, check_number
+from bigclust.core.sphere import Coordinates, is_longitude_first
 from bigclust.core.stored import stored
 from bigclust.distances import formulas, maps
 from bigclust.distances.base import NO_PARAMETERS, PairwiseFunction, Parameters, look_up
 
-EARTH_RADIUS_KM = 6371.0088
-"""The mean radius of the Earth."""
 # These two limits of the float32 path for cosines were tuned on the benchmarks.
 _WIDE = 16  # With fewer columns, too many angles are small, and there is too little arithmetic to save.
 _SMALL_ANGLE = 1 / 32  # Squared distances of unit rows below this are computed again in float64.
@@ -66,6 +65,13 @@ class MetricDefinition(NamedTuple):
     """Whether it compares the categories in `Block.text`."""
     takes_missing: bool = False
     """Whether it accepts missing values, because its distances over different columns are comparable."""
+    coordinates: Coordinates | None = None
+    """For a distance on the sphere, the unit of its angles. Such rows are embedded as unit vectors."""
+
+
+def _haversine(coordinates: Coordinates) -> MetricDefinition:
+    defaults = {"longitude_first": False}
+    return MetricDefinition(_great_circle(coordinates.radius), defaults=defaults, coordinates=coordinates)
 
 
 _WEIGHTS: Parameters = {"w": None}
@@ -78,8 +84,8 @@ METRICS = {
     "seuclidean": MetricDefinition(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
     "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, takes_sparse=True),
     "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS),
-    "haversine": MetricDefinition(_great_circle(1), maps.on_sphere),
-    "haversine_km": MetricDefinition(_great_circle(EARTH_RADIUS_KM), partial(maps.on_sphere, degrees=True)),
+    "haversine": _haversine(Coordinates(in_degrees=False)),
+    "haversine_km": _haversine(Coordinates(in_degrees=True)),
     "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighted, 1), _WEIGHTS),
     "chebyshev": MetricDefinition(formulas.chebyshev, partial(maps.weighted, 0), _WEIGHTS),
     "minkowski": MetricDefinition(formulas.minkowski, maps.weighted_for_minkowski, {"p": 2, "w": None}),
@@ -138,6 +144,12 @@ class Metric(PairwiseFunction):
         """Whether the metric equals the Euclidean distance between embedded rows, as Ward and centroid linkage need."""
         return self.definition.formula is _ROOT
 
+    @property
+    def coordinates(self) -> Coordinates | None:
+        """For a distance on the sphere, how the two columns are read."""
+        usual = self.definition.coordinates
+        return usual and usual._replace(longitude_first=bool(self.parameters.get("longitude_first")))
+
     def from_squares(self, squares: Any) -> Any:
         """Convert squared Euclidean distances between embedded rows into this metric's distances."""
         return cast(MonotoneTransform, self.definition.formula).from_squares(squares)
@@ -154,6 +166,8 @@ class Metric(PairwiseFunction):
         if not definition.takes_numbers and (blocks.width or not blocks.text_names):
             raise InputError(f"The metric {self.name!r} compares text alone, but the input has columns of numbers.")
         learnt = definition.learn(engine, blocks, self.parameters) if definition.learn and self.learns else {}
+        if definition.coordinates and (longitude_first := is_longitude_first(blocks.names)) is not None:
+            learnt = {"longitude_first": longitude_first}
         return replace(self, parameters={**self.parameters, **learnt})
 
     def embed(self, block: Block) -> Block:
@@ -161,6 +175,8 @@ class Metric(PairwiseFunction):
         if (weights := self.parameters.get("w")) is not None and (len(weights) != block.x.shape[1] or block.text):
             text = ", and text, which cannot be weighted" if block.text else ""
             raise InputError(f"w has {len(weights):,} weights, but the data has {block.x.shape[1]:,} columns{text}.")
+        if coordinates := self.coordinates:
+            return maps.on_sphere(block, coordinates)
         return self.definition.embed(block, self.parameters)
 
     def values(self, x: Block, y: Block) -> Array:
@@ -204,6 +220,7 @@ def resolve(metric: str | Callable[..., float] | Metric, parameters: Parameters 
             raise InputError(f"w must list a weight of at least 0 for each column, and not all 0, but is {weights!r}.")
         if settings.get("M") is not None:
             raise InputError("Give M or w, but not both.")
+    check_flag("longitude_first", settings.get("longitude_first", False))
     if name == "minkowski":
         if not (isinstance(settings["p"], float) and settings["p"] == np.inf):
             check_number("p", settings["p"], strictly=True)

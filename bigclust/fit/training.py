@@ -19,6 +19,7 @@ from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
+from bigclust.fit.geography import is_geographic, with_column_order
 from bigclust.fit.weights import with_weights
 from bigclust.prepare.choice import Chooser
 from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_preparation
@@ -59,9 +60,8 @@ def prepare(
 
 
 def needs_of(method: Method, chooser: Chooser) -> Needs:
-    return Needs(
-        chooser, method.keeps_units(), method.takes_text, method.declared(), "" if method.takes_sparse else method.name
-    )
+    keeps_units = method.keeps_units() or is_geographic(method)
+    return Needs(chooser, keeps_units, method.takes_text, method.declared(), "" if method.takes_sparse else method.name)
 
 
 def train(
@@ -88,6 +88,7 @@ def train(
     pairs = read_pairs(engine, method, dataset)
     preparation = earlier.preparation if earlier else recipe or Recipe(scale="none")
     prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
+    method = with_column_order(method, prepared.preparation)
     blocks = engine.cache(prepared.preparation.apply_all(prepared.raw), "Preparing")
     seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method

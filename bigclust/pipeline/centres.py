@@ -15,10 +15,15 @@ from bigclust.report.statistics import ClusterStatistics
 
 
 def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterStatistics) -> bytes:
-    """Return the file's contents. A text column shows its most frequent category, and an angle its circular mean."""
+    """Return the file's contents.
+
+    A text column shows its most frequent category, an angle its circular mean, and a place its spherical mean.
+    """
     preparation, selection = fitted.preparation, fitted.preparation.selection
     features = numeric_features(fitted, columns, range(selection.width), "x")
     means = ratio(statistics.sums.sums, statistics.sums.weights, np.nan)[:-1]
+    if coordinates := fitted.model.coordinates():
+        means = coordinates.from_vectors(statistics.direction_sums[:-1])
     for position, column in fitted.model.circular_columns().items():
         means[:, position] = np.where(np.isnan(means[:, position]), np.nan, column.means)
     text = io.StringIO()

@@ -8,6 +8,7 @@ import numpy as np
 from bigclust import registry
 from bigclust.core.errors import listing
 from bigclust.core.profile import Profile
+from bigclust.core.sphere import angle_named
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.fitting import Prepared
 from bigclust.prepare.preparation import Preparation
@@ -44,11 +45,27 @@ def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:
         warnings.append("The fit stopped at max_iter before it had converged.")
     if fitted.preparation.categories and (warning := registry.method_class(fitted.method).one_hot_warning):
         warnings.append(warning)
+    if fitted.model.coordinates():
+        return warnings
+    if _is_map_taken_for_plane(fitted, prepared.profile):
+        warnings.append(
+            "Latitude and longitude were clustered as if the Earth were flat. To measure on the sphere, set "
+            "model.metric=haversine_km with k-means, DBSCAN, HDBSCAN or hierarchical clustering."
+        )
     profile = None if fitted.model.is_scale_invariant else prepared.profile_after
     if profile and (dominant := dominant_column(fitted.preparation, profile)):
         name, share = dominant
         warnings.append(f"Column {name!r} dominates the distance, with {share:.0%} of all variance.")
     return warnings
+
+
+def _is_map_taken_for_plane(fitted: Fitted, raw: Profile) -> bool:
+    """Return whether the only columns are named as a latitude and a longitude, and could be these in degrees."""
+    selection = fitted.preparation.selection
+    angles = [angle_named(name) for name in selection.names or ()]
+    if selection.text or len(angles) != 2 or set(angles) != {"latitude", "longitude"}:
+        return False
+    return bool(np.maximum(-raw.low, raw.high)[angles.index("latitude")] <= 90)
 
 
 def size_warnings(statistics: ClusterStatistics) -> list[str]:

@@ -48,6 +48,8 @@ class ClusterStatistics(NamedTuple):
     counts: Array
     weights: Array
     sums: Sums
+    direction_sums: Array
+    """The weighted sums of the rows' unit vectors, if they are places on the sphere. Otherwise it has no columns."""
     distance_sums: Array
     """The sums of the labels' `distance` column. They are 0 if there is none, and for the rows in no cluster."""
     levels: list[Array]
@@ -118,12 +120,18 @@ class StatisticsCollector(NamedTuple):
             counts=counts,
             weights=counts * 1.0 if raw.weights is None else np.bincount(slots, raw.weights, size),
             sums=Sums.of(raw, slots, size),
+            direction_sums=self._direction_sums(raw, slots, size),
             distance_sums=distance_sums,
             levels=levels,
             n_with_missing=int(np.count_nonzero(is_incomplete)),
             n_new=np.array(n_new, np.int64),
             shortlists=self._shortlists(raw, codes, labels, is_incomplete),
         )
+
+    def _direction_sums(self, raw: Block, slots: Array, size: int) -> Array:
+        if coordinates := self.fitted.model.coordinates():
+            return Sums.of(raw.with_x(coordinates.to_vectors(raw.x)), slots, size).sums
+        return np.empty((size, 0))
 
     def _shortlists(
         self, raw: Block, codes: Sequence[Array], labels: Mapping[str, Array], is_incomplete: Array

@@ -71,7 +71,7 @@ def unusual_rows(samples: ClusterSamples) -> tuple[list[UnusualRow], float]:
 def _centres(samples: ClusterSamples, width: int) -> Array | None:
     """Return the centres of the clusters that are not tiny, if they define the model in the report's coordinates."""
     preparation, model, statistics = samples.fitted.preparation, samples.fitted.model, samples.statistics
-    centres = model.defining_centres()
+    centres = None if model.coordinates() else model.defining_centres()
     if centres is None or preparation.affine or preparation.width != width or model.is_scale_invariant:
         return None
     return centres[(statistics.sizes > 0) & ~statistics.tiny()].astype(np.float64)

@@ -42,6 +42,7 @@ def estimators():
         "kmeans": bc.KMeans(**TRAINING),
         "kmeans-cosine": bc.KMeans(metric="cosine", **TRAINING),
         "kmeans-mahalanobis": bc.KMeans(metric="mahalanobis", **TRAINING),
+        "kmeans-haversine": bc.KMeans(metric="haversine_km", **TRAINING),
         "kmeans-trimmed": bc.KMeans(trim=0.1, **TRAINING),
         "kmeans-paired": bc.KMeans(must_link=[[0, 1]], **TRAINING),
         "spectral": bc.SpectralClustering(**TRAINING),

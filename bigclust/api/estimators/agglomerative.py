@@ -15,7 +15,7 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
     n_clusters : int, optional
         The number of clusters. The default is 2, unless `distance_threshold` is given.
     metric : str or callable, default="euclidean"
-        Any metric of `pairwise_distances`. Ward and centroid linkage need "euclidean" or "mahalanobis".
+        Any metric of `pairwise_distances`. Ward and centroid linkage need "euclidean", "mahalanobis" or a haversine.
     metric_params : dict, optional
         The metric's parameters.
     linkage : "ward", "average", "complete", "single", "centroid" or "minimax", default="ward"

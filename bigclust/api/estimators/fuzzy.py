@@ -25,8 +25,8 @@ class FuzzyCMeans(FuzzyParameters, MembershipClusterer):
         The maximum number of steps over all rows.
     tol : float, default=1e-6
         Iteration stops once the centres' squared moves sum to at most `tol` times the columns' mean variance.
-    metric : "euclidean" or "mahalanobis", default="euclidean"
-        The distance.
+    metric : "euclidean", "mahalanobis", "haversine" or "haversine_km", default="euclidean"
+        The distance. On the sphere, memberships and the inertia go by chords.
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
     threshold : float, optional

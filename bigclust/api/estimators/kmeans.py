@@ -45,8 +45,9 @@ class KMeans(_CompatibleParameters, Transforming):
         The number of rounds of k-means||. The default is 5.
     n_init : int or "auto", default="auto"
         The number of starts, of which the best is kept. They share their passes over the data. "auto" means 1.
-    metric : "euclidean", "cosine" or "mahalanobis", default="euclidean"
-        The distance. "cosine" gives spherical k-means.
+    metric : "euclidean", "cosine", "mahalanobis", "haversine" or "haversine_km", default="euclidean"
+        The distance. "cosine" gives spherical k-means. "haversine_km" takes a latitude and a longitude in degrees, in
+        that order unless their names say otherwise, and "haversine" takes radians. Their centres are spherical means.
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
     refine : bool, default=True

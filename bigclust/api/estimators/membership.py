@@ -84,7 +84,7 @@ class MembershipClusterer(Transforming):
         >>> model.transform([[3.0]]).round().tolist()
         [[2.0, 8.0]]
         """
-        return self._map(X, MembershipModel.distances, width=self._model.n_clusters)
+        return self._map(X, type(self._model).distances, width=self._model.n_clusters)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the negative of the inertia of `X`, so that higher is better.
@@ -109,7 +109,7 @@ class MembershipClusterer(Transforming):
         >>> round(model.score(X), 1)
         -4.0
         """
-        return -self._fold(X, MembershipModel.cost, operator.add, sample_weight)
+        return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
 
     def _publish(self, model: Any) -> None:
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter

@@ -13,6 +13,7 @@ from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.core.summary import take
 from bigclust.core.sums import Sums
@@ -52,6 +53,9 @@ class TreeModel(Model):
     @property
     def measures_from_centres(self) -> bool:
         return self.means is not None
+
+    def coordinates(self) -> Coordinates | None:
+        return self.metric.coordinates
 
     def dendrogram(self) -> Dendrogram:
         return self.tree

@@ -8,12 +8,13 @@ from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.summary import as_blocks
-from bigclust.distances.metrics import Metric
+from bigclust.distances.metrics import Metric, resolve
 from bigclust.graph.spanning_tree import spanning_tree
 from bigclust.methods.agglomerative import kernels
 from bigclust.methods.agglomerative.kernels import MergeLog
 
 LINKAGES = "ward", "average", "complete", "single", "centroid", "minimax"
+_OF_MEANS = "ward", "centroid"
 _CHAIN_RULES = {
     "ward": kernels.WARD,
     "average": kernels.AVERAGE,
@@ -26,10 +27,10 @@ _MAX_WARD_COLUMNS = 64  # With more columns, measuring pairs repeatedly is slowe
 
 def check_linkage(linkage: str, metric: Metric | None) -> None:
     check_choice("linkage", linkage, LINKAGES)
-    if linkage in ("ward", "centroid") and metric is not None and not metric.has_mean:
+    if linkage in _OF_MEANS and metric is not None and not (metric.has_mean or metric.coordinates):
         raise InputError(
-            f"{linkage.title()} linkage measures between means, so it needs the Euclidean or Mahalanobis metric, "
-            f"not {metric.name!r}. Average linkage takes any metric."
+            f"{linkage.title()} linkage measures between means, so it needs the Euclidean, Mahalanobis or haversine "
+            f"metric, not {metric.name!r}. Average linkage takes any metric."
         )
 
 
@@ -45,6 +46,8 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
 
     Points that represent groups of rows come with `spreads`: mean squared distances for means, or margins for medoids.
     """
+    if linkage in _OF_MEANS and metric.coordinates:  # Means lie inside the sphere, so these measure along chords.
+        points, metric = points.with_x(points.x * metric.coordinates.radius), resolve("euclidean")
     weights, spreads = points.mass(), spreads if spreads is not None and spreads.any() else None
     is_dense_euclidean = metric.euclidean and not is_sparse(points.x)
     # The means of groups, unlike rows, have no ties that must be broken as SciPy breaks them.

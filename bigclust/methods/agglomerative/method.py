@@ -19,8 +19,6 @@ from bigclust.methods.agglomerative.linkage import check_linkage, link, matrix_n
 from bigclust.methods.agglomerative.medoids import summarise_by_medoids
 from bigclust.methods.agglomerative.selection import AgglomerativeFamily
 
-_METRICS_OF_RAW_VALUES = "haversine", "haversine_km", "jaccard"
-
 
 @dataclass(eq=False, repr=False)
 class AgglomerativeParameters:
@@ -68,7 +66,7 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
         metric = self._metric()
         has_lengths = self.distance_threshold is not None or len(self.heights) > 0
         has_matrix = any(hasattr(value, "shape") for value in metric.parameters.values())
-        return has_lengths or has_matrix or metric.name in _METRICS_OF_RAW_VALUES
+        return has_lengths or has_matrix or metric.name == "jaccard"
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> TreeModel:
         check_enough_rows(blocks, self._max_clusters())

@@ -61,7 +61,7 @@ class DBSCANMethod(DBSCANParameters, Method):
             raise InputError(f"A KD-tree cannot search by the metric {self.metric!r}. Use algorithm='auto'.")
 
     def keeps_units(self) -> bool:
-        return not self._is_auto or bool(self.metric_params) or str(self.metric).startswith("haversine")
+        return not self._is_auto or bool(self.metric_params)
 
     def takes_graph(self) -> bool:
         return self.metric == "precomputed"

@@ -10,9 +10,10 @@ from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
 from bigclust.core.shuffle import ShuffleStore
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import take
-from bigclust.methods.dbscan.radius_search import Index, Queries, RadiusSearch
+from bigclust.methods.dbscan.radius_search import Index, MetricSearch, Queries, RadiusSearch
 
 
 class CorePoints(NamedTuple):
@@ -100,6 +101,9 @@ class DBSCANModel(Model):
         clusters[rows], distances[rows] = nearest_cores(self.search, queries, len(rows), pages)
         return {"cluster": clusters, "distance": distances}
 
+    def coordinates(self) -> Coordinates | None:
+        return self.search.metric.coordinates if isinstance(self.search, MetricSearch) else None
+
     def for_training_rows(self) -> Model:
         return self if self.training_labels is None else _TrainingRowsModel(self, self.training_labels)
 
@@ -127,6 +131,9 @@ class _TrainingRowsModel(Model):
     @property
     def n_clusters(self) -> int:
         return self.model.n_clusters
+
+    def coordinates(self) -> Coordinates | None:
+        return self.model.coordinates()
 
     def label(self, block: Block) -> dict[str, Array]:
         clusters, distances = self.training_labels.of(block)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.centroids.geometry import Geometry, fit_geometry, resolve_metric
+from bigclust.centroids.geometry import Cosine, Geometry, fit_geometry, resolve_metric
 from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
 from bigclust.centroids.memberships import check_fuzziness
@@ -52,7 +52,7 @@ class FuzzyMethod(FuzzyParameters, Method):
 
     def check(self) -> None:
         check_fuzziness(2 if self.m == "auto" else self.m, self.threshold)
-        resolve_metric(self.metric, self.metric_params, ("euclidean", "mahalanobis"))
+        resolve_metric(self.metric, self.metric_params, ("euclidean", "mahalanobis", "haversine", "haversine_km"))
         check_kmeans_settings(self.n_clusters, Initialisation(self.init), self.max_iter, self.tol)
 
     def keeps_units(self) -> bool:
@@ -68,13 +68,15 @@ class FuzzyMethod(FuzzyParameters, Method):
             start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_KMEANS_STEPS).centres
         else:
             start = geometry.embed(Block(init.given_centres(self.n_clusters, blocks.width))).x
-        model = FuzzyModel(geometry=Geometry(), embedded=start.astype(np.float64), m=self.m, threshold=self.threshold)
+        inner = Cosine() if geometry.spherical else Geometry()  # The geometry of the embedded rows.
+        model = FuzzyModel(geometry=inner, embedded=start.astype(np.float64), m=self.m, threshold=self.threshold)
         min_shift = self.tol * float(embedded.profile.variance.mean())
         if self.m == "auto":
             rows = sample(engine, embedded, max(_TRIAL_ROWS, 64 * self.n_clusters), seed.child("fuzzifier"))
             model = replace(model, m=_choose_fuzzifier(engine, as_blocks(rows), model, min_shift))
         model = model.fitted(engine, embedded, self.max_iter, min_shift)
-        return replace(model, geometry=geometry).evaluated(engine, blocks)
+        model = replace(model, geometry=geometry).evaluated(engine, blocks)
+        return replace(model, inertia=model.inertia * geometry.cost_scale)
 
 
 def _choose_fuzzifier(engine: Engine, rows: Blocks, start: FuzzyModel, min_shift: float) -> float:

@@ -8,7 +8,8 @@ import numpy as np
 from bigclust.centroids.geometry import Geometry, Mahalanobis
 from bigclust.centroids.memberships import MembershipModel
 from bigclust.core.block import Array, Block, Matrix, is_sparse
-from bigclust.core.points import Points
+from bigclust.core.points import Points, unit_rows
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.distances.compiled import dense as pairs
 
@@ -16,7 +17,7 @@ from bigclust.distances.compiled import dense as pairs
 @stored("fuzzy")
 @dataclass(frozen=True, kw_only=True)
 class FuzzyModel(MembershipModel):
-    """Fuzzy memberships in the Euclidean or the Mahalanobis geometry."""
+    """Fuzzy memberships in the Euclidean or the Mahalanobis geometry, or by chords on the sphere."""
 
     geometry: Geometry
 
@@ -32,12 +33,30 @@ class FuzzyModel(MembershipModel):
     def centres(self) -> Array:
         return self.geometry.restore(self.embedded)
 
+    def coordinates(self) -> Coordinates | None:
+        return self.geometry.coordinates
+
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
         strip = strip.with_x(strip.x.astype(np.float64, copy=False))
         x = self.geometry.embed(strip).x
         if strip.has_missing or is_sparse(x):
-            return x, self.geometry.costs(strip, self._points)
+            return x, self.geometry.costs(strip, self._points) / self.geometry.cost_scale
         return x, pairs.accumulate(pairs.squares, self.embedded, x)
+
+    def measurable(self, block: Block) -> Block:
+        if not (block.has_missing and self.coordinates()):
+            return block
+        return block.with_x(np.where(block.is_complete()[:, None], block.x, np.nan))
+
+    def locate(self, means: Array) -> Array:
+        return unit_rows(means) if self.geometry.spherical else means
+
+    def distances(self, block: Block) -> Array:
+        geometry, dtype = self.geometry, block.x.dtype
+        return self._each_row(block, lambda squares: geometry.distance(squares * geometry.cost_scale).T.astype(dtype))
+
+    def cost(self, block: Block) -> float:
+        return super().cost(block) * self.geometry.cost_scale
 
     @cached_property
     def _points(self) -> Points:

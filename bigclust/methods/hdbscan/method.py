@@ -69,7 +69,7 @@ class HDBSCANMethod(HDBSCANParameters, Method):
             raise InputError(f"HDBSCAN summarises rows by their means, so its metric must be one of {able}.")
 
     def keeps_units(self) -> bool:
-        return bool(self.cluster_selection_epsilon or self.metric_params) or self.metric.startswith("haversine")
+        return bool(self.cluster_selection_epsilon or self.metric_params)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
         weight = blocks.profile.weight

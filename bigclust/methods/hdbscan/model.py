@@ -10,6 +10,7 @@ from bigclust.centroids.micro_clusters import MicroClusters
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.distances.metrics import Metric
 
@@ -59,6 +60,9 @@ class HDBSCANModel(Model):
     def strengths(self, block: Block) -> Array:
         """Return how strongly each row belongs to its cluster, from 0 to 1."""
         return self.label(block)["probability"]
+
+    def coordinates(self) -> Coordinates | None:
+        return self.metric.coordinates
 
     def facts(self) -> dict[str, Any]:
         return {"exact": not self.resolution, "summary_size": len(self.micro), "resolution": self.resolution}

@@ -79,7 +79,7 @@ class TrimmedLloyd(Lloyd):
 
     def fit(self, geometry: Geometry, start: Array, max_iter: int, tol: float) -> TrimmedModel:
         [(state, n_iter, converged)] = self.run([start], max_iter, Tolerance(tol))
-        limit, unit = self.limit(state), 0.5 if geometry.spherical else 1
+        limit, unit = self.limit(state), geometry.cost_scale
         *_, cost, weights = self.engine.fold(self.blocks, _kept, add_fields, (state, limit), "Computing the inertia")
         figures = weights, cost * unit, n_iter, converged, state.shifts
         share = float(1 - weights.sum() / self.blocks.profile.weight)

@@ -52,7 +52,7 @@ def _changes(earlier: KMeansModel, model: KMeansModel) -> dict[str, Any]:
     """Describe for run.json which clusters moved, are new or were retired. Moves are in prepared units."""
     kept, before, after = np.intersect1d(earlier.cluster_ids, model.cluster_ids, return_indices=True)
     moves = np.linalg.norm(model.embedded[after] - earlier.embedded[before], axis=1)
-    usual = np.sqrt(model.inertia * (2 if model.geometry.spherical else 1) / model.weights.sum())
+    usual = np.sqrt(model.inertia / model.geometry.cost_scale / model.weights.sum())
     return {
         "moved": {str(id_): float(move) for id_, move in zip(kept, moves, strict=True) if move > _NOTABLE_MOVE * usual},
         "new": np.setdiff1d(model.cluster_ids, kept).tolist(),
