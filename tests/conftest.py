@@ -1,4 +1,3 @@
-import hashlib
 import os
 from pathlib import Path
 
@@ -6,9 +5,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# Numba notices a change only in a kernel's own file, and not in the files that it inlines.
-_sources = b"".join(path.read_bytes() for path in sorted((ROOT / "bigclust/simd").glob("*.py")))
-os.environ["NUMBA_CACHE_DIR"] = str(ROOT / ".numba_cache" / hashlib.sha256(_sources).hexdigest()[:12])
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

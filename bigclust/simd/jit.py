@@ -7,16 +7,17 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from bigclust.simd.kernel_cache import KernelCache
+
 # `parallel` stays off because Dask supplies the threads, and `fastmath` because NaN marks a missing value.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, and cache its machine code on disk."""
-    try:
-        return njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Numba found no writable cache folder.
-        return njit(**_OPTIONS)(function)
+    compiled = njit(**_OPTIONS)(function)
+    compiled._cache = KernelCache(function)  # Numba has no public way to choose a cache.
+    return compiled
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

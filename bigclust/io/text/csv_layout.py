@@ -2,8 +2,10 @@
 
 import csv
 import io
+import threading
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from bigclust.core.errors import InputError
@@ -17,6 +19,7 @@ _HEAD_BYTES = 2**16
 _HEAD_LINES = 200
 _LONGEST_CELL = 2**24
 _SNIFFED_CHARACTERS = 2**13
+_LIMIT_LOCK = threading.Lock()
 ROW_NAMES = "column_1"
 """The name of a first column that has none, as pandas and R save the names of the rows."""
 
@@ -48,7 +51,6 @@ class _Row(NamedTuple):
 def find_layout(file: File, options: CsvOptions, expected: Expected) -> CsvLayout | None:
     """Return None for a file of nothing but blank lines."""
     lines = _head(file, options.encoding or "utf-8")
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     if not "".join(lines).strip():
         return None
     delimiters = (
@@ -86,11 +88,23 @@ def _head(file: File, encoding: str) -> list[str]:
 
 def _rows(lines: list[str], delimiter: str) -> list[_Row]:
     reader, rows, previous = csv.reader(lines, delimiter=delimiter), [], 0
-    for cells in reader:
-        if "".join(cells).strip() and not cells[0].startswith("sep="):
-            rows.append(_Row(previous, reader.line_num, cells))
-        previous = reader.line_num
+    with _allowing_long_cells():
+        for cells in reader:
+            if "".join(cells).strip() and not cells[0].startswith("sep="):
+                rows.append(_Row(previous, reader.line_num, cells))
+            previous = reader.line_num
     return rows
+
+
+@contextmanager
+def _allowing_long_cells() -> Iterator[None]:
+    """Raise the `csv` module's limit on a cell, which holds for the whole process, and then restore it."""
+    with _LIMIT_LOCK:
+        limit = csv.field_size_limit(_LONGEST_CELL)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(limit)
 
 
 def _expected_header(lines: list[str], delimiters: Sequence[str], names: Collection[str]) -> CsvLayout | None:

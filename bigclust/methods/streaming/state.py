@@ -61,6 +61,10 @@ class ClusterMoments:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def __reduce__(self) -> Any:
+        # `moments` is not pickled, as its padding depends on the processor.
+        return ClusterMoments, (self.centres, self.weights, self.costs)
+
     @cached_property
     def points(self) -> Points:
         return Points(self.centres)
