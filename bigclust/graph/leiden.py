@@ -74,9 +74,9 @@ def _iterate(graph: WeightedGraph, labels: Array, penalty: float, generator: np.
 @inline
 def _best_group(
     own: int, stay_gain: float, rate: float, groups: Array, links: Array, volumes: Array
-) -> tuple[int, float]:
+) -> tuple[np.intp, float]:
     """Return the one of `groups` that a node gains most by joining, and that gain. Their `links` are reset to 0."""
-    best, most = own, stay_gain
+    best, most = np.intp(own), stay_gain
     for group in groups:
         gain = links[group] - rate * volumes[group]
         if gain > most:
@@ -89,7 +89,7 @@ def _best_group(
 def _move_nodes(
     starts: Array, neighbours: Array, edge_weights: Array, degrees: Array, penalty: float, queue: Array, labels: Array
 ) -> None:
-    """Move each node of the circular `queue` to its best community. The neighbours that it leaves behind queue again."""
+    """Move each node of the circular `queue` to its best community. Neighbours that it leaves behind queue again."""
     n_nodes = len(labels)
     volumes, sizes, links = np.zeros(n_nodes), np.zeros(n_nodes, np.int32), np.zeros(n_nodes)
     for node in range(n_nodes):
