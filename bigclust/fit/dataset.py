@@ -107,7 +107,8 @@ def read(
     storage_options : dict, optional
         Options for fsspec, such as credentials.
     csv : dict, optional
-        Any of ``delimiter``, ``decimal``, ``header``, ``day_first`` and ``encoding``, where a file is ambiguous.
+        Any of ``delimiter``, ``decimal``, ``header``, ``day_first``, ``quoting`` and ``encoding``, where a file is
+        ambiguous.
     text_ids : bool, default=False
         Whether to copy ids as text, even if they are numbers.
     lake_root : path or URL, optional

@@ -15,7 +15,7 @@ from bigclust.core.schema import ColumnSchema
 from bigclust.core.source import spelled_as_in
 from bigclust.io.columns.conversion import Use
 from bigclust.io.columns.readings import Reading
-from bigclust.io.columns.types import decoded, kind_of
+from bigclust.io.columns.types import decoded, is_date, kind_of
 
 _FUNCTIONS = {
     "==": "equal",
@@ -125,12 +125,16 @@ def _as_type(values: pa.Array, kind: pa.DataType, *, is_ordered: bool) -> pa.Arr
         raise ValueError("the column is text. Quote the value to compare it as text.")
     if wanted == "time" and given != "text" and given != "time":
         raise ValueError("give a date or a time, such as '2024-01-31'.")
-    if _has_date(kind) and given == "text":
+    if pa.types.is_time(kind) and given == "text":
+        from bigclust.io.columns.spellings import SPELLINGS
+
+        values = SPELLINGS["clock"].parse(values)
+    if is_date(kind) and given == "text":
         try:
             values = values.cast(pa.timestamp("us", "UTC"))
         except pa.ArrowInvalid:  # The text names no time zone.
             values = pa.array(np.array(values.to_pylist(), "datetime64[us]"))
-    if _has_date(kind) and _has_date(values.type):
+    if is_date(kind) and is_date(values.type):
         return _comparable(pa.array([], kind), values)[1]
     if wanted in ("integer", "float"):
         return (
@@ -149,7 +153,7 @@ def _comparable(column: pa.Array, values: pa.Array) -> tuple[pa.Array, pa.Array]
         return column.cast(values.type), values
     if pa.types.is_null(values.type):
         return column, values.cast(column.type)
-    if _has_date(column.type) and _has_date(values.type):
+    if is_date(column.type) and is_date(values.type):
         # A time without a zone is taken to be in the other side's zone.
         zone = getattr(column.type, "tz", None) or getattr(values.type, "tz", None)
         sides = [side.cast(pa.timestamp("us", getattr(side.type, "tz", None)), safe=False) for side in (column, values)]
@@ -168,7 +172,3 @@ def _comparable(column: pa.Array, values: pa.Array) -> tuple[pa.Array, pa.Array]
 def _as_float(values: pa.Array, kind: pa.DataType) -> pa.Array:
     """Go by way of text for decimals, so that each becomes the float nearest to it."""
     return (values.cast(pa.string()) if pa.types.is_decimal(values.type) else values).cast(kind, safe=False)
-
-
-def _has_date(kind: pa.DataType) -> bool:
-    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)

@@ -34,7 +34,9 @@ def list_files(location: Location) -> Listing:
 def is_hidden(step: str) -> bool:
     """Return whether readers of a data lake pass over a file or folder of this name."""
     return (
-        step.startswith(".") or (step.startswith("_") and "=" not in step) or step.endswith(("$folder$", "lost+found"))
+        step.startswith((".", "~$"))
+        or (step.startswith("_") and "=" not in step)
+        or step.endswith(("$folder$", "lost+found"))
     )
 
 

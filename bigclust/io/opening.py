@@ -33,7 +33,7 @@ _ENDINGS = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "Arrow"),
     ".npy": "npy",
 }
-_COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip"
+_COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz"
 _UNREADABLE = ".xlsx", ".xls", ".ods", ".npz", ".orc", ".avro", ".h5", ".nc", ".pkl"
 _MANY_FILES = 8
 

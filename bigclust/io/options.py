@@ -17,10 +17,13 @@ class CsvOptions:
     header: bool | None = None
     day_first: bool | None = None
     encoding: str | None = None
+    quoting: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
             check_choice("csv.decimal", self.decimal, (".", ","))
+        if self.quoting is not None:
+            check_choice("csv.quoting", self.quoting, ("double", "backslash", "none"))
         if self.delimiter is not None and len(str(self.delimiter)) != 1:
             raise InputError(f"csv.delimiter must be one character, not {self.delimiter!r}.")
         for name in "header", "day_first":

@@ -21,7 +21,7 @@ from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request, runs_of
-from bigclust.io.table import TableSource, pandas_index
+from bigclust.io.table import TableSource, pandas_index, with_pandas_categories
 
 # These sizes were chosen to bound a reader's memory.
 _BUFFER_BYTES = 2**16
@@ -67,7 +67,9 @@ class ParquetSource(TableSource, FileBacked):
         # A file with no rows may have been saved with any types, or none.
         footers = dict(zip((file.location.shown for file in self.files), self._footers, strict=True))
         filled = {name: footer for name, footer in footers.items() if any(footer.group_rows)}
-        return {name: footer.schema for name, footer in (filled or footers).items()}
+        schemas = {name: footer.schema for name, footer in (filled or footers).items()}
+        restored = {key: with_pandas_categories(one) for key, one in {id(one): one for one in schemas.values()}.items()}
+        return {name: restored[id(schema)] for name, schema in schemas.items()}
 
     def manifest(self) -> list[dict[str, Any]]:
         entries = []

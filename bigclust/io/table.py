@@ -18,8 +18,8 @@ from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.io.arrow import BlockShape
 from bigclust.io.columns.conversion import Converter, Dialect, Use
 from bigclust.io.columns.readings import Hints, Reading
-from bigclust.io.columns.types import describe, is_spark_vector, kind_of, plain
-from bigclust.io.columns.vectors import first_length
+from bigclust.io.columns.types import describe, is_date, is_spark_vector, kind_of, plain
+from bigclust.io.columns.vectors import are_ragged, first_length
 from bigclust.io.filters import Filter, Span
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
@@ -173,6 +173,7 @@ class TableSource(Source):
             from bigclust.io.columns.spellings import SPELLINGS
 
             usual = next(spelling for spelling in SPELLINGS.values() if spelling.kind == schema.kind)
+            usual = SPELLINGS["clock"] if schema.kind == "time" and not is_date(schema.type) else usual
             return Reading(column._replace(type=schema.type), schema, SPELLINGS.get(str(schema.spelling), usual).type)
         return Reading(column, schema, plain(stored))
 
@@ -184,7 +185,8 @@ class TableSource(Source):
         if clash := self._stored.clashes.get(name):
             column = column._replace(width=column.width or 1, fault=clash)
         elif column.width == 0:
-            width = next(filter(None, (first_length(rows[name]) for rows, _ in self.first_batches([name]))), 0)
+            first = next((rows[name] for rows, _ in self.first_batches([name]) if first_length(rows[name])), None)
+            width = 0 if first is None or are_ragged(first[:_ROWS_TO_INFER_FROM]) else first_length(first)
             column = column._replace(width=width) if width else column._replace(kind="other", width=1)
         elif reading := self._text_readings.get(name):
             return reading
@@ -260,6 +262,16 @@ def pandas_index(schema: pa.Schema) -> frozenset[str]:
     """Return the columns in which pandas saved a DataFrame's index."""
     names = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
     return frozenset(name for name in names if isinstance(name, str))
+
+
+def with_pandas_categories(schema: pa.Schema) -> pa.Schema:
+    """Restore the categories that pandas declared. Parquet keeps those of text, but not those of numbers."""
+    columns = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("columns", ())
+    names = {column.get("field_name") for column in columns if column.get("pandas_type") == "categorical"}
+    for position, field in enumerate(schema) if names else ():
+        if field.name in names and pa.types.is_integer(field.type):
+            schema = schema.set(position, field.with_type(pa.dictionary(pa.int32(), field.type)))
+    return schema
 
 
 def _part(plan: ReadPlan, pieces: Sequence[Piece], capacity: int, n_rows: int | None) -> Part:

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,7 +53,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
     assert_allclose(preparation.transform(tmp_path / "a.csv"), preparation.transform(TABLE))
 
 
-@pytest.mark.parametrize("ending", ["csv.gz", "tsv.bz2", "csv.xz", "csv.zip", "txt"])
+@pytest.mark.parametrize("ending", ["csv.gz", "tsv.bz2", "csv.xz", "csv.zip", "csv.tar.gz", "txt"])
 def test_compression_and_endings(tmp_path, ending):
     TABLE.to_csv(tmp_path / f"a.{ending}", index=False, sep="\t")
     assert_allclose(matrix(tmp_path / f"a.{ending}"), matrix(TABLE))
@@ -94,6 +96,7 @@ def test_padded_codes_stay_text(tmp_path):
         (b"a,b\n01/02/2024,1\n03/04/2024,2\n", "day or month first", {"day_first": True}),
         (b"a,b\nZ\xfcrich,1\nBern,2\n", "is not utf-8 text", {"encoding": "cp1252"}),
         (b"a,b\n" + b"1.5,1\n" * 30 + b"oops,2\n", "'oops' at .*a.csv, row 30", None),
+        (b"a,b\n" + b"$1.50,1\n" * 30 + b"free,2\n", "'free' at .*a.csv, row 30", None),
         (b"a,b\n1,2\n3,4\n5,6,7\n", r"a\.csv.*Expected 2 columns, got 3", None),
         (b"a,a\n1,2\n", "two columns named 'a'", None),
         (b"a,b\nx,1\ny,2\nTotal,3\n", "seems to hold totals", None),
@@ -120,3 +123,74 @@ def test_the_headers_of_r_and_numpy(tmp_path, text):
 def test_a_sparse_first_row_is_no_title(tmp_path):
     (tmp_path / "a.csv").write_text("1.5,,,\n" + "1,2,3,4\n" * 3)
     assert bc.read(tmp_path / "a.csv").source.n_rows == 4
+
+
+@pytest.mark.parametrize("column", [0, 2])
+@pytest.mark.parametrize("quoted", [(3, 4), (3, 9), (3,)])
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, column, quoted):
+    rows = [[f"{n}.5", f"{n % 3}"] for n in range(12)]
+    for number, row in enumerate(rows):
+        row.insert(column, '"Heroes' if number in quoted else "Low")
+    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in [[*"abc"], *rows]))
+    with pytest.raises(bc.InputError, match=r"a\.tsv(?s:.*)input.csv.quoting"):
+        bc.Prepare().fit(tmp_path / "a.tsv")
+    assert bc.read(tmp_path / "a.tsv", csv={"quoting": "none"}).source.n_rows == 12
+
+
+def test_prose_of_several_lines_is_one_cell(tmp_path):
+    prose = pd.DataFrame({"size": [1.5, 2, 3], "note": ["Dear Jo\nHello, you\nYes, 3\nBye, Al", "a", "\n"]})
+    prose.to_csv(tmp_path / "a.csv", index=False)
+    assert_array_equal(matrix(tmp_path / "a.csv", "size"), [[1.5], [2], [3]])
+
+
+@pytest.mark.parametrize("style", [{"doublequote": False, "escapechar": "\\", "quoting": 2}, {}])
+def test_quotes_as_spark_and_the_standard_write_them(tmp_path, style):
+    table = pd.DataFrame({"size": [1.5, 2, 3], "kind": ['say "d", then', '{"a": "\\"b"}', "C:\\"]})
+    table.to_csv(tmp_path / "all.csv", index=False, **style)
+    table[2:].to_csv(tmp_path / "last.csv", index=False, **style)
+    preparation = bc.Prepare().fit(tmp_path / "all.csv")
+    assert set(preparation.get_feature_names_out()) == set(bc.Prepare().fit(table).get_feature_names_out())
+    assert_array_equal(preparation.transform(tmp_path / "last.csv"), preparation.transform(table[2:]))
+
+
+@pytest.mark.parametrize("top", ["# Made today\n# Units: kg, m\na,b\n", "# Units: kg, m\n# a,b\n"])
+def test_comments_above_the_table(tmp_path, top):
+    (tmp_path / "a.csv").write_text(top + "1.5,2\n3,4\n")
+    assert_array_equal(matrix(tmp_path / "a.csv", ["a", "b"]), [[1.5, 2], [3, 4]])
+
+
+def test_an_archive_must_hold_one_table(tmp_path):
+    for name, members in {"mac.zip": ["__MACOSX/._a.csv", "a.csv"], "two.zip": ["a.csv", "b.csv"]}.items():
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            for member in members:
+                archive.writestr(member, "\0" if "MAC" in member else saved())
+    assert_allclose(matrix(tmp_path / "mac.zip"), matrix(TABLE))
+    with pytest.raises(bc.InputError, match=r"holds 'a\.csv', 'b\.csv'"):
+        matrix(tmp_path / "two.zip")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ([" $1,200.50 ", " $-   ", " $(3.25)"], [1200.5, 0, -3.25]),
+        (["9:30", "23:59:01.25", "1:05 PM"], [34_200, 86_341.25, 47_100]),
+        (["1970-01-02 01:00:00.000 +0100", "1970-01-01 00:00:00.000 -0200"], [86_400, 7200]),
+        (["02JAN1970", "01FEB1970"], [86_400, 31 * 86_400]),
+    ],
+)
+def test_the_spellings_of_spreadsheets_and_warehouses(tmp_path, cells, values):
+    pd.DataFrame({"v": cells, "w": 1}).to_csv(tmp_path / "a.csv", index=False)
+    assert_array_equal(matrix(tmp_path / "a.csv", "v")[:, 0], values)
+
+
+def test_a_time_of_day_is_not_taken_for_a_date(tmp_path):
+    (tmp_path / "a.csv").write_text("day,count\n09:30,1\n")
+    preparation = bc.Prepare().fit(TABLE[["day", "count"]])
+    for clocks in tmp_path / "a.csv", pd.DataFrame({"day": TABLE["day"].dt.time, "count": 1}):
+        with pytest.raises(bc.InputError, match="'day'"):
+            np.asarray(preparation.transform(clocks))
+
+
+def test_a_filter_on_a_time_of_day(tmp_path):
+    (tmp_path / "a.csv").write_text("at,count\n9:30,1\n10:15,2\n18:00,3\n")
+    assert_array_equal(matrix(tmp_path / "a.csv", "count", filters=[("at", ">", "09:45")]), [[2], [3]])

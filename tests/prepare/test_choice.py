@@ -57,3 +57,12 @@ def test_a_stray_word_among_counts_is_named(tmp_path):
 def test_the_index_of_a_shuffled_frame_is_left_out(tmp_path):
     pd.DataFrame({"size": UNIFORM}).sample(300, random_state=0).to_csv(tmp_path / "a.csv")
     assert list(bc.Prepare().fit(tmp_path).treatments_) == ["size"]
+
+
+def test_lists_of_items_are_left_out_and_pandas_categories_stay_categories(tmp_path):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"size": generator.normal(size=60), "shop": pd.Categorical([10, 20, 70] * 20)})
+    table.assign(basket=[list(range(n % 4)) for n in range(60)]).to_parquet(tmp_path / "a.parquet")
+    preparation = bc.Prepare().fit(bc.read(tmp_path / "a.parquet", filters=[("shop", "<", 50)]))
+    assert list(preparation.get_feature_names_out()) == ["size", "shop=10", "shop=20"]
+    assert list(preparation.left_out_) == ["basket"]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.readings import Hints
-from bigclust.io.columns.types import decoded, kind_of
+from bigclust.io.columns.types import decoded, is_date, kind_of
 
 Use = Literal["number", "range", "category", "value"]
 """A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
@@ -53,7 +53,8 @@ class Converter:
         found = kind_of(arrives_as)
         if found != "text":
             is_scalar = {found, schema.kind} <= {"float", "integer", "boolean", "text"}
-            suits = is_scalar or found == schema.kind or use == "range"
+            is_alike = found == schema.kind and (found != "time" or is_date(arrives_as) == is_date(schema.type))
+            suits = is_scalar or is_alike or use == "range"
             suits = suits or (found == "time" and (use == "category" or schema.kind == "text"))
             return None if suits else partial(_refuse, name, schema)
         was_text = schema.kind in ("text", "other") or "string" in schema.type

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.readings import Hints, Reading
 from bigclust.io.columns.spellings import (
+    CURRENCY,
     DAY_FIRST,
     MISSING_WORDS,
     MONTH_FIRST,
@@ -23,7 +24,7 @@ from bigclust.io.columns.types import decoded, describe, is_spark_vector, kind_o
 from bigclust.io.columns.vectors import first_length
 
 _CODE = r"^0\d\d+$|^0[xX]|^\d{19,}$"  # As a number, such a cell would lose some of what it says.
-_NUMBER = r"^[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?$"
+_NUMBER = rf"^[-+]?({CURRENCY} ?)?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?( ?({CURRENCY}|%))?$"
 # These were chosen by judgement.
 _FEW_STRAYS = 0.1
 _MANY_VALUES = 50
@@ -169,7 +170,8 @@ def infer(name: str, by_file: Sequence[tuple[Evidence, Hints]]) -> Reading:
     spellings = sorted(dict.fromkeys(one.spelling for one in decisions), key=lambda one: not rivals(one)) or ["whole"]
     kind, arrow_type, _ = SPELLINGS[spellings[0]]
     kinds = {"float" if spelling in NUMBERS else SPELLINGS[spelling].kind for spelling in spellings}
-    if len(kinds) > 1 or (kind == "vector" and width < 2 and not all(e.has_fractions for e, _ in seen)):
+    mixes_times = "clock" in spellings and len(spellings) > 1
+    if len(kinds) > 1 or mixes_times or (kind == "vector" and width < 2 and not all(e.has_fractions for e, _ in seen)):
         return Reading.of(describe(name, pa.string()), pa.string())
     column = describe(name, arrow_type)._replace(fault=next((one.fault for one in decisions if one.fault), ""))
     if kind == "vector":

@@ -18,6 +18,7 @@ from bigclust.io.columns.spellings import (
     rivals,
     without_words,
 )
+from bigclust.io.columns.types import is_date
 
 Survey = Callable[[str], tuple[Evidence, Hints]]
 """Reads a whole file, for what its cells show of one column."""
@@ -37,7 +38,7 @@ class TextParser:
         self._name, self._kind, self._hints, self._survey = name, schema.kind, hints, survey
         self._words, self._has_own_words = MISSING_WORDS.union(schema.missing_text), bool(schema.missing_text)
         self._spelling = None if schema.spelling in hints.distrusted else schema.spelling
-        self._ruled_out = set(rivals(self._spelling))
+        self._ruled_out, self._is_date = set(rivals(self._spelling)), is_date(schema.type)
 
     def __call__(self, cells: pa.Array, locate: Callable[[int], str]) -> pa.Array:
         if self._spelling in ("whole", ".") and not self._has_own_words:
@@ -75,6 +76,8 @@ class TextParser:
 
     def _suits(self, spelling: str) -> bool:
         kinds = {self._kind, SPELLINGS[spelling].kind}
+        if kinds == {"time"}:
+            return is_date(SPELLINGS[spelling].type) == self._is_date
         return len(kinds) == 1 or not kinds & {"time", "vector"}
 
     def _misfit(self, cell: pa.Array, place: str) -> str:

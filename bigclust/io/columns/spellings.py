@@ -40,6 +40,7 @@ MISSING_WORDS = frozenset(
     }
 )
 """What people, spreadsheets and databases write for a missing value in a column of numbers or dates."""
+CURRENCY = "[$€£¥₹₩₽₺₪]"
 
 
 class Spelling(NamedTuple):
@@ -101,7 +102,9 @@ def _decimal(mark: str, group: str, values: pa.Array) -> pa.Array:
     if mark == ".":
         with suppress(pa.ArrowInvalid):
             return values.cast(pa.float64())
-    values = pc.replace_substring(pc.replace_substring_regex(values, r"\s*[$€£¥%]\s*", ""), "\u2212", "-")
+    # Excel's accounting format writes zero as a dash beside the currency sign.
+    values = pc.replace_substring_regex(values, rf"^({CURRENCY}\s*-|-\s*{CURRENCY})$", "0")
+    values = pc.replace_substring(pc.replace_substring_regex(values, rf"\s*({CURRENCY}|%)\s*", ""), "\u2212", "-")
     values = pc.replace_substring_regex(values, r"^\((.*)\)$|^([^-]*\d)-$", r"-\1\2")
     groups = f"[{group}' \u00a0\u202f\u2019]"
     digits = rf"(\d*|[1-9]\d{{0,2}}({groups}\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?"
@@ -119,15 +122,26 @@ def _iso_time(zone: str | None, values: pa.Array) -> pa.Array:
         return values.cast(pa.timestamp("us", zone))
     # PostgreSQL writes infinity for a date that has not come, BigQuery names the zone, and some write nanoseconds.
     values = pc.replace_substring_regex(without_words(values, ("infinity", "-infinity")), r"(\.\d{6})\d+", r"\1")
+    values = pc.replace_substring_regex(values, r" ([-+]\d\d:?\d\d)$", r"\1")  # So Snowflake and SQL Server write it.
     return pc.replace_substring_regex(values, " UTC$", "Z").cast(pa.timestamp("us", zone))
 
 
 def _time(date: str, values: pa.Array) -> pa.Array:
-    _require(pc.match_substring_regex(values, r"\b\d{4}\b" if "%Y" in date else r"^\d\d?\D\w+\D\d\d\b"))
-    clocks = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+    _require(pc.match_substring_regex(values, r"(^|\D)\d{4}\b" if "%Y" in date else r"^\d\d?\D\w+\D\d\d\b"))
+    clocks = "", *(f" {clock}" for clock in _CLOCKS)
     times = pc.coalesce(*(pc.strptime(values, date + clock, "us", error_is_null=True) for clock in clocks))
     _require(pc.equal(times.is_null(), values.is_null()))
     return times
+
+
+def _clock(values: pa.Array) -> pa.Array:
+    _require(pc.match_substring_regex(values, r"^\d\d?:\d\d(:\d\d(\.\d+)?)?( [AaPp][Mm])?$"))
+    whole = pc.replace_substring_regex(values, r"\.\d+", "")
+    fractions = pc.replace_substring_regex(values, r"^[\d:]+(\.\d+)?.*", r"0\1").cast(pa.float64())
+    times = pc.coalesce(*(pc.strptime(whole, clock, "us", error_is_null=True) for clock in _CLOCKS))
+    _require(pc.equal(times.is_null(), values.is_null()))
+    ticks = pc.add(times.cast(pa.time64("us")).view(pa.int64()), pc.round(pc.multiply(fractions, 1e6)).cast(pa.int64()))
+    return ticks.view(pa.time64("us"))
 
 
 def _vector(values: pa.Array) -> pa.Array:
@@ -144,7 +158,8 @@ def _vector(values: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
 
 
-_DATES = (*(f"%Y{mark}%m{mark}%d" for mark in "/."), "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y")
+_CLOCKS = "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"
+_DATES = "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%d%b%Y"
 DAY_FIRST = "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"
 MONTH_FIRST = "%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"
 NUMBERS = "whole", ".", ","
@@ -156,6 +171,7 @@ SPELLINGS = {
     "ISO": Spelling("time", pa.timestamp("us"), partial(_iso_time, None)),
     "ISO with a zone": Spelling("time", pa.timestamp("us", "UTC"), partial(_iso_time, "UTC")),
     **{date: Spelling("time", pa.timestamp("us"), partial(_time, date)) for date in _DATES + DAY_FIRST + MONTH_FIRST},
+    "clock": Spelling("time", pa.time64("us"), _clock),
     "vector": Spelling("vector", pa.list_(pa.float64()), _vector),
 }
 """Models store these keys, so none may change its meaning."""

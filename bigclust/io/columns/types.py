@@ -64,6 +64,11 @@ def kind_of(kind: pa.DataType) -> Kind:
     return "vector" if is_spark_vector(kind) else "other"
 
 
+def is_date(kind: pa.DataType | str) -> bool:
+    """Return whether a time of this type has a date, unlike a time of day or a duration."""
+    return str(kind).removeprefix("dictionary<values=").startswith(("timestamp", "date"))
+
+
 def describe(name: str, arrow_type: pa.DataType) -> Column:
     """Describe a column. A vector whose type does not fix its length gets width 0."""
     values, kind, width = plain(arrow_type), kind_of(arrow_type), 1

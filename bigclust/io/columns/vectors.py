@@ -11,12 +11,20 @@ from bigclust.io.columns.types import decoded, to_numpy
 
 _SPARSE = 0
 """The value of a Spark vector's `type`."""
+_FEW_FAULTS = 0.1  # This share was chosen by judgement.
 
 
 def first_length(vectors: pa.Array) -> int:
     """Return the length of the first vector that has any values, or 0."""
     lengths = _lengths(decoded(vectors))
     return int(next(iter(lengths[lengths > 0]), 0))
+
+
+def are_ragged(lists: pa.Array) -> bool:
+    """Return whether these are lists of items, such as ids. Among vectors, only a few have a wrong length."""
+    lengths = _lengths(decoded(lists))
+    _, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    return bool(counts.sum() - counts.max(initial=0) > max(1, _FEW_FAULTS * counts.sum()))
 
 
 def put_vectors(name: str, vectors: pa.Array, out: Array, locate: Callable[[int], str]) -> None:

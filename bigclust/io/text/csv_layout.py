@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import dropwhile
+from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
 from bigclust.io.columns.spellings import MISSING_WORDS
@@ -15,6 +17,7 @@ from bigclust.io.options import CsvOptions
 from bigclust.io.text.compression import first_lines
 
 _DELIMITERS = ",", ";", "\t", "|"
+_QUOTINGS: dict[str, Any] = {"double": {}, "backslash": {"escapechar": "\\"}, "none": {"quoting": csv.QUOTE_NONE}}
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 200
 _LONGEST_CELL = 2**24
@@ -32,6 +35,7 @@ class CsvLayout(NamedTuple):
     has_header: bool
     first_rows: list[list[str]]
     n_title_lines: int = 0
+    quoting: str = "double"
 
 
 class Expected(NamedTuple):
@@ -40,6 +44,13 @@ class Expected(NamedTuple):
     names: Collection[str] = ()
     delimiters: Sequence[str] = ()
     has_header: bool = True
+    quoting: str = "double"
+
+
+class _Head(NamedTuple):
+    lines: list[str]
+    n_comments: int
+    quoting: str
 
 
 class _Row(NamedTuple):
@@ -50,22 +61,60 @@ class _Row(NamedTuple):
 
 def find_layout(file: File, options: CsvOptions, expected: Expected) -> CsvLayout | None:
     """Return None for a file of nothing but blank lines."""
-    lines = _head(file, options.encoding or "utf-8")
+    lines, n_comments = _first_lines(file, options.encoding or "utf-8")
     if not "".join(lines).strip():
         return None
+    quoting = options.quoting or _quoting("".join(lines), expected.quoting)
+    layout = _find_layout(file, _Head(lines, n_comments, quoting), options, expected)
+    return layout and layout._replace(quoting=quoting)
+
+
+def _quoting(text: str, usual: str) -> str:
+    """Spark and MySQL put a backslash before a quote within a cell, where the standard doubles the quote."""
+    if usual == "none":
+        return usual
+    if re.search(r'[^,;\t|"\r\n\\]""[^,;\t|\r\n]', text) or re.search(r'\\""[^,;\t|\r\n]', text):
+        return "double"
+    return "backslash" if re.search(r'(^|[,;\t|])"[^"\r\n]*\\"[^,;\t|"\r\n]', text, re.MULTILINE) else usual
+
+
+def _find_layout(file: File, head: _Head, options: CsvOptions, expected: Expected) -> CsvLayout | None:
     delimiters = (
         [options.delimiter] if options.delimiter else [*dict.fromkeys([*expected.delimiters, *_DELIMITERS, " "])]
     )
-    if options.header is not False and (layout := _expected_header(lines, delimiters, expected.names)):
+    if options.header is not False and (layout := _expected_header(head, delimiters, expected.names)):
         return layout
     if not expected.has_header and not options.header:
         width = sum(name[:1] == "x" and name[1:].isdecimal() for name in expected.names)
         for delimiter in delimiters:
-            rows = _rows(lines, delimiter)
+            rows = _rows(head, delimiter)
             if (first := next((n for n, row in enumerate(rows) if len(row.cells) == width), None)) is not None:
                 return _without_header(delimiter, rows, first)
-    delimiter = options.delimiter or _sniff(file, lines)
-    return _guess(delimiter, rows, options.header) if (rows := _rows(lines, delimiter)) else None
+    delimiter = options.delimiter or _sniff(file, head)
+    if not (rows := _rows(head, delimiter)):
+        return None
+    return _guess(delimiter, rows, options.header, _first_below_comments(rows, head.n_comments))
+
+
+def _first_below_comments(rows: list[_Row], n_comments: int) -> int:
+    """Return the first row that may belong to the table. The last line of a comment does, unless a header follows."""
+    first = sum(row.first_line < n_comments for row in rows)
+    if not 0 < first < len(rows):
+        return 0
+    names = _numeric_cells(rows[first].cells, [row.cells for row in rows[first + 1 :]])
+    return first if names and not any(map(_is_number, names)) else first - 1
+
+
+def swallowed_rows(cell: str, position: int, layout: CsvLayout) -> int:
+    """Count the rows in a cell of several lines, which a stray quote at its start has joined to its own row."""
+    lines = (layout.delimiter * position + cell).splitlines()
+    rows, width = [line.split(layout.delimiter) for line in lines if line.strip()], len(layout.names)
+    if len(rows) < 2 or width == 1 or any(len(row) < width for row in rows[:-1]) or len(rows[-1]) <= position:
+        return 0
+    # Prose has commas too, but has no numbers where the table has them.
+    numbers = [cell for row in rows for cell in _numeric_cells(row[:width], layout.first_rows)]
+    is_regular = len(rows) > 3 and all(len(row) == width for row in rows[:-1])
+    return len(rows) - 1 if (all(map(_is_number, numbers)) if numbers else is_regular) else 0
 
 
 def undecodable(file: File, encoding: str) -> InputError:
@@ -75,19 +124,22 @@ def undecodable(file: File, encoding: str) -> InputError:
     )
 
 
-def _head(file: File, encoding: str) -> list[str]:
+def _first_lines(file: File, encoding: str) -> tuple[list[str], int]:
+    """Return the first lines, and how many of them are a comment."""
     try:
         text = first_lines(file, _HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
     except LookupError as error:
         raise InputError(f"csv.encoding: {error}") from None
     if "\0" in text or "\ufffd" in text[:-1]:
         raise undecodable(file, encoding)
-    text = text.removeprefix("# ").removesuffix("\ufffd")  # NumPy saves a header as a comment.
-    return io.StringIO(text, newline="").readlines()[:_HEAD_LINES]
+    lines = io.StringIO(text.removesuffix("\ufffd"), newline="").readlines()[:_HEAD_LINES]
+    # NumPy saves a header as the last line of a comment.
+    n_comments = len(lines) - len([*dropwhile(lambda line: line.startswith("# "), lines)])
+    return [line.removeprefix("# ") if n + 1 == n_comments else line for n, line in enumerate(lines)], n_comments
 
 
-def _rows(lines: list[str], delimiter: str) -> list[_Row]:
-    reader, rows, previous = csv.reader(lines, delimiter=delimiter), [], 0
+def _rows(head: _Head, delimiter: str) -> list[_Row]:
+    reader, rows, previous = csv.reader(head.lines, delimiter=delimiter, **_QUOTINGS[head.quoting]), [], 0
     with _allowing_long_cells():
         for cells in reader:
             if "".join(cells).strip() and not cells[0].startswith("sep="):
@@ -107,13 +159,13 @@ def _allowing_long_cells() -> Iterator[None]:
             csv.field_size_limit(limit)
 
 
-def _expected_header(lines: list[str], delimiters: Sequence[str], names: Collection[str]) -> CsvLayout | None:
+def _expected_header(head: _Head, delimiters: Sequence[str], names: Collection[str]) -> CsvLayout | None:
     """Find the row that has the most of a model's column names, under whichever delimiter gives the most."""
     wanted, best, most = {name.casefold() for name in names}, None, 0
     for delimiter in delimiters if wanted else ():
         if most > 1:
             break
-        rows = _rows(lines, delimiter) if delimiter in "".join(lines) or not most else []
+        rows = _rows(head, delimiter) if delimiter in "".join(head.lines) or not most else []
         for number, row in enumerate(rows):
             # A header of numbers, such as 0, 1, 2, must not be matched by a row of data further down.
             found = wanted.intersection(name.casefold() for name in _names(row.cells))
@@ -122,10 +174,11 @@ def _expected_header(lines: list[str], delimiters: Sequence[str], names: Collect
     return best
 
 
-def _guess(delimiter: str, rows: list[_Row], has_header: bool | None) -> CsvLayout:
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+def _guess(delimiter: str, rows: list[_Row], has_header: bool | None, start: int) -> CsvLayout:
+    width = Counter(len(row.cells) for row in reversed(rows[start:])).most_common(1)[0][0]
     # A title that was saved from a spreadsheet is as wide as the table, but has few cells filled.
     filled = [sum(bool(cell.strip()) for cell in row.cells) * (len(row.cells) == width) for row in rows]
+    filled[:start] = [0] * start
     first = next(n for n, count in enumerate(filled) if count > min(max(filled) - 1, max(1, max(filled) // 2)))
     if width == 2 and first and filled[first - 1] and not rows[first - 1].cells[0]:  # An index has no name.
         first -= 1
@@ -134,7 +187,7 @@ def _guess(delimiter: str, rows: list[_Row], has_header: bool | None) -> CsvLayo
         return _with_header(delimiter, rows, first)
     while first and filled[first - 1] and not _is_title(rows[first - 1].cells, [rows[first].cells, *below]):
         first -= 1
-    above = rows[first - 1].cells if first else []
+    above = rows[first - 1].cells if first > start else []
     # R's header lacks a cell for the row names. Some writers end only the header, or only the rows, with a delimiter.
     is_one_off = len(above) == width - 1 or (len(above) == width + 1 and not above[-1])
     if has_header is None and is_one_off and all(above[: width - 1]) and (width > 2 or rows[first].cells[0] == "1"):
@@ -161,11 +214,11 @@ def _names(cells: list[str]) -> list[str]:
     return [cell.strip() or f"column_{position + 1}" for position, cell in enumerate(cells)]
 
 
-def _sniff(file: File, lines: list[str]) -> str:
+def _sniff(file: File, head: _Head) -> str:
     import clevercsv
 
     sample = ""
-    for line in filter(str.strip, lines):
+    for line in filter(str.strip, head.lines[head.n_comments :] or head.lines):
         sample += line if len(line) < 2**16 or not sample else ""  # Detection is slow on huge cells.
         if len(sample) > _SNIFFED_CHARACTERS and sample.count("\n") > 4:
             break
@@ -175,7 +228,7 @@ def _sniff(file: File, lines: list[str]) -> str:
     ):
         return delimiter
     # NumPy and R separate cells by spaces unless they are told otherwise.
-    rows = [row.cells for row in _rows(lines, " ")[1:]]
+    rows = [row.cells for row in _rows(head, " ")[1:]]
     if rows and all(sum(map(_is_number, cells)) > 1 for cells in rows[:: 1 + len(rows) // 3]):
         if len(set(map(len, rows))) > 1:
             raise InputError(

@@ -18,7 +18,7 @@ from bigclust.io.columns.inference import Evidence
 from bigclust.io.columns.readings import Hints
 from bigclust.io.files import File
 from bigclust.io.text.compression import decompressed
-from bigclust.io.text.csv_layout import ROW_NAMES, CsvLayout, Expected, find_layout, undecodable
+from bigclust.io.text.csv_layout import ROW_NAMES, CsvLayout, Expected, find_layout, swallowed_rows, undecodable
 from bigclust.io.text.source import TextSource
 from bigclust.io.unification import select_columns
 
@@ -32,6 +32,7 @@ _TOTALS = pa.array(
     ]
 )
 _COLUMNS_THAT_NAME_TOTALS = 3
+_QUOTING_ADVICE = 'Set input.csv.quoting to none if quotes are plain text, or to backslash if one is written as \\".'
 
 
 class CsvFile(NamedTuple):
@@ -47,10 +48,12 @@ class CsvFile(NamedTuple):
 
     def batches(self, names: list[str] | None, remarks: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Yield cells as text. A row with nothing in any cell is no row."""
-        n_blank, n_totals, last = 0, 0, pa.record_batch({})
+        n_rows, n_blank, n_totals, last = 0, 0, 0, pa.record_batch({})
         for cells in self.file.read(self._parse):
             if (blank := _blank_rows(cells)) is not None:
                 cells, n_blank = cells.filter(pc.invert(blank)), n_blank + blank.true_count
+            self._check_quotes(cells, n_rows)
+            n_rows += cells.num_rows
             n_totals += sum(count_totals(column) for column in cells.columns[:_COLUMNS_THAT_NAME_TOTALS])
             last = cells[-1:] if cells.num_rows else last
             yield cells if names is None else select_columns(cells, names)
@@ -67,6 +70,17 @@ class CsvFile(NamedTuple):
             )
             remarks += [f"Skipped {n_blank:,} row(s) of {shown} that have nothing in any cell."] * bool(n_blank)
 
+    def _check_quotes(self, cells: pa.RecordBatch, n_earlier: int) -> None:
+        for position, column in enumerate(cells.columns):
+            if (text := column.buffers()[2]) is None or b"\n" not in text.to_pybytes():
+                continue
+            for row in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
+                if count := swallowed_rows(column[row].as_py(), position, self.layout):
+                    raise InputError(
+                        f"Column {self.names[position]!r} of {self.file.location.shown}, row {n_earlier + row} opens "
+                        f"a quote that takes in the next {count:,} row(s). {_QUOTING_ADVICE}"
+                    )
+
     def _parse(self, stream: Any) -> Iterator[pa.RecordBatch]:
         delimiter = self.layout.delimiter
         reading = pa.csv.ReadOptions(
@@ -78,6 +92,8 @@ class CsvFile(NamedTuple):
         )
         parsing = pa.csv.ParseOptions(
             delimiter=delimiter,
+            quote_char=self.layout.quoting != "none" and '"',
+            escape_char=self.layout.quoting == "backslash" and "\\",
             newlines_in_values=True,
             invalid_row_handler=lambda row: "error" if row.text.replace(delimiter, "").strip() else "skip",
         )
@@ -87,6 +103,8 @@ class CsvFile(NamedTuple):
         except pa.ArrowInvalid as error:
             if "invalid UTF8" in str(error):
                 raise undecodable(self.file, self.encoding) from error
+            if "CSV parse error" in str(error) and '"' in str(error):
+                raise InputError(f"Cannot read {self.file.location.shown}: {error}\n{_QUOTING_ADVICE}") from error
             if "Empty CSV file" not in str(error) and self.layout.first_rows:
                 raise
 
@@ -112,6 +130,7 @@ class CsvSource(TextSource):
             "encoding": options.encoding,
             "decimal": marks.pop() if len(marks) == 1 else None,
             "day_first": options.day_first,
+            "quoting": next((layout.quoting for layout in layouts if layout.quoting != "double"), "double"),
             "has_totals": any(one.has_totals for survey in self.surveys for one in survey.columns.values()),
         }
         return replace(TextSource.schema.func(self), csv=csv)  # type: ignore[attr-defined]
@@ -122,6 +141,7 @@ class CsvSource(TextSource):
             self.stored_schema.columns.keys() if self.stored_schema else (),
             self._learnt.get("delimiters", ()),
             self._learnt.get("header", True),
+            self._learnt.get("quoting", "double"),
         )
         options = replace(options, encoding=options.encoding or self._learnt.get("encoding"))
         if (layout := find_layout(file, options, expected)) is None:
