@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigclust import registry
 from bigclust.api.outputs import for_each_row, gather, one_pass_over
 from bigclust.core.block import Array, Block
+from bigclust.core.cautions import cautions_of
 from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
 from bigclust.core.source import Source
@@ -89,7 +90,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
         self.__dict__.update(found)
-        for caution in fitted.model.cautions():
+        for caution in cautions_of(fitted.model):
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -266,8 +267,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return estimator_html_repr(self) + (summary_html(self._fitted) if hasattr(self, "_fitted") else "")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out lazy labels. They refer to the input, which a pickle may well outlive."""
-        return {name: v for name, v in super().__getstate__().items() if not is_instance(v, "dask.array", "Array")}
+        """Leave out lazy labels, and load what the model keeps in files. A pickle may well outlive both."""
+        state = {name: v for name, v in super().__getstate__().items() if not is_instance(v, "dask.array", "Array")}
+        if fitted := state.get("_fitted"):
+            state["_fitted"] = replace(fitted, model=fitted.model.in_memory())
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -14,6 +14,7 @@ from bigclust.core.block import Array, Block, dense
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag, check_number
+from bigclust.core.iterate import successive_bests
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample
@@ -71,7 +72,7 @@ class Initialisation:
     def starts(self, engine: Engine, blocks: Blocks, k: int, geometry: Geometry, seed: Seed) -> list[Array]:
         """Return the sets of centres from which Lloyd steps over all rows begin.
 
-        With `refine`, the restarts are compared on the coreset and only the best is returned, largest cluster first.
+        With `refine`, the restarts are compared on the coreset and the leaders are returned, largest cluster first.
         """
         if self.is_given:
             return [geometry.embed(Block(self.given_centres(k, geometry.input_width(blocks)).astype(blocks.dtype))).x]
@@ -86,10 +87,11 @@ class Initialisation:
             return [search.converge(start).centres for start in starts]
 
         partitions = (search.lloyd.assign(Points(start)) for start in engine.checkpointed("Seeding", first_optima))
-        best = min(map(search.breathe, partitions, seeds), key=lambda partition: partition.cost)
+        optima = list(map(search.breathe, partitions, seeds))
+        leaders = [optima[number] for number in successive_bests([optimum.cost for optimum in optima])]
         if blocks.profile.n_usable <= size:
-            best = search.converge(best.centres, min_gain=0)
-        return [best.centres[np.argsort(-best.weights, kind="stable")]]
+            leaders = [search.converge(leader.centres, min_gain=0) for leader in leaders]
+        return [leader.centres[np.argsort(-leader.weights, kind="stable")] for leader in leaders]
 
     def _seed(self, engine: Engine, blocks: Blocks, k: int, spherical: bool, seeds: list[Seed]) -> list[Array]:
         mean = blocks.profile.mean

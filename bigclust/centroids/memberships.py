@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bigclust.core.errors import InputError, NoCompleteRowError, check_number
 from bigclust.core.iterate import Step, iterate
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.stored import UNSAVED
 from bigclust.core.strips import array_for_strips, for_strips, strips
 from bigclust.core.summary import complete
 
@@ -49,6 +50,8 @@ class MembershipModel(Model):
     """The sum of the centres' squared moves in each step."""
     n_distinct: int = 0
     """How many centres are the nearest of some row and coincide with no other."""
+    weights: Array | None = field(default=None, metadata=UNSAVED)
+    """The weight of the training rows that are nearest to each centre."""
 
     @abstractmethod
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
@@ -101,6 +104,9 @@ class MembershipModel(Model):
 
     def cost(self, block: Block) -> float:
         return self._costs(block).objective
+
+    def cluster_weights(self) -> Array | None:
+        return self.weights
 
     def facts(self) -> dict[str, Any]:
         steps = {"the centres' squared movement": list(self.shifts)}
@@ -184,7 +190,7 @@ class MembershipModel(Model):
         used = self.embedded[costs.weights > 0]
         close = Points(used).squares(used) <= _COINCIDENT * costs.nearest / costs.weights.sum()
         n_distinct = len(used) if self.m is None else np.count_nonzero(~np.tril(close, -1).any(axis=1))
-        return replace(self, inertia=costs.objective, n_distinct=int(n_distinct))
+        return replace(self, inertia=costs.objective, n_distinct=int(n_distinct), weights=costs.weights)
 
 
 def check_fuzziness(m: Any, threshold: Any) -> None:

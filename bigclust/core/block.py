@@ -14,6 +14,11 @@ Matrix: TypeAlias = Any
 
 LARGEST = 1e140
 """The largest magnitude that is accepted. Sums of squares of larger values could overflow float64."""
+SMALLEST = 1e-151
+"""The smallest range of values that can be clustered. Squares of smaller differences would underflow."""
+
+WEIGHT_ROUNDING = 1e-12
+"""The share by which a sum of weights may fall short of a limit and still reach it, as ten times 0.1 must reach 1."""
 
 _JOINED_ROWS = 16  # This many rows of any width fill a whole number of SIMD vectors.
 _MAX_JOINED_WIDTH = 12  # This was chosen: wider rows already fill most of the lanes.

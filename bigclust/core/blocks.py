@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import LARGEST, Block
+from bigclust.core.block import LARGEST, SMALLEST, Array, Block
 from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 
@@ -106,6 +106,8 @@ class Blocks:
     def check_size(self, profile: Profile) -> None:
         if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
             raise InputError(f"The values of {self.name(huge[0])} exceed {LARGEST}, so their squares would overflow.")
+        if (profile.high - profile.low).max(initial=0) < SMALLEST:
+            check_ranges(profile, self.names)
 
     def with_lengths(self, lengths: Sequence[int | None]) -> "Blocks":
         return replace(self, parts=[part._replace(n_rows=n) for part, n in zip(self.parts, lengths, strict=True)])
@@ -115,6 +117,16 @@ class Blocks:
         parts = [part._replace(load=partial(_mapped, function, part.load)) for part in self.parts]
         changes = {"borrowed": False, "known_profile": None, **changes}
         return replace(self, parts=parts, **changes)
+
+
+def check_ranges(profile: Profile, names: Sequence[str] | None, among: Array | bool = True) -> None:
+    """Raise if any column in the mask `among` varies, but by too little for float64 to hold its variance."""
+    ranges = profile.high - profile.low
+    for column in np.flatnonzero((ranges > 0) & (ranges < SMALLEST) & among).tolist():
+        raise InputError(
+            f"The values of column {names[column] if names else column!r} differ by less than {SMALLEST}, so "
+            "their squares would underflow. Multiply them by a constant."
+        )
 
 
 def read_part(load: Callable[..., Iterable[Block]], start: int, *inputs: Any) -> Iterator[Block]:

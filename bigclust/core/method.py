@@ -12,6 +12,15 @@ from bigclust.core.random import Seed
 from bigclust.core.sphere import Coordinates
 
 
+class Remedies(NamedTuple):
+    """What a user can try after each kind of lopsided result."""
+
+    giant: str = "Look for outliers, repeated rows or an unscaled column, or try more clusters."
+    """For one cluster that holds nearly all the rows."""
+    noise: str = ""
+    """For most rows being noise."""
+
+
 class Model(ABC):
     """The result of training. Subclasses are frozen, `stored` dataclasses whose size does not grow with the rows."""
 
@@ -37,6 +46,10 @@ class Model(ABC):
 
         It differs from this one only where a label depends on more than the row, as in a graph or under constraints.
         """
+        return self
+
+    def in_memory(self) -> "Model":
+        """Return the model with no reference to any file, so that it can be pickled."""
         return self
 
     def with_settings(self, **settings: Any) -> "tuple[Model, dict[str, Any]]":
@@ -74,6 +87,13 @@ class Model(ABC):
     def changes_since(self, earlier: Any) -> list[str]:
         """Describe what has happened to the clusters since the `earlier` model that this one was updated from."""
         return []
+
+    def noise_share(self) -> float:
+        """Return the share of the training weight that the method found to be in no cluster."""
+        return 0.0
+
+    def remedies(self) -> Remedies:
+        return Remedies()
 
     def imputed_dtype(self) -> Any:
         """Return the NumPy record type of the rows that `impute` gives, or None if the model cannot impute."""

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from bigclust import registry
+from bigclust.core.cautions import cautions_of, size_cautions
 from bigclust.core.errors import listing
+from bigclust.core.method import Model
 from bigclust.core.profile import Profile
 from bigclust.core.sphere import angle_named
 from bigclust.fit.fitted import Fitted
@@ -40,9 +42,7 @@ def row_notes(record: Mapping[str, Any]) -> list[str]:
 
 def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:
     """Return the warnings about a fit that need no labels."""
-    warnings = fitted.model.cautions() + (fitted.choice.notes if fitted.choice else [])
-    if fitted.model.facts().get("converged") is False:
-        warnings.append("The fit stopped at max_iter before it had converged.")
+    warnings = cautions_of(fitted.model) + (fitted.choice.notes if fitted.choice else [])
     if fitted.preparation.categories and (warning := registry.method_class(fitted.method).one_hot_warning):
         warnings.append(warning)
     if fitted.model.coordinates():
@@ -68,16 +68,16 @@ def _is_map_taken_for_plane(fitted: Fitted, raw: Profile) -> bool:
     return bool(np.maximum(-raw.low, raw.high)[angles.index("latitude")] <= 90)
 
 
-def size_warnings(statistics: ClusterStatistics) -> list[str]:
-    """Warn of giant clusters, tiny clusters, and most rows being in none."""
+def size_warnings(statistics: ClusterStatistics, model: Model) -> list[str]:
+    """Warn of tiny clusters and, unless the model's cautions do, of a giant cluster or of most rows being in none."""
     warnings, sizes, count = [], statistics.sizes, int(np.count_nonzero(statistics.sizes))
     shares = statistics.weights / (statistics.weights.sum() or 1)
-    if count and shares[-1] > 0.5:
+    is_said = bool(size_cautions(model))
+    if count and not is_said and shares[-1] > 0.5:
         warnings.append(f"Most rows, {percent(shares[-1])}, are in no cluster.")
-    if count > 1 and shares[giant := shares[:-1].argmax()] > max(0.5, 1 - 0.05 * count):
+    if count > 1 and not is_said and shares[giant := shares[:-1].argmax()] > max(0.5, 1 - 0.05 * count):
         warnings.append(
-            f"Cluster {giant} is a giant, with {percent(shares[giant])} of the rows. "
-            "Look for outliers, repeated rows or an unscaled column."
+            f"Cluster {giant} is a giant, with {percent(shares[giant])} of the rows. {model.remedies().giant}"
         )
     tiny = np.flatnonzero(statistics.tiny())
     if len(tiny) == 1:

@@ -104,7 +104,7 @@ class Job:
         if self._saved and self._saved.training:  # The clusters have moved, so only the columns compare.
             facts["drift"] = self._drift(replace(self._saved.training, sizes=None), fitted, labelled)
         return self._publish(
-            fitted, labelled, facts, warnings_of(fitted, prepared) + size_warnings(labelled.statistics)
+            fitted, labelled, facts, warnings_of(fitted, prepared) + size_warnings(labelled.statistics, fitted.model)
         )
 
     def _predict(self, engine: Engine) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import Blocks, check_ranges
 from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag
 from bigclust.core.method import Declared
@@ -122,6 +122,7 @@ def fit_preparation(
     scaled &= ~np.isin(selection.numbers, list(needs.declared.names)).repeat(selection.widths)
     if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
         raise InputError("Scaling or projecting would make sparse rows dense. Only normalize can prepare them.")
+    check_ranges(profile, selection.names, scaled)
     size = int(np.clip(_SAMPLE_CELLS // max(selection.width, 1), *_SAMPLE_ROWS))
     get_sample = partial(sample, engine, replace(raw, known_profile=profile), size, Seed(0).child("scaling"))
     scaling = fit_scaling(recipe.scale, profile, scaled, get_sample) if scaled.any() else None

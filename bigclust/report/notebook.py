@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bigclust.core.cautions import cautions_of
 from bigclust.fit.fitted import Fitted
 from bigclust.report.templating import formatted_facts, render
 
@@ -17,6 +18,6 @@ def summary_html(fitted: Fitted) -> str:
         n_clusters=model.n_in_use,
         n_columns=selection.width + len(selection.text),
         facts=formatted_facts(model),
-        cautions=model.cautions(),
+        cautions=cautions_of(model),
         largest=[(cluster, weights[cluster] / weights.sum()) for cluster in largest if weights[cluster] > 0],
     )

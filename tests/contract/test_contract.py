@@ -18,6 +18,7 @@ from tests.contract.members import all_members
 from tests.support import blobs, frame, on, peak_memory, read_labels, read_record, same_partition, write_lake
 
 X, PLANTED, _ = blobs(600, 3, 4, spread=20, seed=3)
+TOUCHING = blobs(600, 3, 4, spread=4, seed=3)[0]  # Here a small change of a setting changes some labels.
 UNEVEN = 0, 240, 1, 0, 59, 300, 0
 
 
@@ -96,9 +97,19 @@ def test_a_shift_changes_nothing(member):
     assert same_partition(member.make().fit(x + 1e5).labels_, member.make().fit(x).labels_)
 
 
-@pytest.mark.parametrize("unit", [2.0**-20, 2.0**20])
-def test_a_change_of_unit_changes_nothing(member, unit):
-    assert same_partition(member.make().fit(X * unit).labels_, member.make().fit(X).labels_)
+def test_a_change_of_unit_changes_nothing(member):
+    plain = member.make().fit(TOUCHING).labels_
+    for unit in 1e-150, 2.0**-20, 1e100:
+        assert same_partition(member.make().fit(TOUCHING * unit).labels_, plain)
+    with pytest.raises(bc.InputError, match="underflow"):
+        member.make().fit(X * 1e-160)
+
+
+def test_the_unit_of_the_weights_changes_nothing(member):
+    weights = np.random.default_rng(0).lognormal(0, 0.7, len(TOUCHING))
+    plain = member.make().fit(TOUCHING, sample_weight=weights).labels_
+    for unit in 1e-9, 1e9:
+        assert same_partition(member.make().fit(TOUCHING, sample_weight=weights * unit).labels_, plain)
 
 
 def test_rows_with_gaps_keep_a_label(member):

@@ -1,6 +1,6 @@
 """The DBSCAN estimator."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class DBSCAN(_CompatibleParameters, Clusterer):
         The radius of a neighbourhood. "auto" takes the knee of the k-distance curve.
     min_samples : int, optional
         The weight within `eps` of a row, including its own, that makes the row a core point. The default is 5 or,
-        with `eps="auto"`, the cube root of the rows' total weight if that is larger.
+        with `eps="auto"`, the cube root of the number of rows if that is larger, times a typical row's weight.
     metric : str or callable, default="euclidean"
         A metric of `pairwise_distances`, or "precomputed". Precomputed distances are a square matrix, dense or sparse,
         or an edge list with the columns `source`, `target` and `distance`, whose nodes get the labels.
@@ -56,7 +56,7 @@ class DBSCAN(_CompatibleParameters, Clusterer):
         The number of clusters found.
     eps_ : float
         The radius that was used.
-    min_samples_ : int
+    min_samples_ : int or float
         The value of `min_samples` that was used.
     k_distances_ : array or None
         The k-distance curve from which "auto" took `eps_`, in ascending order.
@@ -95,14 +95,6 @@ class DBSCAN(_CompatibleParameters, Clusterer):
     def _publish(self, model: DBSCANModel) -> None:
         self.n_clusters_, self.eps_, self.k_distances_ = model.n_clusters, model.search.eps, model.k_distances
         self.min_samples_ = model.min_samples
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Bring the core points into memory, because a pickle may outlive their files."""
-        state = super().__getstate__()
-        if fitted := state.get("_fitted"):
-            model = replace(fitted.model, cores=fitted.model.cores.in_memory(), training_labels=None)
-            state["_fitted"] = replace(fitted, model=model)
-        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

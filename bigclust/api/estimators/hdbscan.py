@@ -20,7 +20,7 @@ class HDBSCAN(HDBSCANParameters, Clusterer):
     ----------
     min_cluster_size : int or "auto", default=5
         The smallest weight of a cluster. "auto", which is the command line's default, takes the square root of the
-        rows' total weight, and makes `min_samples` default to 5.
+        number of rows, and makes `min_samples` default to 5. Both are then multiplied by a typical row's weight.
     min_samples : int, optional
         The weight, including a row's own, that defines its core distance. The default is `min_cluster_size`.
     cluster_selection_epsilon : float, default=0.0

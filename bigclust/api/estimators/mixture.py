@@ -343,15 +343,16 @@ class GaussianMixture(GaussianParameters, MixtureEstimator):
         The form of the covariance matrices, as in scikit-learn.
     tol : float, optional
         EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
-        initialisation or from given means, and otherwise 1e-5. Giving any number turns fast initialisation off, as do
-        known classes, a prior below 1, and any column that is not an exact Gaussian number.
+        initialisation or from given means, and otherwise 1e-5. Initialisation is fast unless there are known classes, a
+        prior below 1, or a column that is not an exact Gaussian number.
     reg_covar : float, optional
         A constant that is added to every variance. By default nothing is added, and each variance has a floor that
         follows from the resolution of its column.
     max_iter : int, default=100
         The greatest number of EM steps over all rows.
     n_init : int or "auto", default="auto"
-        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost.
+        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost. A larger number
+        never gives a lower likelihood.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         How each restart partitions the coreset.
     weight_concentration_prior : float, optional
@@ -419,15 +420,16 @@ class MixtureModel(_EstimatorDefaults, MixtureEstimator):
         is "full" where all columns are of that kind and there are enough rows, and otherwise "diag".
     tol : float, optional
         EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
-        initialisation or from given means, and otherwise 1e-5. Giving any number turns fast initialisation off, as do
-        known classes, a prior below 1, and any column that is not an exact Gaussian number.
+        initialisation or from given means, and otherwise 1e-5. Initialisation is fast unless there are known classes, a
+        prior below 1, or a column that is not an exact Gaussian number.
     reg_covar : float, optional
         A constant that is added to every variance. By default nothing is added, and each variance has a floor that
         follows from the resolution of its column.
     max_iter : int, default=100
         The greatest number of EM steps over all rows.
     n_init : int or "auto", default="auto"
-        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost.
+        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost. A larger number
+        never gives a lower likelihood.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         How each restart partitions the coreset.
     weight_concentration_prior : float, optional

@@ -11,7 +11,7 @@ from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
-from bigclust.core.method import Model
+from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
@@ -121,6 +121,15 @@ class TreeModel(Model):
             squares = self.spreads + Points(self.centres).squares_to(self.means, self._tables["cluster"][:-1])
             facts["inertia"] = float((squares * self.tree.weights[: self.tree.n_leaves]).sum())
         return facts
+
+    def cluster_weights(self) -> Array | None:
+        return self.tree.weights[self.tree.nodes(self.n_clusters)]
+
+    def remedies(self) -> Remedies:
+        return Remedies(
+            "The others may be only outliers, which single, average and centroid linkage split off first. Cut the tree "
+            "into more clusters, or try Ward linkage or HDBSCAN."
+        )
 
     def cautions(self) -> list[str]:
         # Equal rows are all routed to one leaf.

@@ -9,6 +9,7 @@ from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.method import Remedies
 from bigclust.core.stored import stored
 from bigclust.methods.bisecting.kernels import descend
 from bigclust.simd.jit import frozen
@@ -48,6 +49,9 @@ class BisectingModel(TreeModel):
     def facts(self) -> dict[str, Any]:
         steps = {"the inertia that the leaves save": list(self.savings)}
         return {**super().facts(), "n_iter": self.n_iter, "converged": self.converged, "convergence": steps}
+
+    def remedies(self) -> Remedies:
+        return Remedies()
 
     def _cut_parameters(self, height: float | None) -> dict[str, Any]:
         return {"n_clusters": self.count}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import WEIGHT_ROUNDING, Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.random import Seed
@@ -20,18 +20,18 @@ _Nearest = tuple[Array, Array]
 """The distances from each sampled row to its nearest rows, and the weights of those rows."""
 
 
-def k_distances(engine: Engine, blocks: Blocks, metric: Metric, min_samples: int, seed: Seed) -> tuple[Array, Array]:
+def k_distances(engine: Engine, blocks: Blocks, metric: Metric, min_samples: float, seed: Seed) -> tuple[Array, Array]:
     """Return the curve for a sample of rows in ascending order, and the weights of those rows.
 
     A row's k-distance is the smallest radius around it that holds a weight of `min_samples`, among all the rows.
     """
     profile = blocks.profile
-    is_weighted = profile.weight != profile.n_rows
-    k = math.ceil(min_samples * max(1, 2 * profile.n_rows / profile.weight)) if is_weighted else min_samples
+    # Twice the number of average rows that weigh enough leaves room for light neighbours.
+    k = math.ceil(2 * min_samples * (1 - WEIGHT_ROUNDING) * profile.n_usable / profile.weight)
     k = min(k, profile.n_rows, _MOST_NEIGHBOURS // 32)
     probes = some_complete(sample(engine, blocks, min(_PROBES, _MOST_NEIGHBOURS // k), seed))
     distances, weights = engine.fold(blocks, _nearest, _merge_nearest, (metric, probes, k), "Choosing eps")
-    n_too_light = (weights.cumsum(axis=1) < min_samples).sum(axis=1)
+    n_too_light = (weights.cumsum(axis=1) < min_samples * (1 - WEIGHT_ROUNDING)).sum(axis=1)
     ends = np.minimum(n_too_light, np.isfinite(distances).sum(axis=1) - 1)
     radii = distances[np.arange(len(ends)), ends]
     return np.sort(radii), probes.mass()[np.argsort(radii, kind="stable")]
@@ -45,7 +45,7 @@ def knee(curve: Array, weights: Array) -> float:
     below = curve[0] + (curve[-1] - curve[0]) * (weights.cumsum() / weights.sum()) - curve
     value = curve[below.argmax()] if below.max() > 0 else curve[-1]
     # The row that lies at the knee should be a core point however its distance is rounded.
-    return max(float(value) * (1 + 1e-6), float(np.finfo(np.float32).tiny))
+    return float(value) * (1 + 1e-6) or float(np.finfo(np.float64).tiny)
 
 
 def _nearest(state: tuple[Metric, Block, int], block: Block) -> _Nearest:

@@ -1,33 +1,28 @@
 """The settings of DBSCAN, and the choice of its radius search."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from bigclust.core.block import Matrix
-from bigclust.core.blocks import Blocks, block_rows
+from bigclust.core.block import Array, Matrix
+from bigclust.core.blocks import Blocks
+from bigclust.core.effective_rows import effective_rows
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.methods.dbscan.brute_force import BruteForceSearch
-from bigclust.methods.dbscan.cost import report_cost, tree_is_faster
+from bigclust.graph.radius.kd_tree import suits_kd_tree
+from bigclust.graph.radius.partitioning import by_position
+from bigclust.graph.radius.passes import run_passes
+from bigclust.graph.radius.planning import partition_rows, plan_search
+from bigclust.graph.radius.search import RadiusSearch
 from bigclust.methods.dbscan.k_distance import k_distances, knee
-from bigclust.methods.dbscan.kd_tree import KDTreeSearch, suits_kd_tree
 from bigclust.methods.dbscan.model import DBSCANModel
-from bigclust.methods.dbscan.partitioning import by_location, by_position
-from bigclust.methods.dbscan.passes import run_passes
 from bigclust.methods.dbscan.precomputed import PrecomputedSearch, distances_of_edges
-from bigclust.methods.dbscan.radius_search import RadiusSearch
 
 _ALGORITHMS = "auto", "kd_tree", "ball_tree", "brute"
 _USUAL_SAMPLES = 5  # The default of scikit-learn.
-# The rest were chosen, or tuned on timings.
-_WIDEST_FOR_TREES = 32
-_WIDEST_THAT_TREES_PRUNE = 7
-_MOST_BRUTE_FORCE_ROWS = 2**14
-_FEWEST_ROWS_TO_TIME = 20_000
 
 
 @dataclass(eq=False, repr=False)
@@ -70,35 +65,30 @@ class DBSCANMethod(DBSCANParameters, Method):
         return distances_of_edges(engine, edges, self.eps)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> DBSCANModel:
-        n_rows, row_bytes = blocks.profile.n_rows, blocks.widened_row_bytes
-        partition_rows = block_rows(2 * row_bytes, n_rows)
-        # With eps="auto", a fixed count would break the sparse edges of large clusters into thousands of small ones.
-        scaled = round(blocks.profile.weight ** (1 / 3)) if self._is_auto else 0
-        min_samples = self.min_samples or max(_USUAL_SAMPLES, scaled)
-        if self.metric == "precomputed":
-            if blocks.width != n_rows:
-                raise InputError(f"Precomputed distances must be square, not of shape ({n_rows}, {blocks.width}).")
-            partitions = by_position(n_rows, partition_rows)
-            return run_passes(engine, blocks, PrecomputedSearch(float(self.eps)), partitions, min_samples, row_bytes)
-
-        metric = self._metric().fit(engine, blocks)
-        if self._is_auto:
-            curve, weights = k_distances(engine, blocks, metric, min_samples, seed)
-            eps = knee(curve, weights)
-            engine.progress.tell(f"Using eps={eps:.4g}, the k-distance curve's knee for min_samples={min_samples}.")
-        else:
-            curve, eps = None, float(self.eps)
-        trees, brute_force = KDTreeSearch(eps, metric), BruteForceSearch(eps, metric)
+        min_samples = self.min_samples or (_auto_min_samples(engine, blocks) if self._is_auto else _USUAL_SAMPLES)
         search: RadiusSearch
-        if self._uses_trees(engine, blocks, trees):
-            search, partitions = trees, by_location(engine, blocks, trees, partition_rows)
+        if self.metric == "precomputed":
+            if blocks.width != (n_rows := blocks.profile.n_rows):
+                raise InputError(f"Precomputed distances must be square, not of shape ({n_rows}, {blocks.width}).")
+            curve, search = None, PrecomputedSearch(float(self.eps))
+            partitioning = by_position(n_rows, partition_rows(blocks))
         else:
-            search, partitions = brute_force, by_position(n_rows, min(partition_rows, _MOST_BRUTE_FORCE_ROWS))
-        was_estimated = self.algorithm == "auto" and metric.euclidean
-        may_prune = search is trees and (was_estimated or blocks.width <= _WIDEST_THAT_TREES_PRUNE)
-        if n_rows >= _FEWEST_ROWS_TO_TIME and not may_prune:
-            report_cost(engine, blocks, brute_force)
-        return replace(run_passes(engine, blocks, search, partitions, min_samples, row_bytes), k_distances=curve)
+            metric = self._metric().fit(engine, blocks)
+            curve, eps = self._choose_eps(engine, blocks, metric, min_samples, seed)
+            search, partitioning = plan_search(engine, blocks, eps, metric, self.algorithm)
+        found = run_passes(engine, blocks, search, partitioning, min_samples)
+        return DBSCANModel(**vars(found), min_samples=min_samples, k_distances=curve)
+
+    def _choose_eps(
+        self, engine: Engine, blocks: Blocks, metric: Metric, min_samples: float, seed: Seed
+    ) -> tuple[Array | None, float]:
+        """Return the k-distance curve, if one is needed, and the radius."""
+        if not self._is_auto:
+            return None, float(self.eps)
+        curve, weights = k_distances(engine, blocks, metric, min_samples, seed)
+        eps = knee(curve, weights)
+        engine.progress.tell(f"Using eps={eps:.4g}, the k-distance curve's knee for min_samples={min_samples:g}.")
+        return curve, eps
 
     @property
     def _is_auto(self) -> bool:
@@ -108,11 +98,9 @@ class DBSCANMethod(DBSCANParameters, Method):
         power = {"p": self.p} if self.metric == "minkowski" and self.p is not None else None
         return resolve(self.metric, self.metric_params or power)
 
-    def _uses_trees(self, engine: Engine, blocks: Blocks, trees: KDTreeSearch) -> bool:
-        if blocks.sparse or self.algorithm == "brute" or not suits_kd_tree(trees.metric):
-            return False
-        if self.algorithm != "auto" or blocks.width <= _WIDEST_THAT_TREES_PRUNE:
-            return True
-        if blocks.width > _WIDEST_FOR_TREES:
-            return False
-        return not trees.metric.euclidean or tree_is_faster(engine, blocks, trees)
+
+def _auto_min_samples(engine: Engine, blocks: Blocks) -> float:
+    """Grow with the rows, as a fixed number would break the sparse edges of large clusters into many small ones."""
+    rows = effective_rows(engine, blocks)
+    count = max(_USUAL_SAMPLES, round(rows.size ** (1 / 3)))
+    return count if rows.row_weight == 1 else count * rows.row_weight

@@ -1,142 +1,41 @@
-"""The fitted DBSCAN model, which consists of the core points and labels a row by the nearest of them."""
+"""The fitted DBSCAN model."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from bigclust.core.block import Array, Block
-from bigclust.core.method import Model
-from bigclust.core.paged_table import PagedTable
-from bigclust.core.shuffle import ShuffleStore
-from bigclust.core.sphere import Coordinates
-from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import take
-from bigclust.methods.dbscan.radius_search import Index, MetricSearch, Queries, RadiusSearch
-
-
-class CorePoints(NamedTuple):
-    """The indexed core points of one partition."""
-
-    index: Index
-    ranks: Array
-    groups: Array
-    """The connected component of each point: within the partition during training, and its cluster afterwards."""
-
-
-def nearest_cores(
-    search: RadiusSearch, queries: Queries, count: int, partitions: Iterable[CorePoints]
-) -> tuple[Array, Array]:
-    """Return the group of each query's nearest core point and the distance to it, or -1 and NaN beyond `eps`."""
-    groups, ranks, reduced = np.full(count, -1, np.int32), np.full(count, np.inf), np.full(count, search.limit)
-    for cores in partitions:
-        lowered = reduced.copy()
-        found = search.nearest(cores.index, cores.ranks, queries, lowered)
-        rows = np.flatnonzero(found >= 0)
-        rows = rows[(lowered[rows] < reduced[rows]) | (cores.ranks[found[rows]] < ranks[rows])]
-        groups[rows], ranks[rows], reduced = cores.groups[found[rows]], cores.ranks[found[rows]], lowered
-    return groups, np.where(groups < 0, np.nan, search.distances(reduced))
-
-
-class TrainingLabels(NamedTuple):
-    """The labels that training found, which each partition stored in one piece for each input block."""
-
-    store: ShuffleStore
-    n_partitions: int
-    starts: Array
-    """The first row of each input block, and then the number of rows."""
-    clusters: Array
-    """The cluster of each group of core points, and then -1 for noise."""
-
-    def of(self, block: Block) -> tuple[Array, Array]:
-        """Return the clusters and distances of a block of the training rows."""
-        parts = range(
-            np.searchsorted(self.starts, block.start, "right") - 1,
-            np.searchsorted(self.starts, block.start + block.n_rows),
-        )
-        first, count = self.starts[parts.start], self.starts[parts.stop] - self.starts[parts.start]
-        groups, distances = np.full(count, -1, np.int32), np.full(count, np.nan, block.x.dtype)
-        for part in parts:
-            for partition in range(self.n_partitions):
-                rows, *found = self.store.get(("labels", partition), part)
-                groups[rows - first], distances[rows - first] = found
-        own = slice(block.start - first, block.start - first + block.n_rows)
-        return self.clusters[groups[own]], distances[own]
+from bigclust.core.block import Array
+from bigclust.core.method import Remedies
+from bigclust.core.stored import stored
+from bigclust.graph.radius.model import CorePointModel
 
 
 @stored("dbscan", search="space")
 @dataclass(frozen=True)
-class DBSCANModel(Model):
-    search: RadiusSearch
-    cores: PagedTable
-    """Each core point's `row` in the training input, its `cluster` and its prepared values `x`."""
-    boxes: Array
-    """The `RadiusSearch.box` of each page of `cores`."""
-    n_found: int
-    n_core_points: int
-    min_samples: int
+class DBSCANModel(CorePointModel):
+    """The core points, with the settings that made them so."""
+
+    min_samples: float
     k_distances: Array | None = None
     """The k-distance curve from which `eps` was taken, or None if it was given."""
-    training_labels: TrainingLabels | None = field(default=None, metadata=UNSAVED)
-
-    @property
-    def uses_cosine_distance(self) -> bool:
-        return self.search.metric_name == "cosine"
-
-    @property
-    def is_scale_invariant(self) -> bool:
-        return self.search.metric_name == "mahalanobis"
-
-    @property
-    def n_clusters(self) -> int:
-        return self.n_found
-
-    def label(self, block: Block) -> dict[str, Array]:
-        """Return each row's cluster, and the distance to its nearest core point."""
-        clusters, distances = np.full(block.n_rows, -1, np.int32), np.full(block.n_rows, np.nan, block.x.dtype)
-        rows = self.search.can_label(block)
-        queries = self.search.queries(block if len(rows) == block.n_rows else take(block, rows, None))
-        pages = (self._cores(page) for page, box in enumerate(self.boxes) if self.search.may_reach(queries, box))
-        clusters[rows], distances[rows] = nearest_cores(self.search, queries, len(rows), pages)
-        return {"cluster": clusters, "distance": distances}
-
-    def coordinates(self) -> Coordinates | None:
-        return self.search.metric.coordinates if isinstance(self.search, MetricSearch) else None
-
-    def for_training_rows(self) -> Model:
-        return self if self.training_labels is None else _TrainingRowsModel(self, self.training_labels)
 
     def facts(self) -> dict[str, Any]:
         return {"eps": self.search.eps, "min_samples": self.min_samples, "n_core_points": self.n_core_points}
 
+    def remedies(self) -> Remedies:
+        return Remedies(
+            giant=f"Try an eps below {self.search.eps:.4g}, or HDBSCAN. Groups that overlap need k-means or a mixture.",
+            noise=f"Try an eps above {self.search.eps:.4g}, or a min_samples below {self.min_samples:g}.",
+        )
+
     def cautions(self) -> list[str]:
-        if self.n_found:
-            return []
-        return [f"No row is a core point at eps={self.search.eps:g}, so all are noise. Try a larger eps, or 'auto'."]
-
-    def _cores(self, number: int) -> CorePoints:
-        page = self.cores.pages[number]()
-        index, order = self.search.index(page["x"], page["row"])
-        return CorePoints(index, self.search.ranks(page["x"], page["row"])[order], page["cluster"][order])
-
-
-@dataclass(frozen=True)
-class _TrainingRowsModel(Model):
-    """Looks the training rows' labels up by position, so that a block need not search every partition."""
-
-    model: DBSCANModel
-    training_labels: TrainingLabels
-
-    @property
-    def n_clusters(self) -> int:
-        return self.model.n_clusters
-
-    def coordinates(self) -> Coordinates | None:
-        return self.model.coordinates()
-
-    def label(self, block: Block) -> dict[str, Array]:
-        clusters, distances = self.training_labels.of(block)
-        if (rows := np.flatnonzero(~self.model.search.can_fit(block))).size:
-            clusters[rows], distances[rows] = self.model.label(take(block, rows, None)).values()
-        return {"cluster": clusters, "distance": distances}
+        eps = self.search.eps
+        if not self.n_found:
+            return [f"No row is a core point at eps={eps:g}, so all are noise. Try a larger eps, or 'auto'."]
+        if self.n_found == 1:
+            return [f"There is only one cluster. {self.remedies().giant}"] if self.noise_share() <= 0.5 else []
+        if self.n_found > self.n_core_points / 2:
+            return [
+                f"Most of the {self.n_found:,} clusters have only one core point. Try an eps above {eps:.4g}, or a "
+                f"min_samples above {self.min_samples:g}, which is a total weight if the rows have weights."
+            ]
+        return []

@@ -11,7 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
 from bigclust.graph.edge_lists import read_edges
-from bigclust.methods.dbscan.radius_search import Pairs, RadiusSearch
+from bigclust.graph.radius.search import Pairs, RadiusSearch
 
 _BYTES_PER_EDGE = 120  # An estimate that covers sorting the edges and partitioning them.
 

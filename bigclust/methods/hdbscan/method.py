@@ -8,8 +8,9 @@ import numpy as np
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.micro_clusters import MicroClusters, fit_micro_clusters
-from bigclust.core.block import Array, Block, stack
+from bigclust.core.block import WEIGHT_ROUNDING, Array, Block, stack
 from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.effective_rows import effective_rows
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_flag, check_number, listing
 from bigclust.core.method import Method
@@ -24,9 +25,7 @@ from bigclust.methods.hdbscan.model import HDBSCANModel
 
 _USUAL_SIZE = 5  # The default of scikit-learn.
 # The rest were simply chosen.
-_MICRO_CLUSTERS_PER_DENSITY = (
-    4  # A density over fewer micro-clusters would reflect how they were split, and not the data.
-)
+_MICRO_CLUSTERS_PER_DENSITY = 4  # A density over fewer would reflect how they were split, and not the data.
 _MICRO_CLUSTERS_PER_TASK, _MOST_NEIGHBOURS = 1024, 2**20
 _LARGEST_SUMMARY = 2**18
 
@@ -74,29 +73,31 @@ class HDBSCANMethod(HDBSCANParameters, Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
         weight = blocks.profile.weight
         if isinstance(self.min_cluster_size, str):  # In a large table, any five equal rows would be a cluster.
-            min_size, min_samples = max(_USUAL_SIZE, round(weight**0.5)), self.min_samples or _USUAL_SIZE
-            engine.progress.tell(f"Using min_cluster_size={min_size}, the square root of the rows' total weight.")
+            n_rows, row_weight = effective_rows(engine, blocks)
+            count = max(_USUAL_SIZE, round(n_rows**0.5))
+            min_size, min_samples = count * row_weight, self.min_samples or _USUAL_SIZE * row_weight
+            engine.progress.tell(f"Using min_cluster_size={min_size:g}, from the square root of the number of rows.")
         else:
             min_size, min_samples = self.min_cluster_size, self.min_samples or self.min_cluster_size
-        if weight < min_samples:
-            raise InputError(f"min_samples={min_samples} exceeds the total weight of the rows: n_samples={weight:g}.")
+        if weight < min_samples * (1 - WEIGHT_ROUNDING):
+            raise InputError(f"min_samples={min_samples:g} exceeds the total weight of the rows: n_samples={weight:g}.")
         metric = resolve(self.metric, self.metric_params).fit(engine, blocks)
         micro = fit_micro_clusters(engine, engine.cache(metric.embed_all(blocks), "Preparing"), self.summary_size, seed)
         resolution = _resolution(micro)
         if resolution > min(min_samples, min_size):
-            engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:.0f}.")
+            engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}.")
 
         state = micro, Points(micro.means), max(min_samples, resolution)
         pieces = as_blocks(Block(micro.means), -(-len(micro) // _MICRO_CLUSTERS_PER_TASK))
         cores = stack(collect(engine, pieces, _squared_core_distances, state))
         left, right, squares = spanning_tree(micro.means, micro.spreads, cores)
         tree = Dendrogram.from_edges(left, right, metric.from_squares(squares), micro.weights)
-        condensed = condense(tree, metric.from_squares(cores), max(min_size, resolution))
+        condensed = condense(tree, metric.from_squares(cores), max(min_size, resolution) * (1 - WEIGHT_ROUNDING))
         epsilon, most = self.cluster_selection_epsilon, self.max_cluster_size or np.inf
         owners = select_clusters(condensed, self.cluster_selection_method, epsilon, most, self.allow_single_cluster)
 
         chosen = np.unique(owners[owners >= 0])
-        chosen = chosen[np.argsort(-condensed.weights[chosen], kind="stable")]
+        chosen = chosen[np.argsort(-np.round(condensed.weights[chosen] / weight, 12), kind="stable")]
         numbers = np.full(len(owners) + 1, -1, np.int32)
         numbers[chosen] = np.arange(len(chosen))
         # The root never merges with another, so it keeps only the rows that stay in it to its end.
@@ -126,7 +127,7 @@ def _squared_core_distances(state: tuple[MicroClusters, Points, float], piece: B
         for cut in even_ranges(len(pending), 1 + _MOST_NEIGHBOURS // k):
             rows = pending[cut.start : cut.stop]
             squares, nearest = top_k(piece.x[rows], points, k)
-            n_too_light = (micro.weights[nearest].cumsum(axis=1) < min_samples * (1 - 1e-12)).sum(axis=1)
+            n_too_light = (micro.weights[nearest].cumsum(axis=1) < min_samples * (1 - WEIGHT_ROUNDING)).sum(axis=1)
             last = np.arange(len(rows)), np.minimum(n_too_light, k - 1)
             cores[rows] = squares[last] + micro.spreads[piece.start + rows] + micro.spreads[nearest[last]]
             unfinished.append(rows[(n_too_light == k) & (k < size)])

@@ -8,7 +8,7 @@ import numpy as np
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.micro_clusters import MicroClusters
 from bigclust.core.block import Array, Block
-from bigclust.core.method import Model
+from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
@@ -67,5 +67,26 @@ class HDBSCANModel(Model):
     def facts(self) -> dict[str, Any]:
         return {"exact": not self.resolution, "summary_size": len(self.micro), "resolution": self.resolution}
 
+    def cluster_weights(self) -> Array:
+        owners = np.where(self.exits > np.append(self.bounds, 0)[self.owners], -1, self.owners)
+        return np.bincount(owners + 1, self.micro.weights, self.n_clusters + 1)[1:]
+
+    def noise_share(self) -> float:
+        return round(float(1 - self.cluster_weights().sum() / self.micro.weights.sum()), 12)
+
+    def remedies(self) -> Remedies:
+        overlap = "Groups that overlap need k-means or a mixture."
+        return Remedies(
+            giant=f"Try a larger min_cluster_size, or cluster_selection_method='leaf'. {overlap}",
+            noise=f"Try a smaller min_samples, another min_cluster_size, or fewer columns by PCA. {overlap}",
+        )
+
     def cautions(self) -> list[str]:
-        return [] if self.n_clusters else ["All rows are noise. Lower min_cluster_size, or set allow_single_cluster."]
+        if not self.n_clusters:
+            return ["All rows are noise. Lower min_cluster_size, or set allow_single_cluster."]
+        if self.n_clusters > self.micro.counts.sum() / 2:
+            return [
+                f"Most of the {self.n_clusters:,} clusters are single rows, because min_cluster_size is a total "
+                "weight. Raise it, or use 'auto'."
+            ]
+        return []

@@ -6,6 +6,7 @@ landmarks, which cost far less than its features and are never stored.
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_count
+from bigclust.core.iterate import successive_bests
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
@@ -89,11 +91,14 @@ class KernelKMeansMethod(KernelKMeansParameters, Method):
         if not has_gamma(self.gamma, self.kernel_params):
             nystrom = nystrom.with_bandwidth(engine, blocks, seed.child("bandwidth"), len(landmarks) // 2, 0.5)
         with one_blas_thread():  # Otherwise the number of cores would change the rounding.
-            model, min_shift = self._start(engine, blocks, nystrom, seed)
-        return model.fitted(engine, blocks, self.max_iter, min_shift).evaluated(engine, blocks)
+            starts, min_shift = self._starts(engine, blocks, nystrom, seed)
+        models = (start.fitted(engine, blocks, self.max_iter, min_shift).evaluated(engine, blocks) for start in starts)
+        return min(models, key=lambda model: model.inertia)
 
-    def _start(self, engine: Engine, blocks: Blocks, nystrom: Nystrom, seed: Seed) -> tuple[KernelKMeansModel, float]:
-        """Return the best model of a sample, and `tol` converted to the units of the features."""
+    def _starts(
+        self, engine: Engine, blocks: Blocks, nystrom: Nystrom, seed: Seed
+    ) -> tuple[list[KernelKMeansModel], float]:
+        """Return the leading models of a sample, and `tol` converted to the units of the features."""
         to_features, size = inverse_sqrt(nystrom.among_landmarks()), len(nystrom.landmarks)
 
         def features(rows: Block) -> Block:
@@ -104,27 +109,31 @@ class KernelKMeansMethod(KernelKMeansParameters, Method):
         drawn = sample(engine, blocks, max(n_drawn, 16 * self.n_clusters, size), seed.child("sample"))
         summary, searching = as_blocks(mapped := features(drawn)), isinstance(self.init, str)
         if searching:
-            start = self._search_main_features(engine, mapped, summary.profile, seed)
+            seeds = [seed, *(seed.child("start", number) for number in range(1, self._initialisation.n_starts))]
+            optima, costs = zip(*(self._search(engine, mapped, summary.profile, own) for own in seeds), strict=True)
+            starts = [optima[number] for number in successive_bests(costs)]
         else:
-            start = features(Block(self._initialisation.given_centres(self.n_clusters, blocks.width))).x
-        model = KernelKMeansModel(nystrom=nystrom, root=to_features, embedded=start, m=self.m, threshold=self.threshold)
+            starts = [features(Block(self._initialisation.given_centres(self.n_clusters, blocks.width))).x]
+        make = partial(KernelKMeansModel, nystrom=nystrom, root=to_features, m=self.m, threshold=self.threshold)
+        models = [make(embedded=start) for start in starts]
         min_shift = self.tol * float(summary.profile.variance.sum()) * self.n_clusters
         if searching and self.m is not None:
-            model = model.fitted(engine, as_blocks(drawn), self.max_iter, min_shift)
-        return model, min_shift
+            models = [model.fitted(engine, as_blocks(drawn), self.max_iter, min_shift) for model in models]
+        return models, min_shift
 
-    def _search_main_features(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> Array:
-        """Run k-means on the features that vary most, and then take Lloyd steps in all the features."""
+    def _search(self, engine: Engine, mapped: Block, profile: Profile, seed: Seed) -> tuple[Array, float]:
+        """Run k-means on the features that vary most, and Lloyd steps in all. Return the centres and their inertia."""
         order = np.argsort(-profile.scatter, kind="stable")[: max(_MAIN_FEATURES, 2 * self.n_clusters)]
         main = order[profile.scatter[order] >= _NEGLIGIBLE_SHARE * profile.scatter.max()]
         scaled = (mapped.x.take(main, axis=1) - profile.mean[main]) / (np.sqrt(profile.variance.max()) or 1)
         narrowed = mapped.with_x(scaled.astype(np.float32))
-        k, init = self.n_clusters, self._initialisation
+        k, init = self.n_clusters, Initialisation(self.init)
         labels = fit_kmeans(engine, as_blocks(narrowed), k, seed, init, self.max_iter, self.tol).clusters(narrowed)
         means = Sums.of(mapped, labels, k).means(np.tile(profile.mean, (k, 1)))
         lloyd = InMemoryLloyd(engine, mapped, k)
         [outcome] = lloyd.run([means], self.max_iter, Tolerance(self.tol * float(profile.variance.sum())))
-        return lloyd.finish([outcome.state])[1].centres.values
+        _, state, evaluation = lloyd.finish([outcome.state])
+        return state.centres.values, evaluation.inertia
 
     @property
     def _n_landmarks(self) -> int:

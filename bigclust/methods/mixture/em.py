@@ -148,6 +148,8 @@ class EM:
     blocks: Blocks
     concentration: float = 1
     """The concentration of the Dirichlet prior on the weights. The M-step takes the posterior mode."""
+    row_weight: float = 1
+    """The mean weight of the input's rows, which is what the prior counts as one row."""
 
     def run(self, starts: Sequence[MixtureParameters], max_iter: int, tol: float) -> list[IterationResult[EMState]]:
         """Iterate from each start until a step changes the mean log-likelihood by less than `tol`."""
@@ -167,7 +169,7 @@ class EM:
 
     def _weights(self, mixture: MixtureParameters, counts: Array) -> Array:
         """The prior never empties the largest component or that of a known class, and never refills an empty one."""
-        modes = np.maximum(counts + (self.concentration - 1), 0) * (mixture.weights > 0)
+        modes = np.maximum(counts + (self.concentration - 1) * self.row_weight, 0) * (mixture.weights > 0)
         modes = np.where((mixture.has_class | (counts == counts.max())) & (modes == 0), counts, modes)
         return modes / modes.sum()
 

@@ -43,7 +43,7 @@ class GaussianMethod(GaussianParameters, EMMethod):
     def _has_given_start(self) -> bool:
         return self.means_init is not None
 
-    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> MixtureParameters:
+    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> list[MixtureParameters]:
         """Estimate what is not given from the rows nearest to the given means, or else by the usual restarts."""
         [gaussian] = initialiser.template.distributions
         assert isinstance(gaussian, Gaussian)
@@ -55,19 +55,25 @@ class GaussianMethod(GaussianParameters, EMMethod):
             for name, shape in zip(_STARTS, shapes, strict=True)
         )
         if means is None:
-            start = super()._initialise(initialiser, seed)
+            starts = super()._initialise(initialiser, seed)
         elif weights is None or precisions is None:
             coreset = initialiser.coreset
             start = initialiser.from_partition(Points(means.astype(coreset.x.dtype)).nearest(coreset)[0])
-            start = replace(start, weights=np.maximum(start.weights, 1e-9))
+            starts = [replace(start, weights=np.maximum(start.weights, 1e-9))]
         else:
-            start = initialiser.template
+            starts = [initialiser.template]
         changes: dict[str, Any] = {} if means is None else {"means": means}
         if precisions is not None:
             inverse = np.linalg.inv(precisions) if gaussian.covariances.ndim == 3 else 1 / precisions.reshape(k, -1)
             changes["covariances"] = np.broadcast_to(inverse, gaussian.covariances.shape).copy()
-        distributions = (replace(start.distributions[0], **changes),)  # type: ignore[type-var]
-        return replace(start, weights=start.weights if weights is None else weights, distributions=distributions)
+        return [
+            replace(
+                start,
+                weights=start.weights if weights is None else weights,
+                distributions=(replace(start.distributions[0], **changes),),  # type: ignore[type-var]
+            )
+            for start in starts
+        ]
 
     def _given(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
         """Return one of the initial parameters as a checked array."""

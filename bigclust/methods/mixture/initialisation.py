@@ -10,6 +10,7 @@ from bigclust.centroids.coreset import summary_size
 from bigclust.core.block import Array, Block, CategoryCodes, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.core.iterate import successive_bests
 from bigclust.core.points import squared_norms
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, importance_sample, join, sample
@@ -78,17 +79,15 @@ class MixtureInitialiser:
         thorough_tols = _SHORT_TOL, _LONG_TOL if self._has_all_rows else _SHORT_TOL
         self._short_tol, self._long_tol = _FAST_TOLS if fast else thorough_tols
         self._n_blocks = 4 if self._work > _WORK_FOR_THREADS else 1
-        self._em = EM(engine, as_blocks(coreset, self._n_blocks), concentration)
+        self._em = EM(engine, as_blocks(coreset, self._n_blocks), concentration, coreset.mass().sum() / n_rows)
 
-    def best_of_restarts(self, init: str, n_init: int | None, seed: Seed) -> MixtureParameters:
-        """Return the likeliest of several starts, converged. Components with no known class are sorted by weight."""
+    def finalists(self, init: str, n_init: int | None, seed: Seed) -> list[MixtureParameters]:
+        """Return the starts that lead after a short run each, converged. Unless `n_init` is given, there is one."""
         partitions = self._partitions.distinct(init, n_init or self._n_restarts(), seed)
         runs = self._em.run(list(map(self.from_partition, partitions)), self._short_steps, self._short_tol)
-        best = min(runs, key=lambda run: (self._n_degenerate(run.state.mixture), -run.state.log_likelihood)).state
-        mixture = self._converge(self._prune(best.mixture) if self._em.concentration < 1 else best.mixture)
-        order, free = np.arange(self._k), np.flatnonzero(~mixture.has_class)
-        order[free] = free[np.argsort(-mixture.weights[free], kind="stable")]
-        return mixture.reordered(order)
+        ranks = [(self._n_degenerate(run.state.mixture), -run.state.log_likelihood) for run in runs]
+        leaders = [runs[number].state.mixture for number in successive_bests(ranks)]
+        return [self._finish(mixture) for mixture in (leaders if n_init else leaders[-1:])]
 
     def from_earlier(self, earlier: MixtureParameters) -> MixtureParameters:
         """Return a warm start, from the partition that `earlier` gives the coreset."""
@@ -103,6 +102,13 @@ class MixtureInitialiser:
         # The component of a known class must be able to fill, even if this partition left it empty.
         weights = np.maximum(mixture.weights, 1e-6 * self.template.has_class)
         return replace(mixture, weights=weights, classes=self.template.classes).smoothed()
+
+    def _finish(self, mixture: MixtureParameters) -> MixtureParameters:
+        """Prune and converge a mixture, and sort the components with no known class by weight."""
+        mixture = self._converge(self._prune(mixture) if self._em.concentration < 1 else mixture)
+        order, free = np.arange(self._k), np.flatnonzero(~mixture.has_class)
+        order[free] = free[np.argsort(-mixture.weights[free], kind="stable")]
+        return mixture.reordered(order)
 
     def _converge(self, mixture: MixtureParameters) -> MixtureParameters:
         mixture = self._em.run([mixture], self._long_steps, self._long_tol)[0].state.mixture
@@ -127,7 +133,7 @@ class MixtureInitialiser:
 
         EM alone drains a needless component ever more slowly as the number of rows grows.
         """
-        best, best_evidence, failures = mixture, self._log_evidence(mixture), 0
+        best, best_evidence, failures = mixture, self.log_evidence(mixture), 0
         while failures < _PRUNING_PATIENCE and np.count_nonzero(mixture.weights) > 1:
             if not len(removable := np.flatnonzero(mixture.weights * ~mixture.has_class)):
                 break
@@ -136,14 +142,14 @@ class MixtureInitialiser:
             trial = max(self._em.run(trials, 3, 0), key=lambda run: run.state.log_likelihood).state.mixture
             mixture = self._em.run([trial], self._short_steps, _SHORT_TOL)[0].state.mixture
             failures += 1
-            if (evidence := self._log_evidence(mixture)) > best_evidence:
+            if (evidence := self.log_evidence(mixture)) > best_evidence:
                 best, best_evidence, failures = mixture, evidence, 0
         return best
 
-    def _log_evidence(self, mixture: MixtureParameters) -> float:
+    def log_evidence(self, mixture: MixtureParameters) -> float:
         """Return BIC's approximation of the evidence, plus the log of the concentration for each component in use."""
         [(weight, log_likelihood, _)] = self._em.likelihoods([mixture])
-        n_rows = weight if self._has_all_rows else min(weight, self.coreset.n_rows / 2)
+        n_rows = self._n_rows if self._has_all_rows else self.coreset.n_rows / 2
         penalty = mixture.n_parameters / 2 * np.log(max(n_rows, 1))
         penalty -= np.count_nonzero(mixture.weights) * np.log(self._em.concentration)
         return float(log_likelihood * n_rows / weight - penalty)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain, islice
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import Blocks, check_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method, Model, check_enough_rows
@@ -15,7 +16,7 @@ from bigclust.core.random import Seed
 from bigclust.methods.mixture.distributions.base import ComponentDistribution
 from bigclust.methods.mixture.distributions.censored import midpoints
 from bigclust.methods.mixture.distributions.gaussian import initial_gaussian
-from bigclust.methods.mixture.em import EM, MixtureParameters
+from bigclust.methods.mixture.em import EM, Likelihood, MixtureParameters
 from bigclust.methods.mixture.initialisation import MixtureInitialiser, draw_coreset
 from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.partitions import INITS
@@ -94,26 +95,29 @@ class EMMethod(EMParameters, Method):
         known = count_known(engine, blocks)
         assignments = [assign_classes(known, k) for k in ks]
         check_enough_rows(blocks, max_k := max(map(len, assignments)))
+        check_ranges(blocks.profile, blocks.names)
         schema = self._schema(blocks)
         blocks = schema.encode_all(engine, blocks)
         coreset = draw_coreset(engine, blocks, max_k, known, seed.child("summary"))
         concentration = self.weight_concentration_prior or 1
         # k-means starts Gaussians well. Categories have many more optima, and a prior or a few labels act slowly.
-        fast = may_be_fast and self.tol is None and not schema.univariate and not known and concentration >= 1
+        fast = may_be_fast and not schema.univariate and not known and concentration >= 1
         tol = (_FAST_TOL if fast or self._has_given_start() else _THOROUGH_TOL) if self.tol is None else self.tol
         low_floor = self._has_given_start() or sum(known.values()) >= (1 - 1e-9) * blocks.profile.weight
-        starts = []
+        initialisers, starts = [], []
         for classes in assignments:
             template = self._template(engine, blocks, schema, coreset, classes, low_floor)
             initialiser = MixtureInitialiser(engine, coreset, template, concentration, blocks.profile.n_usable, fast)
-            starts.append(initialiser.from_earlier(earlier) if earlier else self._initialise(initialiser, seed))
-        em = EM(engine, blocks, concentration)
-        outcomes = em.run(starts, self.max_iter, tol)
+            initialisers.append(initialiser)
+            starts.append([initialiser.from_earlier(earlier)] if earlier else self._initialise(initialiser, seed))
+        em = EM(engine, blocks, concentration, blocks.profile.weight / blocks.profile.n_usable)
+        outcomes = em.run(list(chain(*starts)), self.max_iter, tol)
         likelihoods = em.likelihoods([outcome.state.mixture for outcome in outcomes])
-        return [
+        models = (
             FittedMixture(schema, state.mixture, tuple(likelihood), state.history, converged, concentration < 1)
             for (state, _, converged), likelihood in zip(outcomes, likelihoods, strict=True)
-        ]
+        )
+        return [_best(list(islice(models, len(own))), by) for own, by in zip(starts, initialisers, strict=True)]
 
     def _schema(self, blocks: Blocks) -> MixtureSchema:
         return MixtureSchema.of(blocks, {}, ())
@@ -121,8 +125,9 @@ class EMMethod(EMParameters, Method):
     def _covariance_type(self, schema: MixtureSchema, n_rows: int, n_components: int) -> str:
         return self.covariance_type
 
-    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> MixtureParameters:
-        return initialiser.best_of_restarts(self.init_params, None if self.n_init == "auto" else int(self.n_init), seed)
+    def _initialise(self, initialiser: MixtureInitialiser, seed: Seed) -> list[MixtureParameters]:
+        """Return the starts from which EM runs on all the rows."""
+        return initialiser.finalists(self.init_params, None if self.n_init == "auto" else int(self.n_init), seed)
 
     def _has_given_start(self) -> bool:
         """Return whether the user gave the initial parameters, which asks for plain EM."""
@@ -160,6 +165,13 @@ class EMMethod(EMParameters, Method):
         if not template.row_weights(coreset).any():
             raise InputError("No row has both a value and a weight above zero.")
         return template
+
+
+def _best(models: Sequence[FittedMixture], initialiser: MixtureInitialiser) -> FittedMixture:
+    """Return the likeliest model. A prior that empties components also counts, as it did in the initialisation."""
+    if len(models) > 1 and models[0].has_sparse_prior:
+        return max(models, key=lambda model: initialiser.log_evidence(model.mixture))
+    return max(models, key=lambda model: Likelihood(*model.training_likelihood).log_likelihood)
 
 
 def _has_at_most_k_distinct(rows: Array, k: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.method import Model
+from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.semi_supervised import assign_classes, count_known
 from bigclust.selection.family import Columns, ModelFamily
@@ -41,7 +42,7 @@ class MixtureFamily(ModelFamily):
 
     def measure(self, ks: Sequence[int], models: Sequence[FittedMixture]) -> Columns:
         columns = super().measure(ks, models) if self.criterion == "calinski_harabasz" else {}
-        weights, facts = [model.mixture.weights for model in models], [model.facts() for model in models]
+        weights, facts = [model.mixture.weights for model in models], list(map(self._scores, models))
         return {
             **columns,
             "n_occupied": [int(np.count_nonzero(each)) for each in weights],
@@ -54,3 +55,11 @@ class MixtureFamily(ModelFamily):
             return candidate, {}
         model = with_n_clusters(self.method, k).train_from(self.engine, self.blocks, self.seed, candidate)
         return model, self.measure([k], [model])
+
+    def _scores(self, model: FittedMixture) -> dict[str, float]:
+        """Score a model as if the rows' mean weight were 1, because BIC takes the total weight for the sample size."""
+        sums, n_parameters = np.array(model.training_likelihood), model.mixture.n_parameters
+        likelihood = Likelihood(*(sums * (self.blocks.profile.n_usable / self.blocks.profile.weight)).tolist())
+        return {"log_likelihood": likelihood.log_likelihood, "n_parameters": n_parameters} | likelihood.criteria(
+            n_parameters
+        )

@@ -118,8 +118,12 @@ def fit_kernel(partitioner: GraphPartitioner, blocks: Blocks, nystrom: Nystrom, 
         np.ascontiguousarray(vectors[:, :count]),
         np.zeros(count) if partitioner.normalised else values[:count],
     )
-    centres = partitioner.centres(_extend(affinity, vectors, shifts, Block(landmarks.x)), landmarks.weights, count)
-    return KernelAffinityModel(eigenvalues=values, vectors=vectors, affinity=affinity, shifts=shifts, centres=centres)
+    embedded = _extend(affinity, vectors, shifts, Block(landmarks.x))
+    centres = partitioner.centres(embedded, landmarks.weights, count)
+    weights = np.bincount(Points(centres).nearest(Block(directions(embedded)))[0], landmarks.weights)
+    return KernelAffinityModel(
+        eigenvalues=values, vectors=vectors, weights=weights, affinity=affinity, shifts=shifts, centres=centres
+    )
 
 
 def _extend(affinity: NystromAffinity, vectors: Array, shifts: Array, strip: Block) -> Array:

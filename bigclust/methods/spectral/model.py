@@ -1,11 +1,12 @@
 """The base class of the fitted models of all the affinities."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bigclust.core.block import Array, Block
-from bigclust.core.method import Model
+from bigclust.core.method import Model, Remedies
+from bigclust.core.stored import UNSAVED
 from bigclust.core.strips import array_for_strips, for_strips
 
 
@@ -16,6 +17,8 @@ class SpectralModel(Model):
     vectors: Array
     """The matrix that maps a row's affinities to its embedding, with a column for each cluster."""
     warnings: tuple[str, ...] = ()
+    weights: Array | None = field(default=None, metadata=UNSAVED)
+    """The weight of the graph's nodes in each cluster."""
 
     def laplacian_eigenvalues(self) -> Array:
         return self.eigenvalues
@@ -46,6 +49,15 @@ class SpectralModel(Model):
 
     def facts(self) -> dict[str, Any]:
         return {"eigenvalues": self.eigenvalues.tolist()}
+
+    def cluster_weights(self) -> Array | None:
+        return self.weights
+
+    def remedies(self) -> Remedies:
+        return Remedies(
+            "The others may be only outliers or repeated rows. Try more clusters, a better connected graph (a larger "
+            "n_neighbors, or a smaller gamma), or k-means."
+        )
 
     def cautions(self) -> list[str]:
         return list(self.warnings)

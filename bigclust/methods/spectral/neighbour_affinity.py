@@ -138,7 +138,8 @@ def fit_neighbours(
     affinity = affinity + _bridges(landmarks.x, affinity) * blocks.profile.weight
     graph = WeightedGraph.of(affinity, None if partitioner.normalised else landmarks.weights)
     labels, values, vectors = partitioner.engine.checkpointed("Cutting the graph", partial(partitioner.cut, graph))
-    return NeighbourAffinityModel(eigenvalues=values, vectors=vectors, anchors=anchors, labels=labels)
+    weights = np.bincount(labels, landmarks.weights)
+    return NeighbourAffinityModel(eigenvalues=values, vectors=vectors, weights=weights, anchors=anchors, labels=labels)
 
 
 def _affinity(anchors: AnchorWeights, block: Block) -> Matrix:

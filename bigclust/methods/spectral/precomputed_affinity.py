@@ -84,7 +84,11 @@ def fit_precomputed(partitioner: GraphPartitioner, blocks: Blocks) -> Precompute
         f"{n_unreachable:,} rows have no path to the graph's main components, and were put in the smallest cluster."
     )
     return PrecomputedAffinityModel(
-        eigenvalues=cut.eigenvalues, vectors=vectors, labels=labels, warnings=(warning,) if n_unreachable else ()
+        eigenvalues=cut.eigenvalues,
+        vectors=vectors,
+        weights=np.bincount(labels, weights),
+        labels=labels,
+        warnings=(warning,) if n_unreachable else (),
     )
 
 

@@ -20,8 +20,7 @@ from sklearn.neighbors import NearestNeighbors, radius_neighbors_graph
 
 import bigclust as bc
 from bigclust.engine.shuffle import FolderShuffleStore
-from bigclust.methods.dbscan import brute_force_kernels
-from bigclust.methods.dbscan import method as dbscan
+from bigclust.graph.radius import brute_force_kernels, planning
 from bigclust.simd import disjoint_sets as sets
 from tests.support import blobs, frame, on, read_labels, read_record, same_partition, write_lake
 
@@ -29,7 +28,7 @@ from tests.support import blobs, frame, on, read_labels, read_record, same_parti
 @pytest.fixture(autouse=True)
 def small_partitions(monkeypatch):
     """Makes partitions so small that a thousand rows cross many of their borders."""
-    monkeypatch.setattr(dbscan, "block_rows", lambda row_bytes, n_rows: max(150, n_rows // 12))
+    monkeypatch.setattr(planning, "block_rows", lambda row_bytes, n_rows: max(150, n_rows // 12))
 
 
 def scattered(seed, width=2, n_rows=1000):
@@ -252,7 +251,7 @@ def test_core_points_are_saved_as_parquet_and_read_by_the_page(tmp_path, monkeyp
 
 
 def test_command_line_tells_the_cost_of_a_quadratic_run(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(dbscan, "_FEWEST_ROWS_TO_TIME", 0)
+    monkeypatch.setattr(planning, "_FEWEST_ROWS_TO_TIME", 0)
     x, planted, _ = blobs(400, 40, 3)
     lake = write_lake(tmp_path / "lake", frame(x), [400])
     code, printed = cli("fit", lake, "--method", "dbscan", "--set", "model.eps=12", "--out", tmp_path / "out")

@@ -140,7 +140,7 @@ def test_a_warm_start_keeps_the_order_of_the_components():
     x, _, centres = blobs(600, 3, 4, spread=20)
     earlier = bc.GaussianMixture(4, means_init=centres).fit(x)
     with open_engine() as engine:
-        later = earlier.train_from(engine, as_blocks(Block(x[:300] + 0.5)), Seed(0), earlier._model)
+        later = earlier._method().train_from(engine, as_blocks(Block(x[:300] + 0.5)), Seed(0), earlier._model)
     assert_allclose(later.gaussian.means, centres + 0.5, atol=0.5)
 
 

@@ -22,6 +22,7 @@ from bigclust.simd.tile import TILE, aligned, padded
 _STRIP_CELLS = 2**17
 _STRIP_ROWS = 256, 2**14
 _RESOLUTION_SAMPLE_ROWS = 8192
+LEAST_VARIANCE = 1e-304  # Its inverse, summed over thousands of columns, is still finite.
 
 
 @stored("mixture-field", position="place")
@@ -165,5 +166,5 @@ def variance_floors(sample: Array) -> Array:
     steps.sort()
     medians = np.take_along_axis(steps, np.count_nonzero(steps == steps, axis=1, keepdims=True) // 2, axis=1)[:, 0]
     step = np.fmin(np.maximum(steps[:, 0], medians / 100), profile.high - profile.low)
-    floors = np.maximum(np.minimum(step**2 / math.tau, profile.variance / 4), 1e-280)
+    floors = np.maximum(np.minimum(step**2 / math.tau, profile.variance / 4), LEAST_VARIANCE)
     return np.where(profile.high > profile.low, floors, 1e-6)

@@ -13,7 +13,7 @@ from bigclust.methods.mixture.distributions.base import ColumnFamily, MixtureCol
 from bigclust.methods.mixture.distributions.gaussian import DiagonalGaussian, initial_gaussian
 from bigclust.simd.jit import frozen
 
-UNBOUNDED = 1e100
+UNBOUNDED = 1e150
 """Stands for an infinite end of an interval. Its square is still finite."""
 
 

@@ -12,7 +12,13 @@ from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block
 from bigclust.methods.mixture import kernels
-from bigclust.methods.mixture.distributions.base import ComponentDistribution, MixtureColumn, RowStrip, variance_floors
+from bigclust.methods.mixture.distributions.base import (
+    LEAST_VARIANCE,
+    ComponentDistribution,
+    MixtureColumn,
+    RowStrip,
+    variance_floors,
+)
 from bigclust.simd.jit import frozen
 from bigclust.simd.tile import GROUP, TILE, aligned, padded
 from bigclust.simd.vector import LANES
@@ -199,8 +205,8 @@ def initial_gaussian(
     keep the densities finite, which suits a fit that has no initialisation for collapsed components to mislead.
     """
     profile = Profile.of(as_block(frozen(sample)))
-    variance_floor = np.full(len(positions), 1e-280) if reg_covar else variance_floors(sample)
-    variance_floor *= _LOW_FLOOR_FACTOR if low_floor else 1
+    variance_floor = np.zeros(len(positions)) if reg_covar else variance_floors(sample)
+    variance_floor = np.maximum(variance_floor * (_LOW_FLOOR_FACTOR if low_floor else 1), LEAST_VARIANCE)
     variances = np.maximum(profile.variance + (reg_covar or 0), variance_floor)
     is_full = covariance_type in ("full", "tied")
     means = np.tile(profile.mean, (n_components, 1))

@@ -1,6 +1,6 @@
-"""The interface through which DBSCAN finds the rows of two partitions that are within `eps` of each other.
+"""The interface that finds the rows of two partitions that are within `eps` of each other.
 
-It is implemented in `kd_tree`, `brute_force` and `precomputed`. Distances are compared in a reduced form, which is the
+It is implemented in `kd_tree` and `brute_force`. Distances are compared in a reduced form, which is the
 squared Euclidean distance between embedded rows if the metric is a function of that, and otherwise the distance itself.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 from bigclust.core.block import Array, Block, FileRows, Matrix
 from bigclust.core.summary import as_block
 from bigclust.distances.metrics import Metric
-from bigclust.methods.dbscan.kd_tree_kernels import keep_nearest
+from bigclust.graph.radius.kd_tree_kernels import keep_nearest
 from bigclust.simd import disjoint_sets
 
 Index = Any

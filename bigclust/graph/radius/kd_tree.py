@@ -8,8 +8,8 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.stored import stored
 from bigclust.distances.metrics import Metric
-from bigclust.methods.dbscan import kd_tree_kernels
-from bigclust.methods.dbscan.radius_search import Index, MetricSearch
+from bigclust.graph.radius import kd_tree_kernels
+from bigclust.graph.radius.search import Index, MetricSearch
 from bigclust.simd import disjoint_sets as disjoint_sets
 from bigclust.simd import kdtree
 

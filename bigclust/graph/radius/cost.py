@@ -1,4 +1,4 @@
-"""Estimates the cost of DBSCAN's searches, to choose between them and to warn of a quadratic run."""
+"""Estimates the cost of the radius searches, to choose between them and to warn of a quadratic run."""
 
 import math
 import time
@@ -13,8 +13,8 @@ from bigclust.core.engine import Engine, Progress
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample, take
-from bigclust.methods.dbscan.brute_force import BruteForceSearch
-from bigclust.methods.dbscan.kd_tree import KDTreeSearch
+from bigclust.graph.radius.brute_force import BruteForceSearch
+from bigclust.graph.radius.kd_tree import KDTreeSearch
 from bigclust.simd import kdtree
 
 _SAMPLE, _PROBES, _COARSER = 4096, 64, 8  # These were simply chosen.
@@ -60,9 +60,9 @@ def report_cost(engine: Engine, blocks: Blocks, search: BruteForceSearch) -> Non
     n_pairs = 2 * blocks.profile.n_rows**2
     seconds = (time.thread_time() - started) / max(rows.n_rows, 1) ** 2 * n_pairs
     message = (
-        f"DBSCAN may have to measure all pairs of these {blocks.profile.n_rows:,} rows of {blocks.width:,} columns: "
+        f"The search may measure all pairs of these {blocks.profile.n_rows:,} rows of {blocks.width:,} columns: "
         f"expect up to {timedelta(seconds=round(seconds) + 1)} of one core's time."
     )
     engine.progress.tell(message)
     if seconds > _SECONDS_TO_WARN_OF and type(engine.progress) is Progress:  # Progress is not being shown.
-        warnings.warn(f"{message} Fewer columns, or HDBSCAN, would be faster.", stacklevel=2)
+        warnings.warn(f"{message} Fewer columns, or another method, would be faster.", stacklevel=2)

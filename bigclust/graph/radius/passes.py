@@ -18,18 +18,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, grouped, rows_at, stack
+from bigclust.core.block import WEIGHT_ROUNDING, Array, Block, grouped, rows_at, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.paged_table import Page, PagedTable
 from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.graph.components import connected_components
-from bigclust.methods.dbscan.model import CorePoints, DBSCANModel, TrainingLabels, nearest_cores
-from bigclust.methods.dbscan.partitioning import Partitioning
-from bigclust.methods.dbscan.radius_search import Index, RadiusSearch
+from bigclust.graph.radius.model import CorePointModel, CorePoints, TrainingLabels, nearest_cores
+from bigclust.graph.radius.partitioning import Partitioning
+from bigclust.graph.radius.search import Index, RadiusSearch
 from bigclust.simd import disjoint_sets
-
-_ROUNDING = 1e-12  # Weights are summed in no fixed order, and ten weights of 0.1 must reach 1 in any order.
 
 
 class _CoreSummary(NamedTuple):
@@ -41,27 +39,42 @@ class _CoreSummary(NamedTuple):
     """The lowest row of each group."""
 
 
+class _Links(NamedTuple):
+    """What the driver learns from joining one partition to its neighbours."""
+
+    pairs: Array
+    """The linked pairs of groups, as an array of two rows."""
+    groups: Array
+    """The groups that the partition's rows are in, where -1 is the noise."""
+    weights: Array
+    """The weight of its rows in each of those."""
+
+
 def run_passes(
-    engine: Engine, blocks: Blocks, search: RadiusSearch, partitioning: Partitioning, min_samples: int, row_bytes: int
-) -> DBSCANModel:
+    engine: Engine, blocks: Blocks, search: RadiusSearch, partitioning: Partitioning, min_samples: float
+) -> CorePointModel:
     """Run the four passes, and return the model."""
-    n_rows, n_partitions = blocks.profile.n_rows, partitioning.n_partitions
+    n_rows, row_bytes, n_partitions = blocks.profile.n_rows, blocks.widened_row_bytes, partitioning.n_partitions
     work, kept = engine.new_store(n_rows * (2 * row_bytes + 48)), engine.new_store(n_rows * (row_bytes + 32))
     shuffled = engine.shuffle(blocks, partial(_split, search, partitioning), n_rows * (row_bytes + 16), "Partitioning")
     tasks, numbers = _PartitionTasks(search, work, kept, np.array([*shuffled.starts, n_rows])), range(n_partitions)
     boxes = np.array(engine.map(partial(tasks.gather, shuffled), numbers, "Indexing", [work]))
-    find_cores = partial(tasks.find_cores, boxes, min_samples * (1 - _ROUNDING))
+    find_cores = partial(tasks.find_cores, boxes, min_samples * (1 - WEIGHT_ROUNDING))
     found = engine.map(find_cores, numbers, "Finding core points", [work, kept])
     offsets = np.cumsum([0, *(len(partition.first_rows) for partition in found)])
     core_boxes = np.array([partition.box for partition in found])
-    pairs = engine.map(partial(tasks.join, boxes, core_boxes, offsets), numbers, "Linking clusters", [kept])
-    clusters, n_clusters = _clusters(np.hstack(pairs), np.concatenate([partition.first_rows for partition in found]))
+    links = engine.map(partial(tasks.join, boxes, core_boxes, offsets), numbers, "Linking clusters", [kept])
+    pairs, groups, weights = map(np.hstack, zip(*links, strict=True))
+    clusters, n_clusters = _clusters(pairs, np.concatenate([partition.first_rows for partition in found]))
 
     used = [number for number, partition in enumerate(found) if partition.size]
     pages = [partial(_core_page, kept, number, clusters[offsets[number] : offsets[number + 1]]) for number in used]
     labels = TrainingLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
     cores, n_cores = PagedTable("cores", pages), sum(partition.size for partition in found)
-    return DBSCANModel(search, cores, core_boxes[used], n_clusters, n_cores, min_samples, training_labels=labels)
+    totals = np.bincount(labels.clusters[groups] % (n_clusters + 1), weights, n_clusters + 1)
+    return CorePointModel(
+        search, cores, core_boxes[used], n_clusters, n_cores, training_labels=labels, training_weights=totals
+    )
 
 
 def _split(search: RadiusSearch, partitioning: Partitioning, block: Block) -> list[tuple[Any, ...]]:
@@ -111,16 +124,18 @@ class _PartitionTasks:
         core_rows, x = rows[places], rows_at(self.work.get(("partition", partition), 2), places)
         np.minimum.at(first_rows, groups, core_rows)
         self.kept.put(("cores", partition), (core_rows, groups.astype(np.int32), x))
-        others = rows, places, non_cores, search.queries_among(index, ~is_core)
+        group_weights = np.bincount(groups, weights[is_core], len(first_rows))
+        others = rows, places, non_cores, search.queries_among(index, ~is_core), group_weights, weights[~is_core]
         self.work.put(("cores", partition), CorePoints(cores, search.ranks(x, core_rows), groups), others)
         return _CoreSummary(len(places), search.box(cores), first_rows)
 
-    def join(self, boxes: Array, core_boxes: Array, offsets: Array, partition: int) -> Array:
-        """Store the group of every row, and return the linked pairs of groups as an array of two rows.
+    def join(self, boxes: Array, core_boxes: Array, offsets: Array, partition: int) -> _Links:
+        """Store the group of every row, and link this partition's groups to those of its neighbours.
 
         `offsets` numbers the groups across all the partitions.
         """
-        own, (rows, places, non_cores, queries) = (self.work.get(("cores", partition), n) for n in (0, 1))
+        own = self.work.get(("cores", partition))
+        rows, places, non_cores, queries, group_weights, non_core_weights = self.work.get(("cores", partition), 1)
         sizes, pairs = np.diff(offsets), [np.empty((2, 0), np.int64)]
 
         def visit() -> Iterator[CorePoints]:
@@ -140,7 +155,9 @@ class _PartitionTasks:
         groups[non_cores], distances[non_cores] = nearest_cores(self.search, queries, len(non_cores), visit())
         cuts = np.searchsorted(rows, self.starts[1:-1])
         self.kept.put(("labels", partition), *zip(*(np.split(a, cuts) for a in (rows, groups, distances)), strict=True))
-        return np.hstack(pairs)
+        reached, which = np.unique(groups[non_cores], return_inverse=True)
+        weights = np.append(group_weights, np.bincount(which, non_core_weights))
+        return _Links(np.hstack(pairs), np.r_[offsets[partition] : offsets[partition + 1], reached], weights)
 
     def _indexed(self, partition: int) -> tuple[Index, Array]:
         index, count, weights = self.work.get(("partition", partition))

@@ -1,4 +1,4 @@
-"""Assigns rows to partitions. The choice changes how long DBSCAN takes, and never what it finds."""
+"""Assigns rows to partitions. The choice changes how long the search takes, and never what it finds."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
-from bigclust.methods.dbscan.kd_tree import KDTreeSearch
-from bigclust.methods.dbscan.kd_tree_kernels import route
+from bigclust.graph.radius.kd_tree import KDTreeSearch
+from bigclust.graph.radius.kd_tree_kernels import route
 from bigclust.simd.jit import frozen
 
 _DRAWN_PER_PARTITION = 256  # The partitions then differ in size by about 6%, which is 1 / sqrt(256).

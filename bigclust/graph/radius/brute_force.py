@@ -10,8 +10,8 @@ from bigclust.core.stored import stored
 from bigclust.core.summary import take
 from bigclust.distances.metrics import SQUARES
 from bigclust.distances.neighbours import pairs_within
-from bigclust.methods.dbscan import brute_force_kernels
-from bigclust.methods.dbscan.radius_search import MetricSearch, Pairs
+from bigclust.graph.radius import brute_force_kernels
+from bigclust.graph.radius.search import MetricSearch, Pairs
 from bigclust.simd import disjoint_sets as disjoint_sets
 
 
