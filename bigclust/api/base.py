@@ -31,6 +31,8 @@ from bigclust.prepare.preparation import Preparation
 from bigclust.report.notebook import summary_html
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
+from bigclust.report.verdict.judgement import is_plainly_noise
+from bigclust.report.verdict.wording import no_clusters_warning
 from bigclust.selection.sweep import Sweep
 
 ModelFunction = Callable[[Any, Block], Stat]
@@ -78,7 +80,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
             fitted, prepared, dataset = train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=self._sweep
             )
-            wanted = self._row_attributes(fitted)
+            wanted, is_noise = self._row_attributes(fitted), is_plainly_noise(engine, fitted, prepared.raw)
             if dataset.source.in_memory:
                 found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
             else:
@@ -92,6 +94,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         self.__dict__.update(found)
         for caution in cautions_of(fitted.model):
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
+        if is_noise:
+            warnings.warn(no_clusters_warning(fitted.model.n_in_use), stacklevel=3)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

@@ -144,7 +144,11 @@ class Job:
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
         statistics, preparation = labelled.statistics, fitted.preparation
-        portrait = ClusterProfile(fitted, self.dataset.source.columns, statistics)
+        portrait = ClusterProfile(
+            fitted, self.dataset.source.columns, statistics, k_is_default=self.pipeline.k_is_default
+        )
+        with self._timed("verdict"):
+            verdict = portrait.verdict
         new = zip(preparation.selection.text, statistics.n_new.tolist(), strict=True)
         record = {
             "method": fitted.method,
@@ -160,7 +164,13 @@ class Job:
             "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
             "left_out": dict(preparation.left_out),
             "descriptions": portrait.record(),
-            "warnings": [*preparation.warnings, *warnings, *facts.get("drift", {}).get("findings", [])],
+            "verdict": verdict.record(),
+            "warnings": [
+                *preparation.warnings,
+                *verdict.warnings * self.pipeline.is_fit,
+                *warnings,
+                *facts.get("drift", {}).get("findings", []),
+            ],
             **self._particulars(),
         }
         if self.backlog.reports:

@@ -50,6 +50,7 @@ class Pipeline:
     cluster: Cluster
     memory: int | None
     overwrite: bool
+    k_is_default: bool = False
 
     @staticmethod
     def all_of(document: Mapping[str, Any]) -> list["Pipeline"]:
@@ -146,6 +147,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     if warm_start is not None:
         model = _inherit(model, Fitted.load(_model_location(str(warm_start), given, output)))
     has_classes = bool(warm_start or given.get("known"))
+    decides_k = model.keys() & {"n_clusters", "distance_threshold"} or not isinstance(model.get("init", ""), str)
     method, sweep = _method(model, seed, has_classes=has_classes) if saved is None else (None, None)
     if warm_start is not None and (sweep or saved):
         raise SettingError("warm_start", "A warm start needs one number of clusters, and no model.path.")
@@ -161,6 +163,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         cluster=describe_cluster(document.get("cluster")),
         memory=stated_budget(document.get("memory")),
         overwrite=overwrite,
+        k_is_default=hasattr(method, "n_clusters") and not (decides_k or sweep),
     )
 
 

@@ -37,3 +37,25 @@ def densest(x: Array, count: int) -> Array:
 def observed_mean(x: Array) -> Array:
     """Return the mean of each column's observed values, or 0 for a column with none."""
     return np.nansum(x, axis=0) / np.maximum(np.count_nonzero(x == x, axis=0), 1)
+
+
+def deviations(x: Array) -> Array:
+    """Return the standard deviation of each column's observed values, or 1 for a column that does not vary."""
+    found = np.sqrt(observed_mean(np.square(x - observed_mean(x))))
+    return np.where(found > 0, found, 1)
+
+
+def periods_of(fitted: Fitted) -> dict[int, float]:
+    """Return the period of each circular column, by its position in `Block.x`."""
+    return {position: column.period for position, column in fitted.model.circular_columns().items()}
+
+
+def with_angles_on_circles(x: Array, raw: Array, periods: dict[int, float]) -> Array:
+    """Replace each circular column of `x` by the cosine of its `raw` value, and append its sine."""
+    if not (circular := list(periods)):
+        return x
+    # On this radius, evenly spread angles vary as much as two standardised numbers do.
+    points = np.sqrt(2) * np.exp(2j * np.pi * raw[:, circular] / list(periods.values()))
+    x = np.column_stack([x, points.imag])
+    x[:, circular] = points.real
+    return x

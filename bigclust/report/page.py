@@ -1,5 +1,6 @@
 """Renders report.html, a single file that has no script and fetches nothing."""
 
+from bigclust.report.verdict.judgement import Quality
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -43,6 +44,8 @@ class ClusterCard(NamedTuple):
     n_rows: int
     share: float
     description: str
+    grade: str
+    quality: Quality | None
     typical: list[Any]
     tables: dict[str, list[FeatureLine]]
     heat: list[FeatureLine]
@@ -55,6 +58,8 @@ def render_report(record: Mapping[str, Any], profile: ClusterProfile, folder: st
     files = np.concatenate([shortlist.rows.files for shortlist in profile.statistics.shortlists])
     context = {
         "record": record,
+        "verdict": profile.verdict,
+        "warnings": [warning for warning in record["warnings"] if warning not in profile.verdict.warnings],
         "n_occupied": int(np.count_nonzero(profile.statistics.sizes)),
         "is_weighted": preparation.selection.weight is not None,
         "is_exact": len(profile.statistics.shortlists.sample.keys) == profile.statistics.sums.counts.sum(),
@@ -113,6 +118,8 @@ def _card(profile: ClusterProfile, position: int, heat: list[int]) -> ClusterCar
         n_rows=int(profile.statistics.counts[cluster]),
         share=float(profile.shares[position]),
         description=profile.descriptions[position],
+        grade=profile.verdict.grade(cluster),
+        quality=profile.verdict.evidence.qualities.get(cluster),
         typical=profile.typical[position],
         tables=tables,
         heat=[line(number) for number in heat],

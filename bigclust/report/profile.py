@@ -1,15 +1,30 @@
 """The profile of the clusters, which the page, run.json and `Clusterer.profile` all show."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from bigclust.report.contrasts import Contrasts, contrasts_of
 from bigclust.report.descriptions import describe
 from bigclust.report.samples import ClusterSamples
+from bigclust.report.verdict.judgement import evidence_from
+from bigclust.report.verdict.wording import Verdict
 
 
+@dataclass(frozen=True)
 class ClusterProfile(ClusterSamples):
     """What sets each cluster apart from the other rows, in the input's own units."""
+
+    k_is_default: bool = False
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        has_centres = self.fitted.model.defining_centres() is not None
+        return Verdict(
+            evidence_from(self), int(np.count_nonzero(self.statistics.sizes)), has_centres, self.k_is_default
+        )
 
     @cached_property
     def contrasts(self) -> Contrasts:

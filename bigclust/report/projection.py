@@ -65,7 +65,7 @@ def _rows(samples: ClusterSamples) -> tuple[KeptRows, int]:
     counts = np.bincount(drawn.clusters + 1, minlength=len(samples.statistics.counts))
     extra = [rows[counts[group] : _MIN_POINTS_PER_CLUSTER] for group, rows in members.by_group().items()]
     added = members.rows._replace(ids=None).pick(np.concatenate([np.arange(0), *extra])[:_MAX_POINTS])
-    return drawn.join(added), drawn.n_rows
+    return KeptRows.joined([drawn, added]), drawn.n_rows
 
 
 def _leading_columns(samples: ClusterSamples, direction: Array) -> str:

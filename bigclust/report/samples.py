@@ -1,5 +1,6 @@
 """What the sampled rows show of each cluster: its quartiles, its typical rows and their coordinates."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from bigclust.core.block import Array, dense, is_sparse, ratio
 from bigclust.core.source import Column
 from bigclust.fit.fitted import Fitted
-from bigclust.report.coordinates import densest, observed_mean, unprojected
+from bigclust.report.coordinates import densest, deviations, periods_of, unprojected, with_angles_on_circles
 from bigclust.report.features import Feature, numeric_features
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.shortlist import KeptRows, Shortlist, sorted_by_group
@@ -83,7 +84,7 @@ class ClusterSamples:
     @cached_property
     def periods(self) -> dict[int, float]:
         """The period of each circular column, by its position among `numbers`."""
-        return {position: column.period for position, column in self.fitted.model.circular_columns().items()}
+        return periods_of(self.fitted)
 
     @cached_property
     def overall(self) -> EmpiricalDistribution:
@@ -111,19 +112,29 @@ class ClusterSamples:
             for cluster, sample in zip(self.clusters.tolist(), self._samples, strict=True)
         ]
 
+    def random_rows(self, count: int) -> KeptRows:
+        """Return a sample of all the rows, weighted so that it represents them."""
+        sample = self.statistics.shortlists.sample
+        positions = np.argsort(sample.keys, kind="stable")[:count]
+        return _represent(sample, positions, self.statistics.sums.counts.sum())
+
+    def stratified_rows(self, count: int, least: int) -> KeptRows:
+        """Return about `count` rows, sorted by cluster and with at least `least` of each. Weights sum to the shares."""
+        strata = []
+        for cluster, share, (shortlist, positions) in zip(self.clusters, self.shares, self._samples, strict=True):
+            if cluster >= 0 and share > 0 and len(positions):
+                positions = positions[: max(least, math.ceil(share / self.shares[self.clusters >= 0].sum() * count))]
+                rows = _represent(shortlist, positions, self.statistics.sums.counts[cluster])
+                strata.append(rows._replace(weights=rows.weights / rows.weights.sum() * share))
+        return KeptRows.joined(strata)
+
     def values_of(self, rows: KeptRows) -> Array:
         """Return the rows' `numbers`, in the input's own units."""
         return dense(rows.x[:, self.numbers]) if self.sparse else rows.x
 
     def embed(self, rows: KeptRows, *, clip: bool = True) -> Array:
         """Return the rows in `unprojected` coordinates. An angle becomes its cosine, and its sine is appended."""
-        x, circular = self._prepared(rows, clip) / self._units, list(self.periods)
-        if not circular:
-            return x
-        # On this radius, evenly spread angles vary as much as two standardised numbers do.
-        points = np.sqrt(2) * np.exp(2j * np.pi * rows.x[:, circular] / list(self.periods.values()))
-        x[:, circular] = points.real
-        return np.column_stack([x, points.imag])
+        return with_angles_on_circles(self._prepared(rows, clip) / self._units, rows.x, self.periods)
 
     @property
     def axis_columns(self) -> Array:
@@ -141,9 +152,8 @@ class ClusterSamples:
 
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:
         """Return the distribution of `n_rows` rows, from the priority sample of them at `positions`."""
-        rows = shortlist.rows._replace(ids=None).pick(positions)
-        threshold = shortlist.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
-        return EmpiricalDistribution(self.values_of(rows), np.maximum(rows.weights, 1 / threshold), self.periods)
+        rows = _represent(shortlist, positions, n_rows)
+        return EmpiricalDistribution(self.values_of(rows), rows.weights, self.periods)
 
     def _densest(self, shortlist: Shortlist, positions: Array) -> list[Any]:
         rows = shortlist.rows.pick(positions[:_MAX_ROWS_FOR_DENSITY])
@@ -159,5 +169,11 @@ class ClusterSamples:
         if not self.fitted.model.is_scale_invariant:
             return 1.0
         x = self._prepared(self.statistics.shortlists.sample.rows)
-        deviations = np.sqrt(observed_mean(np.square(x - observed_mean(x))))
-        return np.where((deviations > 0) & (np.arange(x.shape[1]) < len(self.numbers)), deviations, 1)
+        return np.where(np.arange(x.shape[1]) < len(self.numbers), deviations(x), 1)
+
+
+def _represent(shortlist: Shortlist, positions: Array, n_rows: int) -> KeptRows:
+    """Return the rows at `positions`, which are a priority sample of `n_rows`, with their unbiased weights."""
+    rows = shortlist.rows._replace(ids=None).pick(positions)
+    threshold = shortlist.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
+    return rows._replace(weights=np.maximum(rows.weights, 1 / threshold))

@@ -57,13 +57,14 @@ class KeptRows(NamedTuple):
     def pick(self, rows: Array) -> "KeptRows":
         return KeptRows._make([*(field[rows] for field in self[:-1]), _take_ids(self.ids, rows)])
 
-    def join(self, other: "KeptRows") -> "KeptRows":
-        ids = None
-        if self.ids is not None:
-            import pyarrow as pa
+    @staticmethod
+    def joined(pieces: "Sequence[KeptRows]") -> "KeptRows":
+        *fields, tables = zip(*pieces, strict=True)
+        if tables[0] is None:
+            return KeptRows._make([*map(stack, fields), None])
+        import pyarrow as pa
 
-            ids = pa.concat_tables([self.ids, other.ids])
-        return KeptRows._make([*map(stack, zip(self[:-1], other[:-1], strict=True)), ids])
+        return KeptRows._make([*map(stack, fields), pa.concat_tables(tables)])
 
     def block(self, preparation: Preparation) -> Block:
         """Return the rows as a raw block."""
@@ -92,7 +93,7 @@ class Shortlist(NamedTuple):
         groups, keys = np.concatenate([self.groups, other.groups]), np.concatenate([self.keys, other.keys])
         kept = smallest_by_group(groups, keys, self.size)
         left, right = np.split(kept, [np.searchsorted(kept, len(self.keys))])
-        rows = self.rows.pick(left).join(other.rows.pick(right - len(self.keys)))
+        rows = KeptRows.joined([self.rows.pick(left), other.rows.pick(right - len(self.keys))])
         return Shortlist(rows, groups[kept], keys[kept], self.size)
 
     def by_group(self) -> dict[int, Array]:

@@ -24,4 +24,6 @@ def cluster_table(record: Mapping[str, Any]) -> str:
         lines += textwrap.wrap(descriptions[str(cluster)], _WIDTH, initial_indent=start, subsequent_indent=margin)
     if rest := sum(size > 0 for size in sizes) - len(shown):
         lines.append(f"and {rest:,} smaller {'cluster' if rest == 1 else 'clusters'}")
+    if "verdict" in record:
+        lines += textwrap.wrap(record["verdict"]["summary"], _WIDTH)
     return "\n".join(lines)

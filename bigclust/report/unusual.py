@@ -39,7 +39,7 @@ def unusual_rows(samples: ClusterSamples) -> tuple[list[UnusualRow], float]:
     tiny = np.append(tiny, True)  # So are the rows in no cluster.
     few = [rows[:_MAX_FROM_ONE_TINY_CLUSTER] for group, rows in members.by_group().items() if tiny[group - 1]]
     isolated = members.rows.pick(np.concatenate([np.arange(0), *sorted(few, key=len)])[:_MAX_FROM_TINY_CLUSTERS])
-    candidates, order = outliers.rows.join(extremes.rows).join(isolated), np.argsort(sample.keys)
+    candidates, order = KeptRows.joined([outliers.rows, extremes.rows, isolated]), np.argsort(sample.keys)
     ordinary = sample.rows.pick(order[~tiny[sample.rows.clusters[order]]][:_MAX_REFERENCE_ROWS])
     if ordinary.n_rows <= _N_NEIGHBOURS:
         return [], 0.0

@@ -32,6 +32,9 @@ def test_every_method_finds_k_and_reports(method, cli, tmp_path):
     assert same_partition(read_labels(out)["cluster"], planted)
     assert len(read_record(out)["descriptions"]) == section(page, "details").count("Most typical") == 4
     assert OWN_PICTURES.get(method, set()) | {"Map"} <= set(pictures(page))
+    verdict = read_record(out)["verdict"]
+    assert verdict["structure"] == "clear"
+    assert [cluster["grade"] for cluster in verdict["clusters"].values()] == ["distinct"] * 4
     model = bc.load(out)
     assert list(model.profile(lake)["n_rows"]) == read_record(out)["cluster_sizes"]
     assert "4 clusters" in model._repr_html_()

@@ -23,19 +23,6 @@ MARKUP = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ra
 FORMULA = "=cmd|'/c calc'!A1"
 
 
-@pytest.fixture
-def fit(cli, tmp_path):
-    """Runs `bigclust fit` on a table, and returns the result folder, its page and what was printed."""
-
-    def run(table, *flags):
-        lake, out = write_lake(tmp_path / "lake", table, [len(table) // 3, len(table)]), tmp_path / "out"
-        code, printed = cli("fit", lake, *flags, "--out", out, "--overwrite")
-        assert code == 0, printed
-        return out, (out / "report.html").read_text(), printed
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def shoppers():
     generator, n = np.random.default_rng(0), 900

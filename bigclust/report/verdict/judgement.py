@@ -1,0 +1,105 @@
+"""Gathers the evidence for a verdict: from the report's samples, or from the cached rows of a fit in Python."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.core.blas import one_blas_thread
+from bigclust.core.block import Array, ratio
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
+from bigclust.core.method import Model
+from bigclust.core.random import Seed
+from bigclust.core.summary import sample
+from bigclust.fit.fitted import Fitted
+from bigclust.report.samples import ClusterSamples
+from bigclust.report.shortlist import KeptRows
+from bigclust.report.verdict import structure
+from bigclust.report.verdict.clusters import MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
+from bigclust.report.verdict.rows import Rows, has_coordinates
+from bigclust.report.verdict.structure import Level
+from bigclust.report.verdict.valleys import has_valley
+
+# These sizes were chosen to keep the verdict within a tenth of a job's time.
+_ROWS, _MIN_ROWS_EACH, _MAX_SHARE_OF_ROWS = 1200, 16, 1 / 40
+_POOL_CELLS = 2**20
+_MIN_ROWS_TO_WARN = 200
+# These were tuned on the cases of benchmarks/verdict.py.
+_SEPARATE_REGIONS, _MAX_UNCLUSTERED = 0.95, 0.1
+
+_SEED = Seed(0).child("verdict")
+
+
+class Quality(NamedTuple):
+    """The figures of one cluster."""
+
+    silhouette: float
+    stability: float
+
+
+class Evidence(NamedTuple):
+    level: Level
+    """How much more structure the rows have than matched noise."""
+    ratios: Mapping[int, float] = {}
+    """For each k, how many times as sharply k-means splits the rows as it splits that noise."""
+    has_gaps: bool = False
+    """Whether sparse ground parts some of the clusters."""
+    qualities: Mapping[int, Quality] = {}
+    """By cluster. It is empty if there is only one, or if there are too many to measure on a sample."""
+    stability_by: str | None = None
+
+
+def evidence_from(samples: ClusterSamples) -> Evidence:
+    fitted, statistics = samples.fitted, samples.statistics
+    if not has_coordinates(fitted):
+        return Evidence("unknown")
+    with one_blas_thread():
+        pool = _rows(fitted, samples.random_rows(structure.POOL_ROWS))
+        level, ratios = structure.compare_with_noise(pool, int(np.count_nonzero(statistics.sizes)), _SEED)
+        clusters = samples.clusters[(samples.clusters >= 0) & (samples.shares > 0)]
+        most_rows = max(MAX_ROWS_FOR_REGIONS, _MAX_SHARE_OF_ROWS * statistics.n_rows)
+        qualities, by = dict[int, Quality](), None
+        if len(clusters) > 1 and min(_MIN_ROWS_EACH * len(clusters), statistics.n_rows) <= most_rows:
+            qualities, by = _qualities(fitted.model, _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
+        has_gaps = level != "unknown" and (has_valley(pool, _SEED) or _are_separate(pool, qualities, by))
+    return Evidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
+
+
+def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
+    """Return whether the cached rows of a fit plainly have no more structure than noise."""
+    k, n_rows = fitted.model.n_in_use, raw.profile.n_usable
+    if not (2 <= k <= structure.MAX_K and n_rows >= _MIN_ROWS_TO_WARN and has_coordinates(fitted)):
+        return False
+    drawn = sample(engine, raw, int(np.clip(_POOL_CELLS // (raw.width + 1), 1000, structure.POOL_ROWS)), _SEED)
+    if drawn.n_rows < _MIN_ROWS_TO_WARN:
+        return False
+    with one_blas_thread():
+        pool = Rows.of(fitted, drawn, drawn.mass(), fitted.clusters(drawn))
+        if has_valley(pool, _SEED) or not structure.is_like_noise(pool, k, _SEED):
+            return False
+        some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
+        rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])
+        is_done = _has_centres(fitted.model) or len(np.unique(rows.clusters)) < 2
+        return is_done or not _are_separate(pool, *_qualities(fitted.model, rows))
+
+
+def _rows(fitted: Fitted, kept: KeptRows) -> Rows:
+    return Rows.of(fitted, kept.block(fitted.preparation), kept.weights, kept.clusters)
+
+
+def _has_centres(model: Model) -> bool:
+    return model.defining_centres() is not None
+
+
+def _qualities(model: Model, rows: Rows) -> tuple[dict[int, Quality], str]:
+    overlaps, by = stability(rows, _has_centres(model), _SEED)
+    figures = map(Quality, silhouettes(rows).tolist(), overlaps.tolist())
+    return dict(zip(np.unique(rows.clusters).tolist(), figures, strict=True)), by
+
+
+def _are_separate(pool: Rows, qualities: Mapping[int, Quality], by: str | None) -> bool:
+    """Return whether the clusters, of whatever shape, hold nearly all the rows and have empty space between them."""
+    if by != REGIONS or pool.categories or pool.weights @ (pool.clusters < 0) > _MAX_UNCLUSTERED * pool.weights.sum():
+        return False
+    return bool(np.median([quality.stability for quality in qualities.values()]) > _SEPARATE_REGIONS)

@@ -1,0 +1,47 @@
+"""Looks for a gap between neighbouring clusters.
+
+This finds what a comparison of variances can miss: a small cluster, or a split in one column of many.
+"""
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.points import Points
+from bigclust.core.random import Seed
+from bigclust.core.sums import Sums
+from bigclust.report.verdict.noise import smoothed
+from bigclust.report.verdict.rows import Rows
+
+# These were tuned on the cases of benchmarks/verdict.py.
+_MAX_PAIRS = 8
+_MIN_ROWS_PER_COLUMN = 8  # With fewer, a fit can find a direction in which noise has a gap.
+_INSIDE = 0.9
+_MAX_DEPTH, _MIN_DEVIATIONS = 0.5, 4
+
+
+def has_valley(pool: Rows, seed: Seed) -> bool:
+    """Return whether, along the line between some two neighbouring centres, the rows are far sparser midway."""
+    x, is_labelled = pool.numbers, pool.clusters >= 0
+    names, labels, counts = np.unique(pool.clusters[is_labelled], return_inverse=True, return_counts=True)
+    if is_sparse(x) or len(names) < 2 or not 0 < x.shape[1] <= len(x) / _MIN_ROWS_PER_COLUMN:
+        return False
+    x = smoothed(x, seed.generator())
+    centres = Sums.of(Block(x[is_labelled]), labels.astype(np.int32), len(names)).means(x[: len(names)])
+    largest = np.argsort(-counts, kind="stable")[:_MAX_PAIRS]
+    nearest = np.argsort(Points(centres[largest]).squares(centres), axis=1, kind="stable")[:, 1]
+    pairs = zip(largest, nearest, strict=True)
+    return any(_is_sparse_between(x, *centres[[*pair]], np.isin(pool.clusters, names[[*pair]])) for pair in pairs)
+
+
+def _is_sparse_between(x: Array, start: Array, end: Array, is_member: Array) -> bool:
+    """Count the rows along a cylinder that is as wide as the two clusters."""
+    line = end - start
+    if not (squared_length := line @ line):
+        return False
+    along = (x @ line - start @ line) / squared_length
+    across = Points(start[None]).squares(x)[0] - np.square(along) * squared_length
+    is_inside = across <= np.quantile(across[is_member], _INSIDE) + 1e-9 * squared_length
+    # The five bins are centred on the two ends and on the quarters between them.
+    first, *between, last = np.histogram(along[is_inside], 5, (-1 / 8, 9 / 8))[0]
+    peak, valley = min(first, last), min(between)
+    return bool(valley < _MAX_DEPTH * peak and peak - valley > _MIN_DEVIATIONS * np.sqrt(peak + valley))

@@ -1,0 +1,116 @@
+"""Puts the evidence about a clustering into words that need no statistics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bigclust.report.verdict.judgement import Evidence
+
+# Hennig (2007) calls a cluster dissolved at a mean Jaccard overlap of 0.5, and stable from 0.75. Kaufman and Rousseeuw
+# (1990) find no substantial structure at a silhouette of 0.25 or less.
+_UNSTABLE, _STABLE = 0.6, 0.75
+_DISTINCT_SILHOUETTE = 0.25
+_NO_BETTER = 1.06  # A ratio that noise reaches by chance, on the cases of benchmarks/verdict.py.
+
+_HEADLINES = {
+    "clear": "The data has clear structure.",
+    "weak": "The data has weak structure.",
+    "none": "The data shows no clusters.",
+    "unknown": "The data was not compared with noise.",
+}
+
+
+def no_clusters_warning(k: int) -> str:
+    return (
+        f"The data shows no clusters: noise splits as well as it does, so the {k:,} groups only cut up one cloud. "
+        "Try other columns or another scaling, or use the groups as arbitrary segments."
+    )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    evidence: Evidence
+    k: int
+    """The number of clusters that have rows."""
+    has_centres: bool
+    k_is_default: bool = False
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.evidence.level]
+
+    @property
+    def explanation(self) -> str:
+        return " ".join(filter(None, [self._against_noise(), self._of_the_clusters(), self._of_k()]))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [no_clusters_warning(self.k)] if self.evidence.level == "none" and self.k > 1 else []
+
+    def grade(self, cluster: int) -> str:
+        """Return one word for how far a cluster can be trusted, or nothing if it was not measured."""
+        if (quality := self.evidence.qualities.get(cluster)) is None:
+            return ""
+        if self.evidence.level == "none":
+            return "arbitrary"
+        if quality.stability < _STABLE:
+            return "unstable" if quality.stability < _UNSTABLE else "uncertain"
+        return "distinct" if quality.silhouette > _DISTINCT_SILHOUETTE else "stable"
+
+    def record(self) -> dict[str, Any]:
+        """Return the verdict as JSON values, for run.json."""
+        level, ratios, has_gaps, qualities, stability_by = self.evidence
+        return {
+            "summary": f"{self.headline} {self.explanation}",
+            "structure": level,
+            "ratios_to_noise": {str(k): ratio for k, ratio in ratios.items()},
+            "has_gaps": has_gaps,
+            "k_is_default": self.k_is_default,
+            "stability_by": stability_by,
+            "clusters": {
+                str(cluster): {name: round(value, 3) for name, value in quality._asdict().items()}
+                | {"grade": self.grade(cluster)}
+                for cluster, quality in qualities.items()
+            },
+        }
+
+    def _against_noise(self) -> str:
+        level, ratios, has_gaps, *_ = self.evidence
+        if level == "unknown":
+            return "That takes at least 60 rows that are points in space, and not the nodes of a graph."
+        if level == "none":
+            consequence = f" These {self.k:,} groups only cut up one cloud." if self.k > 1 else ""
+            return f"Random noise with the same spread and correlations splits about as well.{consequence}"
+        best = max(ratios.values())
+        comparison = f"{best:.{1 if best < 10 else 0}f} times as sharply as noise with the same spread and correlations"
+        if level == "weak":
+            return f"It splits only {comparison}, so expect clusters that shade into each other."
+        if has_gaps and best < 1.5:
+            return "There are gaps between clusters, which noise would not have."
+        return f"It splits {comparison}."
+
+    def _of_the_clusters(self) -> str:
+        grades = [self.grade(cluster) for cluster in self.evidence.qualities]
+        if self.evidence.level == "none" or self.k < 2:
+            return ""
+        if not grades:
+            return "There are too many clusters to test each on a sample." if self.evidence.ratios else ""
+        n_stable, n_unstable = grades.count("distinct") + grades.count("stable"), grades.count("unstable")
+        total = f"the {len(grades):,}{' largest' * (len(grades) < self.k - 1)} clusters"
+        if n_stable == len(grades):
+            return (
+                f"{'Both' if n_stable == 2 else f'All {n_stable:,}'} clusters are stable: resampling finds them again."
+            )
+        stable = f"{n_stable:,} {'is' if n_stable == 1 else 'are'}" if n_stable else "none is"
+        unstable = f", and {n_unstable:,} {'dissolves' if n_unstable == 1 else 'dissolve'}" if n_unstable else ""
+        return f"Of {total}, {stable} found again when the rows are resampled{unstable}."
+
+    def _of_k(self) -> str:
+        ratios, level = self.evidence.ratios, self.evidence.level
+        if self.k_is_default:
+            return f"k={self.k:,} was only the default" + (
+                "." if level == "none" else ": -k auto chooses it from the data."
+            )
+        is_missed = self.has_centres and not self.evidence.has_gaps and ratios.get(self.k, _NO_BETTER) < _NO_BETTER
+        if level == "clear" and is_missed:
+            return f"At k={self.k:,} it splits no better than noise, so try another k or method."
+        return ""
