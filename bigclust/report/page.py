@@ -1,6 +1,5 @@
 """Renders report.html, a single file that has no script and fetches nothing."""
 
-from bigclust.report.verdict.judgement import Quality
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,6 +16,7 @@ from bigclust.report.shortlist import RowLocation
 from bigclust.report.snippet import join_snippet
 from bigclust.report.templating import formatted_facts, render
 from bigclust.report.unusual import unusual_rows
+from bigclust.report.verdict.judgement import Quality
 from bigclust.selection.criteria import CRITERIA
 
 _MAX_BYTES = 9_500_000  # Keeps the page under 10 MB. The other limits were simply chosen.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.blas import one_blas_thread
-from bigclust.core.block import Array, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.method import Model

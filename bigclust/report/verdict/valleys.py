@@ -29,13 +29,13 @@ def has_valley(pool: Rows, seed: Seed) -> bool:
     centres = Sums.of(Block(x[is_labelled]), labels.astype(np.int32), len(names)).means(x[: len(names)])
     largest = np.argsort(-counts, kind="stable")[:_MAX_PAIRS]
     nearest = np.argsort(Points(centres[largest]).squares(centres), axis=1, kind="stable")[:, 1]
-    pairs = zip(largest, nearest, strict=True)
-    return any(_is_sparse_between(x, *centres[[*pair]], np.isin(pool.clusters, names[[*pair]])) for pair in pairs)
+    pairs = np.column_stack([largest, nearest])
+    return any(_is_sparse_between(x, centres[pair], np.isin(pool.clusters, names[pair])) for pair in pairs)
 
 
-def _is_sparse_between(x: Array, start: Array, end: Array, is_member: Array) -> bool:
+def _is_sparse_between(x: Array, ends: Array, is_member: Array) -> bool:
     """Count the rows along a cylinder that is as wide as the two clusters."""
-    line = end - start
+    start, line = ends[0], ends[1] - ends[0]
     if not (squared_length := line @ line):
         return False
     along = (x @ line - start @ line) / squared_length
