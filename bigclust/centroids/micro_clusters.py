@@ -54,6 +54,10 @@ class MicroClusters:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def highest_ward_merge(self) -> float:
+        """Bound the height of Ward's merges inside any micro-cluster, whose costs add up to its inertia."""
+        return float(np.sqrt(2 * (self.weights * self.spreads).max()))
+
 
 def fit_micro_clusters(engine: Engine, blocks: Blocks, size: int, seed: Seed, n_clusters: int = 1) -> MicroClusters:
     """Summarise cached blocks as `size` micro-clusters, or fewer if there are too few distinct rows.

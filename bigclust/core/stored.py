@@ -15,6 +15,7 @@ from bigclust.core.paged_table import PagedTable
 Class = TypeVar("Class", bound=type)
 
 UNSAVED = {"saved": False}
+SAVED_IF_SET = {"saved": "if set"}
 
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
@@ -25,7 +26,8 @@ def stored(name: str, **keys: str) -> Callable[[Class], Class]:
     """Register a dataclass for saving. `name`, and the keys and order of the fields, are part of the stored format.
 
     A field is stored under its own name, unless `keys` maps it to the name that it had when it was first released. A
-    field with `metadata=UNSAVED` is not saved, and has its default after loading.
+    field with `metadata=UNSAVED` is not saved, and has its default after loading. One with `metadata=SAVED_IF_SET` is
+    left out while it is None, so that adding it to a class does not change the digests of released models.
     """
 
     def register(cls: Class) -> Class:
@@ -51,7 +53,7 @@ def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
     if isinstance(value, Mapping):
         return {"$items": encode(list(value.items()), arrays)}
     if type(value) in _NAMES:
-        names = [field.name for field in dataclasses.fields(value) if field.metadata != UNSAVED]
+        names = [field.name for field in dataclasses.fields(value) if _is_saved(field, getattr(value, field.name))]
         keys = _KEYS[type(value)]
         fields = {keys.get(name, name): encode(getattr(value, name), arrays) for name in names}
         return {"$class": _NAMES[type(value)], **fields}
@@ -67,6 +69,10 @@ def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
         arrays[name := f"array{len(arrays)}"] = array
         return {"$array": name}
     raise InputError(f"A model cannot be saved with {value!r} in it: only numbers, text and arrays can be.")
+
+
+def _is_saved(field: dataclasses.Field[Any], value: Any) -> bool:
+    return field.metadata != UNSAVED and not (field.metadata == SAVED_IF_SET and value is None)
 
 
 def decode(value: Any, arrays: Mapping[str, Array | PagedTable]) -> Any:

@@ -70,13 +70,14 @@ def _to_arrow(column: Matrix) -> pa.Array:
     if is_sparse(column):
         entries = pa.StructArray.from_arrays([from_numpy(column.indices), from_numpy(column.data)], ["index", "value"])
         return pa.LargeListArray.from_arrays(from_numpy(column.indptr.astype(np.int64)), entries)
-    values = from_numpy(column.ravel())
+    values = pa.array(column.ravel().tolist(), pa.string()) if column.dtype.kind == "U" else from_numpy(column.ravel())
     return values if column.ndim == 1 else pa.FixedSizeListArray.from_arrays(values, column.shape[1])
 
 
 def _from_arrow(field: pa.Field, array: pa.Array) -> Matrix:
     if pa.types.is_fixed_size_list(array.type):
-        return _numbers(array.values).reshape(len(array), -1)
+        is_text = pa.types.is_string(array.type.value_type)
+        return (np.array(array.values.to_pylist()) if is_text else _numbers(array.values)).reshape(len(array), -1)
     if not pa.types.is_large_list(array.type):
         return _numbers(array)
     from scipy import sparse

@@ -52,6 +52,9 @@ def estimators():
         "fuzzy": bc.FuzzyCMeans(**TRAINING),
         "hierarchical": bc.AgglomerativeClustering(summary_size=12, **TRAINING),
         "hierarchical-gower": bc.AgglomerativeClustering(linkage="average", metric="gower", **TRAINING),
+        "hierarchical-exact-gower": bc.AgglomerativeClustering(
+            linkage="single", metric="gower", distance_threshold=0.1, summary_size=12, random_state=0
+        ),
         "bisecting": bc.BisectingKMeans(**TRAINING),
         "gaussian": bc.GaussianMixture(3, random_state=0),
         "mixture": bc.MixtureModel(3, distributions=DISTRIBUTIONS, random_state=0),

@@ -21,7 +21,8 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
     linkage : "ward", "average", "complete", "single", "centroid" or "minimax", default="ward"
         How the distance between two clusters is defined.
     distance_threshold : float, optional
-        In place of `n_clusters`: no merge at or above this height is made.
+        In place of `n_clusters`: no merge at or above this height is made. If that is finer than the summary's leaves,
+        the rows themselves are clustered, and the model keeps them.
     levels, heights : list, optional
         Further cuts, by count and by height, which the command line writes as further label columns.
     summary_size : int, default=4096
@@ -67,4 +68,5 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
             self.__dict__.pop(name, None)
         if model.tree.prototypes is not None and model.medoids is not None:
             self.node_prototypes_ = model.tree.prototypes.copy()
-            self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
+            if model.dendrogram() is not None:
+                self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]

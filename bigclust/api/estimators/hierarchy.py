@@ -29,7 +29,8 @@ class TreeClusterer(Clusterer):
         n_clusters : int or list of int, optional
             The number of clusters. A list gives a column of labels for each entry.
         height : float or list of float, optional
-            In place of `n_clusters`: no merge at or above this height is made.
+            In place of `n_clusters`: no merge at or above this height is made. A height that is too fine for a
+            summary's leaves is refused, unless it was the fit's `distance_threshold` or one of its `heights`.
         X : any input that `bigclust.read` takes, optional
             The rows to label. The default is the training rows, which a loaded model does not have.
 
@@ -48,14 +49,21 @@ class TreeClusterer(Clusterer):
         """
         if (n_clusters is None) == (height is None):
             raise InputError("Give n_clusters or height, but not both.")
-        model, cuts = self._model, height if n_clusters is None else n_clusters
-        counts = cuts if np.ndim(cuts) else [cuts]
-        counts = map(model.tree.count_at, counts) if n_clusters is None else counts
-        table = np.column_stack([model.table(count) for count in counts])
+        model, given = self._model, height if n_clusters is None else n_clusters
+        cuts = list(given) if np.ndim(given) else [given]
         if X is None and not hasattr(self, "leaves_"):
             raise InputError("A saved model does not keep its training rows. Give the rows to label as X.")
+        if n_clusters is None:
+            model.check_heights(cuts)
         leaves = self.leaves_ if X is None else self._map(X, TreeModel.leaves, np.int32)
-        return _look_up(table if np.ndim(cuts) else table[:, 0], leaves)
+
+        def column(cut: Any) -> Any:
+            if n_clusters is None and cut in model.exact_heights():
+                exact = partial(type(model).clusters_at, height=cut)
+                return getattr(self, _exact_labels(cut)) if X is None else self._map(X, exact, np.int32)
+            return _look_up(model.table(model.tree.count_at(cut) if n_clusters is None else cut), leaves)
+
+        return np.stack(list(map(column, cuts)), axis=1) if np.ndim(given) else column(given)
 
     def recut(self, n_clusters: int | None = None, **cuts: Any) -> Self:
         """Return a fitted copy that is cut elsewhere. No data is read.
@@ -86,7 +94,7 @@ class TreeClusterer(Clusterer):
         other._adopt(self._fitted.with_settings(n_clusters=n_clusters, **cuts))
         other.set_params(**{name: value for name, value in other._fitted.parameters.items() if name != "random_state"})
         if hasattr(self, "leaves_"):
-            other.labels_ = other.cut(other.n_clusters_)
+            other.labels_ = other._training_labels()
         return other
 
     def cophenetic_distances(self) -> Array:
@@ -160,11 +168,20 @@ class TreeClusterer(Clusterer):
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
         super()._fit(X, sample_weight, adjust)
-        self.labels_ = self.cut(self.n_clusters_)
+        self.labels_ = self._training_labels()
         return self
 
     def _row_attributes(self, fitted: Fitted) -> RowAttributes:
-        return {"leaves_": (partial(fitted.apply, TreeModel.leaves), np.int32)}
+        model: Any = fitted.model
+        functions: dict[str, Any] = {"leaves_": TreeModel.leaves}
+        for height in model.exact_heights():
+            functions[_exact_labels(height)] = partial(type(model).clusters_at, height=height)
+        apply = fitted.for_training_rows().apply
+        return {name: (partial(apply, function), np.int32) for name, function in functions.items()}
+
+    def _training_labels(self) -> Any:
+        threshold = self._model.threshold
+        return self.cut(self.n_clusters_) if threshold is None else self.cut(height=threshold)
 
     def _publish(self, model: Any) -> None:
         tree = model.tree
@@ -173,9 +190,11 @@ class TreeClusterer(Clusterer):
         self.n_clusters_, self.n_leaves_ = model.n_clusters, tree.n_leaves
 
 
+def _exact_labels(height: float) -> str:
+    """Return the name of the attribute that holds the training rows' clusters in an exact cut."""
+    return f"_labels_at_{float(height)!r}"
+
+
 def _look_up(table: Array, leaves: Any) -> Any:
-    take = partial(np.take, table, axis=0)
-    if isinstance(leaves, np.ndarray):
-        return take(leaves)
-    columns = {"new_axis": 1, "chunks": (*leaves.chunks, table.shape[1:])} if table.ndim == 2 else {}
-    return leaves.map_blocks(take, meta=table[:0], **columns)
+    take = partial(np.take, table)
+    return take(leaves) if isinstance(leaves, np.ndarray) else leaves.map_blocks(take, meta=table[:0])

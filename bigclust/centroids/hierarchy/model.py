@@ -1,7 +1,7 @@
 """A fitted hierarchy, which agglomerative and bisecting clustering share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
 from bigclust.core.sphere import Coordinates
-from bigclust.core.stored import stored
+from bigclust.core.stored import SAVED_IF_SET, stored
 from bigclust.core.summary import take
 from bigclust.core.sums import Sums
 from bigclust.distances.metrics import Metric
@@ -41,6 +41,13 @@ class TreeModel(Model):
     """Each leaf's mean, and its rows' mean squared distance from it. Both are None if the metric has no means."""
     medoids: Array | None = None
     """Each leaf's medoid, if the rows were summarised by medoids."""
+    _: KW_ONLY
+    threshold: float | None = field(default=None, metadata=SAVED_IF_SET)
+    """The height from which `count` was taken, if it was."""
+    resolution: float | None = field(default=None, metadata=SAVED_IF_SET)
+    """Only a cut above this height holds for the rows, and not just for the leaves. With None, every cut does."""
+
+    _for_finer_cuts = "Fit again with this distance_threshold, or with a larger summary_size."
 
     @property
     def is_scale_invariant(self) -> bool:
@@ -57,7 +64,7 @@ class TreeModel(Model):
     def coordinates(self) -> Coordinates | None:
         return self.metric.coordinates
 
-    def dendrogram(self) -> Dendrogram:
+    def dendrogram(self) -> Dendrogram | None:
         return self.tree
 
     @property
@@ -77,9 +84,9 @@ class TreeModel(Model):
         columns = {name: table[leaves] for name, table in self._tables.items()}
         clusters = columns.pop("cluster")
         if self.means is None:
-            distances = _distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
+            distances = distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
         else:
-            distances = _distances_to(self.metric, embedded, Block(self.centres), clusters)
+            distances = distances_to(self.metric, embedded, Block(self.centres), clusters)
         return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
 
     def cost(self, block: Block) -> float:
@@ -89,6 +96,25 @@ class TreeModel(Model):
     def table(self, n_clusters: int) -> Array:
         """Return the cluster of each leaf, followed by -1, so that indexing with leaf -1 gives cluster -1."""
         return np.append(self.tree.cut(n_clusters), np.int32(-1))
+
+    def exact_heights(self) -> list[float]:
+        """Return the heights at which the rows themselves were clustered."""
+        return []
+
+    def clusters_at(self, block: Block, height: float) -> Array:
+        """Return each row's cluster at one of `exact_heights`."""
+        raise NotImplementedError
+
+    def check_heights(self, heights: Iterable[float]) -> None:
+        """Raise `InputError` for a height that is no valid cut, or that the leaves are too wide to keep."""
+        for height in heights:
+            check_number("The height of a cut", height)
+            if self.resolution is not None and height <= self.resolution and height not in self.exact_heights():
+                limit = "at any height" if np.isinf(self.resolution) else f"at or below {self.resolution:.4g}"
+                raise InputError(
+                    f"Each leaf of this tree holds many rows, so a cut at {height:g} would not hold for them, nor "
+                    f"would one {limit}. {self._for_finer_cuts}"
+                )
 
     def recut(self, n_clusters: int) -> Self:
         """Return the same hierarchy, cut into another number of clusters."""
@@ -102,10 +128,11 @@ class TreeModel(Model):
         height: Any = settings.get("distance_threshold")
         if (most := max([count or 1, *settings.get("levels", ())])) > self.tree.n_leaves:
             raise InputError(f"A tree of {self.tree.n_leaves:,} leaves cannot be cut into {most:,} clusters.")
+        self.check_heights([*settings.get("heights", ()), *([] if height is None else [height])])
         further: dict[str, Any] = {name: tuple(settings[name]) for name in ("levels", "heights") if name in settings}
         if count is None and height is None:
             return replace(self, **further), further
-        model = replace(self, count=count or self.tree.count_at(height), **further)
+        model = replace(self, count=count or self.tree.count_at(height), threshold=height, **further)
         return model, {**model._cut_parameters(height), **further}
 
     @cached_property
@@ -132,11 +159,20 @@ class TreeModel(Model):
         )
 
     def cautions(self) -> list[str]:
+        if self.threshold is not None:
+            if self.n_clusters == 1:
+                return [f"At distance_threshold={self.threshold:g} there is only one cluster. Try a lower one."]
+            if self.threshold and not self._n_merged():
+                return [f"At distance_threshold={self.threshold:g} every row is its own cluster. Try a higher one."]
         # Equal rows are all routed to one leaf.
         distinct = self.tree.count_at(np.finfo(float).tiny)
-        if distinct < (wanted := max([self.count, *self.levels])):
+        if distinct < (wanted := max([self.count if self.threshold is None else 1, *self.levels])):
             return [f"Only {distinct} distinct rows were found, so there are fewer than {wanted} clusters."]
         return []
+
+    def _n_merged(self) -> int:
+        """Count the merges under the cut. Any leaf of many rows is one."""
+        return self.tree.n_leaves - self.n_clusters + (self.resolution is not None)
 
     def _cut_parameters(self, height: float | None) -> dict[str, Any]:
         return {"n_clusters": self.count if height is None else None, "distance_threshold": height}
@@ -153,9 +189,14 @@ class TreeModel(Model):
         counts = {
             "cluster": self.count,
             **{f"cluster_{count}": count for count in self.levels},
-            **{f"cluster_at_{height:.15g}": self.tree.count_at(height) for height in self.heights},
+            **{height_column(height): self.tree.count_at(height) for height in self.heights},
         }
         return {name: self.table(min(count, self.tree.n_leaves)) for name, count in counts.items()}
+
+
+def height_column(height: float) -> str:
+    """Return the name of the label column for a cut at `height`."""
+    return f"cluster_at_{height:.15g}"
 
 
 def check_cuts(n_clusters: Any = None, distance_threshold: Any = None, levels: Any = (), heights: Any = ()) -> None:
@@ -173,7 +214,7 @@ def check_cuts(n_clusters: Any = None, distance_threshold: Any = None, levels: A
             check(f"Each of {name}", value)
 
 
-def _distances_to(metric: Metric, block: Block, centres: Block, labels: Array) -> Array:
+def distances_to(metric: Metric, block: Block, centres: Block, labels: Array) -> Array:
     """Return the distance from each embedded row to the centre that it is labelled with, or NaN for label -1."""
     if metric.euclidean:
         return np.where(labels < 0, np.nan, metric.from_squares(Points(centres.x).squares_to(block.x, labels)))

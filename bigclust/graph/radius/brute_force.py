@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, is_sparse
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
-from bigclust.core.summary import take
+from bigclust.core.summary import as_block, take
 from bigclust.distances.metrics import SQUARES
 from bigclust.distances.neighbours import pairs_within
 from bigclust.graph.radius import brute_force_kernels
@@ -58,3 +58,29 @@ class BruteForceSearch(MetricSearch):
 
     def pairs(self, index: Block, other: Block) -> Pairs:
         return pairs_within(SQUARES if self.metric.euclidean else self.metric, index, other, self.limit)
+
+
+@stored("text search")
+@dataclass(frozen=True)
+class TextSearch(BruteForceSearch):
+    """For rows with text. They are packed already embedded, or as their strings if the metric compares those."""
+
+    def can_fit(self, block: Block) -> Array:
+        return super().can_fit(self.metric.embed(block))
+
+    def can_label(self, block: Block) -> Array:
+        return self.metric.embed(block).valued()
+
+    def pack(self, block: Block) -> Array:
+        embedded = self.metric.embed(block)
+        strings = [np.array([*column.levels, ""])[column.codes] for column in embedded.text]
+        return np.column_stack(strings) if strings else embedded.x
+
+    def index(self, x: Array, rows: Array) -> tuple[Block, Array]:
+        order = np.arange(len(rows), dtype=np.int32)
+        if x.dtype.kind != "U":
+            return as_block(x), order
+        return Block(np.empty((len(x), 0)), text=tuple(CategoryCodes(order, each.tolist()) for each in x.T)), order
+
+    def ranks(self, x: Array, rows: Array) -> Array:
+        return rows.astype(np.float64)

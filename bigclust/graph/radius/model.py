@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
 from bigclust.core.shuffle import ShuffleStore
 from bigclust.core.sphere import Coordinates
-from bigclust.core.stored import UNSAVED
+from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import take
 from bigclust.graph.radius.search import Index, MetricSearch, Queries, RadiusSearch
 
@@ -39,7 +39,12 @@ def nearest_cores(
     return groups, np.where(groups < 0, np.nan, search.distances(reduced))
 
 
-class TrainingLabels(NamedTuple):
+class TrainingLabels(Protocol):
+    def of(self, block: Block) -> tuple[Array, Array]:
+        """Return the clusters and distances of a block of the training rows. Rows that were not fitted get -1."""
+
+
+class StoredLabels(NamedTuple):
     """The labels that training found, which each partition stored in one piece for each input block."""
 
     store: ShuffleStore
@@ -50,7 +55,6 @@ class TrainingLabels(NamedTuple):
     """The cluster of each group of core points, and then -1 for noise."""
 
     def of(self, block: Block) -> tuple[Array, Array]:
-        """Return the clusters and distances of a block of the training rows."""
         parts = range(
             np.searchsorted(self.starts, block.start, "right") - 1,
             np.searchsorted(self.starts, block.start + block.n_rows),
@@ -65,6 +69,7 @@ class TrainingLabels(NamedTuple):
         return self.clusters[groups[own]], distances[own]
 
 
+@stored("core points", search="space")
 @dataclass(frozen=True)
 class CorePointModel(Model):
     search: RadiusSearch

@@ -24,7 +24,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.paged_table import Page, PagedTable
 from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.graph.components import connected_components
-from bigclust.graph.radius.model import CorePointModel, CorePoints, TrainingLabels, nearest_cores
+from bigclust.graph.radius.model import CorePointModel, CorePoints, StoredLabels, nearest_cores
 from bigclust.graph.radius.partitioning import Partitioning
 from bigclust.graph.radius.search import Index, RadiusSearch
 from bigclust.simd import disjoint_sets
@@ -51,35 +51,44 @@ class _Links(NamedTuple):
 
 
 def run_passes(
-    engine: Engine, blocks: Blocks, search: RadiusSearch, partitioning: Partitioning, min_samples: float
+    engine: Engine, blocks: Blocks, search: RadiusSearch, partitioning: Partitioning, min_samples: float | None
 ) -> CorePointModel:
-    """Run the four passes, and return the model."""
+    """Run the four passes, and return the model.
+
+    Without `min_samples`, every row of positive weight is a core point and no other is fitted. The clusters are then
+    the connected components, numbered from the heaviest.
+    """
     n_rows, row_bytes, n_partitions = blocks.profile.n_rows, blocks.widened_row_bytes, partitioning.n_partitions
     work, kept = engine.new_store(n_rows * (2 * row_bytes + 48)), engine.new_store(n_rows * (row_bytes + 32))
-    shuffled = engine.shuffle(blocks, partial(_split, search, partitioning), n_rows * (row_bytes + 16), "Partitioning")
+    split = partial(_split, search, partitioning, min_samples is None)
+    shuffled = engine.shuffle(blocks, split, n_rows * (row_bytes + 16), "Partitioning")
     tasks, numbers = _PartitionTasks(search, work, kept, np.array([*shuffled.starts, n_rows])), range(n_partitions)
     boxes = np.array(engine.map(partial(tasks.gather, shuffled), numbers, "Indexing", [work]))
-    find_cores = partial(tasks.find_cores, boxes, min_samples * (1 - WEIGHT_ROUNDING))
+    find_cores = partial(tasks.find_cores, boxes, (min_samples or 0) * (1 - WEIGHT_ROUNDING))
     found = engine.map(find_cores, numbers, "Finding core points", [work, kept])
     offsets = np.cumsum([0, *(len(partition.first_rows) for partition in found)])
     core_boxes = np.array([partition.box for partition in found])
     links = engine.map(partial(tasks.join, boxes, core_boxes, offsets), numbers, "Linking clusters", [kept])
     pairs, groups, weights = map(np.hstack, zip(*links, strict=True))
     clusters, n_clusters = _clusters(pairs, np.concatenate([partition.first_rows for partition in found]))
+    totals = np.bincount(np.append(clusters, n_clusters)[groups], weights, n_clusters + 1)
+    if min_samples is None:
+        order = np.argsort(-totals[:-1], kind="stable")
+        clusters, totals[:-1] = np.argsort(order).astype(np.int32)[clusters], totals[order]
 
     used = [number for number, partition in enumerate(found) if partition.size]
     pages = [partial(_core_page, kept, number, clusters[offsets[number] : offsets[number + 1]]) for number in used]
-    labels = TrainingLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
+    labels = StoredLabels(kept, n_partitions, tasks.starts, np.append(clusters, np.int32(-1)))
     cores, n_cores = PagedTable("cores", pages), sum(partition.size for partition in found)
-    totals = np.bincount(labels.clusters[groups] % (n_clusters + 1), weights, n_clusters + 1)
     return CorePointModel(
         search, cores, core_boxes[used], n_clusters, n_cores, training_labels=labels, training_weights=totals
     )
 
 
-def _split(search: RadiusSearch, partitioning: Partitioning, block: Block) -> list[tuple[Any, ...]]:
+def _split(search: RadiusSearch, partitioning: Partitioning, needs_weight: bool, block: Block) -> list[tuple[Any, ...]]:
     """Return the positions, values and weights of the block's rows in each partition."""
-    x, rows, targets = search.pack(block), np.flatnonzero(search.can_fit(block)), partitioning.assign(block)
+    is_fitted = search.can_fit(block) & (block.mass() > 0) if needs_weight else search.can_fit(block)
+    x, rows, targets = search.pack(block), np.flatnonzero(is_fitted), partitioning.assign(block)
     members = grouped(rows, targets if len(rows) == block.n_rows else targets[rows], partitioning.n_partitions)
     weights = block.weights
     return [(own + block.start, rows_at(x, own), None if weights is None else weights[own]) for own in members]

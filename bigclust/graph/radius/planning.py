@@ -3,7 +3,7 @@
 from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
 from bigclust.distances.metrics import Metric
-from bigclust.graph.radius.brute_force import BruteForceSearch
+from bigclust.graph.radius.brute_force import BruteForceSearch, TextSearch
 from bigclust.graph.radius.cost import report_cost, tree_is_faster
 from bigclust.graph.radius.kd_tree import KDTreeSearch, suits_kd_tree
 from bigclust.graph.radius.partitioning import Partitioning, by_location, by_position
@@ -20,7 +20,8 @@ def plan_search(
     engine: Engine, blocks: Blocks, eps: float, metric: Metric, algorithm: str = "auto"
 ) -> tuple[MetricSearch, Partitioning]:
     """Return the search for cached blocks under a fitted metric. The user is told if it may take quadratic time."""
-    n_rows, trees, brute_force = blocks.profile.n_rows, KDTreeSearch(eps, metric), BruteForceSearch(eps, metric)
+    n_rows, trees = blocks.profile.n_rows, KDTreeSearch(eps, metric)
+    brute_force = brute_force_search(blocks, eps, metric)
     uses_trees = _uses_trees(engine, blocks, trees, algorithm)
     was_estimated = algorithm == "auto" and metric.euclidean
     may_prune = uses_trees and (was_estimated or blocks.width <= _WIDEST_THAT_TREES_PRUNE)
@@ -29,6 +30,10 @@ def plan_search(
     if uses_trees:
         return trees, by_location(engine, blocks, trees, partition_rows(blocks))
     return brute_force, by_position(n_rows, min(partition_rows(blocks), _MOST_BRUTE_FORCE_ROWS))
+
+
+def brute_force_search(blocks: Blocks, eps: float, metric: Metric) -> BruteForceSearch:
+    return (TextSearch if blocks.text_names else BruteForceSearch)(eps, metric)
 
 
 def partition_rows(blocks: Blocks) -> int:

@@ -14,7 +14,7 @@ from bigclust.methods.agglomerative import kernels
 from bigclust.methods.agglomerative.kernels import MergeLog
 
 LINKAGES = "ward", "average", "complete", "single", "centroid", "minimax"
-_OF_MEANS = "ward", "centroid"
+OF_MEANS = "ward", "centroid"
 _CHAIN_RULES = {
     "ward": kernels.WARD,
     "average": kernels.AVERAGE,
@@ -27,7 +27,7 @@ _MAX_WARD_COLUMNS = 64  # With more columns, measuring pairs repeatedly is slowe
 
 def check_linkage(linkage: str, metric: Metric | None) -> None:
     check_choice("linkage", linkage, LINKAGES)
-    if linkage in _OF_MEANS and metric is not None and not (metric.has_mean or metric.coordinates):
+    if linkage in OF_MEANS and metric is not None and not (metric.has_mean or metric.coordinates):
         raise InputError(
             f"{linkage.title()} linkage measures between means, so it needs the Euclidean, Mahalanobis or haversine "
             f"metric, not {metric.name!r}. Average linkage takes any metric."
@@ -41,13 +41,20 @@ def matrix_needed(n_points: int, linkage: str, metric: Metric | None) -> tuple[i
     return 8 * int(n_points) ** 2, f"the distances between {n_points:,} leaves"
 
 
-def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: Array | None = None) -> Dendrogram:
+def link(
+    engine: Engine,
+    points: Block,
+    linkage: str,
+    metric: Metric,
+    spreads: Array | None = None,
+    radii: Array | None = None,
+) -> Dendrogram:
     """Return the dendrogram over embedded `points` of positive weight.
 
     Points that represent groups of rows come with `spreads`: mean squared distances for means, or margins for medoids.
+    With their `radii` too, complete and minimax linkage take the greatest distance that their rows could be apart.
     """
-    if linkage in _OF_MEANS and metric.coordinates:  # Means lie inside the sphere, so these measure along chords.
-        points, metric = points.with_x(points.x * metric.coordinates.radius), resolve("euclidean")
+    points, metric = _along_chords(points, linkage, metric)
     weights, spreads = points.mass(), spreads if spreads is not None and spreads.any() else None
     is_dense_euclidean = metric.euclidean and not is_sparse(points.x)
     # The means of groups, unlike rows, have no ties that must be broken as SciPy breaks them.
@@ -65,10 +72,16 @@ def link(engine: Engine, points: Block, linkage: str, metric: Metric, spreads: A
         # Only the spread at right angles to the line between two means adds to the average unsquared distance.
         spreads = spreads * (1 - 1 / points.x.shape[1])
     tasks = as_blocks(points, -(-points.n_rows // _ROWS_PER_TASK))
-    collect(engine, tasks, _fill_rows, (matrix, points, metric, spreads))
-    if is_sparse(points.x) or not isinstance(metric.name, str):
-        mirror(matrix)
-    return link_matrix(matrix, linkage, weights)
+    collect(engine, tasks, _fill_rows, (matrix, points, metric, spreads, radii))
+    return link_matrix(_symmetric(matrix, points, metric), linkage, weights)
+
+
+def link_rows(points: Block, linkage: str, metric: Metric) -> Dendrogram:
+    """Return the dendrogram over a few embedded rows, on the calling thread."""
+    points, metric = _along_chords(points.with_x(points.x.astype(np.float64, copy=False)), linkage, metric)
+    matrix = np.empty((points.n_rows, points.n_rows))
+    _fill_rows((matrix, points, metric, None, None), points._replace(start=0))
+    return link_matrix(_symmetric(matrix, points, metric), linkage, points.mass())
 
 
 def link_matrix(matrix: Array, linkage: str, weights: Array) -> Dendrogram:
@@ -97,11 +110,31 @@ def mirror(matrix: Array) -> None:
         matrix[row, :row] = matrix[:row, row]
 
 
-def _fill_rows(state: tuple[Array, Block, Metric, Array | None], block: Block) -> None:
-    matrix, points, metric, spreads = state
+def _along_chords(points: Block, linkage: str, metric: Metric) -> tuple[Block, Metric]:
+    """Means of places lie inside the sphere, so the linkages of means measure straight through it."""
+    if linkage in OF_MEANS and metric.coordinates:
+        return points.with_x(points.x * metric.coordinates.radius), resolve("euclidean")
+    return points, metric
+
+
+def _symmetric(matrix: Array, points: Block, metric: Metric) -> Array:
+    if is_sparse(points.x) or not isinstance(metric.name, str):
+        mirror(matrix)
+    return matrix
+
+
+def _fill_rows(state: tuple[Array, Block, Metric, Array | None, Array | None], block: Block) -> None:
+    matrix, points, metric, spreads, radii = state
     own = slice(block.start, block.start + block.n_rows)
     for rows, columns, values in metric.pieces(block, points):
-        if spreads is not None:
+        if radii is not None:
+            both = radii[own][rows, None] + radii[columns]
+            values = (
+                metric.from_squares((metric.to_squares(values) ** 0.5 + both) ** 2)
+                if metric.euclidean
+                else values + both
+            )
+        elif spreads is not None:
             # The mean squared distance between two groups' rows is that of their means, plus both spreads.
             both = spreads[own][rows, None] + spreads[columns]
             values = metric.from_squares(metric.to_squares(values) + both) if metric.euclidean else values + both

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from bigclust.centroids.hierarchy.dendrogram import Dendrogram
+import numpy as np
+
 from bigclust.centroids.hierarchy.model import TreeModel, check_cuts
+from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
@@ -15,9 +17,27 @@ from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
+from bigclust.methods.agglomerative.exact_cut import ExactCut
+from bigclust.methods.agglomerative.extents import measure_extents
 from bigclust.methods.agglomerative.linkage import check_linkage, link, matrix_needed
 from bigclust.methods.agglomerative.medoids import summarise_by_medoids
+from bigclust.methods.agglomerative.model import ExactlyCutModel
 from bigclust.methods.agglomerative.selection import AgglomerativeFamily
+
+_OF_FARTHEST_ROWS = "complete", "minimax"
+
+
+class _Summary(NamedTuple):
+    """The leaves that stand for the rows."""
+
+    embedded: Blocks
+    router: KMeansTree
+    leaves: Block
+    spreads: Array
+    """As `link` takes them."""
+    ward_resolution: float
+    fields: dict[str, Any]
+    """What the model keeps of them."""
 
 
 @dataclass(eq=False, repr=False)
@@ -64,39 +84,62 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
 
     def keeps_units(self) -> bool:
         metric = self._metric()
-        has_lengths = self.distance_threshold is not None or len(self.heights) > 0
         has_matrix = any(hasattr(value, "shape") for value in metric.parameters.values())
-        return has_lengths or has_matrix or metric.name == "jaccard"
+        return bool(self._heights()) or has_matrix or metric.name == "jaccard"
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> TreeModel:
         check_enough_rows(blocks, self._max_clusters())
         metric = self._metric().fit(engine, blocks)
         # Minimax linkage uses medoids, so that its prototypes are real rows.
-        build = self._over_means if metric.euclidean and self.linkage != "minimax" else self._over_medoids
-        model = build(engine, blocks, metric, seed)
-        height = self.distance_threshold
-        count = (self.n_clusters or 2) if height is None else model.tree.count_at(height)
-        return replace(model, count=count, levels=tuple(self.levels), heights=tuple(self.heights))
+        summarise = self._by_means if metric.euclidean and self.linkage != "minimax" else self._by_medoids
+        summary = summarise(engine, blocks, metric, seed)
+        resolution, radii = self._resolution(engine, summary, metric)
+        engine.reserve(*self.reservation(blocks.n_rows) or (0, "the tree"))
+        too_fine = [height for height in self._heights() if resolution and height <= resolution]
+        cuts = {each: ExactCut(metric, self.linkage, each, self.summary_size).fit(engine, blocks) for each in too_fine}
+        work = partial(link, engine, summary.leaves, self.linkage, metric, summary.spreads, radii)
+        tree, height = engine.checkpointed("Building the dendrogram", work), self.distance_threshold
+        make: Any = partial(ExactlyCutModel, exact_cuts=cuts) if cuts else TreeModel
+        count = (self.n_clusters or 2) if height is None else tree.count_at(height)
+        return make(
+            *(tree, metric, summary.router, count, tuple(self.levels), tuple(self.heights)),
+            threshold=height,
+            resolution=resolution or None,
+            **summary.fields,
+        )
 
-    def _over_means(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
+    def _by_means(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> _Summary:
         blocks = engine.cache(metric.embed_all(blocks), "Preparing")
         check_enough_rows(blocks, self._max_clusters())
         micro = fit_micro_clusters(engine, blocks, self.summary_size, seed, self._max_clusters())
-        engine.reserve(*self.reservation(blocks.n_rows) or (0, "the tree"))
-        tree = self._link(engine, Block(micro.means, micro.weights), metric, micro.spreads)
-        model = TreeModel(tree, metric, micro.kmeans_tree, 1)
-        return replace(model, means=micro.means, spreads=micro.spreads) if metric.has_mean else model
+        fields = {"means": micro.means, "spreads": micro.spreads} if metric.has_mean else {}
+        ward = micro.highest_ward_merge() * (metric.coordinates.radius if metric.coordinates else 1)
+        return _Summary(blocks, micro.kmeans_tree, Block(micro.means, micro.weights), micro.spreads, ward, fields)
 
-    def _over_medoids(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> TreeModel:
-        kmeans_tree, rows, weights, margins = summarise_by_medoids(engine, blocks, metric, self.summary_size, seed)
-        engine.reserve(*self.reservation(blocks.n_rows) or (0, "the tree"))
-        tree = self._link(engine, kmeans_tree.leaf_rows()._replace(weights=weights), metric, margins)
-        return TreeModel(tree, metric, kmeans_tree, 1, medoids=rows)
+    def _by_medoids(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> _Summary:
+        router, rows, weights, margins = summarise_by_medoids(engine, blocks, metric, self.summary_size, seed)
+        embedded = replace(metric.embed_all(blocks), known_profile=blocks.profile)
+        leaves = router.leaf_rows()._replace(weights=weights)
+        return _Summary(embedded, router, leaves, margins, np.inf, {"medoids": rows})
 
-    def _link(self, engine: Engine, leaves: Block, metric: Metric, spreads: Array) -> Dendrogram:
-        return engine.checkpointed(
-            "Building the dendrogram", partial(link, engine, leaves, self.linkage, metric, spreads)
-        )
+    def _resolution(self, engine: Engine, summary: _Summary, metric: Metric) -> tuple[float, Array | None]:
+        """Return the height above which cuts hold for rows, or 0 if all do, and the radii that `link` then needs."""
+        if summary.embedded.profile.n_usable <= self.summary_size:
+            return 0, None
+        if self.linkage == "ward":
+            return summary.ward_resolution, None
+        extents = measure_extents(engine, summary.embedded, summary.router, summary.leaves, metric)
+        resolution = extents.highest_merge(self.linkage, metric, summary.leaves.mass())
+        if not resolution or self.linkage in ("average", "centroid"):
+            return resolution, None
+        # Bounds make worse clusters than estimates do, so they are used only if a height has been asked for.
+        if self.linkage in _OF_FARTHEST_ROWS and max(self._heights(), default=0) > resolution:
+            return resolution, extents.radii
+        return np.inf, None
+
+    def _heights(self) -> list[float]:
+        main = [] if self.distance_threshold is None else [self.distance_threshold]
+        return sorted({*map(float, [*main, *self.heights])}, reverse=True)
 
     def _metric(self) -> Metric:
         return resolve(self.metric, self.metric_params)

@@ -78,7 +78,7 @@ class BisectingMethod(BisectingParameters, Method):
         )
         [(state, n_iter, converged)] = iterate(engine, blocks, step, [_BisectingState(planned, planned)], self.max_iter)
         leaves = measure_leaves(engine, blocks, state.best)
-        return BisectingModel(
+        model = BisectingModel(
             _dendrogram(leaves),
             resolve("euclidean"),
             leaves.kmeans_tree,
@@ -90,7 +90,10 @@ class BisectingMethod(BisectingParameters, Method):
             n_iter=n_iter,
             converged=converged,
             savings=state.savings,
+            resolution=leaves.highest_ward_merge() or None,
         )
+        model.check_heights(self.heights)
+        return model
 
 
 class _BisectingState(NamedTuple):

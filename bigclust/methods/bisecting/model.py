@@ -38,6 +38,8 @@ class BisectingModel(TreeModel):
     savings: tuple[float, ...] = ()
     """The inertia that the leaves saved after each pass, compared with a single cluster."""
 
+    _for_finer_cuts = "Fit again with a larger n_clusters, or with levels."
+
     @property
     def measures_from_centres(self) -> bool:
         return True

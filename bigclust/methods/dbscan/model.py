@@ -9,7 +9,7 @@ from bigclust.core.stored import stored
 from bigclust.graph.radius.model import CorePointModel
 
 
-@stored("dbscan", search="space")
+@stored("dbscan")
 @dataclass(frozen=True)
 class DBSCANModel(CorePointModel):
     """The core points, with the settings that made them so."""

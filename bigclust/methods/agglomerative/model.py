@@ -1,0 +1,85 @@
+"""A hierarchy with some cuts that are finer than its leaves, and so were made among the rows themselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bigclust.centroids.hierarchy.dendrogram import Dendrogram
+from bigclust.centroids.hierarchy.model import TreeModel, height_column
+from bigclust.core.block import Array, Block
+from bigclust.core.method import Remedies
+from bigclust.core.stored import UNSAVED, stored
+from bigclust.core.summary import take
+from bigclust.graph.radius.model import CorePointModel
+
+
+@stored("hierarchy with exact cuts")
+@dataclass(frozen=True, kw_only=True)
+class ExactlyCutModel(TreeModel):
+    """In an exact cut, a row takes the cluster of the nearest training row, or -1 if none is within reach."""
+
+    exact_cuts: Mapping[float, CorePointModel]
+    """The clusters at each of some heights."""
+    labels_training_rows: bool = field(default=False, metadata=UNSAVED)
+
+    @property
+    def n_clusters(self) -> int:
+        return super().n_clusters if self._main is None else self._main.n_clusters
+
+    @property
+    def measures_from_centres(self) -> bool:
+        return self._main is None and super().measures_from_centres
+
+    def exact_heights(self) -> list[float]:
+        return list(self.exact_cuts)
+
+    def clusters_at(self, block: Block, height: float) -> Array:
+        return self._label_at(block, height)["cluster"]
+
+    def clusters(self, block: Block) -> Array:
+        return super().clusters(block) if self._main is None else self._label_at(block, self.threshold)["cluster"]
+
+    def label(self, block: Block) -> dict[str, Array]:
+        columns = super().label(block) if self._main is None or self.levels or self.heights else {}
+        if self._main is not None:
+            columns |= self._label_at(block, self.threshold)
+        further = (height for height in self.heights if height in self.exact_cuts)
+        return columns | {height_column(height): self.clusters_at(block, height) for height in further}
+
+    def for_training_rows(self) -> Self:
+        return replace(self, labels_training_rows=True)
+
+    def in_memory(self) -> Self:
+        return replace(self, exact_cuts={height: cut.in_memory() for height, cut in self.exact_cuts.items()})
+
+    def dendrogram(self) -> Dendrogram | None:
+        return self.tree if self._main is None else None
+
+    def facts(self) -> dict[str, Any]:
+        facts = super().facts() if self._main is None else {}
+        return {**facts, "exact_cuts": self.exact_heights()}
+
+    def cluster_weights(self) -> Array | None:
+        return super().cluster_weights() if self._main is None else self._main.cluster_weights()
+
+    def remedies(self) -> Remedies:
+        return super().remedies() if self._main is None else Remedies("Try a lower distance_threshold.")
+
+    def _n_merged(self) -> int:
+        return super()._n_merged() if self._main is None else self._main.n_core_points - self._main.n_clusters
+
+    @property
+    def _main(self) -> CorePointModel | None:
+        """The cut that gives the clusters, if it is an exact one."""
+        return None if self.threshold is None else self.exact_cuts.get(self.threshold)
+
+    def _label_at(self, block: Block, height: Any) -> dict[str, Array]:
+        cut = self.exact_cuts[height]
+        if not self.labels_training_rows or cut.training_labels is None:
+            return cut.label(block)
+        clusters, distances = cut.training_labels.of(block)
+        if (rows := np.flatnonzero(clusters < 0)).size:  # These have missing values, or a weight of 0.
+            clusters[rows], distances[rows] = cut.label(take(block, rows, None)).values()
+        return {"cluster": clusters, "distance": distances}
