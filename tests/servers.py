@@ -1,11 +1,14 @@
-"""Real servers on loopback: an S3 store, and a Dask scheduler with separate workers."""
+"""Real servers on loopback: an S3 store, a web server, and a Dask scheduler with separate workers."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from bigclust.io.locations import Location
@@ -134,3 +137,40 @@ class DaskProcesses:
         command = map(str, [sys.executable, "-m", "dask", *arguments, *self._common])
         with open(self._folder / "log", "ab") as log:
             return subprocess.Popen(list(command), stdout=log, stderr=log, env=self._environment)
+
+
+class WebServer(ThreadingHTTPServer):
+    """Serves a folder's files, with ranges and without index pages. `fault` may answer a request with a status."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _FileHandler)
+        self.folder, self.fault, self.url = folder, lambda request: None, f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def handle_error(self, *_):
+        """Clients hang up on an answer whose headers were enough."""
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _FileHandler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        file = self.server.folder / self.path.partition("?")[0].lstrip("/")
+        status = self.server.fault(self) or (200 if file.is_file() else 404)
+        content = file.read_bytes() if status == 200 else b""
+        if status == 200 and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            status, content = 206, content[int(span[1]) : int(span[2]) + 1]
+        self.send_response(status)
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else content)
+
+    do_GET = do_HEAD = do_PUT = answer
+
+    def log_message(self, *_):
+        pass

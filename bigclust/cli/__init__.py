@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _raising_on_sigterm():
             return options.handle(options)
     except InputError as error:
-        return _fail(options, str(error), 2)
+        return _fail(options, str(error), 1 if isinstance(error, RunError) else 2)
     except (RunError, OSError, MemoryError, _Terminated) as error:
         return _fail(options, str(error) or type(error).__name__, 1)
     except KeyboardInterrupt:

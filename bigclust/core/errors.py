@@ -35,6 +35,10 @@ class RunError(RuntimeError):
     """The input is valid, but the run failed. The command line exits with 1."""
 
 
+class UnfinishedInputError(InputError, RunError):
+    """A file of the input is still being written, or has just changed. The command line exits with 1."""
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Join the first `most` names for a message, and say how many others there are."""
     shown = [repr(name) for name in names]

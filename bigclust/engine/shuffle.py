@@ -39,7 +39,8 @@ class FolderShuffleStore(ShuffleStore):
         url = durable_folder or dask.config.get(SHARED_DIRECTORY, None) or scratch_folder()
         self._fs, self.parent = fsspec.core.url_to_fs(url)
         self._folder = self.parent if durable_folder else f"{self.parent}/{_PREFIX}{uuid4().hex}"
-        self._fs.makedirs(self._folder, exist_ok=True)
+        if not self._fs.async_impl:  # On an object store, this would create a mistyped bucket.
+            self._fs.makedirs(self._folder, exist_ok=True)
         if not durable_folder:
             self._hold_until_forgotten()
         self.put(("mark", 0))

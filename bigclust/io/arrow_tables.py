@@ -7,14 +7,16 @@ from typing import Any
 import pyarrow as pa
 
 from bigclust.core.blocks import BLOCK_BYTES, even_ranges
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, RunError
 from bigclust.core.shuffle import ShuffleStore
 from bigclust.core.source import ARRAY
 from bigclust.io.filters import Span
 from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request, sliced
+from bigclust.io.retries import iterate_with_retries, redact
 from bigclust.io.table import TableSource, pandas_index
+from bigclust.io.transient import is_transient
 
 
 class ArrowTableSource(TableSource):
@@ -90,7 +92,7 @@ class Spool:
                     batches.append(rows)
                     size += rows.nbytes
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"The stream failed: {error}") from error
+            raise (RunError if is_transient(error) else InputError)(redact(f"The stream failed: {error}")) from error
         if batches:
             yield pa.Table.from_batches(batches)
 
@@ -147,4 +149,4 @@ def _read_held(request: Request, page: _Held | _Spilled) -> Iterator[pa.RecordBa
 
 def _read_fragment(fragment: Any, schema: pa.Schema, request: Request) -> Iterator[pa.RecordBatch]:
     options = {"batch_size": request.batch_rows, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
-    return fragment.to_batches(schema, request.columns, **options)
+    return iterate_with_retries(lambda: fragment.to_batches(schema, request.columns, **options), fragment.path)

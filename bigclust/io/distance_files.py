@@ -1,6 +1,7 @@
 """The files of pairwise results: a matrix in Zarr, or an edge list in Parquet."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,11 @@ def write_edges(
 ) -> None:
     """Write one file of an edge list. Writing the same `name` again replaces the file."""
     arrays = [from_numpy(sources), from_numpy(targets), from_numpy(distances.astype(dtype))]
-    with folder.fs.open((folder / "part-{:012d}-{:06d}.parquet".format(*name)).path, "wb") as file:
-        pq.write_table(
-            pa.Table.from_arrays(arrays, ["source", "target", "distance"]),
-            file,
-            use_dictionary=False,
-            column_encoding={"source": "DELTA_BINARY_PACKED", "target": "DELTA_BINARY_PACKED"},
-            write_statistics=["source"],
-        )
+    write = partial(
+        pq.write_table,
+        pa.Table.from_arrays(arrays, ["source", "target", "distance"]),
+        use_dictionary=False,
+        column_encoding={"source": "DELTA_BINARY_PACKED", "target": "DELTA_BINARY_PACKED"},
+        write_statistics=["source"],
+    )
+    (folder / "part-{:012d}-{:06d}.parquet".format(*name)).write_with(write)

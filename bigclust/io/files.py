@@ -2,7 +2,10 @@
 
 import os
 import re
+import time
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -10,15 +13,20 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, RunError, UnfinishedInputError
 from bigclust.core.source import Source
 from bigclust.io.locations import Location, for_each_file
 from bigclust.io.retries import iterate_with_retries, with_retries
+from bigclust.io.transient import is_transient
 
 Item = TypeVar("Item")
 
 _THIS_RUN = uuid4().hex[:12]
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FRAMING = b"PAR1", b"ARROW1"
+"""A Parquet or Arrow file both starts and ends with one of these."""
+_ENDS_EARLY = re.compile(r"Truncated compressed stream|Expected to (be able to )?read \d+|^EOF: reading array")
+_ABANDONED_SECONDS = 3600  # This was chosen to outlast a stalled writer.
 
 
 class File(NamedTuple):
@@ -30,6 +38,7 @@ class File(NamedTuple):
     size: int
     version: str
     """An ETag, modification time or similar value, which changes when the file does."""
+    modified: float | None = None
     is_one_of_many: bool = False
     """Whether the input is so large that its files should be dropped from the page cache once read.
 
@@ -47,7 +56,7 @@ class File(NamedTuple):
     def of(location: Location, name: str, info: Mapping[str, Any]) -> "File":
         if info["size"] is None:
             raise InputError(f"The server does not report the size of {location.shown}. Download the file first.")
-        return File(location, name, info["size"], _version(info))
+        return File(location, name, info["size"], _version(info), _modified(info))
 
     def record(self) -> dict[str, Any]:
         """Return the file's entry in a manifest. A web file that has no version counts as changed in every run."""
@@ -71,9 +80,19 @@ class File(NamedTuple):
     def check_unchanged(self) -> None:
         shown = self.location.shown
         if (info := self.location.info()) is None:
-            raise InputError(f"{shown} was removed, or cannot be seen from here, since it was listed.")
-        if (info["size"], _version(info)) != (self.size, self.version):
-            raise InputError(f"{shown} has changed since it was listed. Run again once it is no longer written to.")
+            raise UnfinishedInputError(f"{shown} was removed, or cannot be seen from here, since it was listed.")
+        if info["size"] != self.size or self.version not in ("", _version(info)):
+            raise UnfinishedInputError(f"{shown} has changed since it was listed. Run again once it is complete.")
+
+    def truncated(self, sign: str) -> InputError:
+        """Return the error for a file that ends too soon. Unless it is old, its writer may still be at work."""
+        message = f"{self.location.shown} is truncated: {sign}."
+        if self.modified is not None and time.time() - self.modified > _ABANDONED_SECONDS:
+            return InputError(message)
+        return UnfinishedInputError(f"{message} If it is still being written, run again once it is complete.")
+
+    def ends_with(self, ending: bytes) -> bool:
+        return self._bytes(self.size - len(ending), self.size) == ending
 
     def read(self, items: Callable[[Any], Iterator[Item]]) -> Iterator[Item]:
         """Yield the results of `items` on the open file.
@@ -88,12 +107,32 @@ class File(NamedTuple):
                     yield from items(stream)
                     if self.is_one_of_many and self.location.is_local and hasattr(os, "posix_fadvise"):
                         os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            except Exception:
+            except Exception as error:
                 self.check_unchanged()
+                if self._ends_too_soon(error):
+                    raise self.truncated("it stops before the end of its data") from error
                 raise
             self.check_unchanged()
 
         return iterate_with_retries(attempt, self.location.shown)
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        return self.location.fs.cat_file(self.location.path, start=max(0, start), end=min(end, self.size))
+
+    def _ends_too_soon(self, error: Exception) -> bool:
+        if isinstance(error, InputError | RunError | MemoryError) or is_transient(error):
+            return False
+        if isinstance(error, EOFError) or _ENDS_EARLY.search(str(error)):
+            return True
+        start = self._bytes(0, 8)
+        if isinstance(error, zipfile.BadZipFile):
+            return start.startswith(b"PK")
+        return any(start.startswith(mark) and (self.size < 12 or not self.ends_with(mark)) for mark in _FRAMING)
+
+
+def _modified(info: Mapping[str, Any]) -> float | None:
+    moment = next((info[key] for key in ("mtime", "LastModified", "last_modified") if key in info), None)
+    return moment.timestamp() if isinstance(moment, datetime) else moment if isinstance(moment, int | float) else None
 
 
 def _version(info: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,16 +10,19 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import fsspec
+import fsspec.asyn
 import pyarrow as pa
+from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.local import LocalFileSystem
 
-from bigclust.core.errors import InputError
-from bigclust.io.retries import redact, with_retries
+from bigclust.core.errors import InputError, RunError
+from bigclust.io.retries import classifying_errors, redact, with_retries
 
 Item = TypeVar("Item")
 
 _MAX_THREADS = 16  # This was chosen to limit the number of simultaneous requests.
 _S3_READ_TIMEOUT = 60
+_COPY_POLL_SECONDS = 0.25
 
 
 class Location(NamedTuple):
@@ -58,6 +62,11 @@ class Location(NamedTuple):
         return self.path.startswith(("http://", "https://"))
 
     @property
+    def is_object_store(self) -> bool:
+        """Whether it has only keys, and no real folders. Of fsspec's back ends, these are the asynchronous ones."""
+        return self.fs.async_impl and not self.is_web
+
+    @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
@@ -67,17 +76,37 @@ class Location(NamedTuple):
         is_spelled_out = self.shown.endswith(f"/{name}")
         return Location(self.fs, path, self.shown[: -len(name) - 1] if is_spelled_out else redact(path))
 
+    def make_folder(self) -> None:
+        """Create this folder if the storage has real ones. On an object store, fsspec would create the bucket."""
+        if not self.is_object_store:
+            self.fs.makedirs(self.path or "/", exist_ok=True)
+
+    def create(self, content: bytes) -> None:
+        """Write a file that must not exist yet, or raise `FileExistsError`. Of two writers, only one succeeds."""
+        unsupported = InputError(
+            f"Cannot write to {self.parent.shown}: this kind of storage cannot keep two runs apart. "
+            "Write to a local or mounted folder, or to S3, Google Cloud Storage or Azure."
+        )
+        if self.is_web or isinstance(self.fs, ArrowFSWrapper):
+            raise unsupported
+        try:
+            self.parent.make_folder()
+            with self.fs.open(self.path, "xb") as file:
+                file.write(content)
+        except (NotImplementedError, ValueError) as error:
+            raise unsupported from error
+
     @contextmanager
     def writing(self) -> Iterator[Any]:
         """Open a binary stream for writing. A local file is opened by Arrow, which releases the GIL."""
-        if self.is_local:
-            self.fs.makedirs(self.parent.path, exist_ok=True)
+        self.parent.make_folder()
         with pa.OSFile(self.path, "wb") if self.is_local else self.fs.open(self.path, "wb") as stream:
             yield stream
 
     def info(self) -> dict[str, Any] | None:
         """Return fsspec's details of this path. Return None only if the storage confirms that it does not exist."""
-        self.fs.invalidate_cache(self.path)
+        if not self.is_local:
+            self.fs.invalidate_cache()  # adlfs would otherwise answer from an old listing of the parent.
         try:
             return self.fs.info(self.path)
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -109,10 +138,22 @@ class Location(NamedTuple):
             with self.writing() as stream:
                 fill(stream)
 
-        attempt() if self.is_local else with_retries(attempt, self.shown, "write")
+        if not self.is_local:
+            return with_retries(attempt, self.shown, "write")
+        try:
+            attempt()
+        except OSError:
+            with classifying_errors(f"Cannot write {self.shown}"):
+                raise
 
     def copy_to(self, target: "Location") -> None:
-        with_retries(partial(self.fs.cp_file, self.path, target.path), target.shown, "write")
+        def attempt() -> None:
+            target.parent.make_folder()
+            self.fs.cp_file(self.path, target.path)
+            if "abfs" in self.fs.protocol:
+                _wait_for_azure_copy(target)
+
+        with_retries(attempt, target.shown, "write")
 
     def move_to(self, target: "Location") -> None:
         """Move a file, or a local folder."""
@@ -151,7 +192,7 @@ class Location(NamedTuple):
         if self.is_local:
             yield from _walk_locally(self.path or "/", "", enters, frozenset([os.path.realpath(self.path)]))
             return
-        if self.fs.async_impl and not self.is_web:  # An object store lists everything under a prefix in one go.
+        if self.is_object_store:  # An object store lists everything under a prefix in one go.
             found = self.fs.find(self.path, detail=True)
             yield from ((path[len(self.path) + 1 :], info) for path, info in found.items() if not path.endswith("/"))
             return
@@ -185,6 +226,16 @@ def for_each_file(action: Callable[[Any], Item], files: Sequence[Any], is_quick:
         return list(map(action, files))
     with ThreadPoolExecutor(min(_MAX_THREADS, 4 * (os.cpu_count() or 1))) as pool:
         return list(pool.map(action, files))
+
+
+def _wait_for_azure_copy(target: Location) -> None:
+    """adlfs returns as soon as a copy has started, and the blob is empty until it ends."""
+    container, blob, _ = target.fs.split_path(target.path)
+    client = target.fs.service_client.get_blob_client(container, blob)
+    while (status := fsspec.asyn.sync(target.fs.loop, client.get_blob_properties).copy.status) == "pending":
+        time.sleep(_COPY_POLL_SECONDS)
+    if status in ("aborted", "failed"):
+        raise RunError(f"The copy to {target.shown} has {status}.")
 
 
 def _walk_locally(

@@ -2,12 +2,14 @@
 
 import glob
 import pkgutil
+import time
+from contextlib import suppress
 from pathlib import PurePosixPath
 from types import ModuleType
 
 import psutil
 
-from bigclust.core.errors import InputError, listing
+from bigclust.core.errors import InputError, UnfinishedInputError, listing
 from bigclust.core.source import Source
 from bigclust.io.files import File
 from bigclust.io.ipc import FILE_MAGIC, STREAM_MAGIC
@@ -18,6 +20,7 @@ from bigclust.io.logs.detection import DELTA, ICEBERG, LoggedTable, refuse_table
 from bigclust.io.logs.snapshot import TableSnapshot
 from bigclust.io.options import ReadOptions
 from bigclust.io.parquet import ParquetSource
+from bigclust.io.retries import retry_delays
 from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource, ZarrSource
 
 _TABLES = {
@@ -39,7 +42,18 @@ _MANY_FILES = 8
 
 
 def open_source(location: Location, options: ReadOptions, root: Location | None = None) -> Source:
-    """Open the input at `location`, reading only metadata. Files are named relative to `root`, if one is given."""
+    """Open the input at `location`, reading only metadata. Files are named relative to `root`, if one is given.
+
+    If a file is still being written, the input is listed again after a wait.
+    """
+    for delay in filter(None, retry_delays()):
+        with suppress(UnfinishedInputError):
+            return _open(location, options, root)
+        time.sleep(delay)
+    return _open(location, options, root)
+
+
+def _open(location: Location, options: ReadOptions, root: Location | None) -> Source:
     is_signed = location.is_web and "?" in location.path
     if table := table_around(location, lake_root(location, partitions=False)):
         return open_snapshot(_snapshot(table, options), options)

@@ -1,5 +1,6 @@
 """Reads Parquet files a row group at a time, so that no file has to fit in memory."""
 
+import errno
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigclust.core.blocks import BLOCK_BYTES
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, RunError
 from bigclust.core.source import spelled_as_in
 from bigclust.io.files import File, FileBacked
 from bigclust.io.filters import Span
@@ -201,10 +202,18 @@ def _decode(reader: Any, groups: range, columns: list[list[int]], batch_rows: in
 
 def _spilled(batches: Iterator[pa.RecordBatch], stack: ExitStack) -> Iterator[pa.RecordBatch]:
     """Return the same batches by way of a temporary file, so that they need not all be in memory."""
-    file, first = stack.enter_context(tempfile.TemporaryFile()), next(batches)  # noqa: SIM115
-    with pa.ipc.new_stream(file, first.schema) as writer:
-        for batch in chain([first], batches):
-            writer.write_batch(batch)
+    first = next(batches)
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        stack.callback(file.raw.close)  # Closing the buffer would write to a full disk again.
+        with pa.ipc.new_stream(file, first.schema) as writer:
+            for batch in chain([first], batches):
+                writer.write_batch(batch)
+        file.flush()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise RunError(f"There is no room for scratch files in {tempfile.gettempdir()}. TMPDIR moves them.") from error
     file.seek(0)
     return iter(pa.ipc.open_stream(file))
 

@@ -1,6 +1,5 @@
 """Retries storage operations after transient errors, and reports failures without credentials."""
 
-import errno
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +8,12 @@ from itertools import islice
 from typing import TypeVar
 
 from bigclust.core.errors import InputError, RunError
+from bigclust.io.transient import is_transient
 
 Item = TypeVar("Item")
 
 _RETRY_DELAYS = 0.2, 1, 3, 8
 """The seconds to wait before each retry. They were chosen to outlast a brief outage."""
-_PERMANENT_ERRNOS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EINVAL}
 
 
 def redact(text: str) -> str:
@@ -24,18 +23,23 @@ def redact(text: str) -> str:
     return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
+def retry_delays() -> tuple[float | None, ...]:
+    """Return the seconds to wait after each failed attempt, with None for the last."""
+    return (*_RETRY_DELAYS, None)
+
+
 def iterate_with_retries(items: Callable[[], Iterator[Item]], shown: str, verb: str = "read") -> Iterator[Item]:
     """Yield from `items()`. After a transient error, call it again and skip the items already yielded."""
     n_yielded = 0
-    for delay in (*_RETRY_DELAYS, None):
+    for delay in retry_delays():
         try:
-            with _classifying_errors(f"Cannot {verb} {shown}"):
+            with classifying_errors(f"Cannot {verb} {shown}"):
                 for item in islice(items(), n_yielded, None):
                     n_yielded += 1
                     yield item
             return
-        except RunError:
-            if delay is None:
+        except RunError as error:
+            if delay is None or isinstance(error, InputError):  # A file that is being written must be listed again.
                 raise
             time.sleep(delay)
 
@@ -47,22 +51,13 @@ def with_retries(action: Callable[[], Item], shown: str, verb: str = "read") -> 
 
 
 @contextmanager
-def _classifying_errors(failure: str) -> Iterator[None]:
+def classifying_errors(failure: str) -> Iterator[None]:
     """Re-raise a transient error as `RunError` and any other as `InputError`, with `failure` before its message."""
     try:
         yield
     except (InputError, RunError, MemoryError):
         raise
     except Exception as error:
-        kind = RunError if _is_transient(error) else InputError
-        raise kind(redact(f"{failure}: {str(error).strip() or type(error).__name__}")) from error
-
-
-def _is_transient(error: Exception) -> bool:
-    """Return whether the storage failed, rather than the file. Arrow reports corruption as an OSError with no errno."""
-    if isinstance(error, OSError):
-        return isinstance(error, ConnectionError | TimeoutError) or error.errno not in (None, *_PERMANENT_ERRNOS)
-    if isinstance(status := getattr(error, "status", None), int):
-        return status in (408, 429) or status >= 500
-    library = type(error).__module__.partition(".")[0]
-    return library in ("aiohttp", "botocore", "aiobotocore") and "Credentials" not in type(error).__name__
+        kind = RunError if is_transient(error) else InputError
+        reason = re.sub(r"\s*\x1b\[\d+m↳\x1b\[0m", ":", str(error)).strip()  # deltalake draws its causes in colour.
+        raise kind(redact(f"{failure}: {reason or type(error).__name__}")) from error

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,7 @@ class ZarrSource(ArraySource, FileBacked):
         super().__init__(name, array.shape, dtype)
         self._array, self._location = array, location
         self._file = location.path.rpartition("/")[2] if location else ""
-        self.files = list_files(location).files if location else []
+        self.files = _files_of(location) if location else []
 
     @staticmethod
     def wrap(array: Any) -> "ZarrSource":
@@ -98,18 +99,33 @@ class ZarrSource(ArraySource, FileBacked):
         """Group the chunk files by their index along the row axis."""
         bands: dict[int, list[File]] = {}
         for file in self.files:
-            band = file.name.removeprefix("c").replace(".", "/").strip("/").partition("/")[0]
-            if band.isdigit():
-                bands.setdefault(int(band), []).append(file)
+            if (band := _band(file)) is not None:
+                bands.setdefault(band, []).append(file)
         return bands
 
 
-def zarr_store(location: Location, *, read_only: bool) -> Any:
-    from zarr import storage
+def _files_of(location: Location) -> list[File]:
+    """List an array's files. Without an index page, a web server shows only the metadata, and no change of a chunk."""
+    if not location.is_web:
+        return list_files(location).files
+    with suppress(InputError):
+        files = list_files(location).files
+        if any(_band(file) is not None for file in files):
+            return files
+    marker = next(marker for marker in ZARR_MARKERS if (location / marker).exists())
+    return [File.at((location / marker, marker))._replace(version="")]
 
-    if location.is_local:
-        return storage.LocalStore(location.path, read_only=read_only)
-    return storage.FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=read_only)
+
+def _band(file: File) -> int | None:
+    """Return the index of a chunk file along the row axis, or None for any other file."""
+    band = file.name.removeprefix("c").replace(".", "/").strip("/").partition("/")[0]
+    return int(band) if band.isdigit() else None
+
+
+def zarr_store(location: Location, *, read_only: bool) -> Any:
+    from bigclust.io.zarr_stores import open_store  # Zarr is slow to import.
+
+    return open_store(location, read_only=read_only)
 
 
 def _read_zarr(
@@ -134,7 +150,7 @@ class NpySource(ArraySource, FileBacked):
         [(self._shape, self._fortran, self._dtype, self._offset)] = file.read(_npy_header)
         super().__init__(file.location.shown, self._shape, self._dtype)
         if file.size < self._offset + self._shape[0] * self._shape[1] * self._dtype.itemsize:
-            raise InputError(f"{self.name} is truncated: it is too short for an array of shape {self._shape}.")
+            raise file.truncated(f"it is too short for an array of shape {self._shape}")
         self._file, self.files = file, [file]
 
     def manifest(self) -> list[dict[str, Any]]:

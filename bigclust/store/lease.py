@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -33,7 +34,8 @@ class Heartbeat(NamedTuple):
 
     @property
     def is_here(self) -> bool:
-        return self.content.get("host") == socket.gethostname()
+        """Whether its process id means the same to this process."""
+        return _whereabouts().items() <= self.content.items()
 
     def is_dead(self) -> bool:
         """Return whether its run is known to have ended. A run on another host can only go stale."""
@@ -64,13 +66,15 @@ class Lease:
         process = psutil.Process()
         self.token = uuid4().hex[:12]
         self.status: dict[str, Any] = {"state": "running", "stage": "Starting", "done": 0, "total": 0}
-        self._owner = {"token": self.token, "host": socket.gethostname(), "pid": process.pid, "birth": _birth(process)}
+        self._owner = {"token": self.token, **_whereabouts(), "pid": process.pid, "birth": _birth(process)}
         self._started, self._ended, self._lock = time.time(), threading.Event(), threading.Lock()
         self._has_missed_a_beat = False
         try:
             self._number, self._last_beat = self._acquire(), time.time()
         except (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to {shown}: {error}") from error
+        except OSError as error:
+            raise RunError(f"Cannot write to {shown}: {error}") from error
         self._beating = threading.Thread(target=self._keep_beating, name="bigclust-heartbeat", daemon=True)
         self._beating.start()
 
@@ -114,10 +118,8 @@ class Lease:
                 return number
 
     def _create(self, number: int) -> bool:
-        self._folder.fs.makedirs(self._folder.path, exist_ok=True)
         try:
-            with self._folder.fs.open(_file(self._folder, number).path, "xb") as file:
-                file.write(self._content())
+            _file(self._folder, number).create(self._content())
         except FileExistsError:  # Perhaps by an earlier attempt, whose answer was lost.
             return (latest := latest_heartbeat(self._folder)) is not None and latest.content.get("token") == self.token
         return True
@@ -176,6 +178,14 @@ class Lease:
 
     def _content(self) -> bytes:
         return json.dumps({**self.status, **self._owner, "started": self._started, "time": time.time()}).encode()
+
+
+def _whereabouts() -> dict[str, str]:
+    """Name the set of processes that this one can see. Containers, and cloned machines, may share a host name."""
+    namespace = ""
+    with suppress(OSError):  # Only Linux has these.
+        namespace = Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+    return {"host": socket.gethostname(), "namespace": namespace}
 
 
 def _birth(process: psutil.Process) -> int:

@@ -36,7 +36,7 @@ class Publisher:
         self._finish_swap()
         self._clear(keep=_CHECKPOINTS)
         self.earlier = read_record(location, kind)
-        location.fs.makedirs(self.stage.path, exist_ok=True)
+        self.stage.make_folder()
         if kind is DATASET:
             self.check_free(location.names())
 

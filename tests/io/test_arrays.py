@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +65,7 @@ def test_npy(tmp_path, x):
     np.save(tmp_path / "a.npy", x)
     assert_array_equal(matrix(tmp_path / "a.npy"), x)
     (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-1])
+    os.utime(tmp_path / "a.npy", (0, 0))  # Nobody is still writing it.
     with pytest.raises(bc.InputError, match=r"a\.npy is truncated"):
         bc.read(tmp_path / "a.npy")
 

@@ -40,6 +40,7 @@ def infinite(lake):
 
 def truncated(lake):
     (lake / "part-1.parquet").write_bytes((lake / "part-1.parquet").read_bytes()[:-9])
+    os.utime(lake / "part-1.parquet", (0, 0))  # Nobody is still writing it.
 
 
 def scrambled(lake):
@@ -65,7 +66,7 @@ def emptied(lake):
         (None, ["--weight", "x0"], "but column 'x0' is -"),
         (None, ["--set", "input.filters=[[x0, '>', 1000]]"], "passes the filter [['x0', '>', 1000]]"),
         (infinite, [], "Column 'x1' of part-3.parquet, row 1 is infinity"),
-        (truncated, [], "part-1.parquet: "),
+        (truncated, [], "part-1.parquet is truncated"),
         (scrambled, [], "part-2.parquet: "),
         (emptied, [], "no rows in"),
     ],

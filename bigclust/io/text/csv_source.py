@@ -82,7 +82,14 @@ class CsvFile(NamedTuple):
                     )
 
     def _parse(self, stream: Any) -> Iterator[pa.RecordBatch]:
-        delimiter = self.layout.delimiter
+        (delimiter, quoting), rejected = (self.layout.delimiter, self.layout.quoting), []
+
+        def judge(row: Any) -> str:
+            if not row.text.replace(delimiter, "").strip():
+                return "skip"
+            rejected.append(row)
+            return "error"
+
         reading = pa.csv.ReadOptions(
             use_threads=False,
             block_size=_BATCH_BYTES,
@@ -92,10 +99,10 @@ class CsvFile(NamedTuple):
         )
         parsing = pa.csv.ParseOptions(
             delimiter=delimiter,
-            quote_char=self.layout.quoting != "none" and '"',
-            escape_char=self.layout.quoting == "backslash" and "\\",
+            quote_char=quoting != "none" and '"',
+            escape_char=quoting == "backslash" and "\\",
             newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.replace(delimiter, "").strip() else "skip",
+            invalid_row_handler=judge,
         )
         converting = pa.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string()))
         try:
@@ -103,10 +110,18 @@ class CsvFile(NamedTuple):
         except pa.ArrowInvalid as error:
             if "invalid UTF8" in str(error):
                 raise undecodable(self.file, self.encoding) from error
-            if "CSV parse error" in str(error) and '"' in str(error):
-                raise InputError(f"Cannot read {self.file.location.shown}: {error}\n{_QUOTING_ADVICE}") from error
+            if rejected:
+                raise self._explained(rejected[0], error) from error
             if "Empty CSV file" not in str(error) and self.layout.first_rows:
                 raise
+
+    def _explained(self, row: Any, error: Exception) -> InputError:
+        """Return the error for a row with the wrong number of cells."""
+        is_short_line = row.actual_columns < row.expected_columns and "\n" not in row.text
+        if is_short_line and self.file.ends_with(row.text.encode(self.encoding)):
+            return self.file.truncated("its last line has too few cells")
+        advice = f"\n{_QUOTING_ADVICE}" if '"' in row.text else ""
+        return InputError(f"Cannot read {self.file.location.shown}: {error}{advice}")
 
 
 class CsvSource(TextSource):

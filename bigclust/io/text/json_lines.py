@@ -109,6 +109,8 @@ def _parse_mixed_lines(file: File, lines: bytes, n_earlier: int) -> pa.RecordBat
             is_object = not line.strip() or isinstance(objects[-1], dict)
         except (ValueError, RecursionError):
             is_object = False
+        if not is_object and line.startswith(b"{") and not lines.endswith(b"\n") and file.ends_with(line):
+            raise file.truncated(f"line {number} is not a whole JSON object")
         if not is_object:
             raise InputError(
                 f"Line {number} of {file.location.shown} is not a JSON object, as each line of JSON Lines must be."
