@@ -60,4 +60,6 @@ def classifying_errors(failure: str) -> Iterator[None]:
     except Exception as error:
         kind = RunError if is_transient(error) else InputError
         reason = re.sub(r"\s*\x1b\[\d+m↳\x1b\[0m", ":", str(error)).strip()  # deltalake draws its causes in colour.
+        if kind is InputError and isinstance(error, FileNotFoundError) and " " not in reason:  # It has only a path.
+            reason = "there is no such file, folder or bucket."
         raise kind(redact(f"{failure}: {reason or type(error).__name__}")) from error
