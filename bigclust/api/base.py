@@ -48,6 +48,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     labels_: Any
     _method_class: ClassVar[Any]
     _read_only: frozenset[str] = frozenset()
+    _training_path: Any = None
     _sweep: Sweep | None = None
     """Set for one fit by `select_k`."""
 
@@ -91,7 +92,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
-        self.__dict__.update(found)
+        self.__dict__.update(found, _training_path=dataset.source.location)
         for caution in cautions_of(fitted.model):
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
         if is_noise:
@@ -189,7 +190,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         Parameters
         ----------
         path : str or path
-            A local folder or a URL. It must be new or empty, or hold a saved model, which is then replaced.
+            A local folder or a URL. A model that was saved there is replaced. A result folder is refused, and so is a
+            place inside the training input.
         storage_options : dict, optional
             Options for the URL's file system, as in fsspec.
 
@@ -201,9 +203,14 @@ class Clusterer(ClusterMixin, BaseEstimator):
         2
         """
         from bigclust.io.locations import Location
+        from bigclust.io.model_files import check_replaceable
+        from bigclust.io.overlap import check_apart
 
         check_is_fitted(self)
-        self._fitted.save(Location.of(path, storage_options))
+        check_replaceable(folder := Location.of(path, storage_options))
+        if self._training_path:
+            check_apart(folder, self._training_path, owned=())
+        self._fitted.save(folder)
 
     def _method(self) -> Any:
         return self._method_class(**{field.name: getattr(self, field.name) for field in fields(self._method_class)})
@@ -273,6 +280,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Leave out lazy labels, and load what the model keeps in files. A pickle may well outlive both."""
         state = {name: v for name, v in super().__getstate__().items() if not is_instance(v, "dask.array", "Array")}
+        state.pop("_training_path", None)  # Its file system may hold credentials.
         if fitted := state.get("_fitted"):
             state["_fitted"] = replace(fitted, model=fitted.model.in_memory())
         return state

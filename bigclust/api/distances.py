@@ -26,6 +26,7 @@ from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.io.locations import Location
+from bigclust.io.overlap import check_source_apart
 from bigclust.store.publisher import claim
 from bigclust.store.records import DATASET
 
@@ -308,6 +309,9 @@ def write_distances(
     function = _metric(metric, kwargs)
     output = DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size)
     output.check(function)
+    X, Y = _dataset(X, function), None if Y is None else _dataset(Y, function)
+    for dataset in filter(None, (X, Y)):
+        check_source_apart(output.folder, dataset.source)
     with claim(output.folder, DATASET) as publisher:
         if publisher.earlier and not overwrite:
             raise InputError(f"{output.folder.shown} already holds distances. Pass overwrite=True to replace them.")

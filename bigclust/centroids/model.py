@@ -1,7 +1,7 @@
 """A fitted k-means model."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -110,6 +110,13 @@ class KMeansModel(Model):
         distances = self._by_id(self.geometry.distance(self.geometry.costs(block, self._points)), np.inf)
         distances[:, block.is_blank()] = np.nan
         return np.ascontiguousarray(distances.T, block.x.dtype)
+
+    def with_columns(self, positions: Array, width: int) -> "KMeansModel | None":
+        if type(self.geometry) not in (Geometry, Cosine):
+            return None
+        embedded = np.zeros((len(self.embedded), width), self.embedded.dtype)
+        embedded[:, positions] = self.embedded
+        return replace(self, embedded=embedded)
 
     def facts(self) -> dict[str, Any]:
         convergence = {"the centres' squared movement": list(self.shifts)}

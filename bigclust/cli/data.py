@@ -6,6 +6,8 @@ from typing import Any
 
 from bigclust.cli import flags
 
+_ONLY_FOR_JOBS = "models", "drift", "seed", "output.report", "output.labels"
+
 
 def add_commands(commands: Any) -> None:
     summary = "show how each column would be prepared, and the memory that a run would need"
@@ -36,7 +38,7 @@ def add_commands(commands: Any) -> None:
     flags.add_roles(impute, "id")
 
     for parser in inspect, convert, distances, impute:
-        flags.add_running(parser)
+        flags.add_running(parser, has_seed=False, has_cluster=parser is not inspect)
 
 
 def _add_distance_flags(parser: Any) -> None:
@@ -84,11 +86,20 @@ def _add_distance_flags(parser: Any) -> None:
     )
 
 
+def _document(options: argparse.Namespace, command: str, *unused: str) -> dict[str, Any]:
+    """Return the settings that the flags give, having refused any that this command cannot use."""
+    from bigclust.pipeline.unused import refuse_unused
+
+    refuse_unused(document := flags.document_of(options), [*unused, *_ONLY_FOR_JOBS], f"`bigclust {command}`")
+    return document
+
+
 def _inspect(options: argparse.Namespace) -> int:
     from bigclust.pipeline.inspection import inspect
     from bigclust.pipeline.settings import Pipeline
 
-    flags.say(inspect(Pipeline.of(flags.document_of(options, {"output": "."}))))
+    document = _document(options, "inspect", "output", "overwrite", "cluster", "model.path", "model.warm_start")
+    flags.say(inspect(Pipeline.of(document | {"output": "."})))
     return 0
 
 
@@ -97,7 +108,7 @@ def _distances(options: argparse.Namespace) -> int:
     from bigclust.pipeline.progress import show_progress
 
     with show_progress() as progress:
-        summary = run_distances(flags.document_of(options), progress)
+        summary = run_distances(_document(options, "distances", "input.weight", "input.known"), progress)
     flags.say(summary)
     return 0
 
@@ -105,7 +116,7 @@ def _distances(options: argparse.Namespace) -> int:
 def _convert(options: argparse.Namespace) -> int:
     from bigclust.pipeline.settings import Pipeline
 
-    return _copy(Pipeline.of(flags.document_of(options)))
+    return _copy(Pipeline.of(_document(options, "convert", "model")))
 
 
 def _impute(options: argparse.Namespace) -> int:
@@ -113,7 +124,7 @@ def _impute(options: argparse.Namespace) -> int:
     from bigclust.fit.imputation import write_imputed
     from bigclust.pipeline.settings import Pipeline
 
-    pipeline = Pipeline.of(flags.document_of(options))
+    pipeline = Pipeline.of(_document(options, "impute", "prepare", "input.weight", "input.known"))
     if not (target := pipeline.output_location()).path.lower().endswith(".parquet"):
         raise InputError(f"The copy's name must end in .parquet, unlike {target.shown}.")
     fitted = pipeline.load_model()

@@ -15,7 +15,7 @@ _STARTED = "\0started "
 
 
 def add_commands(commands: Any) -> None:
-    status = flags.add_command(commands, "status", _status, "show the status of a run, and exit with 1 if it failed")
+    status = flags.add_command(commands, "status", _status, "show how the latest run in a result folder went")
     status.add_argument("folder", metavar="DIR", help="result folder of the run")
 
 
@@ -58,4 +58,5 @@ def _status(options: argparse.Namespace) -> int:
     found = statuses(Location.of(options.folder))
     for folder, state, detail in found:
         flags.say(f"{folder}: {state}: {detail}")
-    return int(any(status.state == "failed" for status in found))
+    states = {status.state for status in found}
+    return 1 if "failed" in states else 3 if "drifted" in states else 0

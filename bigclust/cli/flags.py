@@ -80,19 +80,16 @@ def add_scale(parser: Any, auto: str = "standardises a table's columns") -> None
     )
 
 
-def add_running(parser: Any) -> None:
+def add_running(parser: Any, *, has_seed: bool = True, has_cluster: bool = True) -> None:
     group = parser.add_argument_group("execution")
     any_key = "set any pipeline key, such as model.max_iter=50; may be repeated"
     group.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=any_key)
-    add_flag(
-        group,
-        "--cluster",
-        key="cluster",
-        metavar="C",
-        help="Dask cluster to run on, as a cluster file or a scheduler's address",
-    )
+    if has_cluster:
+        cluster = "Dask cluster to run on, as a cluster file or a scheduler's address"
+        add_flag(group, "--cluster", key="cluster", metavar="C", help=cluster)
     add_flag(group, "--memory", key="memory", metavar="SIZE", help="memory limit for each process, such as 4GB")
-    add_flag(group, "--seed", key="seed", type=int, metavar="N", help="random seed (default: 0)")
+    if has_seed:
+        add_flag(group, "--seed", key="seed", type=int, metavar="N", help="random seed (default: 0)")
 
 
 def document_of(options: argparse.Namespace, document: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
-from functools import partial
 from typing import Any
 
 from bigclust.cli import detach, flags
+from bigclust.core.errors import InputError
+
+_LOGGED_KEYS = "n_rows", "n_clusters", "inertia", "n_new_rows", "changes", "past_drift_limit"
 
 
 def add_commands(commands: Any) -> None:
@@ -47,7 +49,7 @@ def add_commands(commands: Any) -> None:
         flags.add_output(parser)
 
     for parser in fit, predict, run, submit:
-        flags.add_running(parser)
+        flags.add_running(parser, has_seed=parser is not predict)
         group = parser.add_argument_group("checks and logs")
         drift = "exit with 3 if the drift from a saved model's training data exceeds X, such as 0.25"
         flags.add_flag(group, "--max-drift", key="drift.limit", type=float, metavar="X", help=drift)
@@ -69,8 +71,12 @@ def _from_file(options: argparse.Namespace) -> int:
 
     document = documents.load(options.pipeline)
     variables = dict(document.pop("vars", None) or {})
-    variables.update(documents.split_assignment(assignment, "--var") for assignment in options.var)
-    document.update(documents.substitute(dict(flags.document_of(options, document)), variables))
+    given = dict(documents.split_assignment(assignment, "--var") for assignment in options.var)
+    in_file = documents.variables_in(document)
+    document = flags.document_of(options, document)  # type: ignore[assignment]
+    if unused := given.keys() - in_file - documents.variables_in(document):
+        raise InputError(f"--var {min(unused)} would have no effect, since the pipeline has no ${{{min(unused)}}}.")
+    document.update(documents.substitute(dict(document), variables | given))
     return _run(document, options)
 
 
@@ -83,9 +89,11 @@ def _submit(options: argparse.Namespace) -> int:
 def _demo(options: argparse.Namespace) -> int:
     from bigclust.io.locations import Location
     from bigclust.pipeline.demo import SEGMENTS, write_demo_lake
+    from bigclust.pipeline.unused import refuse_unused
 
     defaults = {"model": {"n_clusters": len(SEGMENTS)}, "output": {"path": "bigclust-demo"}}
     document = flags.document_of(options, defaults)
+    refuse_unused(document, ["input"], "the demo, which makes its own input")
     document["input"] = {"path": f"{document['output']['path']}/data", "id": "customer_id"}
     write_demo_lake(Location.of(document["input"]["path"]))
     return _run(document, options)
@@ -97,26 +105,24 @@ def _run(document: dict[str, Any], options: argparse.Namespace) -> int:
     from bigclust.pipeline.settings import Pipeline
     from bigclust.report.terminal import cluster_table
 
-    pipelines = Pipeline.all_of(document)
     if options.dry_run:
         from bigclust.pipeline.inspection import plan
 
-        flags.say("\n\n".join(map(plan, pipelines)))
+        text = "\n\n".join(map(plan, Pipeline.all_of(document)))
+        log_json("note", message=text) if options.log == "json" else flags.say(text)
         return 0
-    output = pipelines[0].output_location()
-    detach_driver = partial(detach.detach, output.parent if "models" in document else output)
     with show_progress(options.log) as progress:
-        outcomes = run(pipelines, progress, detach_driver if os.environ.get(detach.DETACHED) else None)
-    for folder, record, drift in outcomes:
-        figures = {key: record[key] for key in ("n_rows", "n_clusters", "inertia") if key in record}
+        outcomes = run(document, progress, detach.detach if os.environ.get(detach.DETACHED) else None)
+    for folder, record in outcomes:
         if options.log == "json":
-            log_json("finished", folder=folder, **figures, past_drift_limit=drift)
+            figures = {key: record[key] for key in _LOGGED_KEYS if key in record}
+            log_json("finished", folder=folder, **figures, drift=record.get("drift", {}).get("score"))
             continue
         inertia = f", inertia {record['inertia']:.6g}" if "inertia" in record else ""
         flags.say(f"{record['n_rows']:,} rows in {record['n_clusters']:,} clusters{inertia}.")
         flags.say(cluster_table(record))
         report = f". Open {folder}/report.html" if "report.html" in record["files"] else ""
         flags.say(f"The result is in {folder}{report}")
-        if drift:
+        if drift := record["past_drift_limit"]:
             flags.say(f"bigclust: drift is past the limit. {drift}", sys.stderr)
-    return 3 if any(outcome.drift for outcome in outcomes) else 0
+    return 3 if any(record["past_drift_limit"] for _, record in outcomes) else 0

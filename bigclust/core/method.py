@@ -95,6 +95,13 @@ class Model(ABC):
     def remedies(self) -> Remedies:
         return Remedies()
 
+    def with_columns(self, positions: Array, width: int) -> "Model | None":
+        """Return this model among `width` columns, of which its own are at `positions` and the others were all 0.
+
+        Return None if it cannot be widened. A warm start then adds no one-hot columns.
+        """
+        return None
+
     def imputed_dtype(self) -> Any:
         """Return the NumPy record type of the rows that `impute` gives, or None if the model cannot impute."""
         return None
@@ -167,6 +174,8 @@ class Method(ABC):
     """Whether it uses `Block.known`."""
     is_incremental: ClassVar[bool] = False
     """Whether its model learns from more rows by `Model.updated`, so that a rerun takes in only the new ones."""
+    warm_start_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters that a warm start obeys. It refuses a change in any other."""
     one_hot_warning: ClassVar[str | None] = None
     """What to warn the user of if categories reach this method one-hot encoded."""
 

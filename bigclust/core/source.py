@@ -42,6 +42,17 @@ class Column(NamedTuple):
     """Whether the fault is a few cells of text among measurements."""
 
 
+class TableChanges(NamedTuple):
+    """What a table's log says of the commits since some version. The default says nothing."""
+
+    appended: Collection[str] = ()
+    """The files that were added by commits that removed none."""
+    rewritten: Collection[str] = ()
+    """The files that were removed by commits that compacted, updated or deleted some of their rows."""
+    n_inserted: int | None = None
+    """The number of rows that were inserted, if every commit tells."""
+
+
 @stored("selection")
 @dataclass(frozen=True)
 class Selection:
@@ -119,6 +130,10 @@ class Source(ABC):
     """The Arrow types that id columns must be given, where they are fixed already."""
     table_version: Mapping[str, Any] = {}
     """The `format`, `version` and `location` of a table whose log says which files are current."""
+    location: Any = None
+    """The `Location` that it was opened from, if it is in storage."""
+    filters: Any = None
+    """The filters that choose its rows, as the user gave them."""
     missing = MissingMarkers()
     stored_schema: InputSchema | None = None
     """The schema of a model, if this source is read by one."""
@@ -166,6 +181,10 @@ class Source(ABC):
     def manifest(self) -> list[dict[str, Any]]:
         """List the files behind the rows, each with what would show that it has changed."""
         return []
+
+    def changes_since(self, version: int) -> TableChanges:
+        """Read the log of a table that has one, from just after `version` to the version that is being read."""
+        return TableChanges()
 
     def check_unchanged(self) -> None:
         """Raise if a file is no longer as the manifest has it."""

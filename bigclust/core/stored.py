@@ -72,7 +72,7 @@ def encode(value: Any, arrays: dict[str, Array | PagedTable]) -> Any:
 
 
 def _is_saved(field: dataclasses.Field[Any], value: Any) -> bool:
-    return field.metadata != UNSAVED and not (field.metadata == SAVED_IF_SET and value is None)
+    return field.metadata != UNSAVED and not (field.metadata == SAVED_IF_SET and value is field.default)
 
 
 def decode(value: Any, arrays: Mapping[str, Array | PagedTable]) -> Any:

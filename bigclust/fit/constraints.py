@@ -61,10 +61,10 @@ class Pairs:
                 raise _doubtful_header(file, titles)
 
 
-def pair_files(method: Method | None) -> list[dict[str, Any]]:
-    """The manifest of any files of pairs, which decide a result as the input's own do."""
+def pair_inputs(method: Method | None) -> list[Dataset]:
+    """Open any files of pairs, which decide a result as the input's own files do."""
     paths = (getattr(method, name, None) for name in _SETTINGS)
-    return [file for path in paths if isinstance(path, str | os.PathLike) for file in read(path).source.manifest()]
+    return [read(path) for path in paths if isinstance(path, str | os.PathLike)]
 
 
 def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:

@@ -184,6 +184,9 @@ def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, l
             if isinstance(data, str)
             else reader.snapshot_of(data, *rest)
         )
-        return open_snapshot(snapshot, options)
-    root = None if lake_root is None else Location.of(lake_root, storage_options)
-    return open_source(Location.of(data, storage_options), options, root)
+        source, location = open_snapshot(snapshot, options), snapshot.root
+    else:
+        root = None if lake_root is None else Location.of(lake_root, storage_options)
+        source = open_source(location := Location.of(data, storage_options), options, root)
+    source.location = location
+    return source

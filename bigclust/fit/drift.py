@@ -4,13 +4,14 @@ Every score is 0 for no change and about 1 for a complete one. Three standard er
 small batches and heavy tails raise no false alarms.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Block
+from bigclust.core.engine import add_fields
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.prepare.preparation import Preparation
@@ -52,8 +53,58 @@ class Snapshot:
         return Snapshot(profile.n_rows, missing, profile.mean, np.sqrt(profile.variance), extent, **labelled)
 
 
+class Tally(NamedTuple):
+    """The sums over some labelled rows from which their `Snapshot` is made."""
+
+    profile: Profile | None
+    weight: float
+    levels: list[Array]
+    n_new: Array
+    sizes: Array
+    distance_sums: Array
+
+    @staticmethod
+    def of(
+        preparation: Preparation, n_clusters: int, raw: Block, labels: Mapping[str, Array], needs_profile: bool = True
+    ) -> "Tally":
+        levels, n_new = [], []
+        for known, column in zip(preparation.categories, raw.text, strict=True):
+            codes = known.recode(column)
+            slots = np.where(codes < 0, known.n_frequent + 1, np.minimum(codes, known.n_frequent))
+            levels.append(np.bincount(slots, raw.weights, known.n_frequent + 2))
+            n_new.append(np.count_nonzero(codes == len(known.levels)))
+        shifted, distance_sums = labels["cluster"] + np.intp(1), np.zeros(n_clusters + 1)
+        if "distance" in labels:
+            distance_sums[:-1] = np.nan_to_num(np.bincount(shifted, labels["distance"], n_clusters + 1)[1:], posinf=0)
+        sizes = np.roll(np.bincount(shifted, minlength=n_clusters + 1), -1)
+        weight = raw.n_rows if raw.weights is None else float(raw.weights.sum())
+        profile = Profile.of(raw) if needs_profile else None
+        return Tally(profile, weight, levels, np.array(n_new, np.int64), sizes, distance_sums)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
+
+    def merge(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.profile and other.profile and self.profile.merge(other.profile),
+            self.weight + other.weight,
+            add_fields(self.levels, other.levels),
+            self.n_new + other.n_new,
+            self.sizes + other.sizes,
+            self.distance_sums + other.distance_sums,
+        )
+
+    def snapshot(self) -> Snapshot:
+        assert self.profile is not None
+        labelled = {"levels": tuple(self.levels), "n_new": self.n_new, "sizes": self.sizes}
+        return Snapshot.of(
+            self.profile, self.weight, distances=self.distance_sums / np.maximum(self.sizes, 1), **labelled
+        )
+
+
 def compare(
-    preparation: Preparation, training: Snapshot, now: Snapshot, ignored: Collection[str] = ()
+    preparation: Preparation, training: Snapshot, now: Snapshot, ignored: Collection[str] = (), group: str = ""
 ) -> dict[str, Any]:
     """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`."""
     sections: dict[str, Any] = {"columns": {}, "clusters": {}, "overall": {}}
@@ -64,7 +115,8 @@ def compare(
         score = round(float(np.clip(score, 0, 1e6)), 4)
         measures[measure] = {"training": before, "now": after, "score": score}
         if score > 0:
-            finding = f"Drift of {score:.2f} in {place}: {_describe(measure, before, after)}."
+            where = f"{place} of {group}" if group else place
+            finding = f"Drift of {score:.2f} in {where}: {_describe(measure, before, after)}."
             scored.append({"score": score, "column": column, "finding": finding})
 
     for name, *change in (*_numbers(preparation, training, now), *_categories(preparation, training, now)):
@@ -75,10 +127,15 @@ def compare(
             add(sections["overall"], "the clusters", None, *change)
         else:
             add(sections["clusters"].setdefault(str(cluster), {}), f"cluster {cluster}", None, *change)
-    scored.sort(key=lambda drift: -drift["score"])
+    return summary(scored) | sections
+
+
+def summary(scored: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the highest `score`, the `worst` measures, and the `findings` that deserve a warning."""
+    scored = sorted(scored, key=lambda drift: -drift["score"])
     findings = [drift["finding"] for drift in scored if drift["score"] >= _MIN_REPORTED_SCORE][:_MAX_FINDINGS]
     worst = scored[:_MAX_WORST]
-    return {"score": worst[0]["score"] if worst else 0.0, "worst": worst, "findings": findings, **sections}
+    return {"score": worst[0]["score"] if worst else 0.0, "worst": worst, "findings": findings}
 
 
 def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
@@ -118,7 +175,7 @@ def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> 
         else:  # The model was saved with no labelling pass, but its preparation has the counts.
             own, rare = np.split(known.weights, [known.n_frequent])
             before = np.array([*own, rare.sum(), max(0, training.n_rows - known.weights.sum())])
-        nulls = before[-1] / before.sum(), after[-1] / (after.sum() or 1)
+        nulls = before[-1] / (before.sum() or 1), after[-1] / (after.sum() or 1)
         yield name, "nulls", *nulls, _proportion_change(*nulls, training.n_rows, now.n_rows)
         yield name, "mix", 0, *_total_variation(before, after, training.n_rows, now.n_rows)
 

@@ -1,4 +1,4 @@
-"""What training leaves: a method's settings, a preparation and a model."""
+"""The result of training: a method's settings, a preparation and a model."""
 
 import dataclasses
 import hashlib
@@ -37,6 +37,8 @@ class Fitted:
     """How the number of clusters was chosen, if it was. It is not saved."""
     training: Snapshot | None = None
     """What drift is measured against."""
+    filters: Any = None
+    """The filters that chose the training rows. A warm start keeps them."""
 
     def label(self, raw: Block) -> dict[str, Array]:
         return self.model.label(self.preparation.apply(raw))
@@ -52,17 +54,17 @@ class Fitted:
         return dataclasses.replace(self, model=model, parameters={**self.parameters, **changed})
 
     def apply(self, function: Callable[[Any, Block], Any], raw: Block) -> Any:
-        """`function` of the model and the prepared block."""
+        """Return `function` of the model and the prepared block."""
         return function(self.model, self.preparation.apply(raw))
 
     def blocks(self, dataset: Dataset, owner: str = "the model") -> Blocks:
-        """The raw blocks of another input, in the columns that this was fitted on."""
+        """Return the raw blocks of another input, in the columns that this was fitted on."""
         blocks = self.preparation.blocks(dataset.source, dataset.roles, owner)
         Needs(refuses_sparse="" if registry.method_class(self.method).takes_sparse else self.method).check_suits(blocks)
         return blocks
 
     def digest(self) -> str:
-        """Equal for equal models."""
+        """Return a digest that is equal for equal models."""
         description, arrays = self._encoded()
         if self.preparation.schema.is_migrated:  # Folders of labels name a version 1 model by the digest that it had.
             del description["preparation"]["schema"]
@@ -77,7 +79,9 @@ class Fitted:
 
         description, arrays = self._encoded()
         training = encode(self.training, arrays)
-        write_model(folder, {"bigclust": __version__, **description, "training": training}, arrays)
+        write_model(
+            folder, {"bigclust": __version__, **description, "training": training, "filters": self.filters}, arrays
+        )
 
     def _encoded(self) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
         arrays: dict[str, Array | PagedTable] = {}
@@ -93,6 +97,6 @@ class Fitted:
             parts = {name: decode(description[name], arrays) for name in (*_PARTS, "training")}
             if description["format_version"] == 1:
                 parts["preparation"] = with_schema(parts["preparation"])
-            return Fitted(description["method"], **parts)
-        except (KeyError, TypeError) as error:
+            return Fitted(description["method"], **parts, filters=description.get("filters"))
+        except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"The model in {location.shown} is damaged: {error!r}") from error

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust import registry
+from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
@@ -20,11 +21,12 @@ from bigclust.fit.drift import Snapshot
 from bigclust.fit.edge_lists import as_graph
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.geography import is_geographic, with_column_order
+from bigclust.fit.warm_start import learn_levels, prepare_again
 from bigclust.fit.weights import with_weights
+from bigclust.io.settings import plain, redacted
 from bigclust.prepare.choice import Chooser
 from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_preparation
 from bigclust.prepare.preparation import Preparation
-from bigclust.prepare.roles import Roles
 from bigclust.selection.search import choose_k
 from bigclust.selection.sweep import Sweep, with_n_clusters
 
@@ -55,7 +57,7 @@ def prepare(
 
     with explaining_emptiness(dataset):
         if isinstance(recipe, Preparation):
-            return _prepare_again(engine, dataset, recipe, needs, adjust)
+            return prepare_again(engine, dataset, recipe, needs, adjust)
         return fit_preparation(engine, dataset.source, dataset.roles, recipe, needs, fit_step, adjust)
 
 
@@ -73,11 +75,12 @@ def train(
     adjust: Adjust | None = None,
     sweep: Sweep | None = None,
     earlier: Fitted | None = None,
+    unseen: Callable[[Block], Block] | None = None,
 ) -> Trained:
     """Fit a method to an input.
 
     Without a `recipe`, the columns are taken as they are, as an estimator takes them. With an `earlier` model this is a
-    warm start, which keeps that model's preparation.
+    warm start, which keeps that model's preparation. `unseen` then selects the rows to learn from in each block.
     """
     dataset = as_graph(engine, dataset, method)
     if dataset.roles.known and not method.takes_known:
@@ -88,32 +91,22 @@ def train(
     pairs = read_pairs(engine, method, dataset)
     preparation = earlier.preparation if earlier else recipe or Recipe(scale="none")
     prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
+    if earlier:
+        prepared, start = learn_levels(engine, prepared, earlier.model)
     method = with_column_order(method, prepared.preparation)
     blocks = engine.cache(prepared.preparation.apply_all(prepared.raw), "Preparing")
     seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
     if earlier:
-        model = ready.train_from(engine, blocks, seed, earlier.model)
+        model = ready.train_from(engine, blocks.map(unseen) if unseen else blocks, seed, start)
     elif sweep:
         model, choice = choose_k(engine, blocks, ready, sweep, seed)
     else:
         model = ready.train(engine, blocks, seed)
     parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
-    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, Snapshot.of(prepared.profile))
+    training, filters = Snapshot.of(prepared.profile), plain(dataset.source.filters)
+    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters)
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
-
-
-def _prepare_again(
-    engine: Engine, dataset: Dataset, earlier: Preparation, needs: Needs, adjust: Callable[[Blocks], Blocks]
-) -> Prepared:
-    """Read an input as an `earlier` preparation does, with its weight column unless another is named."""
-    source = dataset.source.read_as(earlier.schema)
-    weight = dataset.roles.weight or Roles.of(weight=earlier.selection.weight).weight
-    roles = dataclasses.replace(dataset.roles, weight=weight).bound_to(source)
-    selection = dataclasses.replace(earlier.select(source, roles), known=next(iter(roles.known), None))
-    needs.check_suits(blocks := source.blocks(selection))
-    raw, schema = engine.cache(adjust(blocks)), earlier.schema.with_missing(source.missing).renamed(source.names)
-    return Prepared(dataclasses.replace(earlier, selection=selection, schema=schema), raw, raw.profile)
 
 
 def seed_of(random_state: Any) -> Seed:
@@ -127,7 +120,7 @@ def seed_of(random_state: Any) -> Seed:
 
 def _parameters(method: Method) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(registry.method_class(method.name))]  # type: ignore[arg-type]
-    parameters = {name: getattr(method, name) for name in names}
+    parameters = {name: redacted(getattr(method, name)) for name in names}
     if not isinstance(method.random_state, Integral):
         parameters["random_state"] = None
     return parameters

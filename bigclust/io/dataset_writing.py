@@ -30,7 +30,7 @@ def create_zarr(
         chunks=(chunk_rows, *shape[1:]),
         dtype=dtype,
         fill_value=fill,
-        compressors=zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"),
+        compressors=[zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"), zarr.codecs.Crc32cCodec()],
         attributes=dict(attributes),
         config={"write_empty_chunks": True},
     )
@@ -51,6 +51,7 @@ def write_parquet(state: tuple[Location, Mapping[str, int]], block: Block, table
         count = sum(len(run.rows) for run in runs)
         file = target / folder / f"part-{numbers[runs[0].file]}-{runs[0].rows[0]}.parquet"
         text = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-        file.write_with(partial(pq.write_table, table.slice(first, count), row_group_size=count, use_dictionary=text))
+        options = {"row_group_size": count, "use_dictionary": text, "write_page_checksum": True}
+        file.write_with(partial(pq.write_table, table.slice(first, count), **options))
         first += count
     return first

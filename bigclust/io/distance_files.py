@@ -30,8 +30,9 @@ def create_matrix(folder: Location, shape: tuple[int, int], chunks: tuple[int, i
     import zarr
 
     store, settings = zarr_store(folder, read_only=False), {"write_empty_chunks": True}
+    checksum = zarr.codecs.Crc32cCodec()
     return zarr.create_array(
-        store, shape=shape, chunks=chunks, dtype=dtype, compressors=None, fill_value=np.nan, config=settings
+        store, shape=shape, chunks=chunks, dtype=dtype, compressors=checksum, fill_value=np.nan, config=settings
     )
 
 
@@ -46,5 +47,6 @@ def write_edges(
         use_dictionary=False,
         column_encoding={"source": "DELTA_BINARY_PACKED", "target": "DELTA_BINARY_PACKED"},
         write_statistics=["source"],
+        write_page_checksum=True,
     )
     (folder / "part-{:012d}-{:06d}.parquet".format(*name)).write_with(write)

@@ -35,7 +35,10 @@ def write_labels(folder: Location, block: Block, labels: Mapping[str, Array]) ->
             if name not in dict(partitions):  # Readers get a partition column from the folder's name.
                 columns[_output_name(name, taken)] = block.ids[name].slice(first, count)
         columns.update({name: from_numpy(values[first : first + count]) for name, values in labels.items()})
-        name = "".join(f"{_output_name(key, taken)}={value}/" for key, value in partitions) + _file_name(file, rows[0])
+        name = (
+            "".join(f"{_output_name(key, taken)}={value}/" for key, value in partitions)
+            + f"{file_stem(file, rows[0])}.parquet"
+        )
         _write(folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)))
         written.append(LabelFile(name, file, count))
         first += count
@@ -54,9 +57,10 @@ def _output_name(name: str, taken: set[str]) -> str:
     return f"input_{name}" if name in taken else name
 
 
-def _file_name(file: str, first_row: int) -> str:
+def file_stem(file: str, first_row: int) -> str:
+    """Return a name for what is written about the rows of an input file from `first_row` on."""
     stem = quote(file.rpartition("/")[2].partition(".")[0], safe="").replace("%", "")[:64].lstrip("_") or "part"
-    return f"{stem}-{hashlib.sha256(file.encode()).hexdigest()[:12]}-{first_row:012d}.parquet"
+    return f"{stem}-{hashlib.sha256(file.encode()).hexdigest()[:12]}-{first_row:012d}"
 
 
 def _repeated(text: str, count: int) -> pa.Array:
@@ -73,6 +77,7 @@ def _write(location: Location, table: pa.Table) -> None:
         "use_dictionary": ["file", "cluster"],
         "column_encoding": {"row": "DELTA_BINARY_PACKED"},
         "write_statistics": ["cluster"],
+        "write_page_checksum": True,
         "store_schema": False,  # This makes `file` read back as plain text.
     }
     location.write_with(partial(pq.write_table, table, **options))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, RunError
 from bigclust.core.paged_table import PagedTable
+from bigclust.io.checksums import damaged, read_document, sealed
 from bigclust.io.locations import Location
 from bigclust.io.paged_table_files import read_paged_table, write_paged_table
-from bigclust.io.retries import with_retries
 
-FORMAT_VERSION = 2
+_KEYS = "format_version", "arrays", "method", "parameters", "preparation", "model", "training"
+_MARKS = "bigclust", "preparation"
 _ARRAY_FILE = re.compile(r"((?:arrays|bulk-\w+)-[0-9a-f]{16})\.(npz|parquet)")
 
 
@@ -31,8 +32,7 @@ def write_model(folder: Location, description: dict[str, Any], arrays: dict[str,
     for table in tables.values():
         write_paged_table(folder, table)
     name = f"arrays-{_digest(packed.getvalue())}.npz"
-    contents = {"format_version": FORMAT_VERSION, "arrays": name, "bulk": list(tables)}
-    text = json.dumps({**contents, **description}, indent=1, allow_nan=False)
+    text = json.dumps(sealed({"arrays": name, "bulk": list(tables), **description}), indent=1, allow_nan=False)
     fs = folder.fs
     (folder / name).write(packed.getvalue())
     (folder / ".model.json").write(text.encode())
@@ -42,21 +42,33 @@ def write_model(folder: Location, description: dict[str, Any], arrays: dict[str,
             fs.rm_file(path)
 
 
+def check_replaceable(folder: Location) -> None:
+    """Raise unless saving a model in `folder` would lose nothing but an earlier saved model."""
+    if folder.exists() and not folder.is_folder():
+        raise InputError(f"{folder.shown} is a file, and a model needs a folder.")
+    if (folder / "run.json").exists() or (folder.name == "model" and (folder.parent / "run.json").exists()):
+        raise InputError(
+            f"{folder.shown} belongs to a result, whose labels go with its own model. Choose another folder."
+        )
+    if (file := folder / "model.json").exists() and b'"bigclust"' not in file.read():
+        raise InputError(f"{file.shown} was not written by bigclust. Choose another folder.")
+
+
 def read_model(location: Location) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
     """Return the description and the arrays of a saved model, or of the model in a finished result folder."""
+    if (location / ".bigclust/swap.json").exists() and not (location / "run.json").exists():
+        raise RunError(f"The result in {location.shown} is being replaced. If that run was killed, run it again.")
     folder = location / "model" if (location / "run.json").exists() else location
     if not (folder / "model.json").exists():
         raise InputError(f"{location.shown} is neither a saved model nor a finished result with one.")
-    file = folder / "model.json"
-    description = with_retries(lambda: json.loads(file.fs.cat_file(file.path)), file.shown)
-    version = description.get("format_version") if isinstance(description, dict) else None
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{folder.shown} has format version {version}, and this bigclust reads versions 1 to {FORMAT_VERSION}."
-        )
+    description = read_document(folder / "model.json", _MARKS, _KEYS)
     file = folder / description["arrays"]
-    arrays = with_retries(lambda: dict(np.load(io.BytesIO(file.fs.cat_file(file.path)))), file.shown)
-    return description, arrays | {name: read_paged_table(folder, name) for name in description.get("bulk", ())}
+    if not file.exists():
+        raise damaged(folder, f"it lacks {file.name}")
+    if file.name != f"arrays-{_digest(content := file.read())}.npz":
+        raise damaged(file)
+    tables = {name: read_paged_table(folder, name) for name in description.get("bulk", ())}
+    return description, {**np.load(io.BytesIO(content)), **tables}
 
 
 def _digest(content: bytes) -> str:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Array, Matrix, is_sparse
 from bigclust.core.paged_table import Page, PagedTable
+from bigclust.io.checksums import damaged
 from bigclust.io.columns.types import from_numpy
 from bigclust.io.locations import Location
 from bigclust.io.retries import with_retries
@@ -18,10 +19,8 @@ _SMALL_BYTES = 16 * 2**20  # A file up to this size is loaded whole, so the mode
 
 
 def write_paged_table(folder: Location, paged: PagedTable) -> None:
-    """Write the table, unless its file exists. Files are named by content, so an existing one is the same table."""
+    """Write the table to a file that is named by its content."""
     fs, target, partial_file = folder.fs, _file(folder, paged.name), folder / ".bulk.parquet"
-    if fs.exists(target.path):
-        return
     fs.makedirs(folder.path, exist_ok=True)
     tables = map(_to_table, paged)
     first = next(tables, None)
@@ -34,10 +33,13 @@ def write_paged_table(folder: Location, paged: PagedTable) -> None:
 
 
 def read_paged_table(folder: Location, name: str) -> PagedTable:
-    file, (_, title, digest) = _file(folder, name), name.split("-")
+    file, title = _file(folder, name), name.split("-")[1]
     count = _with_file(file, lambda parquet: parquet.num_row_groups)
-    paged = PagedTable(title, [partial(_read_page, file, number) for number in range(count)], digest)
-    return paged.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else paged
+    paged = PagedTable(title, [partial(_read_page, file, number) for number in range(count)])
+    paged = paged.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else paged
+    if paged.name != name:
+        raise damaged(file)
+    return paged
 
 
 def _file(folder: Location, name: str) -> Location:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.errors import InputError, RunError
-from bigclust.core.source import spelled_as_in
+from bigclust.core.source import TableChanges, spelled_as_in
 from bigclust.io.files import File, FileBacked
 from bigclust.io.filters import Span
 from bigclust.io.locations import for_each_file
@@ -80,6 +80,9 @@ class ParquetSource(TableSource, FileBacked):
                 entry["version"] += f"-{zlib.crc32(deleted.tobytes()):08x}"
                 entry["rows"] -= len(deleted)
         return entries
+
+    def changes_since(self, version: int) -> TableChanges:
+        return self.snapshot.changes_since(version) if self.snapshot else TableChanges()
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for number, (file, footer) in enumerate(zip(self.files, self._footers, strict=True)):

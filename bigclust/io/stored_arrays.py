@@ -13,6 +13,7 @@ from bigclust.core.blocks import Part, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
+from bigclust.io.checksums import DATASET_RECORD, damaged, read_document
 from bigclust.io.files import File, FileBacked
 from bigclust.io.labelled_arrays import zarr_decoder
 from bigclust.io.listing import list_files
@@ -35,6 +36,8 @@ class ZarrSource(ArraySource, FileBacked):
         self._array, self._location = array, location
         self._file = location.path.rpartition("/")[2] if location else ""
         self.files = _files_of(location) if location else []
+        if location and not location.is_web:
+            _check_is_whole(location, self.files)
 
     @staticmethod
     def wrap(array: Any) -> "ZarrSource":
@@ -102,6 +105,14 @@ class ZarrSource(ArraySource, FileBacked):
             if (band := _band(file)) is not None:
                 bands.setdefault(band, []).append(file)
         return bands
+
+
+def _check_is_whole(location: Location, files: Sequence[File]) -> None:
+    """Raise if an array that bigclust wrote has lost a chunk, which would otherwise read as missing values."""
+    if (record := location / DATASET_RECORD).exists():
+        listed = read_document(record, ["files"], ["files"])["files"]
+        if absent := set(listed) - {file.name for file in files}:
+            raise damaged(location, f"it lacks {min(absent)}")
 
 
 def _files_of(location: Location) -> list[File]:

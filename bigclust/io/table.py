@@ -42,7 +42,7 @@ class TableSource(Source):
     partitions = Partitions()
 
     def __init__(self, name: str, options: ReadOptions) -> None:
-        self.name, self.options, self.missing = name, options, options.missing
+        self.name, self.options, self.missing, self.filters = name, options, options.missing, options.filters
 
     @abstractmethod
     def file_schemas(self) -> Mapping[str, pa.Schema]:

@@ -1,19 +1,27 @@
-"""What a result folder lacks, given the settings and the input as they are now. Nothing is written, and no row read."""
+"""Works out what a result folder lacks, given the present settings and input. It writes nothing and reads no row."""
 
-import hashlib
-import json
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from bigclust.core.errors import InputError
-from bigclust.fit.constraints import pair_files
+from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset
+from bigclust.io.checksums import digest
 from bigclust.io.labels import id_types_in
 from bigclust.io.locations import Location
 from bigclust.io.opening import lake_root
-from bigclust.pipeline.increments import Entry, find_increment, label_files
+from bigclust.io.overlap import check_apart
+from bigclust.pipeline.changes.account import Seen
+from bigclust.pipeline.changes.files import Entry, find_increment, fingerprint_files, label_files, without_fingerprints
+from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
 from bigclust.pipeline.settings import Pipeline
-from bigclust.store.records import files_under, is_whole
+from bigclust.prepare.roles import check_names
+from bigclust.store.digests import damaged_files
+from bigclust.store.records import RESULT, result_with_model
+
+_OWNED = "labels", "labels.zarr", "model", ".bigclust", FINGERPRINTS
+"""The folders of a result whose contents a run may replace."""
 
 
 class Backlog:
@@ -22,32 +30,38 @@ class Backlog:
         self.pipeline, self.earlier, self._output = pipeline, earlier, pipeline.output_location()
         given, self.saved = pipeline.input_location(), pipeline.load_model()
         self.root = self._find_root(given)
-        pipeline.check_output_is_apart()
+        check_apart(self._output, given, _OWNED)
         if self.saved:
             dataset = pipeline.open_input(None if pipeline.is_fit else self.root, self.saved)
             self.dataset = dataset = dataset.with_ids_of(self.saved.preparation)
         else:
             self.dataset = dataset = shared or pipeline.open_input()
         dataset.source.check()
-        scope = given.path[len(self.root.path) :].strip("/")
+        pipeline.check_output_is_apart(dataset, _OWNED)
+        check_names(dataset.source, pipeline.drift["ignore"] if dataset.source.has_names else (), "drift.ignore")
+        self.scope = given.path[len(self.root.path) :].strip("/")
         if snapshot := getattr(dataset.source, "snapshot", None):  # Its log names the files, however it was reached.
-            self.root, scope = snapshot.root, snapshot.prefix.rstrip("/")
+            self.root, self.scope = snapshot.root, snapshot.prefix.rstrip("/")
         self.settings = pipeline.record()
         if self.saved and not (pipeline.is_fit and self.holds_the_model()):  # A refit in place replaces it.
             self.settings["model"]["digest"] = self.saved.digest()
-        self.fingerprint = digest([self.settings, dataset.source.manifest(), pair_files(pipeline.method)])
-        adds = self._adds_to_earlier()
-        labelled = self._still_labelled(earlier["manifest"]) if adds and earlier else []
-        self.increment = find_increment(dataset.source, scope, self.root, labelled)
+        pair_files = [file for pairs in pair_inputs(pipeline.method) for file in pairs.source.manifest()]
+        self.fingerprint = digest([self.settings, dataset.source.manifest(), pair_files])
+        self._adds = self._adds_to_earlier()
+        self.history = earlier["history"] if earlier and self._adds else []
+        self.damaged = damaged_files(self._output, earlier, RESULT.record) if earlier else set()
+        entries = earlier["manifest"] if earlier and self._adds else []
+        labelled = [_intact(entry, self.damaged) for entry in entries if self.damaged.isdisjoint(label_files([entry]))]
+        self.increment = find_increment(dataset.source, self.scope, self.root, labelled)
         self._keep_id_types()
-        self.is_empty = self._is_empty(adds)
+        self.is_empty = self._is_empty()
 
     @property
     def reports(self) -> list[str]:
         return ["report.html"] if self.pipeline.output.get("report", True) else []
 
     def labelling(self, model_digest: str) -> dict[str, Any]:
-        """What must match for labels to be added to these."""
+        """Return what must match for labels to be added to these."""
         reading = {key: self.settings["input"].get(key) or None for key in ("filters", "csv")}
         reading |= {
             key: self.settings["input"][key] for key in ("missing", "text_ids") if key in self.settings["input"]
@@ -59,19 +73,14 @@ class Backlog:
         """The version of the table that is read, if it has versions, and the files that are not read."""
         return {**self.dataset.source.table_version, "ignored_files": list(self.dataset.source.ignored_files)}
 
-    @property
-    def has_other_input_record(self) -> bool:
-        """Whether run.json is out of date, even though no label is."""
-        return self.earlier is not None and self.earlier["input"] != self.input_record
-
     def holds_the_model(self) -> bool:
-        """Whether the saved model is that of the earlier result here."""
+        """Return whether the saved model is that of the earlier result here."""
         model = self.pipeline.model_location()
         assert model is not None
         return self.earlier is not None and self._output.path in (model.path, model.parent.path)
 
     def _find_root(self, given: Location) -> Location:
-        """The folder to which the labels' file names are relative."""
+        """Return the folder to which the labels' file names are relative."""
         pipeline, earlier = self.pipeline, self.earlier
         if "lake_root" in pipeline.input:
             return pipeline.input_location("lake_root")
@@ -96,25 +105,54 @@ class Backlog:
                 return True
         raise other_result(self._output, differing)
 
-    def _still_labelled(self, entries: list[Entry]) -> list[Entry]:
-        present = set(files_under(self._output, ["labels"]))
-        return [entry for entry in entries if present.issuperset(label_files([entry]))]
+    def seen(self, *, is_incremental: bool) -> Seen:
+        """Return what the earlier result here has seen or, for a warm start, what its model has learnt from."""
+        folder, record, damaged = self._output, self.earlier if self._adds else None, self.damaged
+        if self.pipeline.is_fit and is_incremental and self._model_result:
+            folder, record = self._model_result
+            damaged = damaged_files(folder, record, RESULT.record)
+        if record is None:
+            return Seen(folder, [], {})
+        kept = {entry["file"] for entry in self.increment.kept}
+        entries = [_intact(entry, damaged) for entry in record["manifest"] if entry["file"] not in kept]
+        version: dict[str, Any] = next(
+            (run["input"] for run in reversed(record["history"]) if run["scope"] == self.scope), {}
+        )
+        return Seen(folder, entries, version, set(record.get("expired", ())) if is_incremental else ())
+
+    def known_files(self) -> list[str]:
+        """Return the files that were labelled before or trained on, named as this run's files are."""
+        names = [entry["file"] for entry in self.earlier["manifest"]] if self.earlier and self._adds else []
+        if self._model_result:
+            record = self._model_result[1]
+            root = record["labelling"]["lake_root"]
+            above = "".join(f"{step}/" for step in root.split("/")[len(self.root.url.split("/")) :] if "=" in step)
+            names += [above + entry["file"] for entry in record["manifest"]]
+        return names
+
+    @cached_property
+    def _model_result(self) -> tuple[Location, dict[str, Any]] | None:
+        return (location := self.pipeline.model_location()) and result_with_model(location)
 
     def _keep_id_types(self) -> None:
         """New labels must give each id the type that it has in those that stay, or the folder could not be read."""
         if (ids := self.dataset.roles.id) and self.increment.fresh and (kept := label_files(self.increment.kept)):
             self.dataset.source.id_types = id_types_in(self._output / kept[0], ids)
 
-    def _is_empty(self, adds: bool) -> bool:
+    def _is_empty(self) -> bool:
         if self.earlier is None or self.pipeline.overwrite:
             return False
-        if adds:
+        if self._adds:
             return not self.increment.fresh and len(self.increment.kept) == len(self.earlier["manifest"])
-        return is_whole(self._output, [*self.earlier["files"], *self.reports])
+        return not self.damaged and set(self.reports) <= set(self.earlier["files"])
+
+
+def _intact(entry: Entry, damaged: set[str]) -> Entry:
+    return entry if damaged.isdisjoint(fingerprint_files([entry])) else without_fingerprints(entry)
 
 
 def differences(left: Mapping[str, Any], right: Mapping[str, Any]) -> list[str]:
-    """The dotted keys at which two records of settings differ."""
+    """Return the dotted keys at which two records of settings differ."""
     keys = []
     for key in {**left, **right}:
         values = left.get(key), right.get(key)
@@ -128,7 +166,3 @@ def differences(left: Mapping[str, Any], right: Mapping[str, Any]) -> list[str]:
 def other_result(folder: Location, differing: list[str]) -> InputError:
     other = f"settings ({', '.join(differing)})" if differing else "data"
     return InputError(f"{folder.shown} holds a result made from other {other}. Add --overwrite to replace it.")
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,12 +1,11 @@
 """Runs `bigclust distances`: from its settings to a matrix or an edge list."""
 
-import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from bigclust.core.engine import Progress
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, listing
 from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
 from bigclust.distances.base import PairwiseFunction
@@ -14,7 +13,7 @@ from bigclust.engine import open_engine
 from bigclust.fit.dataset import read
 from bigclust.fit.pairwise.inputs import open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
-from bigclust.io.retries import redact
+from bigclust.io.settings import plain
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
@@ -45,15 +44,23 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
         else read(other, **{key: pipeline.input[key] for key in _SHARED_KEYS if key in pipeline.input})
     )
     inputs = [x] if y is None else [x, y]
-    settings = {**pipeline.record(), "model": given, "other": other and redact(other)}
+    for dataset in inputs:
+        pipeline.check_output_is_apart(dataset)
+    settings = {**pipeline.record(), "model": given, "other": other}
     manifests = [dataset.source.manifest() for dataset in inputs]
-    identity = json.loads(json.dumps({"settings": settings, "manifests": manifests}, default=str))
+    identity = plain({"settings": settings, "manifests": manifests})
     with ExitStack() as stack:
         publisher = stack.enter_context(claim(output.folder, DATASET))
         if publisher.earlier and not pipeline.overwrite:
-            if {key: publisher.earlier.get(key) for key in identity} == identity:
+            if {key: publisher.earlier.get(key) for key in identity} != identity:
+                raise other_result(
+                    output.folder, differences(publisher.earlier.get("settings", {}), identity["settings"])
+                )
+            if not (damaged := publisher.damaged_files()):
                 return f"{output.folder.shown} already holds this result."
-            raise other_result(output.folder, differences(publisher.earlier.get("settings", {}), identity["settings"]))
+            progress.tell(
+                f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(damaged))}."
+            )
         stack.enter_context(connect(pipeline.cluster, pipeline.memory))
         engine = stack.enter_context(open_engine(pipeline.memory, progress))
         operands = open_inputs(engine, x, y, measure, judge=True)

@@ -86,6 +86,10 @@ def substitute(value: Any, variables: Mapping[str, Any]) -> Any:
     return _VARIABLE.sub(lambda match: str(variables[match[1]]), value)
 
 
+def variables_in(document: Mapping[str, Any]) -> set[str]:
+    return set(_VARIABLE.findall(repr(dict(document))))
+
+
 def split_assignment(text: str, flag: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):

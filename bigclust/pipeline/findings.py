@@ -33,6 +33,8 @@ def column_notes(preparation: Preparation) -> list[str]:
 def row_notes(record: Mapping[str, Any]) -> list[str]:
     """Say how many rows have missing values, no cluster or a new category, from the contents of run.json."""
     counts = {
+        "that were only rewritten, and are not new": record["changes"]["n_rewritten"],
+        "that were corrected": record["changes"]["n_corrected"],
         "with missing values": record["n_rows_with_missing"],
         "in no cluster (-1)": record["n_unlabelled"],
         **{f"with a new category in {name!r}": count for name, count in record["new_categories"].items()},

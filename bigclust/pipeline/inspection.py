@@ -1,4 +1,4 @@
-"""What a run would do with an input: its columns' treatments, its memory and its passes."""
+"""Describes what a run would do with an input: its columns' treatments, its memory and its passes."""
 
 import json
 from dataclasses import replace
@@ -22,7 +22,7 @@ _MOST_COLUMNS_SHOWN = 200
 
 
 def plan(pipeline: Pipeline) -> str:
-    """What a run would do. It starts no cluster, and writes nothing."""
+    """Describe what a run would do. It starts no cluster, and writes nothing."""
     output = pipeline.output_location()
     earlier = read_record(output)
     if saved := pipeline.load_model():
@@ -57,8 +57,14 @@ def _fate(pipeline: Pipeline, earlier: dict[str, Any]) -> str:
     return str(backlog.increment) if backlog.increment.kept else "It would be replaced."
 
 
+def _size(pipeline: Pipeline) -> str:
+    settings = pipeline.record()["model"]
+    size = settings.get("n_clusters", settings.get("n_components"))
+    return "" if size is None else f" with k={size}"
+
+
 def inspect(pipeline: Pipeline) -> str:
-    """Reads at most a few parts, spread over the input, and writes nothing."""
+    """Describe how an input would be prepared, from a few parts that are spread over it."""
     dataset, method = pipeline.open_input(), pipeline.method
     source, all_parts = dataset.source, list[Part]()
     assert method is not None
@@ -92,7 +98,7 @@ def inspect(pipeline: Pipeline) -> str:
         *([f"... and {len(source.columns) - len(rows) + 1:,} more"] if len(source.columns) >= len(rows) else []),
         *([] if is_whole else [f"Judged from {profile.n_rows:,} rows; a run judges from all of them."]),
         "",
-        f"Method: {method.name}, on {preparation.width:,} prepared {prepared.raw.dtype} column(s)",
+        f"Method: {method.name}{_size(pipeline)}, on {preparation.width:,} prepared {prepared.raw.dtype} column(s)",
         f"Memory: {in_units(memory.budget)} runs {memory.threads} thread(s). The cache needs {in_units(cached)}: "
         f"{in_units(min(cached, memory.cache))} in memory, {in_units(max(0, cached - memory.cache))} in scratch",
         f"Passes: 1 over the source, in {len(all_parts):,} part(s); all others are over the cache",

@@ -1,5 +1,6 @@
-"""One model's job: fits or labels as its backlog asks, and publishes the result."""
+"""One model's job, which fits or labels as its backlog asks, and publishes the result."""
 
+import operator
 import platform
 import sys
 import time
@@ -13,21 +14,28 @@ import numpy as np
 
 from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
-from bigclust.core.errors import NoRowsError
+from bigclust.core.errors import NoRowsError, listing
 from bigclust.engine.lazy import store
 from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import train
+from bigclust.fit.warm_start import carried_over, with_roles_of
 from bigclust.fit.weights import counted
+from bigclust.io.checksums import digest
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.files import natural_order
-from bigclust.io.model_files import FORMAT_VERSION
-from bigclust.pipeline.backlog import Backlog, digest
+from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.centres import centres_csv
+from bigclust.pipeline.changes.account import Account
+from bigclust.pipeline.changes.files import fingerprint_files, label_files, with_fingerprints, with_labels
+from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
+from bigclust.pipeline.changes.fingerprints import write_fingerprints
+from bigclust.pipeline.changes.partitions import OTHERS, partition_groups
+from bigclust.pipeline.changes.rows import RowKinds
 from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, warnings_of
-from bigclust.pipeline.increments import label_files, with_labels
-from bigclust.pipeline.labelling import Labelled, label_all
+from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
+from bigclust.pipeline.labelling import Labelled, Labeller
 from bigclust.pipeline.settings import Pipeline
 from bigclust.report.profile import ClusterProfile
 from bigclust.store.checkpoints import checkpointing
@@ -45,12 +53,17 @@ class Job:
         self._timings: dict[str, float] = {}
         self.backlog = backlog = Backlog(pipeline, folder.earlier, shared)
         self.dataset, self._saved = backlog.dataset, backlog.saved
-        written = {"labels", "labels.zarr", *(["model"] if pipeline.is_fit else []), *backlog.reports}
+        self._is_incremental, self._expired = bool(pipeline.method and pipeline.method.is_incremental), list[str]()
+        written = {"labels", "labels.zarr", FINGERPRINTS, *(["model"] if pipeline.is_fit else []), *backlog.reports}
         # The user may have added files to an earlier result's folders, but those must not be mixed with a first one.
         folder.check_free(list(written - {name.partition("/")[0] for name in (folder.earlier or {}).get("files", ())}))
 
     def run(self, engine: Engine) -> dict[str, Any]:
-        """Returns what is in run.json."""
+        """Do the work, and return what is in run.json."""
+        if damaged := self.backlog.damaged:
+            engine.progress.tell(
+                f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(damaged))}."
+            )
         with explaining_emptiness(self.dataset):
             record = self._fit(engine) if self.pipeline.is_fit else self._predict(engine)
         if changes := record.get("warm_start"):
@@ -64,45 +77,48 @@ class Job:
         return record
 
     def keep_result(self) -> dict[str, Any]:
-        """Return run.json when no label is to change, having brought what it says of the input up to date."""
+        """Return run.json when no label is to change, having brought its input and its verdict on drift up to date."""
         earlier = self.folder.earlier
         assert earlier is not None
-        if not self.backlog.has_other_input_record:
+        changes = {"input": self.backlog.input_record, "past_drift_limit": self._past_drift_limit(earlier)}
+        if all(earlier[key] == value for key, value in changes.items()):
             return earlier
-        changes = {
-            "format_version": FORMAT_VERSION,
-            "input": self.backlog.input_record,
-            "token": self.folder.lease.token,
-        }
-        return self.folder.publish(earlier | changes, earlier["files"])
+        return self.folder.publish(earlier | changes | {"token": self.folder.lease.token}, earlier["files"])
 
-    def latest_drift(self, record: dict[str, Any]) -> tuple[float, str]:
-        """The worst score, and what has it, among the files at the path given that were labelled last."""
-        names = {entry["file"] for entry in self.dataset.source.manifest()}
-        batch = max(entry["batch"] for entry in record["manifest"] if entry["file"] in names)
-        found = record["batches"].get(str(batch), ())
-        heeded = (drift for drift in found if drift["column"] not in self.pipeline.drift["ignore"])
-        return next(((drift["score"], drift["finding"]) for drift in heeded), (0.0, ""))
+    def _past_drift_limit(self, record: dict[str, Any]) -> str | None:
+        """Return the finding that exceeds the user's limit, if one does."""
+        files, settings = {entry["file"] for entry in self.dataset.source.manifest()}, self.pipeline.drift
+        score, finding = latest_drift(record, files, self.backlog.scope, settings["ignore"])
+        return finding if score > settings.get("limit", score) else None
 
     def _fit(self, engine: Engine) -> dict[str, Any]:
-        pipeline = self.pipeline
+        pipeline, earlier, account = self.pipeline, self._saved, Account()
         assert pipeline.method is not None
+        if earlier and self._is_incremental:
+            account = self._compare(engine, earlier.blocks(with_roles_of(self.dataset, earlier.preparation)))
         # Another processor's rounding could send the driver down another path than the checkpoint's.
         machine = _versions(), platform.machine(), np.show_config("dicts")["SIMD Extensions"]
-        with (
-            self._timed("fit"),
-            checkpointing(engine, self.folder.checkpoints, digest([self.backlog.fingerprint, machine])),
-        ):
-            settings = pipeline.method, pipeline.recipe
-            fitted, prepared, _ = train(engine, self.dataset, *settings, sweep=pipeline.sweep, earlier=self._saved)
+        identity = digest([self.backlog.fingerprint, machine, earlier and earlier.digest()])
+        with self._timed("fit"), checkpointing(engine, self.folder.checkpoints, identity):
+            unseen = account.kinds.new_rows if self._is_incremental else None
+            fitted, prepared, _ = train(
+                engine,
+                self.dataset,
+                pipeline.method,
+                pipeline.recipe,
+                sweep=pipeline.sweep,
+                earlier=earlier,
+                unseen=unseen,
+            )
         for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
             engine.progress.tell(note)
-        labelled = self._label(engine, prepared.raw, fitted.for_training_rows(), prepared.profile)
-        fitted = replace(fitted, training=labelled.snapshot())
+        labeller = Labeller(fitted.for_training_rows(), self.folder.stage, self._is_incremental, account.kinds)
+        labelled = self._label(engine, prepared.raw, labeller._replace(profile=prepared.profile), account)
+        fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
         facts = {**fitted.model.facts(), **({"choice": fitted.choice.record()} if fitted.choice else {})}
-        if self._saved and self._saved.training:  # The clusters have moved, so only the columns compare.
-            facts["drift"] = self._drift(replace(self._saved.training, sizes=None), fitted, labelled)
+        if earlier and earlier.training:  # The clusters have moved, so only the columns compare.
+            facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
         return self._publish(
             fitted, labelled, facts, warnings_of(fitted, prepared) + size_warnings(labelled.statistics, fitted.model)
         )
@@ -112,9 +128,15 @@ class Job:
         assert fitted is not None
         if increment.kept or increment.gone:
             engine.progress.tell(str(increment))
+        self._add_fingerprints(engine, fitted)
         self.dataset.source.skipped_files = {entry["file"] for entry in increment.unchanged}
+        groups = partition_groups([entry["file"] for entry in increment.fresh], self.backlog.known_files())
         try:
-            labelled = self._label(engine, fitted.blocks(self.dataset), fitted, None)
+            account = self._compare(engine, raw := fitted.blocks(self.dataset))
+            fitted = self._updated(engine, fitted, raw, account.kinds)
+            labelled = self._label(
+                engine, raw, Labeller(fitted, self.folder.stage, True, account.kinds, groups), account
+            )
         except NoRowsError:
             if not (self.folder.earlier and any(entry["n_labelled"] for entry in increment.unchanged)):
                 raise
@@ -122,14 +144,45 @@ class Job:
         facts = {"drift": self._drift(fitted.training, fitted, labelled)} if fitted.training else {}
         return self._publish(fitted, labelled, facts, [])
 
-    def _label(self, engine: Engine, raw: Blocks, fitted: Fitted, profile: Any) -> Labelled:
+    def _updated(self, engine: Engine, fitted: Fitted, raw: Blocks, kinds: RowKinds) -> Fitted:
+        """Return the model that is to label `raw`. Only an incremental one learns from those rows first."""
+        return fitted
+
+    def _compare(self, engine: Engine, raw: Blocks) -> Account:
+        seen = self.backlog.seen(is_incremental=self._is_incremental)
+        listed = {entry["file"] for entry in self.dataset.source.manifest()}
+        gone = [entry for entry in seen.entries if entry["file"] not in listed]
+        self._expired = sorted({*seen.expired, *filter(None, (entry.get("content") for entry in gone))})
+        if self._is_incremental and (
+            unknown := [e["file"] for e in gone if "fingerprints" not in e and e["n_labelled"]]
+        ):
+            engine.progress.tell(
+                f"Warning: {listing(unknown)} left no fingerprints, so no new file is compared with it."
+            )
+        return seen.compare(engine, self.dataset.source, raw, self.folder.stage)
+
+    def _add_fingerprints(self, engine: Engine, fitted: Fitted) -> None:
+        """Read, once, any unchanged files that were labelled without fingerprints, as by a fit or by version 1."""
+        increment, source = self.backlog.increment, self.dataset.source
+        lacking = {e["file"] for e in increment.unchanged if "fingerprints" not in e and e["n_labelled"]}
+        if lacking:
+            source.skipped_files = {entry["file"] for entry in source.manifest()} - lacking
+            raw, stage = fitted.blocks(self.dataset), self.folder.stage
+            written = engine.fold(raw, write_fingerprints, operator.add, stage, "Fingerprinting earlier files")
+            self.backlog.increment = increment._replace(unchanged=with_fingerprints(increment.unchanged, written))
+
+    def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         with self._timed("label"):
-            labelled = label_all(engine, raw, fitted, self.folder.stage / "labels", profile)
+            if account.fingerprints is None:
+                labelled = labeller.label_all(engine, raw)
+            else:
+                labelled = labeller._replace(writes_fingerprints=False).label_all(engine, raw)
+                labelled = labelled._replace(fingerprints=account.fingerprints)
             if self.pipeline.output.get("labels") == "zarr":
                 raw, n_rows = counted(engine, raw), labelled.statistics.n_rows
                 target = self.folder.stage / "labels.zarr"
                 array = create_zarr(target, (n_rows,), block_rows(4, n_rows), np.int32, _NO_LABEL, {})
-                store(raw, fitted.clusters, array, engine.plan.threads)
+                store(raw, labeller.fitted.clusters, array, engine.plan.threads)
         self.dataset.source.check_unchanged()
         return labelled
 
@@ -138,17 +191,17 @@ class Job:
         (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:
-        return drift.compare(fitted.preparation, training, labelled.snapshot(), self.pipeline.drift.get("ignore", ()))
+        return score_drift(fitted.preparation, training, labelled.tallies, self.pipeline.drift["ignore"])
 
     def _publish(
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
         statistics, preparation = labelled.statistics, fitted.preparation
-        portrait = ClusterProfile(
+        profile = ClusterProfile(
             fitted, self.dataset.source.columns, statistics, k_is_default=self.pipeline.k_is_default
         )
         with self._timed("verdict"):
-            verdict = portrait.verdict
+            verdict = profile.verdict
         new = zip(preparation.selection.text, statistics.n_new.tolist(), strict=True)
         record = {
             "method": fitted.method,
@@ -163,7 +216,7 @@ class Job:
             "columns": dict(preparation.treatments),
             "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
             "left_out": dict(preparation.left_out),
-            "descriptions": portrait.record(),
+            "descriptions": profile.record(),
             "verdict": verdict.record(),
             "warnings": [
                 *preparation.warnings,
@@ -177,40 +230,47 @@ class Job:
             from bigclust.report.page import render_report  # Matplotlib is slow to import.
 
             with self._timed("report"):
-                (self.folder.stage / "report.html").write(render_report(record, portrait, self.folder.location.shown))
+                (self.folder.stage / "report.html").write(render_report(record, profile, self.folder.location.shown))
         return self._swap_in(record, fitted, labelled, [])
 
     def _publish_without_rows(self, earlier: dict[str, Any]) -> dict[str, Any]:
-        """Files are gone, or the new ones are empty. What was said of the last rows labelled stands."""
+        """Publish when files have only gone, or the new ones are empty. The last rows labelled stay described."""
         assert self._saved is not None
+        warnings = [text for text in earlier["warnings"] if text not in earlier.get("drift", {}).get("findings", ())]
+        record = {key: value for key, value in earlier.items() if key != "drift"} | {
+            "n_new_rows": 0,
+            "warnings": warnings,
+        }
         report = [name for name in earlier["files"] if name == "report.html"]
-        return self._swap_in({**earlier, **self._particulars()}, self._saved, None, report)
+        return self._swap_in(record | self._particulars(), self._saved, None, report)
 
     def _swap_in(self, record: dict[str, Any], fitted: Fitted, new: Labelled | None, kept: list[str]) -> dict[str, Any]:
         earlier, increment, model = self.folder.earlier or {}, self.backlog.increment, fitted.digest()
-        batch = 1 + max((entry["batch"] for entry in increment.kept), default=0)
-        written = with_labels(increment.fresh, new.files if new else (), batch=batch)
-        manifest = sorted(increment.kept + written, key=lambda entry: natural_order(entry["file"]))
-        batches = {str(e["batch"]): d for e in increment.kept if (d := earlier["batches"].get(str(e["batch"])))}
-        if new and "drift" in record:
-            batches[str(batch)] = record["drift"]["worst"]
+        history = self.backlog.history
+        written = with_labels(increment.fresh, new.files if new else (), batch=next_batch(history))
+        manifest = increment.kept + with_fingerprints(written, new.fingerprints if new else ())
         # Labelling into the folder that holds this very model, by whatever path, must not delete it.
         is_same = earlier and earlier["labelling"]["model"] == model
         if "model" not in self.folder.stage.names() and (is_same or self.backlog.holds_the_model()):
             kept = kept + [name for name in earlier["files"] if name.startswith("model/")]
+        counts = zip(
+            ("n_appended", "n_corrected", "n_rewritten"), new.n_by_kind.tolist() if new else (0, 0, 0), strict=True
+        )
         self._timings["total"] = round(time.perf_counter() - self._started, 3)
         record = record | {
             "n_rows": sum(entry["n_labelled"] for entry in manifest),
+            "changes": {**dict(counts), "n_files_gone": len(increment.gone)},
             "labelling": self.backlog.labelling(model),
-            "batches": batches,
-            "manifest": manifest,
+            "manifest": sorted(manifest, key=lambda entry: natural_order(entry["file"])),
+            **({"expired": self._expired} if self._is_incremental else {}),
         }
-        return self.folder.publish(record, kept + label_files(increment.kept))
+        record["history"] = extended_history(history, record, self.backlog.scope)
+        record["past_drift_limit"] = self._past_drift_limit(record)
+        return self.folder.publish(record, kept + label_files(increment.kept) + fingerprint_files(increment.kept))
 
     def _particulars(self) -> dict[str, Any]:
         self._timings["total"] = round(time.perf_counter() - self._started, 3)
         return {
-            "format_version": FORMAT_VERSION,
             "input": self.backlog.input_record,
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "timings": self._timings,

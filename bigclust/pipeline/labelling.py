@@ -1,17 +1,23 @@
 """The last pass of a job, which writes each block's labels and collects what the report and drift need."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Block
+from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.profile import Profile
-from bigclust.fit.drift import Snapshot
+from bigclust.core.summary import part
+from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted
 from bigclust.io.labels import LabelFile, write_labels
 from bigclust.io.locations import Location
+from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
+from bigclust.pipeline.changes.partitions import OTHERS
+from bigclust.pipeline.changes.rows import CORRECTED, NEW, RowKinds
+from bigclust.pipeline.history import CORRECTIONS
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 
 
@@ -20,34 +26,63 @@ class Labelled(NamedTuple):
 
     statistics: ClusterStatistics
     files: list[LabelFile]
-    profile: Profile | None
+    fingerprints: list[FingerprintFile]
+    tallies: dict[str, Tally]
+    """The figures for drift, by group of rows."""
+    n_by_kind: Array
+    """The numbers of new, corrected and rewritten rows."""
 
     def merge(self, other: "Labelled") -> "Labelled":
-        profile = self.profile and other.profile and self.profile.merge(other.profile)
-        return Labelled(self.statistics.merge(other.statistics), self.files + other.files, profile)
-
-    def snapshot(self) -> Snapshot:
-        """Return the figures by which drift is measured."""
-        statistics = self.statistics
-        assert self.profile is not None
-        return Snapshot.of(
-            self.profile,
-            float(statistics.weights.sum()),
-            levels=tuple(weights.sum(axis=0) for weights in statistics.levels),
-            n_new=statistics.n_new,
-            sizes=statistics.counts,
-            distances=statistics.distance_sums / np.maximum(statistics.counts, 1),
+        shared = {name: self.tallies[name].merge(own) for name, own in other.tallies.items() if name in self.tallies}
+        return Labelled(
+            self.statistics.merge(other.statistics),
+            self.files + other.files,
+            self.fingerprints + other.fingerprints,
+            self.tallies | other.tallies | shared,
+            self.n_by_kind + other.n_by_kind,
         )
 
 
-def label_all(engine: Engine, raw: Blocks, fitted: Fitted, folder: Location, profile: Profile | None) -> Labelled:
-    """Write the labels of `raw` to `folder`. The pass also computes the `profile` of `raw`, unless that is given."""
-    state = StatisticsCollector.of(fitted, raw), folder, profile is None
-    labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
-    return labelled._replace(profile=profile or labelled.profile)
+class Labeller(NamedTuple):
+    fitted: Fitted
+    stage: Location
+    writes_fingerprints: bool
+    kinds: RowKinds = RowKinds()
+    groups: Mapping[str, str] = {}
+    """The name of the group in which each file's new rows are tallied, unless that is `OTHERS`."""
+    profile: Profile | None = None
+    """The profile of the training rows. If it is given, they are all tallied together."""
+
+    def label_all(self, engine: Engine, raw: Blocks) -> Labelled:
+        state = self, StatisticsCollector.of(self.fitted, raw)
+        labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
+        if self.profile is None:
+            return labelled
+        return labelled._replace(tallies={OTHERS: labelled.tallies[OTHERS]._replace(profile=self.profile)})
+
+    def tallies(self, raw: Block, labels: Mapping[str, Array], kinds: Array) -> dict[str, Tally]:
+        preparation, n_clusters = self.fitted.preparation, self.fitted.model.n_clusters
+        names = [self.groups.get(run.file, OTHERS) for run in raw.runs] or [OTHERS]
+        if self.profile or (len(set(names)) == 1 and (kinds == NEW).all()):
+            return {names[0]: Tally.of(preparation, n_clusters, raw, labels, needs_profile=not self.profile)}
+        distinct, numbers = np.unique(names, return_inverse=True)
+        numbers = np.where(kinds == NEW, numbers.repeat([len(run.rows) for run in raw.runs]), -1)
+        masks = {name: numbers == number for number, name in enumerate(distinct.tolist())}
+        tallies = {}
+        for name, mask in {**masks, CORRECTIONS: kinds == CORRECTED}.items():
+            if len(rows := np.flatnonzero(mask)):
+                own = {column: values[rows] for column, values in labels.items()}
+                tallies[name] = Tally.of(preparation, n_clusters, part(raw, rows), own)
+        return tallies
 
 
-def _label(state: tuple[StatisticsCollector, Location, bool], raw: Block) -> Labelled:
-    collector, folder, needs_profile = state
-    labels, profile = collector.fitted.label(raw), Profile.of(raw) if needs_profile else None
-    return Labelled(collector.collect(raw, labels), write_labels(folder, raw, labels), profile)
+def _label(state: tuple[Labeller, StatisticsCollector], raw: Block) -> Labelled:
+    labeller, collector = state
+    labels, kinds = labeller.fitted.label(raw), labeller.kinds.of(raw)
+    return Labelled(
+        collector.collect(raw, labels),
+        write_labels(labeller.stage / "labels", raw, labels),
+        write_fingerprints(labeller.stage, raw) if labeller.writes_fingerprints else [],
+        labeller.tallies(raw, labels, kinds),
+        np.array([np.count_nonzero(kinds == kind) for kind in range(3)]),
+    )

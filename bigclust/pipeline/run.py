@@ -1,27 +1,27 @@
 """Runs pipelines to their result folders."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from bigclust.core.engine import Progress
+from bigclust.core.errors import InputError
 from bigclust.engine import open_engine
+from bigclust.io.locations import Location
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.job import Job
-from bigclust.pipeline.settings import Pipeline
+from bigclust.pipeline.settings import Pipeline, result_folders
 from bigclust.pipeline.streaming import job_for
 from bigclust.store.lease import Lease
-from bigclust.store.publisher import claim
+from bigclust.store.publisher import claim, finish_interrupted_swap, record_failure
 
 
 class Outcome(NamedTuple):
     folder: str
     record: dict[str, Any]
-    drift: str | None
-    """What passed the user's limit, if anything did."""
 
 
-class _Beating(Progress):
+class _ProgressInHeartbeat(Progress):
     """Passes progress on, and into a heartbeat too."""
 
     def __init__(self, progress: Progress) -> None:
@@ -37,19 +37,33 @@ class _Beating(Progress):
         self._progress.tell(message)
 
 
-def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], None] | None = None) -> list[Outcome]:
-    """The pipelines share their input, cluster and budget, and so one read. `detach` is called once all are checked."""
-    first, beating, outcomes = pipelines[0], _Beating(progress), []
+def run(
+    document: Mapping[str, Any], progress: Progress, detach: Callable[[Location], None] | None = None
+) -> list[Outcome]:
+    """Run a pipeline's models, which share one read of the input. `detach` is called once all are checked."""
+    folders = result_folders(document)
+    # This comes first, because the model of a refit in place may be among the files that were being swapped.
+    recovered = {folder.path for folder in folders if finish_interrupted_swap(folder)}
+    try:
+        pipelines = Pipeline.all_of(document)
+    except InputError as error:
+        for folder in folders:
+            record_failure(folder, error)
+        raise
+    first, beating, outcomes = pipelines[0], _ProgressInHeartbeat(progress), []
     with ExitStack() as stack:
         claims = [stack.enter_context(ExitStack()) for _ in pipelines]  # Each is given up as its job ends.
         jobs: list[Job] = []
         for pipeline, held in zip(pipelines, claims, strict=True):
             shared = next((job.dataset for job in jobs if not job.backlog.saved), None)
             jobs.append(job_for(pipeline, held.enter_context(claim(pipeline.output_location())), shared))
+        for job in jobs:  # The killed run had done all the work, and a refit would otherwise be refitted.
+            if job.folder.location.path in recovered and job.folder.earlier:
+                job.backlog.is_empty |= job.folder.earlier["fingerprint"] == job.backlog.fingerprint
         if detach:
             for job in jobs:
                 job.folder.is_watched = False
-            detach()
+            detach(first.output_location().parent if "models" in document else first.output_location())
         if pending := [job for job in jobs if not job.backlog.is_empty]:
             pending[0].folder.lease.status.update(
                 stage="Waiting for workers" if first.cluster.is_remote else "Starting"
@@ -67,6 +81,5 @@ def run(pipelines: Sequence[Pipeline], progress: Progress, detach: Callable[[], 
                 progress.tell(f"{shown} already holds this result.")
             record = job.keep_result() if job.backlog.is_empty else job.run(engine)
             held.close()
-            score, worst = job.latest_drift(record)
-            outcomes.append(Outcome(shown, record, worst if score > job.pipeline.drift.get("limit", score) else None))
+            outcomes.append(Outcome(shown, record))
     return outcomes

@@ -1,24 +1,27 @@
 """A pipeline's settings, checked before any data is read."""
 
 import dataclasses
-import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from bigclust import registry
-from bigclust.core.errors import InputError, SettingError, check_choice, check_count, check_flag, check_number
+from bigclust.core.errors import SettingError, check_choice, check_count, check_flag, check_number
 from bigclust.core.method import Method
 from bigclust.core.schema import MissingMarkers
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
+from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.io.locations import Location
-from bigclust.io.retries import redact
+from bigclust.io.overlap import check_source_apart
+from bigclust.io.settings import plain
 from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.pipeline.documents import check_keys, locating_errors
+from bigclust.pipeline.refit import inherited_filters, inherited_model
+from bigclust.pipeline.unused import refuse_unused
 from bigclust.prepare.fitting import Recipe, check_recipe
 from bigclust.prepare.roles import Roles
 from bigclust.selection.search import check_sweep
@@ -28,6 +31,7 @@ _SECTIONS = "input", "prepare", "model", "models", "output", "drift", "cluster",
 _ROLES = [role.name for role in dataclasses.fields(Roles)]
 _READING_KEYS = "filters", "csv", "missing", "text_ids"
 _INPUT_KEYS = "path", *_ROLES, *_READING_KEYS, "version", "catalog", "storage_options", "lake_root"
+_MODEL_NAME = r"[^\W_][\w.-]*"
 _OUTPUT_KEYS = "path", "labels", "report", "storage_options"
 
 
@@ -54,17 +58,17 @@ class Pipeline:
 
     @staticmethod
     def all_of(document: Mapping[str, Any]) -> list["Pipeline"]:
-        """One for `model`, or one for each of `models`, which writes to a folder of its name in the output."""
+        """Return a pipeline for `model`, or one for each of `models`, which writes to a subfolder of its name."""
         if "models" not in document:
-            return [Pipeline.of(document)]
+            return _refusing_unused(document, [Pipeline.of(document)])
         with locating_errors(document):
             models = _section(document, "models")
             if not models:
                 raise SettingError("models", "models must name at least one model.")
             for name in models:
-                if not re.fullmatch(r"[^\W_][\w.-]*", str(name)):
+                if not re.fullmatch(_MODEL_NAME, str(name)):
                     raise SettingError(name, f"A model's name is its folder's, so it cannot be {name!r}.")
-        return [Pipeline.of(document, name) for name in models]
+        return _refusing_unused(document, [Pipeline.of(document, name) for name in models])
 
     @staticmethod
     def of(document: Mapping[str, Any], name: str | None = None) -> "Pipeline":
@@ -90,11 +94,10 @@ class Pipeline:
     def output_location(self) -> Location:
         return Location.of(self.output["path"], self.output.get("storage_options"))
 
-    def check_output_is_apart(self) -> None:
-        given, output = self.input_location(), self.output_location()
-        steps = output.path.removeprefix(given.path + "/")
-        if f"{output.url}/".startswith(f"{given.url}/") and not re.search(r"(^|/)[._]", steps):  # Unless hidden.
-            raise InputError(f"{output.shown} is inside the input, so what is written would be read as data.")
+    def check_output_is_apart(self, dataset: Dataset, owned: Collection[str] | None = None) -> None:
+        """Raise if the output overlaps the input, or a file that a parameter names. See `check_apart`."""
+        for source in dataset.source, *(pairs.source for pairs in pair_inputs(self.method)):
+            check_source_apart(self.output_location(), source, owned)
 
     def model_location(self) -> Location | None:
         return None if self.saved_model is None else _model_location(self.saved_model, self.input, self.output)
@@ -104,20 +107,39 @@ class Pipeline:
         return fitted.with_settings(**self.changes) if fitted and self.changes else fitted
 
     def record(self) -> dict[str, Any]:
-        """As JSON, the settings that decide the result. Credentials are not among them."""
+        """Return, as JSON values, the settings that decide the result. Credentials are not among them."""
         given = {key: value for key, value in self.input.items() if key not in ("storage_options", "catalog")}
-        given.update({key: redact(str(given[key])) for key in ("path", "lake_root") if key in given})
         given.update({key: list(getattr(Roles.of(**{key: given[key]}), key)) for key in _ROLES if key in given})
         settings: dict[str, Any] = {"input": given}
         if self.method is None:
-            settings["model"] = {"path": redact(str(self.saved_model)), **self.changes}
+            settings["model"] = {"path": self.saved_model, **self.changes}
         else:
             settings["prepare"] = dataclasses.asdict(self.recipe)
             settings["model"] = {"method": self.method.name, **vars(self.method)}
             settings["model"] |= self.sweep.record(self.method) if self.sweep else {}
-            settings["model"] |= {"warm_start": redact(self.saved_model)} if self.saved_model else {}
+            settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
         settings["output"] = {"labels": self.output.get("labels", "parquet")}
-        return json.loads(json.dumps(settings, default=lambda value: getattr(value, "tolist", value.__str__)()))
+        return plain(settings)
+
+
+def result_folders(document: Mapping[str, Any]) -> list[Location]:
+    """Return where each model's result goes, without checking any other setting."""
+    with locating_errors(document):
+        output, names = _located(document, "output", _OUTPUT_KEYS), _section(document, "models")
+    folder = Location.of(output["path"], output.get("storage_options"))
+    return [folder / str(name) for name in names if re.fullmatch(_MODEL_NAME, str(name))] or [folder]
+
+
+def _refusing_unused(document: Mapping[str, Any], pipelines: list[Pipeline]) -> list[Pipeline]:
+    """Raise for a shared setting that none of the models can use."""
+    with locating_errors(document):
+        if all(one.saved_model for one in pipelines):
+            refuse_unused(document, ["prepare"], "a saved model, which brings its own preparation")
+        if not any(one.is_fit for one in pipelines):
+            refuse_unused(document, ["seed", "input.known"], "labelling with a saved model")
+        if not any(one.saved_model or (one.method and one.method.is_incremental) for one in pipelines):
+            refuse_unused(document, ["drift"], "a fresh fit, which has no earlier model to drift from")
+    return pipelines
 
 
 def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
@@ -142,10 +164,11 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         model |= _section(document["models"], name)
         output["path"] = f"{output['path'].rstrip('/')}/{name}"
     saved, warm_start = model.pop("path", None), model.pop("warm_start", None)
-    if (saved or warm_start) and document.get("prepare") and name is None:
-        raise SettingError("prepare", "A saved model brings its own preparation; give no other.")
     if warm_start is not None:
-        model = _inherit(model, Fitted.load(_model_location(str(warm_start), given, output)))
+        earlier = Fitted.load(location := _model_location(str(warm_start), given, output))
+        model = inherited_model(model, earlier)
+        if "filters" not in given and (filters := inherited_filters(earlier, location)):
+            given["filters"] = filters
     has_classes = bool(warm_start or given.get("known"))
     decides_k = model.keys() & {"n_clusters", "distance_threshold"} or not isinstance(model.get("init", ""), str)
     method, sweep = _method(model, seed, has_classes=has_classes) if saved is None else (None, None)
@@ -177,7 +200,7 @@ def _section(document: Mapping[str, Any], name: str, known: Collection[str] | No
 
 
 def _located(document: Mapping[str, Any], name: str, known: Collection[str]) -> dict[str, Any]:
-    """A section that may be given as just its path."""
+    """Return a section that may be given as just its path."""
     value = document.get(name)
     section = _section(document, name, known) if isinstance(value, Mapping) else {"path": value}
     if section.get("path") in (None, "") or isinstance(section["path"], list | dict):
@@ -193,16 +216,6 @@ def _model_location(path: str, *sections: Mapping[str, Any]) -> Location:
     scheme = path.partition("://")[0] + "://"
     options = (section.get("storage_options") for section in reversed(sections) if section["path"].startswith(scheme))
     return Location.of(path, next(filter(None, options), None))
-
-
-def _inherit(model: dict[str, Any], earlier: Fitted) -> dict[str, Any]:
-    """A warm start has the earlier model's settings, but for those given."""
-    if registry.method_class(earlier.method).train_from is Method.train_from:
-        raise InputError(f"A {earlier.method} model has no centres to start from, so it cannot be warm-started.")
-    if model.get("method", earlier.method) != earlier.method:
-        raise InputError(f"A {model['method']} fit cannot be warm-started from a {earlier.method} model.")
-    kept = {key: value for key, value in earlier.parameters.items() if key not in ("random_state", "init")}
-    return {"method": earlier.method, **kept, **model}
 
 
 def _method(model: dict[str, Any], seed: int, *, has_classes: bool) -> tuple[Method, Sweep | None]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -14,7 +14,7 @@ import numpy as np
 from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.stored import stored
+from bigclust.core.stored import SAVED_IF_SET, stored
 
 OTHER = "(other)"
 # These limits were chosen to bound the width of the encoded matrix and the size of a model.
@@ -30,20 +30,44 @@ class Categories:
     """The levels of one categorical column in the training data, and the total weight of each."""
 
     levels: tuple[str, ...]
-    """The levels, most frequent first. At most 10,000 are stored."""
+    """The levels, those with a one-hot column first. At most 10,000 are stored."""
     weights: Array
     n_frequent: int
     """The number of levels that have their own one-hot column. The infrequent levels share one more."""
+    has_no_other: bool = field(default=False, metadata=SAVED_IF_SET)
+    """Whether that column is lacking, because a warm start added the infrequent levels and could not add a column."""
 
     @property
     def one_hot_levels(self) -> tuple[str, ...]:
         """The level that each one-hot column stands for."""
-        return self.levels[: self.n_frequent] + ((OTHER,) if self.n_frequent < len(self.levels) else ())
+        return self.levels[: self.n_frequent] + (
+            (OTHER,) if self.n_frequent < len(self.levels) and not self.has_no_other else ()
+        )
 
     @property
     def is_complete(self) -> bool:
         """Whether every level in the training data is stored."""
         return len(self.levels) < _MAX_STORED_LEVELS
+
+    @property
+    def treatment(self) -> str:
+        """A description of the encoding, for the user."""
+        rare = len(self.levels) - self.n_frequent
+        text = f"{len(self.levels):,} categories" + (f", the {rare:,} rarest pooled" if rare else "")
+        is_doubtful = len({level.casefold().strip(" .") for level in self.levels}) < len(self.levels)
+        return text + ("; some differ only in letter case or a full stop" if is_doubtful else "")
+
+    def extended(self, found: "Categories", *, may_widen: bool) -> "Categories":
+        """Add the levels of `found` that are new. If they `may_widen`, the frequent ones get one-hot columns."""
+        is_new = self._level_positions(CategoryCodes(np.arange(0), list(found.levels)))[:-1] == len(self.levels)
+        if not (new := np.flatnonzero(is_new)[: _MAX_STORED_LEVELS - len(self.levels)]).size:
+            return self
+        room = max(0, _MAX_ONE_HOT_LEVELS - self.n_frequent) if may_widen else 0
+        n_added, old = min(int(np.count_nonzero(new < found.n_frequent)), room), np.arange(len(self.levels))
+        order = np.insert(np.append(old, len(old) + new[n_added:]), self.n_frequent, len(old) + new[:n_added])
+        levels, weights = np.array(self.levels + found.levels, object), np.append(self.weights, found.weights)
+        has_no_other = not may_widen and len(self.one_hot_levels) == self.n_frequent
+        return Categories(tuple(levels[order]), weights[order], self.n_frequent + n_added, has_no_other)
 
     def unseen_null_words(self) -> tuple[str, ...]:
         """Return the common spellings of a null, except those that were a level in training."""

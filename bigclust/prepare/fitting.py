@@ -168,7 +168,7 @@ def _with_null_words(
 def _scaled_columns(source: Source, selection: Selection, roles: Roles, scale: str) -> Array:
     """Return a mask of the numeric columns to scale."""
     vectors = {column.name for column in source.columns if column.kind == "vector"}
-    unscaled = {*vectors, *roles.coordinates} if scale == "auto" else set()
+    unscaled = {*roles.coordinates, *(vectors if scale == "auto" else ())}
     mask = [scale != "none" and name not in unscaled for name in selection.numbers]
     return np.repeat(np.array(mask, bool), selection.widths)
 
@@ -235,9 +235,4 @@ def _treatments(
         )
         treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
         first += width
-    for name, column in zip(selection.text, categories, strict=True):
-        rare = len(column.levels) - column.n_frequent
-        treatments[name] = f"{len(column.levels):,} categories" + (f", the {rare:,} rarest pooled" if rare else "")
-        if len({level.casefold().strip(" .") for level in column.levels}) < len(column.levels):
-            treatments[name] += "; some differ only in letter case or a full stop"
-    return treatments
+    return treatments | {name: column.treatment for name, column in zip(selection.text, categories, strict=True)}

@@ -93,11 +93,10 @@ class Preparation:
         selection = replace(
             self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers
         )
-        return (
-            _by_name(selection, source, owner)
-            if self._matches_by_name(source)
-            else _by_position(selection, source, roles, owner)
-        )
+        if not self._matches_by_name(source):
+            return _by_position(selection, source, roles, owner)
+        _check_roles_agree(selection := _by_name(selection, source, owner), roles, owner)
+        return selection
 
     def _matches_by_name(self, source: Source) -> bool:
         """Return False only for arrays, and for numbered columns that share no name with the other side."""
@@ -148,6 +147,21 @@ def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
         raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
     check_readable(map(source.column, numbers + text))
     return replace(selection, numbers=numbers, text=text, ranges=ranges)
+
+
+def _check_roles_agree(selection: Selection, roles: Roles, owner: str) -> None:
+    """Raise if the roles ask for other columns than a fitted preparation has, since it cannot obey them."""
+    used = {*selection.numbers, *selection.text}
+    named = {*roles.columns, *roles.categorical, *roles.coordinates}
+    conflicts = {
+        "cannot be excluded: {} was fitted on it": used & set(roles.exclude),
+        "is not among the columns given, but {} was fitted on it": used - named if roles.columns else (),
+        "cannot be added: {} was fitted without it": named - used,
+        "cannot become categorical: {} was fitted on its numbers": set(roles.categorical) & set(selection.numbers),
+    }
+    for why, names in conflicts.items():
+        if names:
+            raise InputError(f"Column {min(names)!r} {why.format(owner)}. Fit afresh to change the columns.")
 
 
 def _by_position(selection: Selection, source: Source, roles: Roles, owner: str) -> Selection:

@@ -13,8 +13,10 @@ from typing import Any
 
 from bigclust import __version__
 from bigclust.core.errors import InputError, RunError
+from bigclust.io.checksums import sealed
 from bigclust.io.locations import Location, for_each_file
 from bigclust.io.retries import redact
+from bigclust.store.digests import damaged_files, digests_of
 from bigclust.store.lease import Lease
 from bigclust.store.records import DATASET, RESULT, OutputKind, files_under, is_whole, read_record
 
@@ -30,7 +32,7 @@ class Publisher:
         self.location, self.lease, self._kind = location, lease, kind
         self._work = kind.work_folder(location)
         self.is_watched = True
-        """Whether someone will see an error. If so, bad input need leave no trace in the folder."""
+        """Whether someone will see an error. If so, bad input need leave no trace in a folder that has no result."""
         self.stage = (self._work / f"stage-{lease.token}")._replace(shown=location.shown)
         self.checkpoints = self._work / _CHECKPOINTS
         self._finish_swap()
@@ -44,6 +46,10 @@ class Publisher:
         """Return a function that tells whether the process that calls it can see this folder."""
         return self.lease.file.exists
 
+    def damaged_files(self) -> set[str]:
+        """Return the files of the earlier result that are missing or damaged."""
+        return damaged_files(self.location, self.earlier, self._kind.record) if self.earlier else set()
+
     def check_free(self, names: Sequence[str]) -> None:
         """Raise if any file at or under these names is not bigclust's own, since no such file is ever replaced."""
         ours = {self._kind.record, *(self.earlier["files"] if self.earlier else ())}
@@ -54,9 +60,13 @@ class Publisher:
 
     def publish(self, record: Mapping[str, Any], kept: Sequence[str] = ()) -> dict[str, Any]:
         """Replace the earlier result, except for its `kept` files, with all that is staged. Return the full record."""
+        self.lease.confirm()
         staged = self.stage.files()
         self.check_free(self.location.names() if self._kind is DATASET else staged)
-        record = {"bigclust": __version__, **record, "files": sorted({*staged, *kept})}
+        earlier = self.earlier.get("digests", {}) if self.earlier else {}
+        digests = {name: earlier[name] for name in kept if name in earlier}
+        digests |= digests_of(self.stage, always_read=self._kind is RESULT and self.location.is_local)
+        record = sealed({**record, "bigclust": __version__, "files": sorted({*staged, *kept}), "digests": digests})
         (self.stage / self._kind.record).write(json.dumps(record, indent=1).encode())
         if self.location.is_local:
             for_each_file(_flush, [(self.stage / name).path for name in (*staged, self._kind.record)])
@@ -144,7 +154,8 @@ def claim(location: Location, kind: OutputKind = RESULT) -> Iterator[Publisher]:
         yield (publisher := Publisher(location, kind, lease))
         succeeded = True
     except BaseException as error:
-        if kind is RESULT and (not isinstance(error, InputError) or (publisher and not publisher.is_watched)):
+        is_news = publisher and (publisher.earlier or not publisher.is_watched)
+        if kind is RESULT and (is_news or not isinstance(error, InputError)):
             failure = redact(str(error)) or type(error).__name__
         raise
     finally:
@@ -155,6 +166,22 @@ def claim(location: Location, kind: OutputKind = RESULT) -> Iterator[Publisher]:
         for empty in [work, *([] if existed else [location])] if location.is_local else []:
             with suppress(OSError):
                 os.rmdir(empty.path)
+
+
+def finish_interrupted_swap(location: Location) -> bool:
+    """Complete the result that a killed run had begun to publish, and return whether there was one."""
+    if not (RESULT.work_folder(location) / _SWAP).exists():
+        return False
+    with claim(location):
+        return True
+
+
+def record_failure(location: Location, error: InputError) -> None:
+    """Let `status` show that a run failed before it could claim a folder that holds a result."""
+    with suppress(InputError, RunError, OSError):
+        if (location / RESULT.record).exists():
+            with claim(location):
+                raise error
 
 
 def _flush(path: str) -> None:

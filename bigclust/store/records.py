@@ -1,13 +1,10 @@
 """The record in an output folder, which lists the files that bigclust wrote there."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bigclust.core.errors import InputError
+from bigclust.io.checksums import DATASET_RECORD, read_document
 from bigclust.io.locations import Location
-from bigclust.io.model_files import FORMAT_VERSION
-from bigclust.io.retries import with_retries
 
 
 class OutputKind(NamedTuple):
@@ -19,9 +16,11 @@ class OutputKind(NamedTuple):
         return location.parent / self.work.format(location.name)
 
 
+_RESULT_KEYS = "files", "fingerprint", "manifest", "labelling", "settings", "n_rows", "n_clusters", "finished"
+
 RESULT = OutputKind("run.json", "{}/.bigclust")
 """A folder of labels, a model and a report, which may hold the user's own files too."""
-DATASET = OutputKind("_bigclust.json", ".{}-staging")
+DATASET = OutputKind(DATASET_RECORD, ".{}-staging")
 """A Parquet or Zarr folder that other programs read as it stands. Their readers pass over a record of this name."""
 
 
@@ -29,13 +28,39 @@ def read_record(location: Location, kind: OutputKind = RESULT) -> dict[str, Any]
     """Return the record of the finished output at `location`, if there is one."""
     if kind.record not in location.names():
         return None
-    file = location / kind.record
-    record = with_retries(lambda: json.loads(file.read()), file.shown)
-    if not isinstance(record, dict) or "files" not in record or (kind is RESULT and "fingerprint" not in record):
-        raise InputError(f"{file.shown} was not written by bigclust. Choose another folder.")
-    if (version := record.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
-        raise InputError(f"{file.shown} has format version {version}, and this bigclust reads 1 to {FORMAT_VERSION}.")
-    return {"input": {"ignored_files": []}, **record}  # Version 1 said nothing of the input beyond its manifest.
+    record = read_document(
+        location / kind.record,
+        ("bigclust", "fingerprint" if kind is RESULT else "files"),
+        _RESULT_KEYS if kind is RESULT else ["files"],
+    )
+    return _migrated(record) if kind is RESULT and "history" not in record else record
+
+
+def result_with_model(model: Location) -> tuple[Location, dict[str, Any]] | None:
+    """Return the result folder that a model's path names or lies in, with its run.json, if there is one."""
+    for folder in [model, *([model.parent] if model.name == "model" else [])]:
+        if record := read_record(folder):
+            return folder, record
+    return None
+
+
+def _migrated(record: dict[str, Any]) -> dict[str, Any]:
+    """Give a version 1 run.json a history. It kept the drift of each batch of labels, and nothing of the input."""
+    batches = sorted({entry["batch"] for entry in record["manifest"]})
+    worst = {batch: record["batches"].get(str(batch), []) for batch in batches} if "batches" in record else {}
+    history = [
+        {
+            "batch": batch,
+            "scope": "",
+            "input": {},
+            "changes": {},
+            "score": own[0]["score"] if own else 0.0,
+            "worst": own,
+        }
+        for batch, own in worst.items()
+    ]
+    kept = {key: value for key, value in record.items() if key not in ("batches", "folded")}
+    return {"input": {"ignored_files": []}, "history": history, "past_drift_limit": None, **kept}
 
 
 def files_under(location: Location, names: Sequence[str]) -> list[str]:

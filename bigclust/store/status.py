@@ -11,7 +11,7 @@ from bigclust.store.records import RESULT, read_record
 
 class Status(NamedTuple):
     folder: str
-    state: Literal["running", "finished", "failed"]
+    state: Literal["running", "finished", "drifted", "failed"]
     detail: str
 
 
@@ -32,6 +32,8 @@ def _status(location: Location) -> Status | None:
             return None
         detail = f"{record['n_rows']:,} rows in {record['n_clusters']:,} clusters, at {record['finished']}"
         drift = f", with a drift of {record['drift']['score']:.2f}" if "drift" in record else ""
+        if record["past_drift_limit"]:
+            return Status(location.shown, "drifted", f"{detail}. {record['past_drift_limit']}")
         return Status(location.shown, "finished", detail + drift)
     content = beat.content
     if not content:

@@ -22,7 +22,8 @@ def test_the_example_runs(cli, name, tmp_path, monkeypatch):
     if name == "nightly":
         assert cli("fit", "lake", "--out", "model", "--no-report")[0] == 0
     variables = "data=lake", "id=word", "together=together.csv", "apart=apart.csv", "model=model"
-    code, printed = cli("run", path, *(f"--var={variable}" for variable in variables), "--no-report")
+    wanted = [variable for variable in variables if f"${{{variable.partition('=')[0]}}}" in path.read_text()]
+    code, printed = cli("run", path, *(f"--var={variable}" for variable in wanted), "--no-report")
     assert code == 0, printed
     out = tmp_path / "results" / ("several/fine" if name == "several" else name)
     assert read_record(out)["method"] == (name if name in METHODS else "kmeans")

@@ -11,7 +11,7 @@ import pandas as pd
 
 import bigclust as bc
 from bigclust.cli import main
-from bigclust.io.model_files import FORMAT_VERSION
+from bigclust.io.checksums import FORMAT_VERSION
 from tests.support import blobs
 
 FOLDER = Path(__file__).parent

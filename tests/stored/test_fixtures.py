@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import bigclust as bc
 from bigclust.fit.fitted import Fitted
+from bigclust.io.checksums import FORMAT_VERSION
 from bigclust.io.locations import Location
-from bigclust.io.model_files import FORMAT_VERSION
 from tests.conftest import ROOT
 from tests.stored.kinds import FOLDER, given_to, rows
 from tests.support import read_labels, read_record

@@ -1,6 +1,8 @@
 """Delta tables, whose log is read by deltalake."""
 
+import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,6 +11,8 @@ import pyarrow as pa
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, check_count
+from bigclust.core.source import TableChanges
+from bigclust.io.locations import Location, for_each_file
 from bigclust.io.logs.detection import DELTA, LoggedTable
 from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot, files_within
 from bigclust.io.retries import redact, with_retries
@@ -50,7 +54,39 @@ def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
     schema, keys = pa.schema(log.schema().to_arrow()), log.metadata().partition_columns
     constants = {key: actions["partition"].combine_chunks().field(key).take(order) for key in keys}
     mapping = _mapping(schema, log.metadata().configuration.get("delta.columnMapping.mode", "none"))
-    return TableSnapshot(DELTA, log.version(), root, prefix, schema, mapping, files, keys, constants, deleted)
+    changes = partial(_changes, root, log.version())
+    return TableSnapshot(DELTA, log.version(), root, prefix, schema, mapping, files, keys, constants, deleted, changes)
+
+
+def _changes(root: Location, version: int, since: int) -> TableChanges:
+    """Read the commits after `since`. deltalake's history does not list their files."""
+    commits = [root / f"_delta_log/{number:020d}.json" for number in range(since + 1, version + 1)]
+    if not commits or not commits[0].exists():  # Old commits are cleaned up, oldest first.
+        return TableChanges()
+    appended, rewritten, counts = set[str](), set[str](), []
+    for content in for_each_file(Location.read, commits, root.is_local):
+        actions = [json.loads(line) for line in content.splitlines() if line.strip()]
+        added, removed, infos = (
+            [one[kind] for one in actions if one.get(kind)] for kind in ("add", "remove", "commitInfo")
+        )
+        counts.append(count := _n_inserted(added, removed, infos[0] if infos else {}))
+        if not removed:
+            appended.update(unquote(file["path"]) for file in added)
+        elif added and count is not None:
+            rewritten.update(unquote(file["path"]) for file in removed)
+    return TableChanges(appended, rewritten, None if None in counts else sum(filter(None, counts)))
+
+
+def _n_inserted(added: list[Any], removed: list[Any], info: Mapping[str, Any]) -> int | None:
+    """Return the number of rows that a commit inserted, or None if it does not tell, as an overwrite does not."""
+    if info.get("operation") in ("UPDATE", "DELETE") or not any(file["dataChange"] for file in added):
+        return 0
+    if removed:
+        metrics = info.get("operationMetrics") or {}
+        count = metrics.get("num_target_rows_inserted", metrics.get("numTargetRowsInserted"))
+        return None if count is None else int(count)
+    counts = [json.loads(file.get("stats") or "{}").get("numRecords") for file in added]
+    return None if None in counts else sum(counts)
 
 
 def _mapping(schema: pa.Schema, mode: str) -> ColumnMapping:

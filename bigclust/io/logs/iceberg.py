@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.io import FileIO, InputFile
 from pyiceberg.io.fsspec import FsspecFileIO
 from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import ManifestContent, ManifestEntryStatus
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import StaticTable
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.puffin import PuffinFile
+from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.transforms import IdentityTransform
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, listing
+from bigclust.core.source import TableChanges
 from bigclust.io.locations import Location
 from bigclust.io.logs.detection import ICEBERG, ICEBERG_METADATA, LoggedTable
 from bigclust.io.logs.snapshot import ColumnMapping, TableSnapshot, files_within
@@ -97,10 +101,40 @@ def _snapshot(table: LoggedTable, metadata: Any, version: Any) -> TableSnapshot:
         if field.initial_default is not None
     }
     deleted = {file.name: rows for file, rows in zip(found, _deleted_rows(files, tasks), strict=True) if len(rows)}
-    number = scan.snapshot().snapshot_id
+    number, changes = scan.snapshot().snapshot_id, partial(_changes, files, metadata, scan.snapshot())
     return TableSnapshot(
-        ICEBERG, number, root, prefix, arrow_schema, mapping, found, keys, constants, deleted, defaults
+        ICEBERG, number, root, prefix, arrow_schema, mapping, found, keys, constants, deleted, changes, defaults
     )
+
+
+def _changes(files: "_Files", metadata: Any, current: Any, since: int) -> TableChanges:
+    """Read the snapshots after `since`. An overwrite may update rows or insert them, so it gives no count."""
+    line = list(ancestors_of(current, metadata))
+    if since not in (parents := [snapshot.parent_snapshot_id for snapshot in line]):
+        return TableChanges()
+    appended, rewritten, counts = set[str](), set[str](), list[int | None]()
+    for snapshot in line[: parents.index(since) + 1]:
+        operation = snapshot.summary and snapshot.summary.operation.value
+        entries = [
+            entry
+            for manifest in snapshot.manifests(files)
+            if manifest.added_snapshot_id == snapshot.snapshot_id and manifest.content == ManifestContent.DATA
+            for entry in manifest.fetch_manifest_entry(files, discard_deleted=False)
+        ]
+        added, removed = (
+            {
+                files.place(one.data_file.file_path)[1]: one.data_file.record_count
+                for one in entries
+                if one.status == status
+            }
+            for status in (ManifestEntryStatus.ADDED, ManifestEntryStatus.DELETED)
+        )
+        appended.update(added if operation == "append" else ())
+        rewritten.update(removed if added else ())
+        counts.append(
+            sum(added.values()) if operation == "append" else 0 if operation == "replace" or not added else None
+        )
+    return TableChanges(appended, rewritten, None if None in counts else sum(filter(None, counts)))
 
 
 def _identity_values(metadata: Any, task: Any, names: Mapping[int, str]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """What the log of a table says of one version."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError
+from bigclust.core.source import TableChanges
 from bigclust.io.files import File, natural_order
 from bigclust.io.locations import Location, for_each_file
 
@@ -43,6 +44,7 @@ class TableSnapshot(NamedTuple):
     """For each partition column, its value in each file."""
     deleted: Mapping[str, Array]
     """By file, the sorted rows that are still in it but are no longer part of the table."""
+    changes_since: Callable[[int], TableChanges]
     defaults: Mapping[str, pa.Array] = {}
     """For a column that was added with a default, its value in the files that predate it."""
 

@@ -48,6 +48,14 @@ class EMParameters:
 
 class EMMethod(EMParameters, Method):
     takes_known: ClassVar[bool] = True
+    warm_start_parameters = (
+        "covariance_type",
+        "tol",
+        "reg_covar",
+        "max_iter",
+        "weight_concentration_prior",
+        "random_state",
+    )
 
     def model_family(self) -> Any:
         return MixtureFamily

@@ -1,11 +1,12 @@
 """The settings of streaming k-means, and its single pass over the blocks."""
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, NoCompleteRowError, check_count, check_number
+from bigclust.core.errors import InputError, NoCompleteRowError, NoRowsError, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.methods.streaming.model import StreamingModel
@@ -52,7 +53,9 @@ class StreamingMethod(StreamingParameters, Method):
 
     def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: StreamingModel) -> StreamingModel:
         self.check_continues(earlier)
-        return earlier.updated(engine, blocks)
+        with suppress(NoRowsError):  # It has seen them all.
+            return earlier.updated(engine, blocks)
+        return earlier
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> StreamingModel:
         return self._begin(engine, blocks, seed).finished()

@@ -65,8 +65,8 @@ def test_each_file_counts_once(run, lake, out):
     assert_allclose(event["centre"], CENTRES[3], atol=0.3)
     assert list(bc.load(out).predict(CENTRES[:4])) == [*ids, event["cluster"]]
 
-    arrive(lake, 3, size=400)
-    assert "has had 'day-3.parquet' before" in run()
+    pd.read_parquet(lake / "day-3.parquet")[:400].to_parquet(lake / "day-3.parquet")
+    assert "only rewritten, and are not new: 400" in run()
     assert counts(out) == (2000, 1400)
     (lake / "day-1.parquet").unlink()
     run()
@@ -105,9 +105,10 @@ def test_a_crash_neither_loses_nor_repeats_a_file(run, lake, out, monkeypatch, s
 def test_a_warm_start_goes_on_with_another_folder_s_stream(run, cli, lake, out, tmp_path):
     arrive(lake, 1)
     run()
+    arrive(lake, 2, size=300)
     code, printed = cli("fit", lake, "--warm-start", out, "--set=output.report=false", "--out", tmp_path / "next")
     assert code == 0, printed
-    assert counts(tmp_path / "next") == (2000, 1000)
+    assert counts(tmp_path / "next") == (1300, 1300)
 
 
 def test_compacted_files_do_not_count_again(run, lake, out):
@@ -119,7 +120,7 @@ def test_compacted_files_do_not_count_again(run, lake, out):
     for file in files[:2]:
         file.unlink()
     arrive(lake, 4)
-    assert "has had 'compacted.parquet' before" in run()
+    assert "only rewritten, and are not new: 2,000" in run()
     assert counts(out) == (4000, 4000)
     files[2].unlink()
     arrive(lake, 5)

@@ -1,10 +1,8 @@
-"""Adding to a folder of labels: which files are new, changed or gone since it was last written."""
+"""Tells which files are new, changed or gone since a folder of labels was last written."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
-from operator import itemgetter
-from posixpath import dirname
 from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
@@ -12,9 +10,10 @@ from bigclust.core.source import Source
 from bigclust.io.labels import LabelFile
 from bigclust.io.locations import Location
 from bigclust.io.retries import with_retries
+from bigclust.pipeline.changes.fingerprints import FingerprintFile
 
 Entry = dict[str, Any]
-"""Of a manifest: `file`, `size`, `version` and `rows`; once labelled, also `labels` and `n_labelled`."""
+"""An input file in a manifest: its `file`, `size`, `version` and `rows`, and later what was written about it."""
 
 
 class Increment(NamedTuple):
@@ -42,29 +41,13 @@ def find_increment(source: Source, scope: str, root: Location, earlier: Sequence
     for entry in earlier:
         name = entry["file"]
         if name in listed:
-            unchanged += [entry] if _is_same(entry, listed[name]) else []
+            unchanged += [entry] if is_same_file(entry, listed[name]) else []
         elif _is_within(name, scope) and (source.table_version or _is_gone(root / name)):
             gone.append(entry)
         else:
             elsewhere.append(entry)
     done = {entry["file"] for entry in unchanged}
     return Increment([entry for name, entry in listed.items() if name not in done], unchanged, elsewhere, gone)
-
-
-def compacted(new: Sequence[Entry], gone: Sequence[Entry]) -> list[str]:
-    """The new files that hold exactly as many rows as more files did that have just gone from their folder."""
-    found = []
-    folders = defaultdict[str, tuple[list[Entry], list[int]]](lambda: ([], []))
-    for entry in filter(itemgetter("rows"), new):
-        folders[dirname(entry["file"])][0].append(entry)
-    for entry in filter(itemgetter("rows"), gone):
-        folders[dirname(entry["file"])][1].append(entry["rows"])
-    for entries, before in folders.values():
-        alike = [entry for entry in entries if entry["rows"] == sum(before)]
-        heirs = alike if len(alike) == 1 else entries
-        if len(heirs) < len(before) and sum(entry["rows"] for entry in heirs) == sum(before):
-            found += [entry["file"] for entry in heirs]
-    return found
 
 
 def with_labels(entries: Iterable[Entry], written: Iterable[LabelFile], **more: Any) -> list[Entry]:
@@ -77,11 +60,40 @@ def with_labels(entries: Iterable[Entry], written: Iterable[LabelFile], **more: 
     return [entry | {"rows": entry["n_labelled"]} if entry["rows"] is None else entry for entry in by_file.values()]
 
 
+def with_fingerprints(entries: Iterable[Entry], written: Sequence[FingerprintFile]) -> list[Entry]:
+    """Record the files of fingerprints of each entry that has some, or that has no rows to need any."""
+    by_file, digests = defaultdict(list), content_digests(written)
+    for own in written:
+        by_file[own.file].append([own.name, own.n_rows])
+    return [
+        entry | {"fingerprints": by_file[name], "content": digests.get(name)}
+        if (name := entry["file"]) in digests or not entry["n_labelled"]
+        else entry
+        for entry in entries
+    ]
+
+
+def content_digests(written: Iterable[FingerprintFile]) -> dict[str, str]:
+    """Return a digest of each input file's rows, which does not depend on their order."""
+    totals = Counter[str]()
+    for own in written:
+        totals[own.file] += own.total
+    return {name: f"{total % 2**64:016x}" for name, total in totals.items()}
+
+
+def fingerprint_files(entries: Iterable[Entry]) -> list[str]:
+    return [name for entry in entries for name, _ in entry.get("fingerprints", ())]
+
+
+def without_fingerprints(entry: Entry) -> Entry:
+    return {key: value for key, value in entry.items() if key != "fingerprints"}
+
+
 def label_files(entries: Iterable[Entry]) -> list[str]:
     return [f"labels/{name}" for entry in entries for name in entry["labels"]]
 
 
-def _is_same(left: Mapping[str, Any], right: Mapping[str, Any]) -> bool:
+def is_same_file(left: Mapping[str, Any], right: Mapping[str, Any]) -> bool:
     return (left["size"], left["version"]) == (right["size"], right["version"])
 
 

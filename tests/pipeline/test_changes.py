@@ -1,0 +1,196 @@
+"""What counts as new since the last run, and the drift that is scored on it."""
+
+import shutil
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import bigclust as bc
+from tests.conftest import ROOT
+from tests.support import blobs, frame, read_record
+
+deltalake = pytest.importorskip("deltalake")
+SEEDS = count(1)
+
+
+def measured(n_rows):
+    generator = np.random.default_rng(next(SEEDS))
+    return frame(blobs(3, 3, 3)[2][generator.integers(3, size=n_rows)] + generator.normal(size=(n_rows, 3)))
+
+
+def survey(n_rows):
+    """Rows with only 27 distinct values, so that any new one equals many old ones."""
+    return frame(np.random.default_rng(next(SEEDS)).integers(3, size=(n_rows, 3)) * 1.5)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"
+
+
+def put(file, rows):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    rows.to_csv(file, index=False) if file.suffix == ".csv" else rows.to_parquet(file, index=False)
+
+
+@pytest.fixture
+def night(cli, lake, tmp_path):
+    """Labels the lake by a model of its first state. Returns the appended, corrected and rewritten rows."""
+
+    def run(*flags, code=0, path=lake):
+        if not (tmp_path / "model").exists():
+            assert (
+                cli("fit", path, "-k", 3, "--columns", "x0,x1,x2", "--no-report", "--out", tmp_path / "model")[0] == 0
+            )
+        arguments = tmp_path / "model", path, "--max-drift", 0.25, "--no-report", "--out", tmp_path / "out"
+        ended, printed = cli("predict", *arguments, *flags)
+        assert ended == code, printed
+        return tuple(read_record(tmp_path / "out")["changes"].values())[:3]
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_nights(seed, tmp_path):
+    from tests.pipeline.nights import play
+
+    play(seed, tmp_path, n_nights=3)
+
+
+@pytest.mark.parametrize("rows", [measured, survey])
+def test_expiry_is_told_from_compaction(night, lake, rows, monkeypatch):
+    monkeypatch.setattr("bigclust.pipeline.changes.matching._ROWS_PER_PARTITION", 1000)
+    for day in range(4):
+        put(lake / f"{day}.parquet", rows(500))
+    night()
+    (lake / "0.parquet").unlink(), (lake / "1.parquet").unlink()
+    put(lake / "4.parquet", rows(1000))
+    assert night() == (1000, 0, 0)
+    merged = pd.concat([pd.read_parquet(lake / "2.parquet"), pd.read_parquet(lake / "3.parquet"), rows(300)])
+    (lake / "2.parquet").unlink(), (lake / "3.parquet").unlink()
+    put(lake / "5.parquet", merged)
+    assert night() == (300, 0, 1000)
+    merged = pd.read_parquet(lake).sort_values("x0")
+    shutil.rmtree(lake)
+    put(lake / "sorted.parquet", merged)
+    assert night() == (0, 0, 2300)
+
+
+@pytest.mark.parametrize("name", ["latest.csv", "latest.parquet"])
+def test_a_file_that_changes_in_place(night, lake, name):
+    put(lake / name, rows := measured(500))
+    night()
+    rows.iloc[[0, 7, 8, 300]] += 0.01
+    put(lake / name, rows := pd.concat([rows.drop(index=[20, 21]), measured(100)], ignore_index=True))
+    assert night() == (100, 4, 494)
+    put(lake / name, rows.assign(x1=rows.x1 * 1000))
+    assert night(code=3) == (0, 598, 0)
+    put(lake / name, measured(598))
+    assert night() == (598, 0, 0)
+
+
+@pytest.mark.parametrize("rows", [measured, survey])
+def test_a_delta_log_tells_appends_from_updates_and_deletes(night, lake, rows):
+    deltalake.write_deltalake(lake, rows(2000).assign(key=range(2000)))
+    night()
+    deltalake.DeltaTable(lake).delete("key >= 1500")
+    source = rows(30).assign(key=[*range(10, 200, 10), *range(3000, 3011)])
+    merge = deltalake.DeltaTable(lake).merge(source, "t.key = s.key", source_alias="s", target_alias="t")
+    merge.when_matched_update_all().when_not_matched_insert_all().execute()
+    deltalake.write_deltalake(lake, rows(400).assign(key=range(4000, 4400)), mode="append")
+    appended, *_ = night()
+    assert appended == 411 if rows is measured else 400 <= appended <= 411
+
+
+@pytest.mark.parametrize("upkeep", ["optimize", "merge"])
+def test_upkeep_does_not_dilute_drift(night, lake, tmp_path, upkeep):
+    deltalake.write_deltalake(lake, measured(20_000).assign(key=range(20_000)))
+    night()
+    deltalake.write_deltalake(lake, (measured(300) * 10).assign(key=-1), mode="append")
+    table = deltalake.DeltaTable(lake)
+    if upkeep == "merge":
+        merge = table.merge(measured(1).assign(key=5), "t.key = s.key", source_alias="s", target_alias="t")
+        merge.when_matched_update_all().execute()
+    else:
+        table.optimize.compact()
+    assert night(code=3)[0] == 300
+    assert read_record(tmp_path / "out")["drift"]["score"] > 3
+
+
+def test_an_iceberg_table(night, tmp_path):
+    catalog = pytest.importorskip("pyiceberg.catalog.sql").SqlCatalog(
+        "c", uri="sqlite://", warehouse=f"file://{tmp_path}"
+    )
+    catalog.create_namespace("n")
+    table = catalog.create_table("n.t", (first := pa.Table.from_pandas(measured(1000))).schema)
+    table.append(first)
+    night(path=(path := table.location()))
+    table.append(pa.Table.from_pandas(measured(200)))
+    table.overwrite(table.scan().to_arrow())
+    assert night(path=path) == (200, 0, 1000)
+    table.delete("x0 > 0")
+    table.append(pa.Table.from_pandas(measured(300)))
+    assert night(path=path)[0] == 300
+
+
+def test_each_new_partition_is_scored_and_history_is_kept(night, lake, cli, tmp_path):
+    def arrive(day, factor=1):
+        batch = measured(900) * factor
+        for region, rows in batch.groupby(pd.qcut(batch.x0, 3, labels=False)):
+            put(lake / f"region={region}/day={day}/part.parquet", rows)
+
+    arrive(1)
+    night()
+    for day in range(2, 12):
+        arrive(day, 1.6 if day == 5 else 1)
+    night(code=3)
+    scores = {name: group["score"] for name, group in read_record(tmp_path / "out")["drift"]["partitions"].items()}
+    assert [name for name, score in scores.items() if score > 0.1] == ["day=5"]
+    assert cli("status", tmp_path / "out")[0] == 3
+    arrive(12)
+    night()
+    for folder in lake.glob("*/day=12"):
+        shutil.rmtree(folder)
+    night(), night()
+    assert [run["score"] > 0.25 for run in read_record(tmp_path / "out")["history"]] == [False, True, False, False]
+    assert cli("status", tmp_path / "out")[0] == 0
+
+
+def test_a_fit_s_own_folder_gains_fingerprints(cli, lake, tmp_path):
+    put(lake / "0.parquet", first := measured(500))
+    cli("fit", lake, "-k", 3, "--no-report", "--out", (out := tmp_path / "out"))
+    put(lake / "1.parquet", measured(100))
+    cli("predict", out, lake, "--no-report", "--out", out)
+    put(lake / "0.parquet", pd.concat([first, measured(40)]))
+    cli("predict", out, lake, "--no-report", "--out", out)
+    assert read_record(out)["changes"] == {"n_appended": 40, "n_corrected": 0, "n_rewritten": 500, "n_files_gone": 0}
+
+
+def test_a_stream_with_ids_weights_and_text_is_continued_in_place(cli, lake, tmp_path):
+    def rows(n_rows):
+        return measured(n_rows).assign(
+            name=[f"n{next(SEEDS)}" for _ in range(n_rows)], w=2.0, kind=["a", "b"] * (n_rows // 2)
+        )
+
+    put(lake / "0.parquet", first := rows(400))
+    out, roles = tmp_path / "out", ("--id", "name", "--weight", "w")
+    assert (
+        cli(
+            "run",
+            ROOT / "pipelines/streaming.yaml",
+            f"--var=data={lake}",
+            "--var=k=3",
+            *(f"--set=input.{flag[2:]}={name}" for flag, name in (roles[:2], roles[2:])),
+            "--no-report",
+            "--out",
+            out,
+        )[0]
+        == 0
+    )
+    (lake / "0.parquet").unlink()
+    put(lake / "1.parquet", pd.concat([rows(60), first]))
+    assert cli("fit", lake, "--warm-start", out, "--no-report", "--out", out, "--overwrite")[0] == 0
+    assert bc.load(out).n_samples_seen_ == 460
