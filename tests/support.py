@@ -88,4 +88,6 @@ def wait_until(condition, seconds=60):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Every file, but for the heartbeat in which a failed run leaves its error."""
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.match(".bigclust/run-*.json"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -136,7 +136,7 @@ def test_an_output_that_overlaps_an_input_is_refused(sh, line):
     Path("links").mkdir(), Path("links/m=1").symlink_to(Path("c.parquet/m=1").resolve())
     before = contents(Path())
     assert "input" in sh(line, 2)
-    assert {name: content for name, content in contents(Path()).items() if ".bigclust" not in name} == before
+    assert contents(Path()) == before
 
 
 def test_an_output_beside_its_input_is_allowed(sh):
