@@ -1,17 +1,17 @@
 """Turns Arrow record batches into blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import types
 
-from bigclust.core.block import Array, Block, CategoryCodes, FileRows, Matrix, stack
+from bigclust.core.block import Array, Block, FileRows, Matrix, stack
 from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
-from bigclust.io.columns.types import as_matrix, as_numbers, decoded, from_numpy, is_plain_number, kind_of, to_numpy
+from bigclust.io.columns.levels import LevelGatherer
+from bigclust.io.columns.types import as_matrix, as_numbers, decoded, is_plain_number, kind_of, to_numpy
 from bigclust.io.columns.vectors import put_vectors, sparse_rows
 from bigclust.simd.columns import interleave
 from bigclust.simd.jit import frozen
@@ -72,7 +72,7 @@ class _BlockBuilder:
         self._x = np.ndarray((capacity, width), selection.dtype, memory)
         self._sparse: list[Matrix] = []
         self._weights: list[Array] = []
-        self._text: list[list[pa.Array]] = [[] for _ in selection.categorical]
+        self._text = [LevelGatherer() for _ in selection.categorical]
         self._ids: list[pa.RecordBatch] = []
         self._runs: list[FileRows] = []
 
@@ -86,15 +86,15 @@ class _BlockBuilder:
             self._scan = self._scan.merge(selection.scan(x))  # These rows are still in the processor's cache.
         if selection.weight is not None:
             self._weights.append(to_numpy(rows[selection.weight]).astype(np.float64))
-        for chunks, name in zip(self._text, selection.categorical, strict=True):
-            chunks.append(_as_levels(rows.column(name)))
+        for gatherer, name in zip(self._text, selection.categorical, strict=True):
+            gatherer.add(rows.column(name))
         if ids is not None:
             self._ids.append(ids)
         self._runs.append(run)
         self.filled += rows.num_rows
 
     def finish(self) -> Block:
-        text = list(map(_category_codes, self._text, self._shape.missing_text))
+        text = list(map(LevelGatherer.finish, self._text, self._shape.missing_text))
         known = None if self._selection.known is None else text.pop()
         x = self._x if self.filled == len(self._x) else self._x[: self.filled].copy()
         block = Block(
@@ -155,33 +155,6 @@ def _put_ranges(name: str, values: pa.Array, out: Array, locate: Callable[[int],
 
     is_text = kind_of(values.type) == "text"
     out[:] = read_ranges(name, decoded(values), locate) if is_text else to_numpy(values)[:, None]
-
-
-def _as_levels(values: pa.Array) -> pa.Array:
-    """Return dictionary-encoded text. Numbers are spelled as Arrow spells them, so 1 and 1.0 are one level."""
-    if not types.is_dictionary(values.type):
-        values = values if types.is_string_view(values.type) else decoded(values)
-        if types.is_floating(values.type):
-            values = from_numpy(to_numpy(values))
-        values = (values.cast(pa.string()) if types.is_null(values.type) else values).dictionary_encode()
-    indices = values.indices if values.indices.type == pa.int32() else values.indices.cast(pa.int32())
-    levels = values.dictionary if values.dictionary.type == pa.string() else values.dictionary.cast(pa.string())
-    return pa.DictionaryArray.from_arrays(indices, levels, safe=False)
-
-
-def _category_codes(chunks: list[pa.Array], missing: frozenset[str]) -> CategoryCodes:
-    unified = pa.chunked_array(chunks).unify_dictionaries()
-    indices = pa.concat_arrays([chunk.indices for chunk in unified.chunks])
-    codes = np.frombuffer(indices.buffers()[1], np.int32, len(indices))
-    if indices.null_count:
-        valid = np.unpackbits(np.frombuffer(indices.buffers()[0], np.uint8), count=len(codes), bitorder="little")
-        codes = np.where(valid.view(bool), codes, np.int32(-1))
-    levels = unified.chunk(0).dictionary.to_pylist()
-    if missing.isdisjoint(levels):
-        return CategoryCodes(codes, levels)
-    is_kept = np.array([level not in missing for level in levels])
-    recoded = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1).astype(np.int32)
-    return CategoryCodes(recoded[codes], list(compress(levels, is_kept)))
 
 
 def _join_runs(runs: list[FileRows]) -> Iterator[FileRows]:

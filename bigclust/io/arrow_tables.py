@@ -12,11 +12,14 @@ from bigclust.core.shuffle import ShuffleStore
 from bigclust.core.source import ARRAY
 from bigclust.io.filters import Span
 from bigclust.io.options import ReadOptions
+from bigclust.io.parquet import can_read_as_dictionary
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request, sliced
 from bigclust.io.retries import iterate_with_retries, redact
 from bigclust.io.table import TableSource, pandas_index
 from bigclust.io.transient import is_transient
+
+_TEXT = pa.string()
 
 
 class ArrowTableSource(TableSource):
@@ -71,8 +74,8 @@ class Spool:
         self._failure = "The stream was interrupted, and cannot be read a second time."
         pages: list[tuple[int, _Held | _Spilled]] = []
         store = None
-        for table in self._tables():
-            self._room -= table.nbytes
+        for table, size in self._tables():
+            self._room -= size
             if self._room >= 0:
                 pages.append((table.num_rows, _Held(table)))
                 continue
@@ -81,20 +84,22 @@ class Spool:
             pages.append((table.num_rows, _Spilled(store, name)))
         return pages
 
-    def _tables(self) -> Iterator[pa.Table]:
+    def _tables(self) -> Iterator[tuple[pa.Table, int]]:
+        """Yield the pages, each with its size in bytes."""
         batches, size = list[pa.RecordBatch](), 0
         try:
             for batch in self._reader:
-                for rows in sliced(batch, max(1, batch.num_rows * BLOCK_BYTES // (batch.nbytes + 1))):
-                    if batches and size + rows.nbytes > BLOCK_BYTES:
-                        yield pa.Table.from_batches(batches)
+                row_bytes = batch.nbytes // max(batch.num_rows, 1) + 1  # Measuring text can take a pass over it.
+                for rows in sliced(batch, max(1, BLOCK_BYTES // row_bytes)):
+                    if batches and size + rows.num_rows * row_bytes > BLOCK_BYTES:
+                        yield pa.Table.from_batches(batches), size
                         batches, size = [], 0
                     batches.append(rows)
-                    size += rows.nbytes
+                    size += rows.num_rows * row_bytes
         except (pa.ArrowException, OSError) as error:
             raise (RunError if is_transient(error) else InputError)(redact(f"The stream failed: {error}")) from error
         if batches:
-            yield pa.Table.from_batches(batches)
+            yield pa.Table.from_batches(batches), size
 
 
 class StreamSource(TableSource):
@@ -148,5 +153,27 @@ def _read_held(request: Request, page: _Held | _Spilled) -> Iterator[pa.RecordBa
 
 
 def _read_fragment(fragment: Any, schema: pa.Schema, request: Request) -> Iterator[pa.RecordBatch]:
+    def batches() -> Iterator[pa.RecordBatch]:
+        part, kinds = _with_dictionaries(fragment, schema, request.text)
+        return part.to_batches(kinds, request.columns, **options)
+
     options = {"batch_size": request.batch_rows, "batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
-    return iterate_with_retries(lambda: fragment.to_batches(schema, request.columns, **options), fragment.path)
+    return iterate_with_retries(batches, fragment.path)
+
+
+def _with_dictionaries(fragment: Any, schema: pa.Schema, names: list[str]) -> tuple[Any, pa.Schema]:
+    """Return a fragment and a schema that leave the named text in Parquet's own dictionary encoding."""
+    import pyarrow.dataset as ds
+
+    if not isinstance(fragment, ds.ParquetFileFragment) or fragment.filesystem is None or not names:
+        return fragment, schema
+    groups, metadata, stored = [group.id for group in fragment.row_groups], fragment.metadata, fragment.physical_schema
+    leaves = {metadata.schema.column(leaf).path: leaf for leaf in range(metadata.num_columns)}
+    text = [name for name in names if name in leaves and stored.field(name).type == schema.field(name).type == _TEXT]
+    text = [name for name in text if can_read_as_dictionary(metadata, groups, leaves[name])]
+    for name in text:
+        schema = schema.set(schema.get_field_index(name), pa.field(name, pa.dictionary(pa.int32(), _TEXT)))
+    options = fragment.format.read_options
+    options.dictionary_columns = {*options.dictionary_columns, *text}
+    file_format = ds.ParquetFileFormat(options, fragment.format.default_fragment_scan_options)
+    return file_format.make_fragment(fragment.path, fragment.filesystem, fragment.partition_expression, groups), schema

@@ -159,10 +159,7 @@ def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request:
         leaves = {name: own[stored] for name, stored in spelled if stored in own}
         metadata = reader.metadata
         text = [leaves[name][0] for name in request.text if name in leaves]
-        # Arrow cannot decode the delta encodings straight into a dictionary.
-        if text := [
-            n for n in text if not any("DELTA" in str(metadata.row_group(g).column(n).encodings) for g in groups)
-        ]:
+        if text := [leaf for leaf in text if can_read_as_dictionary(metadata, groups, leaf)]:
             reader = pq.ParquetReader()
             reader.open(stream, metadata=metadata, read_dictionary=text, **options)
         names = list(leaves)
@@ -174,6 +171,11 @@ def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request:
             raise InputError(f"{file.location.shown} is corrupt: its pages and its footer differ on its row count.")
 
     return file.read(batches)
+
+
+def can_read_as_dictionary(metadata: Any, groups: Sequence[int], leaf: int) -> bool:
+    """Arrow cannot decode the delta encodings straight into a dictionary."""
+    return not any("DELTA" in str(metadata.row_group(group).column(leaf).encodings) for group in groups)
 
 
 def _decode(reader: Any, groups: range, columns: list[list[int]], batch_rows: int) -> Iterator[pa.RecordBatch]:

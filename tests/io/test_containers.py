@@ -221,3 +221,12 @@ def test_a_data_array_stays_lazy_and_is_matched_by_its_labels(tmp_path):
     assert isinstance(model.labels_, da.Array)
     assert not lazy.variable._in_memory
     assert_array_equal(model.predict(bands.sel(band=[30, 10, 20]).T), model.labels_)
+
+
+@pytest.mark.parametrize("encoding", [{}, {"use_dictionary": False, "column_encoding": {"kind": "DELTA_BYTE_ARRAY"}}])
+def test_the_text_of_a_dataset_in_any_encoding(tmp_path, encoding):
+    import pyarrow.dataset as ds
+
+    table = pa.table({"size": [1.5, 2, 3, 4], "kind": ["b", None, "a", "b"]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=3, **encoding)
+    np.testing.assert_array_equal(matrix(ds.dataset(tmp_path), categorical="kind"), matrix(table, categorical="kind"))

@@ -101,12 +101,9 @@ def as_numbers(values: pa.Array) -> pa.Array:
     if is_plain_number(kind):
         return values
     if kind_of(kind) == "time":
-        import pyarrow.compute as pc
-
-        ticks = values.view(pa.int64() if kind.bit_width == 64 else pa.int32()).cast(pa.float64(), safe=False)
-        if types.is_date32(kind):
-            return pc.multiply(ticks, 86_400.0)
-        return pc.divide(ticks, float(_PER_SECOND[getattr(kind, "unit", "ms")]))
+        ticks = to_numpy(values.view(pa.int64() if kind.bit_width == 64 else pa.int32())).astype(np.float64)
+        is_days = types.is_date32(kind)
+        return from_numpy(ticks * 86_400 if is_days else ticks / _PER_SECOND[getattr(kind, "unit", "ms")])
     return values.cast(pa.float32() if types.is_boolean(kind) or types.is_float16(kind) else pa.float64(), safe=False)
 
 
