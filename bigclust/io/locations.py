@@ -108,7 +108,7 @@ class Location(NamedTuple):
         if not self.is_local:
             self.fs.invalidate_cache()  # adlfs would otherwise answer from an old listing of the parent.
         try:
-            return self.fs.info(self.path)
+            return _details(os.stat(self.path or "/")) if self.is_local else self.fs.info(self.path)
         except (FileNotFoundError, NotADirectoryError) as error:
             # fsspec reports every failure of an HTTP request in this way.
             if self.is_web and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
@@ -238,6 +238,11 @@ def _wait_for_azure_copy(target: Location) -> None:
         raise RunError(f"The copy to {target.shown} has {status}.")
 
 
+def _details(status: os.stat_result) -> dict[str, Any]:
+    kind = "directory" if stat.S_ISDIR(status.st_mode) else "file" if stat.S_ISREG(status.st_mode) else "other"
+    return {"type": kind, "size": status.st_size, "mtime": status.st_mtime}
+
+
 def _walk_locally(
     folder: str, prefix: str, enters: Callable[[str], bool], above: frozenset[str]
 ) -> Iterator[tuple[str, Any]]:
@@ -253,7 +258,6 @@ def _walk_locally(
             except FileNotFoundError:  # It has been removed just now, or it is a broken link.
                 yield from [(name, {"name": entry.path, "type": "link"})] * entry.is_symlink()
                 continue
-            is_folder = stat.S_ISDIR(status.st_mode)
-            yield name, {"type": "directory" if is_folder else "file", "size": status.st_size, "mtime": status.st_mtime}
-            if is_folder and enters(name) and (real := os.path.realpath(entry.path)) not in above:
+            yield name, _details(status)
+            if stat.S_ISDIR(status.st_mode) and enters(name) and (real := os.path.realpath(entry.path)) not in above:
                 yield from _walk_locally(entry.path, f"{name}/", enters, above | {real})

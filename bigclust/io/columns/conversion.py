@@ -9,7 +9,7 @@ import pyarrow as pa
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.readings import Hints
-from bigclust.io.columns.types import decoded, is_date, kind_of
+from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
 Use = Literal["number", "range", "category", "value"]
 """A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
@@ -50,6 +50,8 @@ class Converter:
         if name not in self._columns or pa.types.is_null(arrives_as):
             return None
         schema, use = self._columns[name]
+        if is_plain_number(arrives_as) and schema.kind in ("float", "integer"):  # Thousands of files may each ask this.
+            return None
         found = kind_of(arrives_as)
         if found != "text":
             is_scalar = {found, schema.kind} <= {"float", "integer", "boolean", "text"}
