@@ -28,8 +28,11 @@ from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust, train
 from bigclust.fit.weights import with_weights
 from bigclust.prepare.preparation import Preparation
+from bigclust.report.described import described_columns
+from bigclust.report.extras import read_extras
 from bigclust.report.notebook import summary_html
 from bigclust.report.profile import ClusterProfile
+from bigclust.report.samples import ClusterSamples
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 from bigclust.report.verdict.judgement import is_plainly_noise
 from bigclust.report.verdict.wording import no_clusters_warning
@@ -146,7 +149,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return self._map(X, type(self._model).clusters, np.int32)
 
     def profile(self, X: Any, sample_weight: Any = None) -> Any:
-        """Describe the clusters of `X`, in one pass.
+        """Describe the clusters of `X`.
 
         Parameters
         ----------
@@ -161,7 +164,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
             A row for each cluster, with `n_rows`, `share`, a `description` and its `typical_rows`. Then come the median
             of each numeric column in the input's units, the share of each category (`column=level`), and the rates of
             missing values (`column missing`). Sparse input gets means, of only the columns in which some cluster
-            stands out. `attrs["whole"]` describes all rows together.
+            stands out. Columns that are only described follow, and free text gives `keywords` and `examples`.
+            `attrs["whole"]` describes all rows together.
 
         Examples
         --------
@@ -174,13 +178,18 @@ class Clusterer(ClusterMixin, BaseEstimator):
         dataset = as_dataset(X, self._fitted.preparation).with_ids_of(self._fitted.preparation)
         with one_pass_over(dataset) as engine:
             raw = with_weights(engine, sample_weight, self._fitted.blocks(dataset, type(self).__name__))
+            described = described_columns(engine, dataset, self._fitted.preparation)
             statistics = engine.fold(
                 raw,
                 StatisticsCollector.label_and_collect,
                 ClusterStatistics.merge,
-                StatisticsCollector.of(self._fitted, raw),
+                StatisticsCollector.of(self._fitted, raw, bool(described)),
             )
-        return ClusterProfile(self._fitted, dataset.source.columns, statistics, most=None).frame()
+            samples = ClusterSamples(self._fitted, dataset.source.columns, statistics, most=None)
+            extras = read_extras(engine, dataset, described, samples)
+        for warning in extras.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return ClusterProfile(samples, extras).frame()
 
     def save(self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
         """Save the model, without its labels, as a folder of JSON and arrays that `bigclust.load` opens.

@@ -15,6 +15,7 @@ _ROLES = {
     "id": "id columns, which are copied to the output and not clustered",
     "weight": "column of sample weights",
     "known": "column of partial class labels, for a semi-supervised mixture",
+    "describe": "columns to profile in the report, and not to cluster by; free text gives keywords",
 }
 
 

@@ -33,7 +33,7 @@ def add_commands(commands: Any) -> None:
     flags.add_output(predict, required=True)
     unnamed = "if the model was fitted on an array"
     help_texts = {"columns": f"columns to use, in order, {unnamed}", "exclude": f"columns to leave out, {unnamed}"}
-    flags.add_roles(predict, "id", *help_texts, **help_texts)
+    flags.add_roles(predict, "id", "describe", *help_texts, **help_texts)
 
     run = flags.add_command(commands, "run", _from_file, "run a pipeline file")
     submit = flags.add_command(commands, "submit", _submit, "validate a pipeline file and run it in the background")

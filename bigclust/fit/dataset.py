@@ -66,6 +66,7 @@ def read(
     id: Names = None,
     weight: str | None = None,
     known: str | None = None,
+    describe: Names = None,
     filters: Sequence[Any] | None = None,
     missing: Any = None,
     version: int | None = None,
@@ -96,6 +97,8 @@ def read(
         The column that weighs the rows.
     known : str, optional
         The column with the classes that some rows are known to have, for semi-supervised mixtures.
+    describe : str or list of str, optional
+        The columns to describe in a profile, and not to cluster by. Free text gives keywords.
     filters : list, optional
         A list of ``(column, operator, value)``, all of which must hold, or a list of such lists, one of which must.
     missing : list or dict, optional

@@ -110,6 +110,7 @@ class TableSource(Source):
         # Ids are left out of the count, so that asking for them changes no boundary, and so no result.
         copied = (column.width * (4 if column.narrow else 16) for column in map(self.column, selection.parsed))
         row_bytes = SPARSE_ROW_BYTES if self._is_sparse(selection) else _row_bytes(selection) or sum(copied)
+        row_bytes += selection.text_bytes
         most_rows, plan, parts = block_rows(row_bytes, self.n_rows), self._plan(selection, self.filter), []
         wanted = (piece for piece in self.pieces(most_rows, self._could_match) if piece.file not in self.skipped_files)
         for group in group_pieces(wanted, most_rows):
@@ -242,7 +243,7 @@ class TableSource(Source):
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
-        batch_rows = _BATCH_BYTES // (_row_bytes(selection) + _ID_BYTES * len(selection.ids) + 1)
+        batch_rows = _BATCH_BYTES // (_row_bytes(selection) + _ID_BYTES * len(selection.ids) + selection.text_bytes + 1)
         request = Request(
             list(dict.fromkeys(names)), list(selection.categorical), int(np.clip(batch_rows, *_BATCH_ROWS))
         )

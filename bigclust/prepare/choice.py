@@ -9,7 +9,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Declared
 from bigclust.core.source import Column, Selection, Source
-from bigclust.prepare.judging import first_rows, misleading_columns
+from bigclust.prepare.judging import DESCRIBED, FREE_TEXT, first_rows, misleading_columns
 from bigclust.prepare.roles import Roles, check_readable
 
 Chooser = Literal["judge", "numbers", "numbers and text"]
@@ -18,6 +18,11 @@ Chooser = Literal["judge", "numbers", "numbers and text"]
 "judge" takes those that look useful. The other two take all columns, and "numbers" raises an error for text.
 """
 
+WIDE_VECTOR = 16
+"""A vector column of this many values is taken for an embedding. It was chosen to be more than a colour or a box has."""
+BESIDE_VECTOR = f"would swamp the vectors, and {DESCRIBED}"
+_AN_ID, _NOT_NAMED = "is an id, copied beside the labels", "is not among the columns named"
+
 
 def choose(
     engine: Engine, source: Source, roles: Roles, chooser: Chooser, declared: Declared
@@ -25,7 +30,9 @@ def choose(
     """Return the selection, and the reason why each other column is left out."""
     roles.check_types(source)
     known = {column.name: column for column in source.columns}
-    named = dict.fromkeys(roles.columns + roles.coordinates + roles.categorical)
+    named = dict.fromkeys(
+        name for name in roles.columns + roles.coordinates + roles.categorical if name not in roles.describe
+    )
     left_out: dict[str, str] = {}
     for column in source.columns:
         if column.name not in named and (reason := _reason_to_leave_out(column, source, roles)):
@@ -37,6 +44,9 @@ def choose(
     if chooser == "judge" and source.has_names:
         unnamed = [column for column in used if column.name not in {*named, *declared.names}]
         left_out.update(misleading_columns(engine, source, unnamed, len(used)))
+        used = [column for column in used if column.name not in left_out]
+    if not (roles.columns or roles.coordinates):
+        left_out.update(dict.fromkeys(_beside_embeddings(used, {*named, *declared.names}), BESIDE_VECTOR))
         used = [column for column in used if column.name not in left_out]
     check_readable(used)
     for column in used:
@@ -61,6 +71,22 @@ def choose(
         ranges=ranges,
     )
     return replace(selection, markers=selection.markers_in(source.schema)), left_out
+
+
+def is_described(reason: str) -> bool:
+    """Return whether the report profiles a column that was left out for this reason."""
+    return reason.endswith(DESCRIBED)
+
+
+def may_give_keywords(reason: str) -> bool:
+    """Return whether a column that was left out for this reason gives keywords, if it holds free text."""
+    return reason in (FREE_TEXT, _AN_ID, _NOT_NAMED)
+
+
+def _beside_embeddings(used: Sequence[Column], named: set[str]) -> list[str]:
+    """Return the other columns if some are embeddings. One scaled column varies as much as a whole unit vector."""
+    others = [column for column in used if column.kind != "vector" or column.width < WIDE_VECTOR]
+    return [column.name for column in others if column.name not in named] if len(others) < len(used) else []
 
 
 def _as_text(column: Column) -> Column:
@@ -88,11 +114,12 @@ def _holds_ranges(column: CategoryCodes) -> bool:
 
 def _reason_to_leave_out(column: Column, source: Source, roles: Roles) -> str | None:
     reasons = {
+        DESCRIBED: column.name in roles.describe,
         "is excluded": column.name in roles.exclude,
-        "is an id, copied beside the labels": column.name in roles.id,
+        _AN_ID: column.name in roles.id,
         "holds the weights": column.name in roles.weight,
         "holds the known classes": column.name in roles.known,
-        "is not among the columns named": roles.columns or roles.coordinates,
+        _NOT_NAMED: roles.columns or roles.coordinates,
         "is a partition column": column.partition,
         "is the index of a saved DataFrame": column.name in source.index_columns,
     }

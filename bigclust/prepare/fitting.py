@@ -10,7 +10,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, check_ranges
 from bigclust.core.engine import Engine, call
-from bigclust.core.errors import InputError, check_choice, check_count, check_flag
+from bigclust.core.errors import InputError, check_choice, check_count, check_flag, listing
 from bigclust.core.method import Declared
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
@@ -18,7 +18,8 @@ from bigclust.core.schema import InputSchema
 from bigclust.core.source import Selection, Source
 from bigclust.core.summary import sample
 from bigclust.prepare.categories import Categories, fit_categories
-from bigclust.prepare.choice import Chooser, choose
+from bigclust.prepare.choice import BESIDE_VECTOR, Chooser, choose
+from bigclust.prepare.judging import OCCASION, is_year_of_record
 from bigclust.prepare.linear import Affine, fit_pca
 from bigclust.prepare.markers import find_markers, with_observed_ranges
 from bigclust.prepare.preparation import Preparation
@@ -110,10 +111,10 @@ def fit_preparation(
     if (
         needs.chooser == "judge"
         and source.has_names
-        and (constant := _constant_columns(selection, profile, categories, named))
+        and (dropped := _uninformative_columns(selection, profile, categories, named))
     ):
-        left_out.update(constant)
-        selection, raw, profile, categories = _drop_columns(constant, selection, raw, profile, categories)
+        left_out.update(dropped)
+        selection, raw, profile, categories = _drop_columns(dropped, selection, raw, profile, categories)
     schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
     selection = replace(selection, markers=selection.markers_in(schema))
 
@@ -141,7 +142,7 @@ def fit_preparation(
         left_out=left_out,
         verbatim=tuple(name for name in selection.text if name in needs.declared.names),
         schema=schema,
-        notes=tuple(findings.notes),
+        notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
         warnings=tuple(findings.warnings),
     )
     fitters: list[Callable[[Blocks], Affine]] = [partial(fit_step, step) for step in recipe.steps]
@@ -151,6 +152,13 @@ def fit_preparation(
         affine = fit(engine.cache(preparation.apply_all(raw), "Preparing"))
         preparation = replace(preparation, affine=preparation.affine.then(affine) if preparation.affine else affine)
     return Prepared(replace(preparation, normalize=recipe.normalize), raw, profile)
+
+
+def _embedding_notes(left_out: Mapping[str, str]) -> list[str]:
+    """An estimator otherwise takes every column, so it says when it does not."""
+    names = [name for name, reason in left_out.items() if reason == BESIDE_VECTOR]
+    advice = "Name them in bigclust.read(columns=...) to cluster by them too."
+    return [f"These columns would swamp the vectors, and were left out: {listing(names)}. {advice}"] if names else []
 
 
 def _with_null_words(
@@ -173,10 +181,10 @@ def _scaled_columns(source: Source, selection: Selection, roles: Roles, scale: s
     return np.repeat(np.array(mask, bool), selection.widths)
 
 
-def _constant_columns(
+def _uninformative_columns(
     selection: Selection, profile: Profile, categories: list[Categories], named: set[str]
 ) -> dict[str, str]:
-    """Return the constant and empty columns, each with its reason. If all columns are such, return none."""
+    """Return the constant and empty columns and any year of record, each with its reason. Some column always stays."""
     starts = np.cumsum((0, *selection.widths))
     levels = {
         name: 0 if not profile.seen[first:last].any() else 1 + (profile.high > profile.low)[first:last].any()
@@ -186,7 +194,9 @@ def _constant_columns(
     constant = {
         name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named
     }
-    return constant if len(constant) < len(levels) else {}
+    ranges = zip(selection.numbers, profile.low[starts[:-1]], profile.high[starts[:-1]], strict=True)
+    years = {name: OCCASION for name, *ends in ranges if name not in named and is_year_of_record(name, *ends)}
+    return next(found for found in (constant | years, constant, {}) if len(found) < len(levels))
 
 
 def _drop_columns(

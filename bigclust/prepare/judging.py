@@ -18,12 +18,32 @@ _HEAD_CELLS = 2**21
 _FEWEST_ROWS_TO_JUDGE = 20
 _MANY_LEVELS = 50
 
+DESCRIBED = "is only described in the report"
+FREE_TEXT = "has too many distinct values, like free text or an id"
+OCCASION = f"says when a row was recorded, and {DESCRIBED}"
+
 _ID_WORDS = {"id", "uuid", "guid", "pk", "rowid", "rownames", "idx", "ssn"}
 _CODE_WORDS = {"code", "key", "zip", "zipcode", "postcode", "fips", "sku", "ean", "isbn", "phone"}
 _NUMBER_WORDS = {"no", "nr", "num", "number", "ref", "serial"}
 _ENTITY_WORDS = {
     *("account", "card", "client", "customer", "device", "employee", "flight", "invoice", "item", "member", "order"),
     *("patient", "product", "route", "session", "station", "store", "ticket", "transaction", "user", "vehicle"),
+}
+_OCCASION_WORDS = {"batch", "fold", "replicate", "wave"}
+_RECORDING_WORDS = {
+    *(
+        "calendar",
+        "census",
+        "collected",
+        "collection",
+        "data",
+        "financial",
+        "fiscal",
+        "measurement",
+        "obs",
+        "observation",
+    ),
+    *("observed", "of", "record", "recorded", "report", "reporting", "sample", "sampling", "study", "survey"),
 }
 _QUANTITY_WORDS = {
     *("per", "of", "by", "in", "on", "at", "to", "for", "from", "since", "until", "each"),
@@ -32,9 +52,23 @@ _QUANTITY_WORDS = {
 """Before its last word, these show that a name describes a quantity, as in `revenue_per_user`."""
 
 
-def first_rows(engine: Engine, source: Source, selection: Selection) -> Block:
+def first_rows(engine: Engine, source: Source, selection: Selection, most: int = _HEAD_ROWS) -> Block:
     """Read the first rows of a table, before any filter."""
-    return whole(engine, source.head(selection, min(_HEAD_ROWS, max(1000, _HEAD_CELLS // (selection.width + 1)))))
+    return whole(engine, source.head(selection, min(most, max(1000, _HEAD_CELLS // (selection.width + 1)))))
+
+
+def is_year_of_record(name: str, low: float, high: float) -> bool:
+    """Return whether a column with this range is like `year` or `survey_year`, and not like `year_built`."""
+    rest = set(_words(name)) - _RECORDING_WORDS
+    return rest in ({"year"}, {"yr"}) and 1800 <= low < high <= 2200
+
+
+def is_like_free_text(column: CategoryCodes) -> bool:
+    """Return whether a column has too many distinct values to be a category."""
+    counts = np.sort(np.bincount(column.codes[column.codes >= 0]))[::-1]
+    total, distinct = counts.sum(), np.count_nonzero(counts)
+    mostly_unique = distinct > total / 2 and total >= _FEWEST_ROWS_TO_JUDGE
+    return bool(mostly_unique or counts[:_MANY_LEVELS].sum() < total / 3)
 
 
 def misleading_columns(engine: Engine, source: Source, columns: Sequence[Column], n_used: int) -> dict[str, str]:
@@ -86,6 +120,8 @@ def _judge_numbers(name: str, values: Array, n_rows: int | None) -> str | None:
     if _is_named_like_an_id(name):
         return "is named like an id"
     distinct, counts = np.unique(values, return_counts=True)
+    if 1 < len(distinct) <= _MANY_LEVELS and _is_named_like_an_occasion(name):
+        return OCCASION
     if len(distinct) == len(values) >= _FEWEST_ROWS_TO_JUDGE:
         steps = np.diff(values)
         counts_up = steps.min() > 0 and np.median(steps) == steps.min()
@@ -137,15 +173,12 @@ def _judge_dates(values: Array) -> str | None:
 def _judge_text(name: str, column: CategoryCodes) -> str | None:
     if _is_named_like_an_id(name):
         return "is named like an id"
-    counts = np.sort(np.bincount(column.codes[column.codes >= 0]))[::-1]
-    total, distinct = counts.sum(), np.count_nonzero(counts)
-    mostly_unique = distinct > total / 2 and total >= _FEWEST_ROWS_TO_JUDGE
-    if not mostly_unique and counts[:_MANY_LEVELS].sum() >= total / 3:
+    if not is_like_free_text(column):
         return None
     some = column.levels[:_MANY_LEVELS]
     if all(re.fullmatch(r"[-+]?[\d.,]+ ?[^\d\s]{1,8}", level) for level in some):
         return f"holds numbers with a unit, such as {some[0]!r}: remove the unit to use it"
-    return "has too many distinct values, like free text or an id"
+    return FREE_TEXT
 
 
 def _words(name: str) -> list[str]:
@@ -156,6 +189,11 @@ def _words(name: str) -> list[str]:
 def _is_named_like_an_id(name: str) -> bool:
     *earlier, last = _words(name) or [""]
     return re.sub(r"_?\d$", "", last) in _ID_WORDS and "per" not in earlier
+
+
+def _is_named_like_an_occasion(name: str) -> bool:
+    rest = set(_words(name)) - _RECORDING_WORDS - {"no", "nr", "number"}
+    return len(rest) == 1 and rest <= _OCCASION_WORDS
 
 
 def _may_name_a_code(name: str) -> bool:

@@ -21,6 +21,7 @@ class Roles:
     id: tuple[str, ...] = ()
     weight: tuple[str, ...] = ()
     known: tuple[str, ...] = ()
+    describe: tuple[str, ...] = ()
 
     @staticmethod
     def of(**given: Any) -> "Roles":
@@ -39,11 +40,17 @@ class Roles:
                 raise InputError(f"Only one column can hold the {what}, not {listing(names)}.")
         if clash := set(bound.exclude) & {*bound.columns, *bound.categorical, *bound.coordinates}:
             raise InputError(f"{listing(sorted(clash))} cannot be both used and excluded.")
+        if clash := set(bound.describe) & {*bound.columns, *bound.coordinates}:
+            raise InputError(f"{listing(sorted(clash))} cannot be both clustered by and only described.")
         return bound
 
     def check_types(self, source: Source) -> None:
         """Raise unless each column that has a role can be read, and is of a type that suits the role."""
         check_readable(map(source.column, self.weight + self.known))
+        for column in map(source.column, self.describe):
+            check_readable([column])
+            if column.kind in ("vector", "other"):
+                raise InputError(f"Column {column.name!r} has type {column.type}, which cannot be described.")
         for column in map(source.column, self.weight + self.coordinates):
             if column.kind not in NUMERIC or (column.name in self.weight and column.kind == "vector"):
                 check_readable([column])

@@ -7,7 +7,7 @@ import numpy as np
 from bigclust.core.block import Array, ratio
 from bigclust.prepare.categories import OTHER
 from bigclust.report.features import Feature
-from bigclust.report.samples import ClusterSamples
+from bigclust.report.samples import RANGE_SHARE, ClusterSamples
 
 
 class Contrasts(NamedTuple):
@@ -20,6 +20,8 @@ class Contrasts(NamedTuple):
     """An effect size from -1 to 1: how far the cluster lies below or above the other rows."""
     importances: Array
     """How much each feature is worth mentioning. The factors in their formulas were simply chosen."""
+    narrowness: Array
+    """From 0 to 1: how few of the other rows lie in the range that holds most of the cluster."""
 
 
 def contrasts_of(samples: ClusterSamples) -> Contrasts:
@@ -29,28 +31,40 @@ def contrasts_of(samples: ClusterSamples) -> Contrasts:
 
 
 def _medians(samples: ClusterSamples) -> Contrasts:
-    quartiles, ranks = samples.quartiles, samples.overall.ranks
-    medians, overall = quartiles[:, 1].copy(), samples.overall_quartiles[1].copy()
+    """Compare the medians of the numbers, except that flags of 0 and 1 are compared by their rates."""
+    features, ranks = samples.numeric_features, samples.overall.ranks
+    medians, overall = samples.quartiles[:, 1].copy(), samples.overall_quartiles[1].copy()
     # Ranks are blind to units and to heavy tails. Where they all saturate, the plain difference settles the order.
     effects = _against_the_rest(samples, np.where(medians == overall, 0, 2 * ranks(medians) - 1))
     effects, differences = np.copysign(effects, medians - overall), np.nan_to_num(np.abs(medians - overall))
-    if circular := list(samples.periods):
-        # An angle stands out where few of all the rows lie between the cluster's quartiles.
-        within = (ranks(quartiles[:, 2]) - ranks(quartiles[:, 0])) % 1
-        effects[:, circular] = _against_the_rest(samples, (1 - 2 * within).clip(0) * (differences > 0))[:, circular]
+    narrowness = _narrowness(samples)
+    for position in samples.periods:  # An angle is never high or low.
+        effects[:, position] = 0
         for values in medians, overall:
-            values[..., circular] %= list(samples.periods.values())
-    relative = ratio(differences, differences + [feature.spread for feature in samples.numeric_features])
-    return Contrasts(samples.numeric_features, medians, overall, effects, np.abs(effects) + 0.3 * relative)
+            values[..., position] = features[position].wrapped(values[..., position])
+    relative = ratio(differences, differences + [feature.spread for feature in features])
+    importances = np.maximum(np.abs(effects) + 0.3 * relative, narrowness)
+    if flags := [position for position, feature in enumerate(features) if feature.is_rate]:
+        medians[:, flags], overall[flags] = (means[..., flags] for means in samples.means)
+        effects[:, flags], narrowness[:, flags] = _against_the_rest(samples, (medians - overall)[:, flags]), 0
+        importances[:, flags] = _importances_of_rates(effects[:, flags])
+    return Contrasts(features, medians, overall, effects, importances, narrowness)
+
+
+def _narrowness(samples: ClusterSamples) -> Array:
+    low, high = samples.ranges[:, 0], samples.ranges[:, 1]
+    inside = samples.overall.ranks(high, ties=1) - samples.overall.ranks(low, ties=0)
+    inside = np.where(inside < 0, inside + 1, inside)  # This range of an angle crosses the cut in its circle.
+    narrowness = _against_the_rest(samples, 1 - inside / RANGE_SHARE)
+    return np.where(np.isnan(low), 0, narrowness.clip(0))
 
 
 def _means(samples: ClusterSamples) -> Contrasts:
     own, overall = (means[..., samples.numbers] for means in samples.means)
     effects = _against_the_rest(samples, ratio(own - overall, np.maximum(np.abs(own), np.abs(overall))))
     relative = ratio(np.abs(own - overall), np.abs(own - overall).max(axis=1, keepdims=True))
-    return Contrasts(
-        samples.numeric_features, own, overall, effects, np.where(effects > 0, 1, -0.5) * effects * relative
-    )
+    importances = np.where(effects > 0, 1, -0.5) * effects * relative
+    return Contrasts(samples.numeric_features, own, overall, effects, importances, np.zeros_like(own))
 
 
 def _rates(samples: ClusterSamples) -> Contrasts:
@@ -61,7 +75,8 @@ def _rates(samples: ClusterSamples) -> Contrasts:
         for name, known in zip(preparation.selection.text, preparation.categories, strict=True)
         for level in (*known.levels[: known.n_frequent], OTHER)
     ]
-    features += [Feature("missing", name) for name in samples.column_names]
+    features += [Feature("missing", number.column, vector=number.vector) for number in samples.numeric_features]
+    features += [Feature("missing", name) for name in preparation.selection.text]
     totals = samples.statistics.weights[:, None]
     missing = totals - np.broadcast_to(sums.weights, sums.sums.shape)[:, samples.numbers]
     missing *= missing > 1e-9 * totals  # Any less is rounding.
@@ -70,8 +85,13 @@ def _rates(samples: ClusterSamples) -> Contrasts:
     values = ratio(weights[:, used], totals)[samples.clusters].round(12)
     overall = ratio(weights[:, used].sum(axis=0), totals.sum()).round(12)
     effects = _against_the_rest(samples, values - overall)
-    # What a cluster has says more about it than what it lacks.
-    return Contrasts([features[n] for n in used], values, overall, effects, np.where(effects > 0, 1.2, -0.6) * effects)
+    features = [features[number] for number in used]
+    return Contrasts(features, values, overall, effects, _importances_of_rates(effects), np.zeros_like(values))
+
+
+def _importances_of_rates(effects: Array) -> Array:
+    """What a cluster has says more about it than what it lacks."""
+    return np.where(effects > 0, 1.2, -0.6) * effects
 
 
 def _against_the_rest(samples: ClusterSamples, excess: Array) -> Array:

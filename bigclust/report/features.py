@@ -1,38 +1,62 @@
 """The features in which a cluster can differ from the other rows, and how each is put into words."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bigclust.core.source import Column
+from bigclust.core.source import ARRAY, Column
 from bigclust.fit.fitted import Fitted
 from bigclust.report.formatting import brief, figure, percent
 
 _MAX_SECONDS = 1e15  # Some 30 million years. A greater value is shown as a plain number.
 
 
+class Vector(NamedTuple):
+    """Several columns that may be the dimensions of one vector."""
+
+    name: str
+    width: int
+    is_declared: bool
+    """Whether the input has them as one column, and not as a plain array or as columns with numbered names."""
+
+
 class Feature(NamedTuple):
     """A numeric column, one level of a categorical column, or a column's being missing."""
 
-    kind: Literal["number", "date", "angle", "clock", "level", "missing"]
-    """The last two are measured by a rate, which is a share of the rows, and the others by a median."""
+    kind: Literal["number", "date", "angle", "longitude", "clock", "flag", "level", "missing"]
+    """The last three are measured by a rate, which is a share of the rows, and the others by a median."""
     column: str
     level: str = ""
+    """The category, or how a flag is spelled when it is set."""
     spread: float = 0
     """The rough range of its values, which sets how many digits are worth showing."""
     period: float = 0
     """The period of an angle or a time of day, and 0 for any other feature."""
+    vector: Vector | None = None
 
     @property
     def is_rate(self) -> bool:
-        return self.kind in ("level", "missing")
+        return self.kind in ("flag", "level", "missing")
 
     @property
     def name(self) -> str:
         column = brief(self.column)
-        return {"level": f"{column} = {brief(self.level)}", "missing": f"{column} missing"}.get(self.kind, column)
+        return (
+            f"{column} missing"
+            if self.kind == "missing"
+            else f"{column} = {brief(self.level)}"
+            if self.is_rate
+            else column
+        )
+
+    def wrapped(self, value: Any) -> Any:
+        """Bring an angle into its usual range."""
+        start = -self.period / 2 if self.kind == "longitude" else 0
+        return (value - start) % self.period + start
 
     def format(self, value: float) -> str:
         if math.isnan(value):
@@ -43,7 +67,7 @@ class Feature(NamedTuple):
             unit = "D" if self.spread > 30 * 86_400 else "m" if self.spread > 3600 else "s"
             return str(np.datetime64(round(value), "s").astype(f"M8[{unit}]")).replace("T", " ")
         if self.period:
-            value %= self.period
+            value = self.wrapped(value)
         if self.kind == "clock":
             return "{:02}:{:02}".format(*divmod(round(value / self.period * 1440) % 1440, 60))
         needed = math.floor(math.log10(abs(value)) - math.log10(self.spread)) + 3 if value and self.spread else 0
@@ -64,15 +88,31 @@ class Feature(NamedTuple):
             often = "never" if value == 0 else "seldom" if value < 0.25 else "less often"
         return f"{column} {often} {'missing' if self.kind == 'missing' else brief(self.level)} {figures}"
 
+    def range_phrase(self, low: float, high: float) -> str:
+        """Say that most of a cluster lies from `low` to `high`."""
+        ends = dict.fromkeys([self.format(low), self.format(high)])
+        return f"{brief(self.column)} mostly {' to '.join(ends)}"
+
 
 def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Iterable[int], prefix: str) -> list[Feature]:
     """Return the features of some columns of `Block.x`. A column with no name is `prefix` and its position."""
     dates = {c.name for c in columns if c.kind == "time" and ("timestamp" in c.type or "date" in c.type)}
     names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
+    coordinates = fitted.model.coordinates()
     for position in positions:
         name = f"{prefix}{position}" if names is None else names[position]
         if column := circular.get(position):
             features.append(Feature("clock" if column.is_time_of_day else "angle", name, period=column.period))
+        elif coordinates and position == coordinates.longitude:
+            features.append(Feature("longitude", name, period=coordinates.full_turn))
         else:
             features.append(Feature("date" if name in dates else "number", name))
     return features
+
+
+def with_vectors(features: Sequence[Feature], columns: Sequence[Column]) -> list[Feature]:
+    """Mark the features whose names differ only in a final number, as `embedding[3]` and `embedding[4]` do."""
+    declared = {column.name for column in columns if column.kind == "vector"} - {ARRAY}
+    stems = [re.sub(r"(\[\d+\]|_?\d+)$", "", feature.column) for feature in features]
+    vectors = {stem: Vector(stem, width, stem in declared) for stem, width in Counter(stems).items() if width > 1}
+    return [feature._replace(vector=vectors.get(stem)) for feature, stem in zip(features, stems, strict=True)]

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bigclust.report.shortlist import RowLocation
 
 _MAX_NAME_LENGTH = 48  # Simply chosen, to fit a table's cell.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -42,3 +45,11 @@ def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
     for name, reason in reasons.items():
         groups.setdefault(reason, []).append(name or "the array")
     return groups
+
+
+def row_name(name: Any, with_file: bool) -> str:
+    """Format one of `KeptRows.names`."""
+    if isinstance(name, RowLocation):
+        return f"{brief(name.file, 80)}, row {name.row}" if with_file else f"row {name.row}"
+    values = name if isinstance(name, tuple) else (name,)
+    return brief(", ".join(value.hex() if isinstance(value, bytes) else str(value) for value in values), 80)

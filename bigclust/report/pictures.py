@@ -25,9 +25,9 @@ _PALETTE = (
     *("#3b6fb6", "#e8863a", "#3f9e5a", "#cf4446", "#8c66c4", "#8f6048", "#d873b8", "#23a9b8", "#a8a823", "#23345e"),
     *("#8fb8ea", "#f2c14e", "#94d18a", "#f09a94", "#c3a9e6", "#7a1f3d", "#14654f", "#6b6b1e", "#5b2a86", "#66727f"),
 )
-_MAX_NUMBERED_CLUSTERS, _MAX_ROWS_FOR_DENSITY = 64, 128
+_MAX_NUMBERED_CLUSTERS, _MAX_ROWS_FOR_DENSITY = 100, 128
 _EIGENVALUE_FLOOR = 0.001  # A share of the greatest eigenvalue drawn. It was simply chosen, as the limits above were.
-_WIDE, _SMALL = (10.4, 5.4), (3.4, 2.3)
+_WIDE_MAP, _MAP, _WIDE, _SMALL = (12.0, 6.0), (4.8, 4.2), (10.4, 3.6), (3.4, 2.3)
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # The browser has glyphs for every script.
     "svg.hashsalt": "bigclust",
@@ -63,7 +63,8 @@ def shades(count: int) -> list[str]:
     return [to_hex(shade) for shade in mpl.colormaps["RdBu_r"](np.linspace(0.1, 0.9, count))]
 
 
-def cluster_map(projection: Projection) -> Picture:
+def cluster_map(projection: Projection, names: Mapping[int, str], *, is_wide: bool) -> Picture:
+    """Draw the rows in their clusters' colours. A cluster is labelled with its number, and with any of `names`."""
     shown = np.flatnonzero(~np.isnan(projection.points).any(axis=1))
     shown = shown[np.argsort(projection.clusters[shown] >= 0, kind="stable")]
     points, caption = projection.points[shown].astype(np.float64), projection.caption
@@ -72,22 +73,38 @@ def cluster_map(projection: Projection) -> Picture:
     if not inside.all():
         caption += f" Rows outside the frame: {np.count_nonzero(~inside):,}."
     points, which = points[inside], which[inside]
-    spans = np.ptp(points, axis=0) + 1e-300 if len(points) else 1
     colours = to_rgba_array([colour(cluster) for cluster in clusters], 0.65)
-    with _new_axes(_WIDE) as axes:
-        size = float(np.clip(30_000 / max(len(points), 1), 5, 30))
+    with _new_axes(_WIDE_MAP if is_wide else _MAP, is_bare=projection.axes is None) as axes:
+        size = float(np.clip((30_000 if is_wide else 15_000) / max(len(points), 1), 4, 30))
         axes.scatter(*points.T, s=size, c=colours[which], linewidths=0, rasterized=True)
-        for number, cluster in enumerate(clusters if len(clusters) <= _MAX_NUMBERED_CLUSTERS else ()):
-            if cluster >= 0 and len(own := points[which == number][:_MAX_ROWS_FOR_DENSITY]):
-                [place] = own[densest(own / spans, 1)]
-                box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour(cluster), "alpha": 0.9}
-                axes.text(*place, str(cluster), ha="center", va="center", fontweight="bold", bbox=box)
-        axes.set(xlabel=projection.axes[0], ylabel=projection.axes[1])
-        if projection.to_scale:
-            axes.set_aspect("equal", "datalim")
-        if not projection.axes[1]:
-            axes.set_yticks([])
-        return Picture("Map", caption + " Grey rows are in no cluster." * (-1 in clusters), _data_url(axes))
+        if len(clusters) <= _MAX_NUMBERED_CLUSTERS:
+            _label_clusters(axes, points, clusters[which], names)
+        if projection.aspect:
+            axes.set_aspect(projection.aspect, "datalim")
+        if projection.axes:
+            axes.set(xlabel=projection.axes[0], ylabel=projection.axes[1])
+            if not projection.axes[1]:
+                axes.set_yticks([])
+        if turn := projection.full_turn:
+            axes.xaxis.set_major_formatter(lambda east, _: f"{turn / 2 - (turn / 2 - east) % turn:.8g}")
+        title = "Places" if projection.full_turn else "Map"
+        return Picture(title, caption + " Grey rows are in no cluster." * (-1 in clusters), _data_url(axes))
+
+
+def _label_clusters(axes: Any, points: Array, clusters: Array, names: Mapping[int, str]) -> None:
+    """Label each cluster where it is densest, or as near to that as is free of other labels."""
+    spans, taken = np.ptp(points, axis=0) + 1e-300 if len(points) else 1, np.empty((0, 3))
+    inches, font_size = axes.figure.get_size_inches() * axes.get_position().size, 8 if names else 9
+    for cluster in np.unique(clusters[clusters >= 0]).tolist():
+        own, label = points[clusters == cluster][:_MAX_ROWS_FOR_DENSITY], f"{cluster} {names.get(cluster, '')}".strip()
+        own = own[densest(own / spans, len(own) // 2 + 1)]
+        places, half_width = own / spans * inches * 72, font_size * (0.3 * len(label) + 0.3)
+        apart = np.abs(places[:, None] - taken[:, :2])
+        is_free = ((apart[..., 0] > half_width + taken[:, 2]) | (apart[..., 1] > 1.6 * font_size)).all(axis=1)
+        taken = np.vstack([taken, [*places[is_free.argmax()], half_width]])
+        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour(cluster), "alpha": 0.85}
+        weight = "normal" if names else "bold"
+        axes.text(*own[is_free.argmax()], label, ha="center", va="center", size=font_size, weight=weight, bbox=box)
 
 
 def convergence(measure: str, values: Sequence[float], converged: bool | None) -> Picture:
@@ -134,19 +151,22 @@ def dendrogram(tree: Any, n_clusters: int) -> Picture:
     """Draw the result of `Model.dendrogram`, cut into `n_clusters`."""
     from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 
-    with _new_axes((_WIDE[0], 3.6), bottom=0.8) as axes:
+    with _new_axes(_WIDE, bottom=0.8) as axes:
         draw_dendrogram(tree, axes, n_clusters, colours=[colour(cluster) for cluster in range(n_clusters)])
         caption = "The last merges, in the clusters' colours. The dashed line is the cut."
         return Picture("Dendrogram", caption, _data_url(axes), is_wide=True)
 
 
 @contextmanager
-def _new_axes(size: tuple[float, float], bottom: float = 0.45) -> Iterator[Any]:
+def _new_axes(size: tuple[float, float], bottom: float = 0.45, *, is_bare: bool = False) -> Iterator[Any]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        (width, height), left = size, 0.65 if size == _SMALL else 0.85
+        (width, height), left = size, 0.65 if size in (_SMALL, _MAP) else 0.85
         box = left / width, bottom / height, 1 - (left + 0.1) / width, 1 - (bottom + 0.2) / height
-        yield Figure(size, dpi=150).add_axes(box)
+        axes = Figure(size, dpi=150).add_axes((0, 0, 1, 1) if is_bare else box)
+        if is_bare:
+            axes.set_axis_off()
+        yield axes
 
 
 def _data_url(axes: Any) -> str:

@@ -1,60 +1,119 @@
 """The profile of the clusters, which the page, run.json and `Clusterer.profile` all show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bigclust.report.contrasts import Contrasts, contrasts_of
-from bigclust.report.descriptions import describe
+from bigclust.prepare.choice import WIDE_VECTOR
+from bigclust.report.descriptions import Describer
+from bigclust.report.extras import Extras
+from bigclust.report.formatting import brief, join_with_and
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.verdict.judgement import evidence_from
 from bigclust.report.verdict.wording import Verdict
 
+# These were simply chosen.
+_N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS = 3, 2, 5
+_LIKELY_EMBEDDING_WIDTH, _SURE_EMBEDDING_WIDTH = 50, 128
+
 
 @dataclass(frozen=True)
-class ClusterProfile(ClusterSamples):
+class ClusterProfile:
     """What sets each cluster apart from the other rows, in the input's own units."""
 
+    samples: ClusterSamples
+    extras: Extras = field(default_factory=Extras)
     k_is_default: bool = False
 
     @cached_property
     def verdict(self) -> Verdict:
-        has_centres = self.fitted.model.defining_centres() is not None
-        return Verdict(
-            evidence_from(self), int(np.count_nonzero(self.statistics.sizes)), has_centres, self.k_is_default
-        )
+        model, sizes = self.samples.fitted.model, self.samples.statistics.sizes
+        has_centres = model.defining_centres() is not None
+        return Verdict(evidence_from(self.samples), int(np.count_nonzero(sizes)), has_centres, self.k_is_default)
 
     @cached_property
-    def contrasts(self) -> Contrasts:
-        return contrasts_of(self)
+    def describers(self) -> list[Describer]:
+        """One for the clustered columns, and one for any that are only profiled."""
+        # A plain array or numbered columns may be measurements, so they are taken for an embedding less readily.
+        if any(feature.vector and feature.vector.is_declared for feature in self.samples.numeric_features):
+            width = 2 if self.extras.texts else WIDE_VECTOR
+        else:
+            has_words = self.extras.texts or self._has_text_ids
+            width = _LIKELY_EMBEDDING_WIDTH if has_words else _SURE_EMBEDDING_WIDTH
+        return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
 
     @cached_property
     def descriptions(self) -> list[str]:
-        return [describe(self, self.contrasts, position) for position in range(len(self.clusters))]
+        return [self._description(position) for position in range(len(self.samples.clusters))]
 
-    def record(self) -> dict[str, str]:
-        """Return the descriptions by cluster, for run.json."""
-        return dict(zip(map(str, self.clusters), self.descriptions, strict=True))
+    def record(self) -> dict[str, Any]:
+        """Return the keys of run.json that describe the clusters."""
+        clusters, texts = [str(cluster) for cluster in self.samples.clusters], self.extras.texts
+        by_cluster: dict[str, Any] = {"descriptions": self.descriptions}
+        by_cluster |= {"keywords": texts.keywords, "examples": texts.examples} if texts else {}
+        record = {key: dict(zip(clusters, values, strict=True)) for key, values in by_cluster.items()}
+        return record | {"verdict": self.verdict.record()}
 
     def frame(self) -> Any:
         """Return a DataFrame with a row for each cluster. Its `attrs["whole"]` holds the values of all rows."""
         import pandas as pd
 
-        features, values, overall, *_ = self.contrasts
+        samples, texts = self.samples, self.extras.texts
         table: dict[str, Any] = {
-            "n_rows": self.statistics.counts[self.clusters],
-            "share": self.shares,
+            "n_rows": samples.statistics.counts[samples.clusters],
+            "share": samples.shares,
             "description": self.descriptions,
-            "typical_rows": self.typical,
+            "typical_rows": samples.typical,
+            **({"keywords": texts.keywords, "examples": texts.examples} if texts else {}),
         }
         reserved, whole = {"cluster", *table}, {}
-        for feature, column, value in zip(features, values.T, overall.tolist(), strict=True):
-            name = feature.column + {"level": f"={feature.level}", "missing": " missing"}.get(feature.kind, "")
-            name = f"input_{name}" if name in reserved else name
-            table[name] = pd.to_datetime(column, unit="s") if feature.kind == "date" else column
-            whole[name] = pd.to_datetime(value, unit="s") if feature.kind == "date" else value
-        frame = pd.DataFrame(table, pd.Index(self.clusters, name="cluster"))
+        for features, values, overall, *_ in (describer.contrasts for describer in self.describers):
+            for feature, column, value in zip(features, values.T, overall.tolist(), strict=True):
+                name = feature.column + {"level": f"={feature.level}", "missing": " missing"}.get(feature.kind, "")
+                name = f"input_{name}" if name in reserved else name
+                table[name] = pd.to_datetime(column, unit="s") if feature.kind == "date" else column
+                whole[name] = pd.to_datetime(value, unit="s") if feature.kind == "date" else value
+        frame = pd.DataFrame(table, pd.Index(samples.clusters, name="cluster"))
         frame.attrs["whole"] = whole
         return frame
+
+    @property
+    def _has_text_ids(self) -> bool:
+        return all(isinstance(name, str) for names in self.samples.typical for name in names)
+
+    def _description(self, position: int) -> str:
+        own, *others = self.describers
+        keywords = self.extras.texts.keywords[position][:_N_KEYWORDS] if self.extras.texts else []
+        about = f"About {', '.join(map(brief, keywords))}." * bool(keywords)
+        clustered = self._place(position) or _sentence(
+            own.phrases(position, _N_PHRASES) or own.spread_phrases(position)
+        )
+        extra = [phrase for other in others for phrase in other.phrases(position, _N_EXTRA_PHRASES)]
+        if own.is_shown.all():
+            sentences = [clustered or "Close to the whole in every column.", about]
+        else:
+            sentences = [about or self._neighbourhood(position), clustered]
+        return " ".join(filter(None, [*sentences, f"Also {join_with_and(extra)}." * bool(extra)]))
+
+    def _place(self, position: int) -> str:
+        """Say where a cluster of places is."""
+        if not (coordinates := self.samples.fitted.model.coordinates()) or self.samples.clusters[position] < 0:
+            return ""
+        features, medians, *_ = self.describers[0].contrasts
+        columns = coordinates.latitude, coordinates.longitude
+        return f"Around {', '.join(f'{features[n].name} {features[n].format(medians[position, n])}' for n in columns)}."
+
+    def _neighbourhood(self, position: int) -> str:
+        """Name the typical rows, which is all that can be said of a cluster of bare vectors."""
+        names = [brief(self.samples.name_of(name), 40) for name in self.samples.typical[position][:_N_PHRASES]]
+        rows = "rows " * all(name.isdigit() for name in names)
+        return f"Near {rows}{join_with_and(names)}." if names else "It has no typical row."
+
+
+def _sentence(phrases: list[str]) -> str:
+    """Join phrases. The first letter is a capital, unless it belongs to the name of a column."""
+    text = join_with_and(phrases)
+    is_own_word = text.startswith(("low ", "high ", "early ", "late ", "wide spread ", "narrow spread "))
+    return text and f"{text[0].upper() if is_own_word else text[0]}{text[1:]}."

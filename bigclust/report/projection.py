@@ -1,71 +1,129 @@
-"""Projects a sample of the rows onto two dimensions, for the report's map."""
+"""Projects a sample of the rows onto two dimensions, for the report's maps."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array
+from bigclust.core.sphere import Coordinates, angle_named
 from bigclust.report.coordinates import observed_mean
 from bigclust.report.formatting import brief, join_with_and, percent
+from bigclust.report.neighbour_embedding import neighbour_embedding
+from bigclust.report.principal_axes import principal_axes, reduced
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 
 # All of these were simply chosen.
-_MAX_POINTS = 8000
+_MAX_POINTS, _MAX_EMBEDDED_POINTS, _MIN_EMBEDDED_POINTS = 8000, 3000, 100
 _MIN_POINTS_PER_CLUSTER = 8
-_OVERSAMPLING, _POWER_STEPS = 10, 6
+_POWER_STEPS = 6
+_ENOUGH_VARIANCE = 0.55
+_EMBEDDED_WIDTH = 64
 
 
 class Projection(NamedTuple):
     points: Array
     clusters: Array
-    axes: tuple[str, str]
+    axes: tuple[str, str] | None
+    """The labels of the axes, or None if they have no meaning."""
     caption: str
-    to_scale: bool = False
-    """Whether to draw the two axes at one scale."""
+    aspect: float | None = None
+    """How much longer to draw a unit of the second axis than one of the first, if the two are comparable."""
+    full_turn: float = 0
+    """If the first axis is a longitude, the length after which it repeats."""
 
 
-def project(samples: ClusterSamples) -> Projection:
-    """Use the columns themselves if there are one or two, and otherwise PCA or multiple correspondence analysis."""
-    rows, n_drawn = _rows(samples)
+def projections(samples: ClusterSamples, has_structure: bool) -> list[Projection]:
+    """Return a map of the clustered columns, and one of any longitude and latitude among them."""
+    places = _places(samples)
+    if places and len(samples.column_names) == 2:
+        return [places]
+    with one_blas_thread():
+        own = _columns(samples) or _components(samples, has_structure)
+    return [own, places] if places else [own]
+
+
+def _columns(samples: ClusterSamples) -> Projection | None:
+    """Use the columns themselves, if there are just one or two numbers."""
     features = samples.numeric_features
-    count = (
-        f"all {rows.n_rows:,} rows" if rows.n_rows == samples.statistics.n_rows else f"a sample of {rows.n_rows:,} rows"
-    )
-    if len(features) == 1 and not rows.codes.size:
-        height = np.random.default_rng(0).random(rows.n_rows)
-        points = np.column_stack([samples.values_of(rows)[:, 0], height])
+    if len(features) > 2 or len(samples.column_names) > len(features):
+        return None
+    rows = _rows(samples, _MAX_POINTS)[0]
+    x, count = samples.values_of(rows), _count(samples, rows)
+    if len(features) == 1:
+        points = np.column_stack([x[:, 0], np.random.default_rng(0).random(rows.n_rows)])
         return Projection(points, rows.clusters, (features[0].name, ""), f"The one column of {count}, spread out.")
-    if len(features) == 2 and not rows.codes.size:
-        across, up = (1, 0) if features[0].column.lower().startswith("lat") else (0, 1)
-        points, axes = samples.values_of(rows)[:, [across, up]], (features[across].name, features[up].name)
-        narrow, wide = sorted(feature.spread for feature in features)
-        to_scale = wide < (1.25 if samples.fitted.preparation.scaling else 10) * narrow
-        return Projection(points, rows.clusters, axes, f"The two columns of {count}.", to_scale)
+    narrow, wide = sorted(feature.spread for feature in features)
+    aspect = 1 if wide < (1.25 if samples.fitted.preparation.scaling else 10) * narrow else None
+    return Projection(x, rows.clusters, (features[0].name, features[1].name), f"The two columns of {count}.", aspect)
 
+
+def _places(samples: ClusterSamples) -> Projection | None:
+    """Draw an equirectangular map that is cut at the widest gap between longitudes, so the date line splits nothing."""
+    features, coordinates = samples.numeric_features, samples.fitted.model.coordinates()
+    angles = [angle_named(feature.column) for feature in features]
+    if coordinates:
+        columns = [coordinates.longitude, coordinates.latitude]
+    elif "longitude" in angles and "latitude" in angles:
+        columns, coordinates = [angles.index("longitude"), angles.index("latitude")], Coordinates(in_degrees=True)
+    else:
+        return None
+    rows, turn = _rows(samples, _MAX_POINTS)[0], coordinates.full_turn
+    points = samples.values_of(rows)[:, columns].astype(np.float64)
+    known = points[~np.isnan(points).any(axis=1)]
+    if not len(known) or (np.abs(known) > [1.001 * turn, 1.001 * turn / 4]).any():
+        return None
+    longitudes = np.sort(known[:, 0] % turn)
+    gaps = np.diff(longitudes, prepend=longitudes[-1] - turn)
+    west = longitudes[gaps.argmax()] if gaps.max() > turn / 12 else turn / 2
+    points[:, 0] = (points[:, 0] % turn - west) % turn + west - turn * (west >= turn / 2)
+    aspect = 1 / max(np.cos((known[:, 1].min() + known[:, 1].max()) * np.pi / turn), 0.2)
+    axes, caption = (features[columns[0]].name, features[columns[1]].name), f"The places of {_count(samples, rows)}."
+    return Projection(points, rows.clusters, axes, caption, aspect, turn)
+
+
+def _components(samples: ClusterSamples, has_structure: bool) -> Projection:
+    """Use principal components or, if two explain little, a neighbour embedding, which would make noise look lumpy."""
+    rows, n_drawn = _rows(samples, _MAX_POINTS)
     x = samples.embed(rows)
     # The rows that were added for small clusters would turn the axes towards those.
     mean = observed_mean(x[:n_drawn])
     x, method = np.nan_to_num(x - mean), "Principal components"
-    if not features:  # The chi-squared metric rotation PCA of one-hot columns into MCA.
+    if not samples.numeric_features:  # The chi-squared metric turns PCA of one-hot columns into MCA.
         x, method = x / np.sqrt(np.where(mean > 0, mean, np.inf)), "Multiple correspondence analysis"
-    directions, shares = _principal_axes(x[:n_drawn])
+    x, directions = x / (unit := np.abs(x).max(initial=0) or 1), np.zeros((x.shape[1], 2))
+    directions[:, : x.shape[1]] = principal_axes(x[:n_drawn], 2, _POWER_STEPS)
+    points = x @ directions
+    shares = np.square(points[:n_drawn]).sum(axis=0) / (np.square(x[:n_drawn]).sum() or 1)
+    if has_structure and 0 < shares.sum() < _ENOUGH_VARIANCE and n_drawn >= _MIN_EMBEDDED_POINTS:
+        shown = np.r_[: min(n_drawn, _MAX_EMBEDDED_POINTS), n_drawn : rows.n_rows]
+        caption = (
+            f"A neighbour embedding of {_count(samples, rows.pick(shown))}, made without the labels. "
+            "Similar rows lie together, but sizes and long distances mean little."
+        )
+        embedded = neighbour_embedding(reduced(x[shown], _EMBEDDED_WIDTH), points[shown])
+        return Projection(embedded, rows.clusters[shown], None, caption)
     first, second = (
         f"{percent(round(shares[axis], 3))} of the variance{_leading_columns(samples, directions[:, axis])}"
         for axis in range(2)
     )
-    caption = f"{method} of {count}. Clusters that overlap here may differ in other directions."
-    return Projection(x @ directions, rows.clusters, (first, second), caption)
+    caption = f"{method} of {_count(samples, rows)}. Clusters that overlap here may differ in other directions."
+    return Projection(points * unit, rows.clusters, (first, second), caption)
 
 
-def _rows(samples: ClusterSamples) -> tuple[KeptRows, int]:
+def _rows(samples: ClusterSamples, count: int) -> tuple[KeptRows, int]:
     """Return a random sample followed by a few rows of each cluster that it almost missed, and the sample's size."""
-    sample, members = samples.statistics.shortlists[:2]
-    drawn = sample.rows._replace(ids=None).pick(np.argsort(sample.keys)[:_MAX_POINTS])
-    counts = np.bincount(drawn.clusters + 1, minlength=len(samples.statistics.counts))
-    extra = [rows[counts[group] : _MIN_POINTS_PER_CLUSTER] for group, rows in members.by_group().items()]
-    added = members.rows._replace(ids=None).pick(np.concatenate([np.arange(0), *extra])[:_MAX_POINTS])
+    drawn, members = samples.random_rows(count), samples.statistics.shortlists.members
+    counts = np.bincount(drawn.clusters[:_MAX_EMBEDDED_POINTS] + 1, minlength=len(samples.statistics.counts))
+    groups = members.by_group() if drawn.n_rows < samples.statistics.n_rows else {}
+    extra = [rows[counts[group] : _MIN_POINTS_PER_CLUSTER] for group, rows in groups.items()]
+    added = members.rows._replace(ids=None).pick(np.concatenate([np.arange(0), *extra])[:count])
     return KeptRows.joined([drawn, added]), drawn.n_rows
+
+
+def _count(samples: ClusterSamples, rows: KeptRows) -> str:
+    return f"{'all' if rows.n_rows == samples.statistics.n_rows else 'a sample of'} {rows.n_rows:,} rows"
 
 
 def _leading_columns(samples: ClusterSamples, direction: Array) -> str:
@@ -73,20 +131,6 @@ def _leading_columns(samples: ClusterSamples, direction: Array) -> str:
     names, parts = samples.column_names, np.bincount(samples.axis_columns, np.square(direction))
     order = np.argsort(-parts, kind="stable")[:3]
     count = 1 + np.searchsorted(np.cumsum(parts[order]), 0.5)
-    return f": mostly {join_with_and([brief(names[n], 24) for n in order[:count]])}" if count <= len(order) else ""
-
-
-def _principal_axes(x: Array) -> tuple[Array, Array]:
-    """Return two principal directions of centred rows and their shares of the variance, by subspace iteration."""
-    directions, shares, scale = np.zeros((x.shape[1], 2)), np.zeros(2), np.abs(x).max(initial=0)
-    if scale == 0:
-        return directions, shares
-    x, basis = x / scale, np.random.default_rng(0).normal(size=(x.shape[1], 2 + _OVERSAMPLING))
-    for _ in range(_POWER_STEPS):
-        basis = np.linalg.qr(x.T @ (x @ basis)).Q
-    scores = x @ basis
-    variances, rotation = np.linalg.eigh(scores.T @ scores)
-    found = min(2, len(variances))
-    directions[:, :found] = basis @ rotation[:, ::-1][:, :found]
-    shares[:found] = np.maximum(variances[::-1][:found], 0) / np.square(x).sum()
-    return directions, shares
+    if count > len(order) or any(feature.vector and feature.vector.is_declared for feature in samples.numeric_features):
+        return ""
+    return f": mostly {join_with_and([brief(names[n], 18) for n in order[:count]])}"

@@ -40,17 +40,19 @@ class EmpiricalDistribution:
         lower, upper = (self._sorted[columns, np.clip(end, 0, last).astype(np.intp)] for end in ends)
         return (lower.astype(np.float64) + upper) / 2
 
-    def ranks(self, values: Array) -> Array:
-        """Return the share of each column that lies below each of `values`, with ties counting half."""
+    def ranks(self, values: Array, ties: float = 0.5) -> Array:
+        """Return the share of each column that lies below each of `values`, and this share of its `ties`."""
         values, ranks = self._unwrapped(values), np.full(values.shape, 0.5)
         for column in np.flatnonzero(self._counts):
             ordered, wanted = self._sorted[column, : self._counts[column]], values[:, column].astype(self._sorted.dtype)
             ends = np.array([np.searchsorted(ordered, wanted, "left"), np.searchsorted(ordered, wanted, "right")])
             if self._cumulative is None:
-                ranks[:, column] = ends.mean(axis=0) / len(ordered)
+                ranks[:, column] = np.array([1 - ties, ties]) @ ends / len(ordered)
             else:
                 ranks[:, column] = (
-                    np.append(0, self._cumulative[column])[ends].mean(axis=0) / self._cumulative[column, -1]
+                    np.array([1 - ties, ties])
+                    @ np.append(0, self._cumulative[column])[ends]
+                    / self._cumulative[column, -1]
                 )
         return np.where(np.isnan(values), 0.5, ranks)
 

@@ -12,7 +12,8 @@ from bigclust.core.block import Array, dense, is_sparse, ratio
 from bigclust.core.source import Column
 from bigclust.fit.fitted import Fitted
 from bigclust.report.coordinates import densest, deviations, periods_of, unprojected, with_angles_on_circles
-from bigclust.report.features import Feature, numeric_features
+from bigclust.report.features import Feature, numeric_features, with_vectors
+from bigclust.report.formatting import row_name
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.shortlist import KeptRows, Shortlist, sorted_by_group
 from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
@@ -22,7 +23,9 @@ _MAX_CLUSTERS = 1500
 _SPARSE_COLUMNS, _MIN_SPARSE_COLUMNS_EACH = 256, 3
 _MAX_ROWS_FOR_DENSITY = 256
 
+RANGE_SHARE = 0.8
 _QUARTILES = np.array([0.25, 0.5, 0.75])
+_RANGE = np.array([1 - RANGE_SHARE, 1 + RANGE_SHARE]) / 2
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,11 @@ class ClusterSamples:
 
     @cached_property
     def means(self) -> tuple[Array, Array]:
-        """The means of every column in each cluster, and overall. They hold only if no value is missing."""
-        sums, weights = self.statistics.sums.sums, self.statistics.weights
-        return ratio(sums[self.clusters], weights[self.clusters, None]), ratio(sums.sum(axis=0), weights.sum())
+        """The means of every column's observed values in each cluster, and overall."""
+        sums, weights, _ = self.statistics.sums
+        return ratio(sums[self.clusters], weights[self.clusters], 0 if self.sparse else np.nan), ratio(
+            sums.sum(axis=0), weights.sum(axis=0)
+        )
 
     @cached_property
     def numbers(self) -> Array:
@@ -74,7 +79,14 @@ class ClusterSamples:
         features = numeric_features(self.fitted, self.columns, self.numbers, prefix)
         least, low, high, greatest = np.nan_to_num(self.overall.quantiles(np.array([0, 0.05, 0.95, 1])))
         spreads = np.where(high > low, high - low, greatest - least).tolist()
-        return [feature._replace(spread=spread) for feature, spread in zip(features, spreads, strict=True)]
+        features = [feature._replace(spread=spread) for feature, spread in zip(features, spreads, strict=True)]
+        if self.sparse:
+            return features
+        booleans, x = {c.name for c in self.columns if c.kind == "boolean"}, self.statistics.shortlists.sample.rows.x
+        for n in np.flatnonzero((least == 0) & (greatest == 1)):
+            if features[n].kind == "number" and not ((x[:, n] > 0) & (x[:, n] < 1)).any():
+                features[n] = features[n]._replace(kind="flag", level="true" if features[n].column in booleans else "1")
+        return with_vectors(features, self.columns)
 
     @property
     def column_names(self) -> list[str]:
@@ -84,7 +96,8 @@ class ClusterSamples:
     @cached_property
     def periods(self) -> dict[int, float]:
         """The period of each circular column, by its position among `numbers`."""
-        return periods_of(self.fitted)
+        coordinates = self.fitted.model.coordinates()
+        return {coordinates.longitude: coordinates.full_turn} if coordinates else periods_of(self.fitted)
 
     @cached_property
     def overall(self) -> EmpiricalDistribution:
@@ -96,27 +109,45 @@ class ClusterSamples:
     def overall_quartiles(self) -> Array:
         return self.overall.quantiles(_QUARTILES)
 
-    @cached_property
+    @property
     def quartiles(self) -> Array:
         """The quartiles, by cluster, quartile and column. They are exact if the sample holds the whole cluster."""
-        samples = zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True)
-        return np.array([self._distribution(*sample, n_rows).quantiles(_QUARTILES) for sample, n_rows in samples])
+        return self._quantiles[:, : len(_QUARTILES)]
+
+    @property
+    def ranges(self) -> Array:
+        """The ends of the central range that holds `RANGE_SHARE` of a cluster, by cluster, end and column."""
+        return self._quantiles[:, len(_QUARTILES) :]
+
+    @cached_property
+    def typical_rows(self) -> list[KeptRows]:
+        """Each cluster's rows that are nearest to its centre or, if it has none, where it is densest."""
+        central = self.statistics.shortlists.central
+        nearest = central.by_group()
+        return [
+            central.rows.pick(nearest[cluster + 1]) if cluster + 1 in nearest else self._densest(*sample)
+            for cluster, sample in zip(self.clusters.tolist(), self._samples, strict=True)
+        ]
 
     @cached_property
     def typical(self) -> list[list[Any]]:
-        """The names of each cluster's rows that are nearest to its centre or, if it has none, where it is densest."""
-        central = self.statistics.shortlists.central
-        names, nearest = central.rows.names(), central.by_group()
-        return [
-            [names[row] for row in nearest[cluster + 1]] if cluster + 1 in nearest else self._densest(*sample)
-            for cluster, sample in zip(self.clusters.tolist(), self._samples, strict=True)
-        ]
+        """The names of `typical_rows`."""
+        return [rows.names() for rows in self.typical_rows]
+
+    def name_of(self, name: Any) -> str:
+        """Format one of `KeptRows.names`. A row's file is named only if there are several."""
+        return row_name(name, with_file=len(self.files) > 1)
+
+    @cached_property
+    def files(self) -> set[str]:
+        """The files of the kept rows."""
+        return {file for shortlist in self.statistics.shortlists for file in set(shortlist.rows.files)}
 
     def random_rows(self, count: int) -> KeptRows:
         """Return a sample of all the rows, weighted so that it represents them."""
         sample = self.statistics.shortlists.sample
         positions = np.argsort(sample.keys, kind="stable")[:count]
-        return _represent(sample, positions, self.statistics.sums.counts.sum())
+        return sample.represented(positions, self.statistics.sums.counts.sum())
 
     def stratified_rows(self, count: int, least: int) -> KeptRows:
         """Return about `count` rows, sorted by cluster and with at least `least` of each. Weights sum to the shares."""
@@ -124,7 +155,7 @@ class ClusterSamples:
         for cluster, share, (shortlist, positions) in zip(self.clusters, self.shares, self._samples, strict=True):
             if cluster >= 0 and share > 0 and len(positions):
                 positions = positions[: max(least, math.ceil(share / self.shares[self.clusters >= 0].sum() * count))]
-                rows = _represent(shortlist, positions, self.statistics.sums.counts[cluster])
+                rows = shortlist.represented(positions, self.statistics.sums.counts[cluster])
                 strata.append(rows._replace(weights=rows.weights / rows.weights.sum() * share))
         return KeptRows.joined(strata)
 
@@ -134,11 +165,15 @@ class ClusterSamples:
 
     def embed(self, rows: KeptRows, *, clip: bool = True) -> Array:
         """Return the rows in `unprojected` coordinates. An angle becomes its cosine, and its sine is appended."""
+        if coordinates := self.fitted.model.coordinates():
+            return coordinates.to_vectors(rows.x) * coordinates.radius
         return with_angles_on_circles(self._prepared(rows, clip) / self._units, rows.x, self.periods)
 
     @property
     def axis_columns(self) -> Array:
         """For each axis of `embed`, the position of its column in `column_names`."""
+        if coordinates := self.fitted.model.coordinates():
+            return np.array([coordinates.longitude, coordinates.longitude, coordinates.latitude])
         widths = [1] * len(self.numbers) + [len(column.one_hot_levels) for column in self.fitted.preparation.categories]
         return np.array([*np.repeat(np.arange(len(widths)), widths), *self.periods])
 
@@ -150,14 +185,22 @@ class ClusterSamples:
         pairs = ((general.get(cluster, none), own.get(cluster + 1, none)) for cluster in self.clusters.tolist())
         return [(sample, a) if len(a) > len(b) else (members, b) for a, b in pairs]
 
+    @cached_property
+    def _quantiles(self) -> Array:
+        samples, shares = (
+            zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True),
+            np.append(_QUARTILES, _RANGE),
+        )
+        return np.array([self._distribution(*sample, n_rows).quantiles(shares) for sample, n_rows in samples])
+
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:
         """Return the distribution of `n_rows` rows, from the priority sample of them at `positions`."""
-        rows = _represent(shortlist, positions, n_rows)
+        rows = shortlist.represented(positions, n_rows)
         return EmpiricalDistribution(self.values_of(rows), rows.weights, self.periods)
 
-    def _densest(self, shortlist: Shortlist, positions: Array) -> list[Any]:
+    def _densest(self, shortlist: Shortlist, positions: Array) -> KeptRows:
         rows = shortlist.rows.pick(positions[:_MAX_ROWS_FOR_DENSITY])
-        return rows.pick(densest(self.embed(rows), N_TYPICAL)).names() if rows.n_rows else []
+        return rows.pick(densest(self.embed(rows), N_TYPICAL)) if rows.n_rows else rows
 
     def _prepared(self, rows: KeptRows, clip: bool = True) -> Array:
         x = unprojected(self.fitted, clip).apply(rows.block(self.fitted.preparation)).x
@@ -170,10 +213,3 @@ class ClusterSamples:
             return 1.0
         x = self._prepared(self.statistics.shortlists.sample.rows)
         return np.where(np.arange(x.shape[1]) < len(self.numbers), deviations(x), 1)
-
-
-def _represent(shortlist: Shortlist, positions: Array, n_rows: int) -> KeptRows:
-    """Return the rows at `positions`, which are a priority sample of `n_rows`, with their unbiased weights."""
-    rows = shortlist.rows._replace(ids=None).pick(positions)
-    threshold = shortlist.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
-    return rows._replace(weights=np.maximum(rows.weights, 1 / threshold))

@@ -12,6 +12,7 @@ from bigclust.simd.heap import offer_by_group
 from bigclust.simd.jit import frozen
 
 NEW = "(new)"
+_MAX_HEAP_CELLS = 2**19
 
 
 class RowLocation(NamedTuple):
@@ -51,11 +52,11 @@ class KeptRows(NamedTuple):
             clusters=clusters[rows],
             files=files,
             positions=positions,
-            ids=_take_ids(block.ids, rows),
+            ids=take_rows(block.ids, rows),
         )
 
     def pick(self, rows: Array) -> "KeptRows":
-        return KeptRows._make([*(field[rows] for field in self[:-1]), _take_ids(self.ids, rows)])
+        return KeptRows._make([*(field[rows] for field in self[:-1]), take_rows(self.ids, rows)])
 
     @staticmethod
     def joined(pieces: "Sequence[KeptRows]") -> "KeptRows":
@@ -65,6 +66,10 @@ class KeptRows(NamedTuple):
         import pyarrow as pa
 
         return KeptRows._make([*map(stack, fields), pa.concat_tables(tables)])
+
+    def locations(self) -> "KeptRows":
+        """Return the rows without their values and ids."""
+        return self._replace(x=np.empty((self.n_rows, 0)), codes=np.empty((self.n_rows, 0), np.int32), ids=None)
 
     def block(self, preparation: Preparation) -> Block:
         """Return the rows as a raw block."""
@@ -96,6 +101,12 @@ class Shortlist(NamedTuple):
         rows = KeptRows.joined([self.rows.pick(left), other.rows.pick(right - len(self.keys))])
         return Shortlist(rows, groups[kept], keys[kept], self.size)
 
+    def represented(self, positions: Array, n_rows: int) -> KeptRows:
+        """Return the rows at `positions`, which are a priority sample of `n_rows`, with their unbiased weights."""
+        rows = self.rows._replace(ids=None).pick(positions)
+        threshold = self.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
+        return rows._replace(weights=np.maximum(rows.weights, 1 / threshold))
+
     def by_group(self) -> dict[int, Array]:
         """Return each group's positions in `rows`, the smallest key first."""
         return sorted_by_group(self.groups, self.keys)
@@ -106,7 +117,12 @@ def smallest_by_group(groups: Array, keys: Array, size: int) -> Array:
 
     Rows with a negative group or a key of infinity are left out.
     """
-    shape = int(groups.max(initial=0)) + 1, max(1, min(size, len(keys)))
+    n_groups = int(groups.max(initial=0)) + 1
+    if n_groups * size > max(len(keys), _MAX_HEAP_CELLS):  # The heaps would be mostly empty, or not needed at all.
+        order = np.lexsort((keys, groups))
+        ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return np.sort(order[(ranks < size) & (groups[order] >= 0) & (keys[order] < np.inf)])
+    shape = n_groups, max(1, min(size, len(keys)))
     kept_keys, kept_rows = np.full(shape, np.inf), np.full(shape, -1)
     offer_by_group(frozen(np.asarray(groups, np.int32)), frozen(np.asarray(keys, np.float64)), kept_keys, kept_rows)
     return np.sort(kept_rows[kept_rows >= 0])
@@ -119,7 +135,8 @@ def sorted_by_group(groups: Array, keys: Array) -> dict[int, Array]:
     return dict(zip(names.tolist(), np.split(order, firsts[1:]), strict=False))
 
 
-def _take_ids(ids: Any, rows: Array) -> Any:
+def take_rows(ids: Any, rows: Array) -> Any:
+    """Return some rows of `Block.ids`."""
     if ids is None:
         return None
     import pyarrow as pa

@@ -21,6 +21,7 @@ _N_OUTLIERS = 64
 _N_LANDMARKS = 128
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**16)
 _MEMBER_CELLS, _MEMBER_ROWS = 2**18, (16, 2048)
+_DESCRIBED_ROWS, _MIN_DESCRIBED_ROWS_EACH = 2**16, 16
 _MAX_CELLS_KEPT_WHOLE = 2**22
 _MAX_SHORTLISTED = 10_000
 """Clusters with higher numbers are described from the overall sample alone."""
@@ -40,6 +41,8 @@ class Shortlists(NamedTuple):
     """The rows farthest from their centres, or else from other rows."""
     extremes: Shortlist
     """The most extreme row in each column that scaling clips."""
+    described: Shortlist
+    """Where to find a larger priority sample of each cluster, if columns that were not clustered are to be read."""
 
 
 class ClusterStatistics(NamedTuple):
@@ -89,15 +92,18 @@ class StatisticsCollector(NamedTuple):
     n_rows: int | None
     sample_size: int
     member_sample_size: int
+    described_sample_size: int = 0
 
     @staticmethod
-    def of(fitted: Fitted, raw: Blocks) -> "StatisticsCollector":
+    def of(fitted: Fitted, raw: Blocks, describes: bool = False) -> "StatisticsCollector":
         width = 256 if raw.sparse else raw.width + len(raw.text_names)
         n_members = _MEMBER_CELLS // (width * (1 + min(fitted.model.n_clusters, _MAX_SHORTLISTED)))
         size = int(np.clip(_SAMPLE_CELLS // width, *_SAMPLE_ROWS))
         if raw.n_rows is not None and size < raw.n_rows <= min(_MAX_CELLS_KEPT_WHOLE // width, _SAMPLE_ROWS[1]):
             size = raw.n_rows
-        return StatisticsCollector(fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)))
+        n_sharing = 1 if (raw.n_rows or np.inf) <= _DESCRIBED_ROWS else 1 + fitted.model.n_clusters
+        n_described = max(_DESCRIBED_ROWS // n_sharing, _MIN_DESCRIBED_ROWS_EACH) * describes
+        return StatisticsCollector(fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)), n_described)
 
     def label_and_collect(self, raw: Block) -> ClusterStatistics:
         return self.collect(raw, self.fitted.label(raw))
@@ -154,12 +160,16 @@ class StatisticsCollector(NamedTuple):
             distances = np.where(is_incomplete, (distances.astype(np.float64) + 1) * _INCOMPLETE_PENALTY, distances)
         rows, deviations = self._extremes(raw)
         columns = np.argsort(rows, kind="stable")
+        size = self.described_sample_size
+        kept = smallest_by_group(by_cluster, priorities, size) if size else np.arange(0)
+        locations = KeptRows.of(raw._replace(x=np.empty((raw.n_rows, 0)), ids=None), (), labels["cluster"], kept)
         return Shortlists(
             sample=shortlist(one_group[likely], priorities[likely], self.sample_size, likely),
             members=shortlist(by_cluster, priorities, self.member_sample_size),
             central=shortlist(by_cluster, distances, N_TYPICAL),
             outliers=shortlist(one_group, -outlier_scores, _N_OUTLIERS),
             extremes=shortlist(columns, -deviations[columns], 1, rows[columns]),
+            described=Shortlist(locations, by_cluster[kept], priorities[kept], size),
         )
 
     def _outlier_scores(self, raw: Block, priorities: Array) -> Array:

@@ -9,6 +9,7 @@ from bigclust.core.points import Points
 from bigclust.report.coordinates import observed_mean
 from bigclust.report.features import Feature
 from bigclust.report.formatting import percent
+from bigclust.report.profile import ClusterProfile
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import NEW, KeptRows
@@ -28,14 +29,16 @@ class UnusualRow(NamedTuple):
     """The distance from the ordinary rows, in prepared units."""
     reasons: list[tuple[str, float]]
     """The row's values in the columns that contribute most, with their shares of the squared distance."""
+    text: str
 
 
-def unusual_rows(samples: ClusterSamples) -> tuple[list[UnusualRow], float]:
+def unusual_rows(profile: ClusterProfile) -> tuple[list[UnusualRow], float]:
     """Return the unusual rows, the farthest first, and the median distance of an ordinary row.
 
     Distances are measured from the clusters that are not tiny, so that a row with a cluster to itself still ranks high.
     """
-    (sample, members, _, outliers, extremes), tiny = samples.statistics.shortlists, samples.statistics.tiny()
+    samples, texts = profile.samples, profile.extras.texts
+    (sample, members, _, outliers, extremes, _), tiny = samples.statistics.shortlists, samples.statistics.tiny()
     tiny = np.append(tiny, True)  # So are the rows in no cluster.
     few = [rows[:_MAX_FROM_ONE_TINY_CLUSTER] for group, rows in members.by_group().items() if tiny[group - 1]]
     isolated = members.rows.pick(np.concatenate([np.arange(0), *sorted(few, key=len)])[:_MAX_FROM_TINY_CLUSTERS])
@@ -63,8 +66,9 @@ def unusual_rows(samples: ClusterSamples) -> tuple[list[UnusualRow], float]:
             baseline = "its cluster's median is", samples.quartiles[samples.clusters == cluster][0, 1]
         else:
             baseline = "the median is", samples.overall_quartiles[1]
-        reasons = _reasons(samples, row, squares[position], *baseline)
-        found.append(UnusualRow(row.names()[0], cluster, float(distances[position]), reasons))
+        reasons = _reasons(samples, row, squares[position], profile.describers[0].is_shown, *baseline)
+        text = texts.of_outliers.get((row.files[0], int(row.positions[0])), "") if texts else ""
+        found.append(UnusualRow(row.names()[0], cluster, float(distances[position]), reasons, text))
     return found, float(np.sqrt(np.median(usual.sum(axis=1))))
 
 
@@ -84,15 +88,17 @@ def _squares_by_axis(x: Array, points: Array, count: int) -> tuple[Array, Array]
 
 
 def _reasons(
-    samples: ClusterSamples, row: KeptRows, squares: Array, baseline_text: str, baseline: Array
+    samples: ClusterSamples, row: KeptRows, squares: Array, is_shown: Array, baseline_text: str, baseline: Array
 ) -> list[tuple[str, float]]:
     shares = np.bincount(samples.axis_columns, squares) / squares.sum()
     reasons: list[tuple[str, float]] = []
+    shares[: len(samples.numbers)] *= is_shown[: len(samples.numbers)]
     for column in np.argsort(-shares, kind="stable")[:3]:
-        if reasons and shares[column] < _MIN_CONTRIBUTION:
+        if not shares[column] or (reasons and shares[column] < _MIN_CONTRIBUTION):
             break
         if (text_column := column - len(samples.numbers)) < 0:
             feature, value = samples.numeric_features[column], float(samples.values_of(row)[0, column])
+            feature = feature._replace(kind="number") if feature.is_rate else feature
             text = f"{feature.name} = {feature.format(value)} ({baseline_text} {feature.format(baseline[column])})"
         else:
             known, code = samples.fitted.preparation.categories[text_column], row.codes[0, text_column]

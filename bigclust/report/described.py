@@ -1,0 +1,119 @@
+"""Reads the columns that are described but were not clustered, for only the rows that the report has sampled."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
+from bigclust.core.source import Column, Selection, Source, spelled_as_in
+from bigclust.fit.dataset import Dataset
+from bigclust.prepare.choice import is_described, may_give_keywords
+from bigclust.prepare.judging import first_rows, is_like_free_text
+from bigclust.prepare.preparation import Preparation
+from bigclust.report.keywords import n_words
+from bigclust.report.shortlist import KeptRows, sorted_by_group, take_rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# All of these were simply chosen.
+MAX_TEXT_LENGTH = 1000
+_MAX_TEXT_COLUMNS = 3
+_MIN_WORDS = 3
+_ROWS_TO_JUDGE = 1000
+
+
+class DescribedColumns(NamedTuple):
+    profiled: tuple[str, ...] = ()
+    """Numbers, dates and categories, which get medians and rates."""
+    texts: tuple[str, ...] = ()
+    """Free text, which gives keywords and examples."""
+    text_length: int = 0
+    """The mean number of characters that a row has in `texts`."""
+
+    def __bool__(self) -> bool:
+        return bool(self.profiled or self.texts)
+
+
+def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation) -> DescribedColumns:
+    """Return the columns that the user or the fit set aside to be described, and any free text that was left out."""
+    source, roles, left_out = dataset.source, dataset.roles, preparation.left_out
+    reasons = dict(zip(spelled_as_in(source.names, left_out), left_out.values(), strict=True))
+    present = {name: why for name, why in reasons.items() if name in source.names and name not in roles.exclude}
+    used = {*preparation.selection.numbers, *preparation.selection.text}
+    asked = [
+        name for name in [*roles.describe, *(n for n, why in present.items() if is_described(why))] if name not in used
+    ]
+    offered = [name for name, why in present.items() if may_give_keywords(why)]
+    if not (asked or offered) or type(source).head is Source.head or source.n_rows == 0:
+        return DescribedColumns()
+    columns = [column for column in map(source.column, dict.fromkeys(asked + offered)) if _can_describe(column)]
+    lengths = _free_text(
+        engine, source, [c.name for c in columns if c.kind == "text" and c.name not in roles.categorical], asked
+    )
+    profiled = [column.name for column in columns if column.name in asked and column.name not in lengths]
+    texts = list(lengths)[:_MAX_TEXT_COLUMNS]
+    return DescribedColumns(tuple(profiled), tuple(texts), sum(lengths[name] for name in texts))
+
+
+def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: KeptRows) -> "pa.Table":
+    """Return the described columns of `rows`, in their order, from one pass over just those columns."""
+    import pyarrow as pa
+
+    from bigclust.io.columns.types import from_numpy
+
+    numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
+    by_file = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
+    wanted = {file: (rows.positions[by_file[number]], by_file[number]) for file, number in numbers.items()}
+    names = columns.profiled + columns.texts
+    selection = Selection((), (), "float64", ids=names, parsed=names, text_bytes=columns.text_length)
+    pieces = engine.fold(source.blocks(selection), _wanted_rows, operator.add, (wanted, columns.texts), "Describing")
+    places = np.concatenate([places for places, _ in pieces])
+    if len(places) != rows.n_rows:
+        raise InputError(f"{source.name} gave other rows when it was read again.")
+    return pa.concat_tables([table for _, table in pieces]).take(from_numpy(np.argsort(places)))
+
+
+def _can_describe(column: Column) -> bool:
+    return column.kind not in ("other", "vector") and not column.fault
+
+
+def _free_text(engine: Engine, source: Source, names: list[str], asked: Sequence[str]) -> dict[str, int]:
+    """Return the mean length of each column that holds free text. Unless it was asked for, it must hold phrases."""
+    if not names:
+        return {}
+    head, lengths = first_rows(engine, source, Selection((), (), "float64", tuple(names)), _ROWS_TO_JUDGE), {}
+    for name, column in zip(names, head.text, strict=True):
+        is_wordy = (
+            column.levels and np.median([n_words(text[:MAX_TEXT_LENGTH]) for text in column.levels]) >= _MIN_WORDS
+        )
+        if is_like_free_text(column) and (is_wordy or name in asked):
+            lengths[name] = sum(map(len, column.levels)) // len(column.levels)
+    return lengths
+
+
+def _wanted_rows(
+    state: tuple[Mapping[str, tuple[Array, Array]], Sequence[str]], block: Block
+) -> list[tuple[Array, Any]]:
+    """Return the places, among all the wanted rows, of those in this block, and their columns with long texts cut."""
+    import pyarrow.compute as pc
+
+    from bigclust.io.arrow import row_numbers
+
+    (wanted, texts), places, offsets, first = state, [np.arange(0)], [np.arange(0)], 0
+    for file, run in block.runs:
+        if file in wanted:
+            (positions, own), numbers = wanted[file], row_numbers(run)
+            within = slice(*np.searchsorted(positions, [numbers[0], numbers[-1] + 1]))
+            places.append(own[within])
+            offsets.append(first + np.searchsorted(numbers, positions[within]))
+        first += len(run)
+    table = take_rows(block.ids, np.concatenate(offsets))
+    for name in texts:
+        cut = pc.utf8_slice_codeunits(table[name], 0, MAX_TEXT_LENGTH + 1)
+        table = table.set_column(table.column_names.index(name), name, cut)
+    return [(np.concatenate(places), table)]

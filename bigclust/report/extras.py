@@ -1,0 +1,119 @@
+"""What the columns that were not clustered say of each cluster: medians and rates, keywords and examples."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, ratio
+from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
+from bigclust.core.method import Model
+from bigclust.core.summary import whole
+from bigclust.fit.dataset import Dataset, open_dataset
+from bigclust.fit.fitted import Fitted
+from bigclust.fit.training import prepare
+from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.report.described import MAX_TEXT_LENGTH, DescribedColumns, read_rows
+from bigclust.report.keywords import keywords_of
+from bigclust.report.samples import ClusterSamples
+from bigclust.report.shortlist import KeptRows
+from bigclust.report.statistics import StatisticsCollector
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# These were simply chosen, to bound the time that counting words takes.
+_TEXT_CHARACTERS, _TEXTS_EACH = 2**21, (16, 512)
+_N_EXAMPLES = 3
+
+
+class Texts(NamedTuple):
+    """The first two fields have an entry for each of `ClusterSamples.clusters`."""
+
+    keywords: list[list[str]]
+    examples: list[list[str]]
+    of_outliers: dict[tuple[str, int], str]
+    """The texts of the rows farthest from their centres, by file and position."""
+
+
+class Extras(NamedTuple):
+    samples: ClusterSamples | None = None
+    """The samples of the profiled columns. They have the same `clusters` as those of the clustered columns."""
+    texts: Texts | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, samples: ClusterSamples) -> Extras:
+    """Read and summarise the described columns. A fault in them costs only their description, and not the result."""
+    if not columns or not len(samples.clusters):
+        return Extras()
+    shortlists = samples.statistics.shortlists
+    lists = shortlists.described.rows, *samples.typical_rows, shortlists.outliers.rows
+    rows = KeptRows.joined([some.locations() for some in lists])
+    try:
+        table, n_sampled = read_rows(engine, dataset.source, columns, rows), lists[0].n_rows
+        profiled = table.select(columns.profiled).slice(0, n_sampled)
+        return Extras(
+            _samples_of(engine, profiled, dataset.roles.categorical, samples) if columns.profiled else None,
+            _texts_of(table.select(columns.texts), columns.text_length, samples) if columns.texts else None,
+        )
+    except InputError as error:
+        return Extras(warnings=(f"The columns that were not clustered could not be described. {error}",))
+
+
+@dataclass(frozen=True)
+class _GivenLabels(Model):
+    """Stands for the real model among columns that it never saw."""
+
+    count: int
+
+    measures_from_centres = True
+
+    @property
+    def n_clusters(self) -> int:
+        return self.count
+
+    def label(self, block: Block) -> dict[str, Array]:
+        raise NotImplementedError
+
+
+def _samples_of(engine: Engine, table: "pa.Table", categorical: Any, samples: ClusterSamples) -> ClusterSamples:
+    """Collect the same statistics as for the clustered columns, with weights that undo the sampling."""
+    statistics, described = samples.statistics, samples.statistics.shortlists.described
+    weights = np.zeros(table.num_rows)
+    for group, positions in described.by_group().items():
+        own = described.represented(positions, statistics.counts[group - 1]).weights
+        weights[positions] = ratio(own, own.sum()) * statistics.weights[group - 1]
+    names = table.column_names
+    dataset = open_dataset(table, columns=names, categorical=[name for name in categorical if name in names])
+    preparation, raw, *_ = prepare(engine, dataset, Recipe(scale="none"), Needs("numbers and text"))
+    fitted = Fitted(samples.fitted.method, {}, preparation, _GivenLabels(samples.fitted.model.n_clusters))
+    labels = {"cluster": described.rows.clusters, "distance": np.zeros(table.num_rows)}
+    collected = StatisticsCollector(fitted, None, table.num_rows, 1).collect(
+        whole(engine, raw)._replace(weights=weights), labels
+    )
+    return ClusterSamples(fitted, dataset.source.columns, collected._replace(counts=statistics.counts), samples.most)
+
+
+def _texts_of(table: "pa.Table", mean_length: int, samples: ClusterSamples) -> Texts:
+    """`table` holds the sampled rows, then each cluster's typical rows, and then the outliers."""
+    described, outliers = samples.statistics.shortlists.described, samples.statistics.shortlists.outliers.rows
+    count = _TEXT_CHARACTERS // (len(samples.clusters) * min(mean_length + 1, MAX_TEXT_LENGTH))
+    by_group, count = described.by_group(), int(np.clip(count, *_TEXTS_EACH))
+    drawn = [by_group.get(cluster + 1, np.arange(0))[:count] for cluster in samples.clusters.tolist()]
+    sampled = [list(filter(None, _joined(table, rows))) for rows in drawn]
+    rest = iter(_joined(table, np.arange(described.rows.n_rows, table.num_rows)))
+    typical = [[next(rest) for _ in range(rows.n_rows)] for rows in samples.typical_rows]
+    examples = [list(dict.fromkeys(filter(None, a + b)))[:_N_EXAMPLES] for a, b in zip(typical, sampled, strict=True)]
+    places = zip(outliers.files, outliers.positions.tolist(), strict=True)
+    return Texts(keywords_of(sampled, samples.shares.tolist()), examples, dict(zip(places, rest, strict=True)))
+
+
+def _joined(table: "pa.Table", rows: Array) -> list[str]:
+    """Return the text columns of each of `rows` as one text."""
+    from bigclust.io.columns.types import from_numpy
+
+    columns = [column.to_pylist() for column in table.take(from_numpy(rows)).columns]
+    texts = (" | ".join(" ".join(cell.split()) for cell in cells if cell) for cells in zip(*columns, strict=True))
+    return [text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…" for text in texts]
