@@ -183,7 +183,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 raw,
                 StatisticsCollector.label_and_collect,
                 ClusterStatistics.merge,
-                StatisticsCollector.of(self._fitted, raw, bool(described)),
+                StatisticsCollector.of(self._fitted, raw, len(described.names)),
             )
             samples = ClusterSamples(self._fitted, dataset.source.columns, statistics, most=None)
             extras = read_extras(engine, dataset, described, samples)

@@ -37,7 +37,10 @@ from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, w
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
 from bigclust.pipeline.labelling import Labelled, Labeller
 from bigclust.pipeline.settings import Pipeline
+from bigclust.report.described import described_columns
+from bigclust.report.extras import read_extras
 from bigclust.report.profile import ClusterProfile
+from bigclust.report.samples import ClusterSamples
 from bigclust.store.checkpoints import checkpointing
 from bigclust.store.publisher import Publisher
 
@@ -172,6 +175,8 @@ class Job:
             self.backlog.increment = increment._replace(unchanged=with_fingerprints(increment.unchanged, written))
 
     def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
+        described = described_columns(engine, self.dataset, labeller.fitted.preparation)
+        labeller = labeller._replace(n_described_columns=len(described.names))
         with self._timed("label"):
             if account.fingerprints is None:
                 labelled = labeller.label_all(engine, raw)
@@ -183,6 +188,9 @@ class Job:
                 target = self.folder.stage / "labels.zarr"
                 array = create_zarr(target, (n_rows,), block_rows(4, n_rows), np.int32, _NO_LABEL, {})
                 store(raw, labeller.fitted.clusters, array, engine.plan.threads)
+        samples = ClusterSamples(labeller.fitted, self.dataset.source.columns, labelled.statistics)
+        with self._timed("describe"):
+            self._extras = read_extras(engine, self.dataset, described, samples)
         self.dataset.source.check_unchanged()
         return labelled
 
@@ -197,9 +205,8 @@ class Job:
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
         statistics, preparation = labelled.statistics, fitted.preparation
-        profile = ClusterProfile(
-            fitted, self.dataset.source.columns, statistics, k_is_default=self.pipeline.k_is_default
-        )
+        samples = ClusterSamples(fitted, self.dataset.source.columns, statistics)
+        profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
         with self._timed("verdict"):
             verdict = profile.verdict
         new = zip(preparation.selection.text, statistics.n_new.tolist(), strict=True)
@@ -216,10 +223,10 @@ class Job:
             "columns": dict(preparation.treatments),
             "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
             "left_out": dict(preparation.left_out),
-            "descriptions": profile.record(),
-            "verdict": verdict.record(),
+            **profile.record(),
             "warnings": [
                 *preparation.warnings,
+                *self._extras.warnings,
                 *verdict.warnings * self.pipeline.is_fit,
                 *warnings,
                 *facts.get("drift", {}).get("findings", []),

@@ -52,9 +52,11 @@ class Labeller(NamedTuple):
     """The name of the group in which each file's new rows are tallied, unless that is `OTHERS`."""
     profile: Profile | None = None
     """The profile of the training rows. If it is given, they are all tallied together."""
+    n_described_columns: int = 0
+    """How many columns the report will read that were not clustered."""
 
     def label_all(self, engine: Engine, raw: Blocks) -> Labelled:
-        state = self, StatisticsCollector.of(self.fitted, raw)
+        state = self, StatisticsCollector.of(self.fitted, raw, self.n_described_columns)
         labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
         if self.profile is None:
             return labelled

@@ -19,8 +19,9 @@ Chooser = Literal["judge", "numbers", "numbers and text"]
 """
 
 WIDE_VECTOR = 16
-"""A vector column of this many values is taken for an embedding. It was chosen to be more than a colour or a box has."""
+"""A vector column of this many values is taken for an embedding. It was chosen to exceed a colour's or a box's."""
 BESIDE_VECTOR = f"would swamp the vectors, and {DESCRIBED}"
+DESCRIBED_CATEGORY = f"is a category that {DESCRIBED}"
 _AN_ID, _NOT_NAMED = "is an id, copied beside the labels", "is not among the columns named"
 
 
@@ -114,6 +115,7 @@ def _holds_ranges(column: CategoryCodes) -> bool:
 
 def _reason_to_leave_out(column: Column, source: Source, roles: Roles) -> str | None:
     reasons = {
+        DESCRIBED_CATEGORY: column.name in roles.describe and column.name in roles.categorical,
         DESCRIBED: column.name in roles.describe,
         "is excluded": column.name in roles.exclude,
         _AN_ID: column.name in roles.id,

@@ -11,7 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.fit.dataset import Dataset
-from bigclust.prepare.choice import is_described, may_give_keywords
+from bigclust.prepare.choice import DESCRIBED_CATEGORY, is_described, may_give_keywords
 from bigclust.prepare.judging import first_rows, is_like_free_text
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.keywords import n_words
@@ -30,34 +30,36 @@ _ROWS_TO_JUDGE = 1000
 class DescribedColumns(NamedTuple):
     profiled: tuple[str, ...] = ()
     """Numbers, dates and categories, which get medians and rates."""
+    categorical: tuple[str, ...] = ()
+    """Those of them that are categories, whatever their type."""
     texts: tuple[str, ...] = ()
     """Free text, which gives keywords and examples."""
     text_length: int = 0
     """The mean number of characters that a row has in `texts`."""
 
-    def __bool__(self) -> bool:
-        return bool(self.profiled or self.texts)
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.profiled + self.texts
 
 
 def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation) -> DescribedColumns:
     """Return the columns that the user or the fit set aside to be described, and any free text that was left out."""
-    source, roles, left_out = dataset.source, dataset.roles, preparation.left_out
-    reasons = dict(zip(spelled_as_in(source.names, left_out), left_out.values(), strict=True))
-    present = {name: why for name, why in reasons.items() if name in source.names and name not in roles.exclude}
-    used = {*preparation.selection.numbers, *preparation.selection.text}
-    asked = [
-        name for name in [*roles.describe, *(n for n, why in present.items() if is_described(why))] if name not in used
-    ]
-    offered = [name for name, why in present.items() if may_give_keywords(why)]
+    source, roles, selection = dataset.source, dataset.roles, preparation.selection
+    reasons = dict(zip(spelled_as_in(source.names, preparation.left_out), preparation.left_out.values(), strict=True))
+    reasons = {name: why for name, why in reasons.items() if name in source.names and name not in roles.exclude}
+    asked = [name for name in roles.describe if name not in selection.numbers + selection.text]
+    asked += [name for name, why in reasons.items() if is_described(why)]
+    offered = [name for name, why in reasons.items() if may_give_keywords(why)]
     if not (asked or offered) or type(source).head is Source.head or source.n_rows == 0:
         return DescribedColumns()
+    categorical = {*roles.categorical, *(name for name, why in reasons.items() if why == DESCRIBED_CATEGORY)}
     columns = [column for column in map(source.column, dict.fromkeys(asked + offered)) if _can_describe(column)]
-    lengths = _free_text(
-        engine, source, [c.name for c in columns if c.kind == "text" and c.name not in roles.categorical], asked
-    )
-    profiled = [column.name for column in columns if column.name in asked and column.name not in lengths]
-    texts = list(lengths)[:_MAX_TEXT_COLUMNS]
-    return DescribedColumns(tuple(profiled), tuple(texts), sum(lengths[name] for name in texts))
+    candidates = [column.name for column in columns if column.kind == "text" and column.name not in categorical]
+    lengths = _free_text(engine, source, candidates, asked)
+    profiled = tuple(column.name for column in columns if column.name in asked and column.name not in lengths)
+    texts = tuple(lengths)[:_MAX_TEXT_COLUMNS]
+    categories = tuple(name for name in profiled if name in categorical)
+    return DescribedColumns(profiled, categories, texts, sum(lengths[name] for name in texts))
 
 
 def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: KeptRows) -> "pa.Table":
@@ -69,8 +71,7 @@ def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: K
     numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
     by_file = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
     wanted = {file: (rows.positions[by_file[number]], by_file[number]) for file, number in numbers.items()}
-    names = columns.profiled + columns.texts
-    selection = Selection((), (), "float64", ids=names, parsed=names, text_bytes=columns.text_length)
+    selection = Selection((), (), "float64", ids=columns.names, parsed=columns.names, text_bytes=columns.text_length)
     pieces = engine.fold(source.blocks(selection), _wanted_rows, operator.add, (wanted, columns.texts), "Describing")
     places = np.concatenate([places for places, _ in pieces])
     if len(places) != rows.n_rows:

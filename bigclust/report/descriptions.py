@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bigclust.core.block import Array, ratio
+from bigclust.core.block import Array, Block, ratio
+from bigclust.core.sums import Sums
 from bigclust.report.contrasts import Contrasts, contrasts_of
 from bigclust.report.coordinates import deviations, observed_mean
 from bigclust.report.samples import ClusterSamples
@@ -15,7 +16,8 @@ _MIN_FIRST_EFFECT, _MIN_LATER_EFFECT = 0.3, 0.45
 _RANGE_MARGIN = 0.15
 _MIN_SPREAD_CONTRAST = 0.15
 _MAX_CANDIDATES = 24
-_REDUNDANT_CORRELATION, _ROWS_TO_CORRELATE, _MAX_COLUMNS_TO_CORRELATE = 0.9, 1000, 256
+_REDUNDANT_OVERALL, _REDUNDANT_WITHIN = 0.7, 0.5
+_ROWS_TO_CORRELATE, _MAX_COLUMNS_TO_CORRELATE = 1000, 256
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Describer:
         while len(chosen) < count and scores.any():
             best = (scores * (1.1 - ratio(rivals, rivals.sum()) @ similarity)).argmax()
             chosen.append(int(candidates[best]))
-            is_new = self._topics[candidates] != self._topics[chosen[-1]]
+            is_new = ~self._repeats(chosen[-1], candidates)
             scores = scores * is_new * (is_rate | (strengths[candidates] >= _MIN_LATER_EFFECT))
             rivals = rivals * similarity[:, best]
         return chosen
@@ -98,15 +100,31 @@ class Describer:
         similarity[:, is_range] = (low <= medians) & (medians <= high)
         return similarity.clip(0.02, 1)
 
+    def _repeats(self, chosen: int, candidates: Array) -> Array:
+        """Mark the candidates that would say much the same as the `chosen` feature."""
+        features, is_alike = self.contrasts.features, self._is_alike
+        own = features[chosen]
+        return np.array(
+            [
+                features[other].column == own.column
+                or features[other].kind == own.kind == "missing"  # Columns are often missing together.
+                or (max(chosen, other) < len(is_alike) and is_alike[chosen, other])
+                for other in candidates
+            ]
+        )
+
     @cached_property
-    def _topics(self) -> Array:
-        """A number for each feature, which is shared by those of one column and by columns that are nearly the same."""
-        samples, names = self.samples, [feature.column for feature in self.contrasts.features]
-        if 1 < len(samples.numbers) <= _MAX_COLUMNS_TO_CORRELATE and not samples.sparse:
-            x = samples.random_rows(_ROWS_TO_CORRELATE).x.astype(np.float64)
-            x = np.nan_to_num((x - observed_mean(x)) / deviations(x))
-            is_alike = (np.abs(x.T @ x) > _REDUNDANT_CORRELATION * len(x)) | np.eye(x.shape[1], dtype=bool)
-            names[: len(is_alike)] = [names[first] for first in is_alike.argmax(axis=1)]
-        # Columns are often missing together, so one of them is enough to name.
-        topics = ["" if f.kind == "missing" else name for f, name in zip(self.contrasts.features, names, strict=True)]
-        return np.unique(topics, return_inverse=True)[1]
+    def _is_alike(self) -> Array:
+        """Whether two numeric columns rise and fall together both overall and inside the clusters."""
+        if self.samples.sparse or len(self.samples.numbers) > _MAX_COLUMNS_TO_CORRELATE:
+            return np.empty((0, 0), bool)
+        rows = self.samples.random_rows(_ROWS_TO_CORRELATE)
+        ranks, labels = self.samples.overall.ranks(rows.x), np.unique(rows.clusters, return_inverse=True)[1]
+        means = Sums.of(Block(ranks), labels, labels.max(initial=0) + 1).means(ranks[: labels.max(initial=0) + 1])
+        overall, within = (np.abs(_correlations(x)) for x in (ranks, ranks - means[labels]))
+        return (overall > _REDUNDANT_OVERALL) & (within > _REDUNDANT_WITHIN)
+
+
+def _correlations(x: Array) -> Array:
+    x = (x - observed_mean(x)) / deviations(x)
+    return x.T @ x / len(x)

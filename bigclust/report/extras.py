@@ -1,7 +1,8 @@
 """What the columns that were not clustered say of each cluster: medians and rates, keywords and examples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.summary import whole
+from bigclust.engine import open_engine
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import prepare
@@ -46,7 +48,7 @@ class Extras(NamedTuple):
 
 def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, samples: ClusterSamples) -> Extras:
     """Read and summarise the described columns. A fault in them costs only their description, and not the result."""
-    if not columns or not len(samples.clusters):
+    if not columns.names or not len(samples.clusters):
         return Extras()
     shortlists = samples.statistics.shortlists
     lists = shortlists.described.rows, *samples.typical_rows, shortlists.outliers.rows
@@ -55,7 +57,7 @@ def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, sam
         table, n_sampled = read_rows(engine, dataset.source, columns, rows), lists[0].n_rows
         profiled = table.select(columns.profiled).slice(0, n_sampled)
         return Extras(
-            _samples_of(engine, profiled, dataset.roles.categorical, samples) if columns.profiled else None,
+            _samples_of(profiled, columns.categorical, samples) if columns.profiled else None,
             _texts_of(table.select(columns.texts), columns.text_length, samples) if columns.texts else None,
         )
     except InputError as error:
@@ -78,21 +80,20 @@ class _GivenLabels(Model):
         raise NotImplementedError
 
 
-def _samples_of(engine: Engine, table: "pa.Table", categorical: Any, samples: ClusterSamples) -> ClusterSamples:
+def _samples_of(table: "pa.Table", categorical: Sequence[str], samples: ClusterSamples) -> ClusterSamples:
     """Collect the same statistics as for the clustered columns, with weights that undo the sampling."""
     statistics, described = samples.statistics, samples.statistics.shortlists.described
     weights = np.zeros(table.num_rows)
     for group, positions in described.by_group().items():
         own = described.represented(positions, statistics.counts[group - 1]).weights
         weights[positions] = ratio(own, own.sum()) * statistics.weights[group - 1]
-    names = table.column_names
-    dataset = open_dataset(table, columns=names, categorical=[name for name in categorical if name in names])
-    preparation, raw, *_ = prepare(engine, dataset, Recipe(scale="none"), Needs("numbers and text"))
+    dataset = open_dataset(table, columns=table.column_names, categorical=categorical)
+    with open_engine(input_bytes=dataset.nbytes, local=True) as engine:
+        preparation, raw, *_ = prepare(engine, dataset, Recipe(scale="none"), Needs("numbers and text"))
+        block = whole(engine, raw)._replace(weights=weights)
     fitted = Fitted(samples.fitted.method, {}, preparation, _GivenLabels(samples.fitted.model.n_clusters))
     labels = {"cluster": described.rows.clusters, "distance": np.zeros(table.num_rows)}
-    collected = StatisticsCollector(fitted, None, table.num_rows, 1).collect(
-        whole(engine, raw)._replace(weights=weights), labels
-    )
+    collected = StatisticsCollector(fitted, None, table.num_rows, 1).collect(block, labels)
     return ClusterSamples(fitted, dataset.source.columns, collected._replace(counts=statistics.counts), samples.most)
 
 
@@ -115,5 +116,5 @@ def _joined(table: "pa.Table", rows: Array) -> list[str]:
     from bigclust.io.columns.types import from_numpy
 
     columns = [column.to_pylist() for column in table.take(from_numpy(rows)).columns]
-    texts = (" | ".join(" ".join(cell.split()) for cell in cells if cell) for cells in zip(*columns, strict=True))
-    return [text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…" for text in texts]
+    texts = (" | ".join(filter(None, cells)) for cells in zip(*columns, strict=True))
+    return [text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in texts]

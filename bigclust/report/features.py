@@ -12,6 +12,7 @@ from bigclust.core.source import ARRAY, Column
 from bigclust.fit.fitted import Fitted
 from bigclust.report.formatting import brief, figure, percent
 
+_NEGLIGIBLE = 0.01  # The median of a centred column is shown as 0, and not as -0.000174.
 _MAX_SECONDS = 1e15  # Some 30 million years. A greater value is shown as a plain number.
 
 
@@ -76,6 +77,8 @@ class Feature(NamedTuple):
     def phrase(self, value: float, overall: float) -> str:
         """Say how a cluster with `value` differs from all rows, which have `overall`."""
         column, higher = brief(self.column), bool(value > overall)
+        if not self.is_rate and abs(overall) < _NEGLIGIBLE * min(abs(value), 1):
+            overall = 0
         figures = f"({self.format(value)} vs {self.format(overall)})"
         if self.period:  # A circle has no high or low, and all rows together may have no middle.
             return f"{column} around {self.format(value)}"

@@ -10,7 +10,6 @@ from itertools import chain
 N_KEYWORDS = 8
 _MAX_WORD_LENGTH = 30
 _MIN_LIFT = 1.5
-_MIN_DEVIATIONS = 3
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose pairs of characters stand in for words.
 _PUNCTUATION = r"\x00-/:-@\[-`{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20"
@@ -45,20 +44,31 @@ def keywords_of(texts: Sequence[Sequence[str]], shares: Sequence[float]) -> list
     for own, words, share in zip(texts, counts, shares, strict=True):
         for word, count in words.items():
             overall[word] = overall.get(word, 0) + share * count / len(own)
-    return [_best(words, len(own), share, overall) for own, words, share in zip(texts, counts, shares, strict=True)]
+    # The evidence for a word is a log-likelihood ratio. With this much, hardly one word in all is there by chance.
+    n_texts, least_evidence, keywords = sum(map(len, texts)), math.log(1 + len(overall)) + 1, []
+    for own, words, share in zip(texts, counts, shares, strict=True):
+        n_others, scores = max(n_texts - len(own), 1), {}
+        for word, count in words.items():
+            if count > 1 and word not in _STOP_WORDS and not word.isdigit() and len(word) <= _MAX_WORD_LENGTH:
+                frequency = count / len(own)
+                elsewhere = max(overall[word] - share * frequency, 0) / max(1 - share, 1e-9)
+                if (
+                    frequency > _MIN_LIFT * elsewhere
+                    and _evidence(frequency, len(own), elsewhere, n_others) > least_evidence
+                ):
+                    scores[word] = frequency * math.log(1 + 1 / max(overall[word], 1e-9))
+        keywords.append(_best(scores))
+    return keywords
 
 
-def _best(counts: Counter[str], n_texts: int, share: float, overall: dict[str, float]) -> list[str]:
-    scores = {}
-    for word, count in counts.items():
-        if count < 2 or word in _STOP_WORDS or word.isdigit() or len(word) > _MAX_WORD_LENGTH:
-            continue
-        frequency = count / n_texts
-        expected = n_texts * max(overall[word] - share * frequency, 0) / max(1 - share, 1e-9)
-        if count > _MIN_LIFT * expected and count - expected > _MIN_DEVIATIONS * math.sqrt(expected + 1) * (
-            n_texts > 8
-        ):
-            scores[word] = frequency * math.log(1 + 1 / max(overall[word], 1e-9))
+def _evidence(frequency: float, n_texts: int, other_frequency: float, n_others: int) -> float:
+    """Return the log-likelihood ratio of two Poisson rates against one (Dunning 1993)."""
+    pooled = (frequency * n_texts + other_frequency * n_others) / (n_texts + n_others)
+    samples = (frequency, n_texts), (other_frequency, n_others)
+    return sum(rate * size * math.log(rate / pooled) for rate, size in samples if rate > 0)
+
+
+def _best(scores: dict[str, float]) -> list[str]:
     by_stem: dict[str, str] = {}
     for word in sorted(scores, key=lambda word: (-scores[word], word))[: 2 * N_KEYWORDS]:
         by_stem.setdefault(re.sub("(?<=...)(ies|y|s)$", "", word), word)  # A plural says nothing new.

@@ -9,8 +9,8 @@ from bigclust.simd.jit import kernel
 
 # These were chosen by eye, on sentence vectors, handwritten digits and flights.
 _N_NEIGHBOURS = 10
-_N_EPOCHS = 100
-_N_REPELLED = 4
+_N_EPOCHS = 150
+_N_REPELLED = 2
 _START_DEVIATION, _MAX_STEP = 4.0, 4.0
 
 

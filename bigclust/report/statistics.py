@@ -21,7 +21,7 @@ _N_OUTLIERS = 64
 _N_LANDMARKS = 128
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**16)
 _MEMBER_CELLS, _MEMBER_ROWS = 2**18, (16, 2048)
-_DESCRIBED_ROWS, _MIN_DESCRIBED_ROWS_EACH = 2**16, 16
+_DESCRIBED_CELLS, _DESCRIBED_ROWS = 2**21, (4096, 2**16)
 _MAX_CELLS_KEPT_WHOLE = 2**22
 _MAX_SHORTLISTED = 10_000
 """Clusters with higher numbers are described from the overall sample alone."""
@@ -95,15 +95,18 @@ class StatisticsCollector(NamedTuple):
     described_sample_size: int = 0
 
     @staticmethod
-    def of(fitted: Fitted, raw: Blocks, describes: bool = False) -> "StatisticsCollector":
+    def of(fitted: Fitted, raw: Blocks, n_described_columns: int = 0) -> "StatisticsCollector":
         width = 256 if raw.sparse else raw.width + len(raw.text_names)
         n_members = _MEMBER_CELLS // (width * (1 + min(fitted.model.n_clusters, _MAX_SHORTLISTED)))
         size = int(np.clip(_SAMPLE_CELLS // width, *_SAMPLE_ROWS))
         if raw.n_rows is not None and size < raw.n_rows <= min(_MAX_CELLS_KEPT_WHOLE // width, _SAMPLE_ROWS[1]):
             size = raw.n_rows
-        n_sharing = 1 if (raw.n_rows or np.inf) <= _DESCRIBED_ROWS else 1 + fitted.model.n_clusters
-        n_described = max(_DESCRIBED_ROWS // n_sharing, _MIN_DESCRIBED_ROWS_EACH) * describes
-        return StatisticsCollector(fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)), n_described)
+        n_described = int(np.clip(_DESCRIBED_CELLS // max(n_described_columns, 1), *_DESCRIBED_ROWS))
+        if (raw.n_rows or np.inf) > n_described:  # The clusters must share.
+            n_described = max(n_described // (1 + fitted.model.n_clusters), _MEMBER_ROWS[0])
+        return StatisticsCollector(
+            fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)), n_described * bool(n_described_columns)
+        )
 
     def label_and_collect(self, raw: Block) -> ClusterStatistics:
         return self.collect(raw, self.fitted.label(raw))

@@ -115,8 +115,9 @@ def test_rings_are_described_by_their_spread_and_their_densest_rows(fit):
     radii[[1, 3]] = 4.6
     table = frame(radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]))
     out, *_ = fit(table, "--method", "dbscan", "--set", "model.eps=0.6")
-    profile = bc.load(out).profile(table).sort_values("description")
-    assert [text.split()[0] for text in profile["description"]] == ["Narrow", "Wide"]
+    profile = bc.load(out).profile(table).loc[read_labels(out)["cluster"][[0, 5]]]
+    assert re.match(r"x\d mostly -0\.9\d* to 0\.9\d* and x", profile["description"].iloc[0])
+    assert profile["description"].iloc[1].startswith("Wide spread")
     assert not {1, 3} & set(profile["typical_rows"].iloc[1])
 
 

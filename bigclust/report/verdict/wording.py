@@ -11,6 +11,7 @@ _UNSTABLE, _STABLE = 0.6, 0.75
 _DISTINCT_SILHOUETTE = 0.25
 _NO_BETTER = 1.06  # A ratio that noise reaches by chance, on the cases of benchmarks/verdict.py.
 
+_ADVICE = "Try other columns or another scaling, or use the groups as arbitrary segments."
 _HEADLINES = {
     "clear": "The data has clear structure.",
     "weak": "The data has weak structure.",
@@ -22,7 +23,7 @@ _HEADLINES = {
 def no_clusters_warning(k: int) -> str:
     return (
         f"The data shows no clusters: noise splits as well as it does, so the {k:,} groups only cut up one cloud. "
-        "Try other columns or another scaling, or use the groups as arbitrary segments."
+        + _ADVICE
     )
 
 
@@ -78,7 +79,7 @@ class Verdict:
         if level == "unknown":
             return "That takes at least 60 rows that are points in space, and not the nodes of a graph."
         if level == "none":
-            consequence = f" These {self.k:,} groups only cut up one cloud." if self.k > 1 else ""
+            consequence = f" These {self.k:,} groups only cut up one cloud. {_ADVICE}" if self.k > 1 else ""
             return f"Random noise with the same spread and correlations splits about as well.{consequence}"
         best = max(ratios.values())
         comparison = f"{best:.{1 if best < 10 else 0}f} times as sharply as noise with the same spread and correlations"
