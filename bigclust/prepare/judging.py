@@ -29,6 +29,7 @@ _ENTITY_WORDS = {
     *("account", "card", "client", "customer", "device", "employee", "flight", "invoice", "item", "member", "order"),
     *("patient", "product", "route", "session", "station", "store", "ticket", "transaction", "user", "vehicle"),
 }
+_CLASS_WORDS = {"category", "class", "cluster", "group", "kind", "label", "segment", "stage", "target", "type"}
 _OCCASION_WORDS = {"batch", "fold", "replicate", "wave"}
 _RECORDING_WORDS = {
     *(
@@ -61,6 +62,12 @@ def is_year_of_record(name: str, low: float, high: float) -> bool:
     """Return whether a column with this range is like `year` or `survey_year`, and not like `year_built`."""
     rest = set(_words(name)) - _RECORDING_WORDS
     return rest in ({"year"}, {"yr"}) and 1800 <= low < high <= 2200
+
+
+def names_a_category(name: str) -> bool:
+    """Return whether the name of a column of whole numbers says that they are codes or classes, and not quantities."""
+    *_, last = _words(name) or [""]
+    return last in _CLASS_WORDS | _CODE_WORDS | _OCCASION_WORDS or _is_named_like_an_id(name)
 
 
 def is_like_free_text(column: CategoryCodes) -> bool:

@@ -11,8 +11,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.fit.dataset import Dataset
-from bigclust.prepare.choice import DESCRIBED_CATEGORY, is_described, may_give_keywords
-from bigclust.prepare.judging import first_rows, is_like_free_text
+from bigclust.prepare.choice import DESCRIBED_CATEGORY, WIDE_VECTOR, is_described, may_give_keywords
+from bigclust.prepare.judging import FREE_TEXT, first_rows, is_like_free_text, names_a_category
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.keywords import n_words
 from bigclust.report.shortlist import KeptRows, sorted_by_group, take_rows
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # All of these were simply chosen.
 MAX_TEXT_LENGTH = 1000
+LIKELY_EMBEDDING_WIDTH = 50
 _MAX_TEXT_COLUMNS = 3
 _MIN_WORDS = 3
 _ROWS_TO_JUDGE = 1000
@@ -55,7 +56,12 @@ def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation
     categorical = {*roles.categorical, *(name for name, why in reasons.items() if why == DESCRIBED_CATEGORY)}
     columns = [column for column in map(source.column, dict.fromkeys(asked + offered)) if _can_describe(column)]
     candidates = [column.name for column in columns if column.kind == "text" and column.name not in categorical]
+    categorical |= {column.name for column in columns if column.kind == "integer" and names_a_category(column.name)}
     lengths = _free_text(engine, source, candidates, asked)
+    if not lengths and (max(selection.widths, default=0) >= WIDE_VECTOR or selection.width >= LIKELY_EMBEDDING_WIDTH):
+        # Nothing else can describe vectors, so single words or file names will do.
+        names = [name for name in candidates if reasons.get(name) == FREE_TEXT][:1]
+        lengths = _free_text(engine, source, names, names)
     profiled = tuple(column.name for column in columns if column.name in asked and column.name not in lengths)
     texts = tuple(lengths)[:_MAX_TEXT_COLUMNS]
     categories = tuple(name for name in profiled if name in categorical)

@@ -1,5 +1,6 @@
 """The profile of the clusters, which the page, run.json and `Clusterer.profile` all show."""
 
+from bigclust.report.described import LIKELY_EMBEDDING_WIDTH
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from bigclust.report.verdict.wording import Verdict
 
 # These were simply chosen.
 _N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS = 3, 2, 5
-_LIKELY_EMBEDDING_WIDTH, _SURE_EMBEDDING_WIDTH = 50, 128
+_SURE_EMBEDDING_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class ClusterProfile:
             width = 2 if self.extras.texts else WIDE_VECTOR
         else:
             has_words = self.extras.texts or self._has_text_ids
-            width = _LIKELY_EMBEDDING_WIDTH if has_words else _SURE_EMBEDDING_WIDTH
+            width = LIKELY_EMBEDDING_WIDTH if has_words else _SURE_EMBEDDING_WIDTH
         return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
 
     @cached_property
@@ -106,8 +107,9 @@ class ClusterProfile:
         return f"Around {', '.join(f'{features[n].name} {features[n].format(medians[position, n])}' for n in columns)}."
 
     def _neighbourhood(self, position: int) -> str:
-        """Name the typical rows, which is all that can be said of a cluster of bare vectors."""
-        names = [brief(self.samples.name_of(name), 40) for name in self.samples.typical[position][:_N_PHRASES]]
+        """Name the typical rows, which is all that can be said of a cluster of vectors without keywords."""
+        examples = self.extras.texts.examples[position] if self.extras.texts else []
+        names = [brief(name, 40) for name in examples or map(self.samples.name_of, self.samples.typical[position])][:_N_PHRASES]
         rows = "rows " * all(name.isdigit() for name in names)
         return f"Near {rows}{join_with_and(names)}." if names else "It has no typical row."
 
