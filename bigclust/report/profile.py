@@ -1,6 +1,5 @@
 """The profile of the clusters, which the page, run.json and `Clusterer.profile` all show."""
 
-from bigclust.report.described import LIKELY_EMBEDDING_WIDTH
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.prepare.choice import WIDE_VECTOR
+from bigclust.report.described import LIKELY_EMBEDDING_WIDTH
 from bigclust.report.descriptions import Describer
 from bigclust.report.extras import Extras
 from bigclust.report.formatting import brief, join_with_and
@@ -109,7 +109,9 @@ class ClusterProfile:
     def _neighbourhood(self, position: int) -> str:
         """Name the typical rows, which is all that can be said of a cluster of vectors without keywords."""
         examples = self.extras.texts.examples[position] if self.extras.texts else []
-        names = [brief(name, 40) for name in examples or map(self.samples.name_of, self.samples.typical[position])][:_N_PHRASES]
+        names = [brief(name, 40) for name in examples or map(self.samples.name_of, self.samples.typical[position])][
+            :_N_PHRASES
+        ]
         rows = "rows " * all(name.isdigit() for name in names)
         return f"Near {rows}{join_with_and(names)}." if names else "It has no typical row."
 
