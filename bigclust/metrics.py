@@ -340,7 +340,7 @@ class _LabelledInput(NamedTuple):
 @contextmanager
 def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_LabelledInput]:
     dataset = as_dataset(X)
-    with open_engine(input_bytes=dataset.nbytes) as engine, explaining_emptiness(dataset):
+    with open_engine(task_bytes=dataset.task_bytes) as engine, explaining_emptiness(dataset):
         blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, takes_text=text)
         blocks = engine.cache(blocks) if cache else blocks
         yield _LabelledInput(engine, blocks, dispersion(engine, blocks, n_clusters))

@@ -80,7 +80,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
         method, dataset = self._checked_method(), as_dataset(X)
-        with open_engine(input_bytes=dataset.nbytes) as engine:
+        with open_engine(task_bytes=dataset.task_bytes) as engine:
             fitted, prepared, dataset = train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=self._sweep
             )
@@ -92,6 +92,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 if len(blocks.parts) == len(prepared.raw.source_lengths):
                     blocks = blocks.with_lengths(prepared.raw.source_lengths)
                 blocks = adjust(engine, blocks) if adjust else blocks
+                blocks = fitted.preparation.sized(blocks, fitted.model.takes_codes)
                 found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)

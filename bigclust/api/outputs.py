@@ -21,7 +21,7 @@ _MOST_EAGER_TEXT_BYTES = 2**28
 def one_pass_over(dataset: Dataset) -> Iterator[Engine]:
     """Rows in memory stay here: sending them to a cluster would take longer than the pass."""
     is_here = dataset.source.in_memory
-    with open_engine(input_bytes=dataset.nbytes, local=is_here) as engine, explaining_emptiness(dataset):
+    with open_engine(task_bytes=dataset.task_bytes, local=is_here) as engine, explaining_emptiness(dataset):
         yield engine
 
 

@@ -82,7 +82,7 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         """
         check_recipe(self)
         dataset = as_dataset(X)
-        with open_engine(input_bytes=dataset.nbytes) as engine:
+        with open_engine(task_bytes=dataset.task_bytes) as engine:
             self._preparation = prepare(engine, dataset, self, Needs(), sample_weight).preparation
         self.treatments_ = dict(self._preparation.treatments)
         self.left_out_ = dict(self._preparation.left_out)

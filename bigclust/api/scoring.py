@@ -9,6 +9,7 @@ from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks, Part, block_rows, even_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
+from bigclust.core.memory import task_size
 from bigclust.core.method import Declared
 from bigclust.distances.reductions import with_clusters
 from bigclust.engine import open_engine
@@ -50,7 +51,7 @@ def contingency(left: Any, right: Any, weights: Any) -> Contingency:
     blocks = _blank(len(left))
     for name, labels in ("labels_true", left), ("labels_pred", right):
         blocks = alongside(blocks, one_for_each_row(name, labels, blocks), _with_column)
-    with open_engine(input_bytes=32 * len(left)) as engine:
+    with open_engine(task_bytes=task_size(32 * len(left))) as engine:
         table = engine.fold(with_weights(engine, weights, blocks), _tabulate, Contingency.merge, None, "Scoring")
     if not table.n_rows:
         raise InputError("No row has a weight above zero.")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
 from bigclust.core.sums import RunningSums, Sums
 from bigclust.simd import lloyd
@@ -75,7 +75,7 @@ class HamerlyBounds:
         count = lloyd.loosen_bounds(self.labels, self._upper, self._lower, drift, max_drift, rows)
         k, width = new.shape
         is_large = k >= _MIN_CENTRES and k * (width + 32) >= _MIN_WORK_PER_ROW and count * k * width >= _MIN_WORK
-        if is_large and not is_sparse(block.x):
+        if is_large and isinstance(block.x, np.ndarray):
             count = self._search_fastest_centres(block, new, drift[1:], rows, count)
         return rows[:count]
 

@@ -54,6 +54,10 @@ class KMeansModel(Model):
     def measures_from_centres(self) -> bool:
         return True
 
+    @property
+    def takes_codes(self) -> bool:
+        return type(self.geometry) is Geometry
+
     def defining_centres(self) -> Array:
         return self.centres
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from bigclust.core.one_hot import OneHotRows
+
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
-"""A C-ordered float32 or float64 array, or a SciPy CSR array."""
+"""A C-ordered float32 or float64 array, or a SciPy CSR array. A method that `takes_codes` may get `OneHotRows`."""
 
 
 LARGEST = 1e140
@@ -25,11 +27,11 @@ _MAX_JOINED_WIDTH = 12  # This was chosen: wider rows already fill most of the l
 
 
 def is_sparse(x: Matrix) -> bool:
-    return not isinstance(x, np.ndarray)
+    return not isinstance(x, np.ndarray | OneHotRows)
 
 
 def dense(x: Matrix) -> Array:
-    return x.toarray() if is_sparse(x) else x
+    return x.toarray() if is_sparse(x) else np.asarray(x)
 
 
 def ratio(numerator: Array | float, denominator: Array | float, otherwise: Any = 0.0) -> Array:
@@ -50,7 +52,7 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 
 def rows_at(x: Matrix, rows: Array | slice) -> Matrix:
     # NumPy's `take` gathers short rows several times as fast as indexing does.
-    return x[rows] if is_sparse(x) or isinstance(rows, slice) else x.take(rows, axis=0)
+    return x.take(rows, axis=0) if isinstance(x, np.ndarray) and not isinstance(rows, slice) else x[rows]
 
 
 def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
@@ -183,17 +185,37 @@ class Block(NamedTuple):
 
     def is_complete(self) -> Array:
         """Return a mask of the rows in which no numeric value is missing."""
-        return ~np.isnan(self.x).any(axis=1) if self.has_missing else np.ones(self.n_rows, bool)
+        return ~self._is_missing().any(axis=1) if self.has_missing else np.ones(self.n_rows, bool)
 
     def is_blank(self) -> Array:
         """Return a mask of the rows in which every numeric value is missing."""
-        return np.isnan(self.x).all(axis=1) if self.has_missing else np.zeros(self.n_rows, bool)
+        return self._is_missing().all(axis=1) if self.has_missing else np.zeros(self.n_rows, bool)
 
     def valued(self) -> Array:
         """Return the int32 indices of the rows that have at least one observed numeric value."""
         if not self.has_missing:
             return np.arange(self.n_rows, dtype=np.int32)
         return np.flatnonzero(~self.is_blank()).astype(np.int32)
+
+    def cut(self, rows: range) -> "Block":
+        """Return some consecutive rows, with their ids and their places in the files."""
+        own, runs, first = slice(rows.start, rows.stop), [], 0
+        for file, numbers in self.runs:
+            if len(kept := numbers[max(rows.start - first, 0) : max(rows.stop - first, 0)]):
+                runs.append(FileRows(file, kept))
+            first += len(numbers)
+        return Block(
+            self.x[own],
+            None if self.weights is None else self.weights[own],
+            tuple(CategoryCodes(codes[own], levels) for codes, levels in self.text),
+            self.known and CategoryCodes(self.known.codes[own], self.known.levels),
+            None if self.ids is None else self.ids[own],
+            tuple(runs),
+            self.has_missing,
+        )
+
+    def _is_missing(self) -> Any:
+        return self.x.is_missing() if isinstance(self.x, OneHotRows) else np.isnan(self.x)
 
     def locate(self, row: int) -> str:
         """Say where a row is in the input, for an error message."""

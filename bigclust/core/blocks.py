@@ -118,6 +118,20 @@ class Blocks:
         changes = {"borrowed": False, "known_profile": None, **changes}
         return replace(self, parts=parts, **changes)
 
+    def split(self, most_rows: int) -> "Blocks":
+        """Cut the blocks into pieces of at most `most_rows`. The pieces of a cached block are parts of their own."""
+        parts = []
+        for part in self.parts:
+            if part.n_rows is not None and part.n_rows <= most_rows:
+                parts.append(part)
+            elif part.key is None or part.n_rows is None:
+                parts.append(part._replace(load=partial(_pieces, most_rows, part.load)))
+            else:
+                cuts = even_ranges(part.n_rows, most_rows)
+                loads = (partial(_mapped, partial(Block.cut, rows=rows), part.load) for rows in cuts)
+                parts += [part._replace(load=load, n_rows=len(rows)) for load, rows in zip(loads, cuts, strict=True)]
+        return replace(self, parts=parts)
+
 
 def check_ranges(profile: Profile, names: Sequence[str] | None, among: Array | bool = True) -> None:
     """Raise if any column in the mask `among` varies, but by too little for float64 to hold its variance."""
@@ -127,6 +141,10 @@ def check_ranges(profile: Profile, names: Sequence[str] | None, among: Array | b
             f"The values of column {names[column] if names else column!r} differ by less than {SMALLEST}, so "
             "their squares would underflow. Multiply them by a constant."
         )
+
+
+def _pieces(most_rows: int, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
+    return (block.cut(rows) for block in load(*inputs) for rows in even_ranges(block.n_rows, most_rows))
 
 
 def read_part(load: Callable[..., Iterable[Block]], start: int, *inputs: Any) -> Iterator[Block]:

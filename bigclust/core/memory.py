@@ -26,12 +26,18 @@ class MemoryPlan(NamedTuple):
             )
 
 
-def plan_memory(budget: int, cores: int, input_bytes: int | None = None) -> MemoryPlan:
-    """Plan to use as many of `cores` as have room to work, and give the cache what they leave."""
+def task_size(input_bytes: int | None = None, read_bytes: int = 0) -> int:
+    """Return the memory of one task on an input of that size, of which no less than `read_bytes` can be decoded."""
     block = BLOCK_BYTES if input_bytes is None else min(input_bytes, BLOCK_BYTES)
-    task = max(_BLOCKS_PER_TASK * block, 1)
-    MemoryPlan(budget, 1, 0).require(task, "the program and one block of this input")
-    free = budget - RESERVED - _BLOCKS_FOR_SUMMARIES * block
+    return max(_BLOCKS_PER_TASK * block, read_bytes + 2 * block, 1)
+
+
+def plan_memory(budget: int, cores: int, task_bytes: int | None = None) -> MemoryPlan:
+    """Plan to use as many of `cores` as have room to work, and give the cache what they leave."""
+    task = task_bytes or task_size()
+    unit = "one chunk of this input, which must be decoded whole" if task > task_size() else "one block of this input"
+    MemoryPlan(budget, 1, 0).require(task, f"the program and {unit}")
+    free = budget - RESERVED - min(task, _BLOCKS_FOR_SUMMARIES * BLOCK_BYTES)
     threads = max(1, min(cores, free // task))
     return MemoryPlan(budget, threads, max(0, free - threads * task))
 

@@ -76,6 +76,11 @@ class Model(ABC):
         """Whether column j of the input holds each row's affinity to training row j."""
         return False
 
+    @property
+    def takes_codes(self) -> bool:
+        """Whether it can label rows that are given as `OneHotRows`."""
+        return False
+
     def cluster_weights(self) -> Array | None:
         """Return numbers in proportion to each cluster's total training weight, if the model keeps them."""
         return None
@@ -201,6 +206,10 @@ class Method(ABC):
 
     def keeps_units(self) -> bool:
         """Whether `--scale auto` must leave the columns alone, as when a setting is a length."""
+        return False
+
+    def takes_codes(self) -> bool:
+        """Whether it can be trained on `OneHotRows`, which spares expanding many categories."""
         return False
 
     def takes_graph(self) -> bool:

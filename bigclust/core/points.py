@@ -7,6 +7,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
 from bigclust.core.blocks import even_ranges
+from bigclust.core.one_hot import OneHotRows
 from bigclust.simd import distance
 from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import NearestBounds, search
@@ -37,6 +38,8 @@ class Points:
 
     def search(self, x: Matrix, rows: Array) -> NearestBounds:
         """Find the nearest point to each of `x[rows]`, with bounds on the distances. `rows` must be int32."""
+        if isinstance(x, OneHotRows):
+            return _with_margins(*x.two_nearest(rows, self.values))
         return self._search_sparse(x, rows) if is_sparse(x) else search(x, rows, self.panel)
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
@@ -50,6 +53,8 @@ class Points:
 
     def squares_to(self, x: Matrix, labels: Array) -> Array:
         """Return each row's squared distance to the point that `labels` assigns it to."""
+        if isinstance(x, OneHotRows):
+            return x.squares_to(self.values, labels)
         out = np.empty(x.shape[0])
         if is_sparse(x):
             for cut, squares in self._sparse_tiles(x):
@@ -84,14 +89,20 @@ class Points:
             yield cut, np.where(squares > 1e-14 * scale, squares, 0)
 
     def _search_sparse(self, x: Matrix, rows: Array) -> NearestBounds:
-        labels, least = np.empty(len(rows), np.int32), np.empty((2, len(rows)), np.float32)
+        labels, least = np.empty(len(rows), np.int32), np.empty((2, len(rows)))
         for cut, squares in self._sparse_tiles(x[rows]):
             labels[cut] = best = squares.argmin(axis=1)
             own = np.arange(len(best)), best
-            least[0, cut] = np.sqrt(squares[own])
+            least[0, cut] = squares[own]
             squares[own] = np.inf
-            least[1, cut] = np.sqrt(squares.min(axis=1))
-        return NearestBounds(labels, least[0] * np.float32(1 + 1e-6), least[1] * np.float32(1 - 1e-6), least[0])
+            least[1, cut] = squares.min(axis=1)
+        return _with_margins(labels, least)
+
+
+def _with_margins(labels: Array, least_squares: Array) -> NearestBounds:
+    """Turn each row's two least squared distances into float32 bounds."""
+    first, second = np.sqrt(least_squares).astype(np.float32)
+    return NearestBounds(labels, first * np.float32(1 + 1e-6), second * np.float32(1 - 1e-6), first)
 
 
 def squared_norms(x: Matrix) -> Array:

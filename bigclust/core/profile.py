@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse, join_short_rows, ratio
+from bigclust.core.one_hot import OneHotRows
 from bigclust.simd import columns
 from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
@@ -41,7 +42,9 @@ class Profile(NamedTuple):
         if block.has_missing or block.weights is not None:
             masses = block.usable_mass()
             usable, weight = int(np.count_nonzero(masses)), float(masses.sum())
-        shift, (seen, sums, squares, low, high) = (_sparse_moments if is_sparse(block.x) else _dense_moments)(block)
+        is_coded = isinstance(block.x, OneHotRows)
+        moments = _coded_moments if is_coded else _sparse_moments if is_sparse(block.x) else _dense_moments
+        shift, (seen, sums, squares, low, high) = moments(block)
         with np.errstate(over="ignore", invalid="ignore"):
             offset = ratio(sums, seen)
             scatter = np.maximum(squares - offset * sums, 0)
@@ -88,6 +91,15 @@ def _moments(x: Array, weights: Array, shift: Array) -> Array:
     if width:
         columns.moments(frozen(x), weights, centre, out)
     return out[:, :width]
+
+
+def _coded_moments(block: Block) -> tuple[Array, Array]:
+    shift, numbers = _dense_moments(block.with_x(block.x.numbers))
+    [sums], [seen] = block.x.level_sums(kernel_weights(block), np.zeros(block.n_rows, np.int32), 1)
+    value = block.x.value
+    low, high = np.where(sums >= seen * value * (1 - 1e-7), value, 0), np.where(sums > 0, value, 0)
+    levels = np.stack([seen, sums, sums * value, np.where(seen > 0, low, np.inf), np.where(seen > 0, high, -np.inf)])
+    return np.append(shift, np.zeros(len(sums))), np.hstack([numbers, levels])
 
 
 def _sparse_moments(block: Block) -> tuple[Array, Array]:

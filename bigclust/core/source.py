@@ -139,6 +139,8 @@ class Source(ABC):
     missing = MissingMarkers()
     stored_schema: InputSchema | None = None
     """The schema of a model, if this source is read by one."""
+    read_bytes = 0
+    """The memory that reading takes if the input is stored in pieces that can only be decoded whole."""
     in_memory = False
     sparse = False
 

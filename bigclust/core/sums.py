@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, dense, is_sparse
+from bigclust.core.one_hot import OneHotRows
 from bigclust.core.profile import kernel_weights
 from bigclust.simd import lloyd
 from bigclust.simd.jit import frozen
@@ -62,8 +63,10 @@ class RunningSums:
         """Move `rows` from their `old` clusters to `labels[rows]`. An old cluster of -1 means none."""
         if is_sparse(block.x):
             self._recount(block, labels)
-            return
-        lloyd.transfer(frozen(block.x), kernel_weights(block), rows, old, labels, *self.arrays)
+        elif isinstance(block.x, OneHotRows):
+            self._recount_codes(block, labels)
+        else:
+            lloyd.transfer(frozen(block.x), kernel_weights(block), rows, old, labels, *self.arrays)
 
     def weights(self) -> Array:
         """Return the total weight of each cluster."""
@@ -75,6 +78,16 @@ class RunningSums:
             seen = totals[:, self._padded_width + HALF :][:, : self._width]
             weights = np.where((seen > 1e-20 * weights) & (weights > 0), seen, 0)
         return Sums(totals[:, : self._width].copy(), weights, self._counts.copy())
+
+    def _recount_codes(self, block: Block, labels: Array) -> None:
+        totals, n_clusters = self._totals[0], len(self._counts)
+        numbers = Sums.of(block.with_x(block.x.numbers), labels, n_clusters)
+        levels, seen = block.x.level_sums(kernel_weights(block), labels, n_clusters)
+        totals[:, : self._width], self._counts[:] = np.hstack([numbers.sums, levels]), numbers.counts
+        if self._weighted:
+            totals[:, self._padded_width] = np.bincount(labels + 1, block.weights, n_clusters + 1)[1:]
+        if self._has_missing:
+            totals[:, self._padded_width + HALF :][:, : self._width] = np.hstack([numbers.weights, seen])
 
     def _recount(self, block: Block, labels: Array) -> None:
         from scipy import sparse

@@ -13,7 +13,7 @@ from bigclust.engine.threads import ThreadEngine
 def open_engine(
     memory: int | str | None = None,
     progress: Progress | None = None,
-    input_bytes: int | None = None,
+    task_bytes: int | None = None,
     *,
     local: bool = False,
 ) -> Iterator[ThreadEngine]:
@@ -21,13 +21,13 @@ def open_engine(
 
     A `local` engine runs on threads even where a client is active.
     """
-    plan, progress = local_plan(memory, input_bytes), progress or Progress()
+    plan, progress = local_plan(memory, task_bytes), progress or Progress()
     # A client cannot be active unless its library was imported, and that import is slow.
     if "distributed" in sys.modules and not local:
         from bigclust.engine.cluster import ClusterEngine, active_client
 
         if client := active_client():
-            with closing(ClusterEngine(client, plan, progress, memory, input_bytes)) as cluster:
+            with closing(ClusterEngine(client, plan, progress, memory, task_bytes)) as cluster:
                 yield cluster
             return
     with closing(ThreadEngine(plan, progress)) as threads:

@@ -56,14 +56,14 @@ class ClusterEngine(ThreadEngine):
         plan: MemoryPlan,
         progress: Progress,
         memory: int | str | None,
-        input_bytes: int | None,
+        task_bytes: int | None,
     ) -> None:
         super().__init__(plan, progress)
         self._client = client
         self._cache_address = CacheAddress(
-            self._cache_address.run, partial(worker_cache, stated_budget(memory), input_bytes)
+            self._cache_address.run, partial(worker_cache, stated_budget(memory), task_bytes)
         )
-        self._threads, self._memory, self._input_bytes = 0, stated_budget(memory), input_bytes
+        self._threads, self._memory, self._task_bytes = 0, stated_budget(memory), task_bytes
         self._anchors: dict[str, Future] = {}
         self._paused_since: dict[str, float] = {}
         self._timeout = parse_timedelta(dask.config.get("bigclust.worker-timeout", "10 minutes"))
@@ -186,7 +186,7 @@ class ClusterEngine(ThreadEngine):
             if version != __version__:
                 found = "no bigclust" if isinstance(version, Exception) else f"bigclust {version}"
                 raise InputError(f"The worker at {worker} has {found}, but this driver has {__version__}.")
-        for worker, plan in self._ask(partial(worker_plan, self._memory, self._input_bytes), workers).items():
+        for worker, plan in self._ask(partial(worker_plan, self._memory, self._task_bytes), workers).items():
             if isinstance(plan, InputError):
                 raise InputError(f"The worker at {worker} has too little memory. {plan}")
 

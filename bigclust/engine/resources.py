@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,6 @@ from dask.utils import parse_bytes
 from bigclust.core.errors import InputError
 from bigclust.core.memory import RESERVED, MemoryPlan, plan_memory
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _DEFAULT_SHARE = 0.6
 _SHORT_OF_MEMORY = 0.6  # Dask pauses a worker at 0.8 of its limit.
 _LARGEST_TEMPORARY = 8 * 2**20
@@ -31,11 +31,11 @@ def stated_budget(memory: int | str | None) -> int | None:
         raise InputError(f"The memory budget must be a size such as 4GB, not {memory!r}.") from None
 
 
-def local_plan(memory: int | str | None, input_bytes: int | None) -> MemoryPlan:
+def local_plan(memory: int | str | None, task_bytes: int | None) -> MemoryPlan:
     budget = stated_budget(memory)
     if budget is None:
         budget = max(int(_DEFAULT_SHARE * _available()), 2 * RESERVED)
-    return plan_memory(budget, dask.config.get("num_workers", None) or CPU_COUNT, input_bytes)
+    return plan_memory(budget, dask.config.get("num_workers", None) or CPU_COUNT, task_bytes)
 
 
 def scratch_folder() -> str:
@@ -43,11 +43,22 @@ def scratch_folder() -> str:
 
 
 def _available() -> int:
-    limits = [psutil.virtual_memory().available]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # No such file, or "max".
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    return min([psutil.virtual_memory().available, *cgroup_limits(Path("/"))])
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """Yield the memory limit of each control group that this process is in, as containers, Slurm and systemd set."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        mount, names = ("memory", ["memory.limit_in_bytes"]) if controllers else ("", ["memory.max", "memory.high"])
+        if not controllers or "memory" in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for file in (
+                root / "sys/fs/cgroup" / mount / group / name for group in (own, *own.parents) for name in names
+            ):
+                with suppress(OSError, ValueError):  # There is no such file, or it says "max".
+                    yield int(file.read_text())
 
 
 def reuse_temporaries() -> None:

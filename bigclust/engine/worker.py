@@ -14,17 +14,17 @@ from bigclust.engine.resources import fix_malloc_thresholds, local_plan, release
 _HEADROOM = 0.25  # A worker pauses at 80% of its limit.
 
 
-def worker_plan(budget: int | None, input_bytes: int | None, dask_worker: Any = None) -> MemoryPlan:
+def worker_plan(budget: int | None, task_bytes: int | None, dask_worker: Any = None) -> MemoryPlan:
     worker = dask_worker or get_worker()
     limits = budget, worker.memory_manager.memory_limit
-    budget = min(filter(None, limits), default=None) or local_plan(None, input_bytes).budget
-    plan = plan_memory(budget, worker.state.nthreads, input_bytes)
+    budget = min(filter(None, limits), default=None) or local_plan(None, task_bytes).budget
+    plan = plan_memory(budget, worker.state.nthreads, task_bytes)
     return plan._replace(cache=max(0, plan.cache - int(_HEADROOM * budget)))
 
 
-def worker_cache(budget: int | None, input_bytes: int | None) -> Cache:
+def worker_cache(budget: int | None, task_bytes: int | None) -> Cache:
     fix_malloc_thresholds()
-    plan = worker_plan(budget, input_bytes)
+    plan = worker_plan(budget, task_bytes)
     return Cache(plan.cache, get_worker().local_directory, plan.threads, partial(release_on_worker, get_worker()))
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from bigclust.core.errors import InputError, NoRowsError, check_flag, listing
+from bigclust.core.memory import task_size
 from bigclust.core.schema import InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
@@ -17,6 +18,8 @@ from bigclust.prepare.roles import Roles, check_names
 
 if TYPE_CHECKING:
     from bigclust.io.logs.snapshot import TableSnapshot
+
+_TEXT_WIDTH = 65  # A column of text becomes at most this many one-hot columns.
 
 Names = str | Sequence[str] | None
 
@@ -29,12 +32,13 @@ class Dataset:
     roles: Roles
 
     @property
-    def nbytes(self) -> int | None:
-        """An upper bound on the memory that its numbers take, where one is known."""
+    def task_bytes(self) -> int:
+        """The memory that one task on it may take."""
         source = self.source
         if source.n_rows is None or source.sparse:
-            return None
-        return source.n_rows * sum(8 * column.width for column in source.columns)
+            return task_size(None, source.read_bytes)
+        widths = (_TEXT_WIDTH if column.kind == "text" else column.width for column in source.columns)
+        return task_size(8 * source.n_rows * sum(widths), source.read_bytes)
 
     def with_ids_of(self, preparation: Preparation) -> "Dataset":
         """Give it the id columns of a model's training input, unless it names ids of its own."""

@@ -41,10 +41,10 @@ class Fitted:
     """The filters that chose the training rows. A warm start keeps them."""
 
     def label(self, raw: Block) -> dict[str, Array]:
-        return self.model.label(self.preparation.apply(raw))
+        return self.model.label(self.preparation.apply(raw, self.model.takes_codes))
 
     def clusters(self, raw: Block) -> Array:
-        return self.model.clusters(self.preparation.apply(raw))
+        return self.model.clusters(self.preparation.apply(raw, self.model.takes_codes))
 
     def for_training_rows(self) -> "Fitted":
         return dataclasses.replace(self, model=self.model.for_training_rows())
@@ -55,11 +55,11 @@ class Fitted:
 
     def apply(self, function: Callable[[Any, Block], Any], raw: Block) -> Any:
         """Return `function` of the model and the prepared block."""
-        return function(self.model, self.preparation.apply(raw))
+        return function(self.model, self.preparation.apply(raw, self.model.takes_codes))
 
     def blocks(self, dataset: Dataset, owner: str = "the model") -> Blocks:
         """Return the raw blocks of another input, in the columns that this was fitted on."""
-        blocks = self.preparation.blocks(dataset.source, dataset.roles, owner)
+        blocks = self.preparation.blocks(dataset.source, dataset.roles, owner, self.model.takes_codes)
         Needs(refuses_sparse="" if registry.method_class(self.method).takes_sparse else self.method).check_suits(blocks)
         return blocks
 

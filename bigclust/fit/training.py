@@ -94,7 +94,9 @@ def train(
     if earlier:
         prepared, start = learn_levels(engine, prepared, earlier.model)
     method = with_column_order(method, prepared.preparation)
-    blocks = engine.cache(prepared.preparation.apply_all(prepared.raw), "Preparing")
+    as_codes = method.takes_codes()
+    prepared = prepared._replace(raw=prepared.preparation.sized(prepared.raw, as_codes))
+    blocks = engine.cache(prepared.preparation.apply_all(prepared.raw, as_codes), "Preparing")
     seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
     if earlier:

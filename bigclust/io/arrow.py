@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigclust.core.block import Array, Block, FileRows, Matrix, stack
+from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
 from bigclust.io.columns.levels import LevelGatherer
@@ -41,7 +42,7 @@ class BlockShape(NamedTuple):
 
 
 def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
-    """Yield blocks of `shape.capacity` rows. The last may be shorter."""
+    """Yield blocks of `shape.capacity` rows. The last may be shorter, and so are those whose ids fill a block."""
     builder, schema, groups = None, None, list[_ColumnGroup]()
     for batch in batches:
         if schema is None or not batch.rows.schema.equals(schema):
@@ -50,7 +51,7 @@ def assemble(batches: Iterable[Batch], shape: BlockShape) -> Iterator[Block]:
             builder = builder or _BlockBuilder(shape)
             room = shape.capacity - builder.filled
             builder.add(batch.cut(slice(room)) if room < n_rows else batch, groups)
-            if builder.filled == shape.capacity:
+            if builder.filled == shape.capacity or builder.id_bytes > BLOCK_BYTES:
                 yield builder.finish()
                 builder = None
             if room >= n_rows:
@@ -74,6 +75,7 @@ class _BlockBuilder:
         self._weights: list[Array] = []
         self._text = [LevelGatherer() for _ in selection.categorical]
         self._ids: list[pa.RecordBatch] = []
+        self.id_bytes = 0
         self._runs: list[FileRows] = []
 
     def add(self, batch: Batch, groups: list["_ColumnGroup"]) -> None:
@@ -90,6 +92,7 @@ class _BlockBuilder:
             gatherer.add(rows.column(name))
         if ids is not None:
             self._ids.append(ids)
+            self.id_bytes += ids.nbytes
         self._runs.append(run)
         self.filled += rows.num_rows
 

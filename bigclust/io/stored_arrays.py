@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import Part, even_ranges
+from bigclust.core.blocks import Part, block_rows, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
@@ -78,12 +78,27 @@ class ZarrSource(ArraySource, FileBacked):
         size = sum(file.size for file in self.files)
         return [{"file": self._file, "size": size, "version": version, "rows": self.n_rows}] if self._location else []
 
-    def parts(self, selection: Selection, most_rows: int) -> list[Part]:
+    @property
+    def read_bytes(self) -> int:  # type: ignore[override]
+        """The rows of one read, and the chunks that Zarr decodes at once for it, each both encoded and decoded."""
+        import zarr
+
+        (n_rows, width), (chunk_rows, chunk_width) = self._array.shape, self._array.chunks
+        row_bytes = width * self._array.dtype.itemsize
+        rows = min(n_rows, self._rows_per_read(block_rows(row_bytes, n_rows)))
+        n_chunks = min(-(-rows // chunk_rows) * -(-width // chunk_width), zarr.config.get("async.concurrency") or width)
+        return rows * row_bytes + 2 * n_chunks * chunk_rows * chunk_width * self._array.dtype.itemsize
+
+    def _rows_per_read(self, most_rows: int) -> int:
         # A chunk is decoded whole, so reads follow chunks unless that would take too much memory.
         chunk_rows = self._array.chunks[0]
         step = chunk_rows * max(1, most_rows // chunk_rows)
         if step > _MAX_BLOCKS_PER_READ * most_rows and self._array.chunks[1] < self._array.shape[1]:
             step = -(-chunk_rows // -(-chunk_rows // (_MAX_BLOCKS_PER_READ * most_rows)))
+        return step
+
+    def parts(self, selection: Selection, most_rows: int) -> list[Part]:
+        step = self._rows_per_read(most_rows)
         file_rows, band_files = (self._array.shards or self._array.chunks)[0], self._files_by_band()
         parts = []
         for first in range(0, self._array.shape[0], step):
@@ -153,7 +168,9 @@ def _read_zarr(
     # A deleted chunk would silently read as the fill value, so check that the files are still there.
     for file in files:
         with_retries(file.check_unchanged, shown)
-    return cut_blocks(selection, most_rows, name, rows.start, decode(x) if decode else x)
+    blocks = cut_blocks(selection, most_rows, name, rows.start, decode(x) if decode else x)
+    # A cached view would keep the whole of a large chunk in memory.
+    return blocks if len(rows) <= most_rows else (block._replace(x=block.x.copy()) for block in blocks)
 
 
 class NpySource(ArraySource, FileBacked):

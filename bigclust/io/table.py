@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from bigclust.core.block import Block, FileRows
-from bigclust.core.blocks import SPARSE_ROW_BYTES, Blocks, Part, block_rows
+from bigclust.core.blocks import BLOCK_BYTES, SPARSE_ROW_BYTES, Blocks, Part, block_rows
 from bigclust.core.schema import ColumnSchema, InputSchema
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.io.arrow import BlockShape
 from bigclust.io.columns.conversion import Converter, Dialect, Use
 from bigclust.io.columns.readings import Hints, Reading
-from bigclust.io.columns.types import describe, is_date, is_spark_vector, kind_of, plain
+from bigclust.io.columns.types import decoded, describe, is_date, is_spark_vector, kind_of, plain
 from bigclust.io.columns.vectors import are_ragged, first_length
 from bigclust.io.filters import Filter, Span
 from bigclust.io.options import ReadOptions
@@ -107,7 +107,7 @@ class TableSource(Source):
         return Filter(self.options.filters, self.names, self.reading) if self.options.filters else None
 
     def blocks(self, selection: Selection) -> Blocks:
-        # Ids are left out of the count, so that asking for them changes no boundary, and so no result.
+        # Ids are left out of the count, so that asking for them changes no result. Only very long ones end a block.
         copied = (column.width * (4 if column.narrow else 16) for column in map(self.column, selection.parsed))
         row_bytes = SPARSE_ROW_BYTES if self._is_sparse(selection) else _row_bytes(selection) or sum(copied)
         row_bytes += selection.text_bytes
@@ -243,16 +243,22 @@ class TableSource(Source):
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
-        batch_rows = _BATCH_BYTES // (_row_bytes(selection) + _ID_BYTES * len(selection.ids) + selection.text_bytes + 1)
-        request = Request(
-            list(dict.fromkeys(names)), list(selection.categorical), int(np.clip(batch_rows, *_BATCH_ROWS))
-        )
+        id_bytes = self._text_bytes(selection.ids) + _ID_BYTES * len(selection.ids) + selection.text_bytes
+        batch_rows = int(np.clip(_BATCH_BYTES // (_row_bytes(selection) + id_bytes + 1), *_BATCH_ROWS))
+        batch_rows = max(1, min(batch_rows, BLOCK_BYTES // 4 // (id_bytes + 1)))
+        request = Request(list(dict.fromkeys(names)), list(selection.categorical), batch_rows)
         id_types = {
             name: self.reading(name).type if name in selection.parsed else self.id_type(name) for name in selection.ids
         }
         missing_text = [frozenset(columns[name][0].missing_text) for name in selection.categorical]
         shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
         return ReadPlan(request, columns, id_types, row_filter, shape)
+
+    def _text_bytes(self, names: Iterable[str]) -> int:
+        """Estimate from the first rows how many bytes of text these columns have in a row."""
+        text = [name for name in names if kind_of(self._stored.types[name]) in ("text", "other")]
+        first = (rows for rows, _ in self.first_batches(text) if rows.num_rows) if text else ()
+        return next((sum(decoded(column).nbytes for column in rows.columns) // rows.num_rows for rows in first), 0)
 
     def _described(self, parts: list[Part], selection: Selection) -> Blocks:
         blocks = Blocks(parts, selection.width, np.dtype(selection.dtype), self._is_sparse(selection))

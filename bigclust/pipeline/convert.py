@@ -50,7 +50,7 @@ def convert(
             progress.tell(note)
         with (
             connect(pipeline.cluster, pipeline.memory),
-            open_engine(pipeline.memory, progress, dataset.nbytes) as engine,
+            open_engine(pipeline.memory, progress, dataset.task_bytes) as engine,
             explaining_emptiness(dataset),
         ):
             write = write or (partial(_to_zarr, pipeline.recipe) if suffix == "zarr" else _to_parquet)
@@ -78,7 +78,7 @@ def _to_zarr(recipe: Recipe, engine: Engine, dataset: Dataset, stage: Location) 
     n_rows, width = raw.starts[-1], preparation.width
     chunk_rows = block_rows(width * raw.dtype.itemsize, n_rows)
     array = create_zarr(stage, (n_rows, width), chunk_rows, raw.dtype, np.nan, {"columns": preparation.names})
-    store(raw, preparation.matrix, array, engine.plan.threads)
+    store(preparation.sized(raw), preparation.matrix, array, engine.plan.threads)
     return n_rows
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bigclust.core.blocks import Blocks, Part
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
+from bigclust.core.profile import Profile
 from bigclust.engine import open_engine
 from bigclust.engine.resources import local_plan
 from bigclust.fit.training import needs_of, prepare
@@ -29,7 +30,7 @@ def plan(pipeline: Pipeline) -> str:
         dataset = pipeline.open_input(saved=saved)
         rows = "" if dataset.source.n_rows is None else f"{dataset.source.n_rows:,} rows, "
         n_parts = len(saved.blocks(dataset).parts)
-        budget = local_plan(pipeline.memory, dataset.nbytes)
+        budget = local_plan(pipeline.memory, dataset.task_bytes)
         work = [
             f"{dataset.source.name}: {rows}prepared as for {pipeline.saved_model}",
             f"Method: {saved.method}, {'refitted from' if pipeline.is_fit else 'labelling with'} the saved model",
@@ -73,10 +74,10 @@ def inspect(pipeline: Pipeline) -> str:
         all_parts.extend(blocks.parts)
         return replace(blocks, parts=blocks.parts[:: 1 + (len(blocks.parts) - 1) // _PARTS_READ or 1])
 
-    with open_engine(pipeline.memory, None, dataset.nbytes, local=True) as engine:
+    with open_engine(pipeline.memory, None, dataset.task_bytes, local=True) as engine:
         prepared = prepare(engine, dataset, pipeline.recipe, needs_of(method, "judge"), extra=some_parts)
         preparation, memory = prepared.preparation, engine.plan
-        profile = engine.cache(preparation.apply_all(prepared.raw), "Preparing").profile
+        profile = engine.fold(preparation.apply_all(prepared.raw, as_codes=True), call, Profile.merge, Profile.of)
 
     is_whole, manifest = len(all_parts) <= _PARTS_READ, source.manifest()
     n_rows = profile.n_rows if is_whole else source.n_rows or 0

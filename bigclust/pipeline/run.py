@@ -69,7 +69,7 @@ def run(
                 stage="Waiting for workers" if first.cluster.is_remote else "Starting"
             )
             stack.enter_context(connect(first.cluster, first.memory))
-            engine = stack.enter_context(open_engine(first.memory, beating, pending[0].dataset.nbytes))
+            engine = stack.enter_context(open_engine(first.memory, beating, pending[0].dataset.task_bytes))
             for job in pending:
                 engine.check_visible(job.dataset.source.visibility_check(), "the input")
                 engine.check_visible(job.folder.visibility_check(), "the output")

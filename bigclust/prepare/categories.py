@@ -78,18 +78,13 @@ class Categories:
         """Return each row's position in `levels`: -1 for a missing value, and `len(levels)` for an unseen level."""
         return self._level_positions(column)[column.codes]
 
-    def one_hot_encode(self, column: CategoryCodes, value: float, out: Array, first: int) -> bool:
-        """Write the one-hot encoding into `out`, starting at column `first`, and return whether any row is missing.
+    def slots(self, column: CategoryCodes, first: int) -> Array:
+        """Return each row's slot in `OneHotRows`, counting from `first`.
 
-        `out` must hold zeros. An unseen level counts as infrequent, or is all zeros if no level was infrequent.
+        An unseen level counts as infrequent, or is all zeros if no level was infrequent.
         """
-        width = len(self.one_hot_levels)
-        positions = np.minimum(self._level_positions(column), self.n_frequent)[column.codes]
-        rows = np.flatnonzero((positions >= 0) & (positions < width))
-        out.ravel()[rows * out.shape[1] + (first + positions[rows])] = value
-        missing = np.flatnonzero(positions < 0) if len(rows) < len(out) else rows[:0]
-        out[missing, first : first + width] = np.nan
-        return len(missing) > 0
+        positions = np.minimum(self._level_positions(column), self.n_frequent)
+        return (first + np.where(positions < 0, len(self.one_hot_levels) + 1, positions)).astype(np.int32)[column.codes]
 
     def _level_positions(self, column: CategoryCodes) -> Array:
         return np.array([*map(self._position, column.levels), -1], np.int32)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bigclust.core.block import Block, CategoryCodes, Matrix
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.errors import InputError, listing
+from bigclust.core.one_hot import EXTRA_SLOTS, OneHotRows
 from bigclust.core.points import unit_rows
 from bigclust.core.schema import NUMERIC, InputSchema
 from bigclust.core.source import ARRAY, Selection, Source, spelled_as_in
@@ -17,6 +18,9 @@ from bigclust.prepare.categories import Categories
 from bigclust.prepare.linear import Affine
 from bigclust.prepare.roles import Roles, check_readable
 from bigclust.prepare.scaling import Scaling
+
+_MIN_WIDENING = 4  # Below this ratio of encoded columns to input columns, the dense kernels were as fast.
+_CODED_BLOCK_FACTOR = 4  # Larger blocks of codes have less overhead, but must still fit if something expands them.
 
 
 @stored("preparation", one_hot_value="indicator")
@@ -64,9 +68,12 @@ class Preparation:
     def width(self) -> int:
         return self.affine.width if self.affine else self._encoded_width
 
-    def apply(self, block: Block) -> Block:
+    def apply(self, block: Block, as_codes: bool = False) -> Block:
+        """Prepare a block. With `as_codes`, many one-hot columns are left as `OneHotRows`."""
         if self.scaling or self.categories:
             block = self._encode(block)
+        if isinstance(block.x, OneHotRows) and not (as_codes and self._gains_from_codes):
+            block = block.with_x(block.x[:])
         if self.affine:
             block = self.affine.apply(block)
         return block.with_x(unit_rows(block.x)) if self.normalize else block
@@ -75,16 +82,24 @@ class Preparation:
         """Return the prepared matrix. It is never a view of the caller's array."""
         return block.x.copy() if self.changes_nothing else self.apply(block).x
 
-    def apply_all(self, raw: Blocks) -> Blocks:
+    def apply_all(self, raw: Blocks, as_codes: bool = False) -> Blocks:
         if self.changes_nothing:
             return raw
         text_names = self.selection.text if self.one_hot_value is None else ()
-        return raw.map(self.apply, width=self.width, names=self.names, text_names=text_names)
+        changes = {"width": self.width, "names": self.names, "text_names": text_names}
+        return self.sized(raw, as_codes).map(partial(self.apply, as_codes=as_codes), **changes)
 
-    def blocks(self, source: Source, roles: Roles, owner: str = "the model") -> Blocks:
+    def sized(self, raw: Blocks, as_codes: bool = False) -> Blocks:
+        """Split the raw blocks that one-hot encoding would make too large."""
+        if self._encoded_width == self.selection.width:
+            return raw
+        limit = BLOCK_BYTES * (_CODED_BLOCK_FACTOR if as_codes and self._gains_from_codes else 1)
+        return raw.split(max(1, limit // (self._encoded_width * raw.dtype.itemsize)))
+
+    def blocks(self, source: Source, roles: Roles, owner: str = "the model", as_codes: bool = False) -> Blocks:
         """Return the unprepared blocks of another input, with the training columns and read by the stored schema."""
         source = source.read_as(self.schema)
-        return source.blocks(self.select(source, roles, owner))
+        return self.sized(source.blocks(self.select(source, roles, owner)), as_codes)
 
     def select(self, source: Source, roles: Roles, owner: str = "the model") -> Selection:
         """Find the training columns in another input, by name or else by position."""
@@ -111,26 +126,30 @@ class Preparation:
         n_one_hot = 0 if self.one_hot_value is None else sum(len(column.one_hot_levels) for column in self.categories)
         return self.selection.width + n_one_hot
 
+    @property
+    def _gains_from_codes(self) -> bool:
+        is_wide = self._encoded_width > _MIN_WIDENING * (self.selection.width + len(self.categories))
+        return is_wide and not (self.affine or self.normalize)
+
     def _encode(self, block: Block) -> Block:
-        first, has_missing = self.selection.width, block.has_missing
-        if not isinstance(block.x, np.ndarray):
+        if not isinstance(numbers := block.x, np.ndarray):
             raise InputError("This preparation shifts its columns, which would make sparse rows dense.")
-        allocate = np.zeros if self._encoded_width > first else np.empty
-        x = allocate((block.n_rows, self._encoded_width), block.x.dtype)
         if self.scaling:
-            self.scaling.apply(block.x, x)
-        else:
-            x[:, :first] = block.x
-        pairs = zip(self.categories, block.text, strict=True)
-        if self.one_hot_value is None:
+            self.scaling.apply(block.x, numbers := np.empty_like(block.x))
+        pairs = list(zip(self.categories, block.text, strict=True))
+        if self.one_hot_value is None or not pairs:
             text = tuple(
                 column if name in self.verbatim else CategoryCodes(known.recode(column), [*known.levels, "(new)"])
                 for name, (known, column) in zip(self.selection.text, pairs, strict=True)
             )
-            return block.with_x(x)._replace(text=text)
-        for known, column in pairs:
-            has_missing |= known.one_hot_encode(column, self.one_hot_value, x, first)
-            first += len(known.one_hot_levels)
+            return block.with_x(numbers)._replace(text=text)
+        widths = tuple(len(known.one_hot_levels) for known in self.categories)
+        slots, first, has_missing = np.empty((len(pairs), block.n_rows), np.int32), 0, block.has_missing
+        for own, width, (known, column) in zip(slots, widths, pairs, strict=True):
+            own[:], first = known.slots(column, first), first + width + EXTRA_SLOTS
+            has_missing |= bool(own.max(initial=0) == first - 1)
+        slots = slots.T.astype(np.uint16 if first < 2**16 else np.int32, order="C")
+        x = OneHotRows(numbers, slots, widths, self.one_hot_value)
         return block.with_x(x, has_missing=has_missing)._replace(text=())
 
 

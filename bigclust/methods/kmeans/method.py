@@ -61,6 +61,9 @@ class KMeansMethod(KMeansParameters, Method):
     def keeps_units(self) -> bool:
         return bool(self.metric_params) or self._initialisation.is_given
 
+    def takes_codes(self) -> bool:
+        return self.metric == "euclidean" and not (self.trim or self._has_pairs)
+
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> KMeansModel:
         k, init = self.n_clusters, self._initialisation
         check_enough_rows(blocks, k)
