@@ -15,13 +15,13 @@ from benchmarks.harness import WORK, isolated, lake, print_header, print_row
 from bigclust.registry import METHODS
 
 
-def survey(n_files=4):
-    """Half a million rows a file, of 20 text columns with 50 levels. Each of 8 segments has its favourite levels."""
+def survey(n_files=4, n_rows=500_000):
+    """Rows of 20 text columns with 50 levels. Each of 8 segments has its favourite levels."""
     favourites = np.random.default_rng(0).integers(50, size=(8, 20))
 
     def rows(number):
         generator = np.random.default_rng([1, number])
-        codes = favourites[generator.integers(8, size=500_000)]
+        codes = favourites[generator.integers(8, size=n_rows)]
         codes = np.where(generator.random(codes.shape) < 0.4, codes, generator.integers(50, size=codes.shape))
         levels = pa.array([f"answer {level}" for level in range(50)])
         return pa.table({f"q{column}": levels.take(codes[:, column]) for column in range(20)})
@@ -75,9 +75,9 @@ def cases(out):
     yield "survey: kmeans", survey, (*fit, "-k", 8)
     yield "survey: inspect", survey, ("inspect",)
     yield "survey: -k auto", survey, (*fit, "-k", "auto")
-    for method in METHODS.keys() - {"kmeans"}:
-        yield f"survey of 500,000: {method}", lambda: survey(1), (*fit, "--method", method)
-    yield "survey of 500,000: convert", lambda: survey(1), ("convert", f"{out}.zarr")
+    for method in list(METHODS)[1:]:
+        yield f"survey of 200,000: {method}", lambda: survey(1, 200_000), (*fit, "--method", method)
+    yield "survey of 200,000: convert", lambda: survey(1, 200_000), ("convert", f"{out}.zarr")
     yield "2 kB ids", long_ids, (*fit, "--id", "text")
     yield "2 kB ids: convert", long_ids, ("convert", f"{out}.parquet")
     yield "a million levels", many_levels, (*fit, "--categorical", "text")

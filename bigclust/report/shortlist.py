@@ -20,6 +20,9 @@ class RowLocation(NamedTuple):
     row: int
 
 
+_LONGEST_SAMPLED_ID = 256
+
+
 class KeptRows(NamedTuple):
     """Some rows in the input's own units, with their clusters and their identities."""
 
@@ -133,6 +136,23 @@ def sorted_by_group(groups: Array, keys: Array) -> dict[int, Array]:
     order = np.lexsort((keys, groups))
     names, firsts = np.unique(groups[order], return_index=True)
     return dict(zip(names.tolist(), np.split(order, firsts[1:]), strict=False))
+
+
+def with_short_ids(block: Block) -> Block:
+    """Cut very long ids short. A sample of tens of thousands of rows could not hold them whole."""
+    if block.ids is None or block.ids.nbytes <= _LONGEST_SAMPLED_ID * block.n_rows:
+        return block
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cut = {"string": pc.utf8_slice_codeunits, "binary": pc.binary_slice}
+    columns = [
+        cut[kind](column, 0, _LONGEST_SAMPLED_ID)
+        if (kind := str(column.type).removeprefix("large_")) in cut
+        else column
+        for column in block.ids.columns
+    ]
+    return block._replace(ids=pa.Table.from_arrays(columns, block.ids.column_names))
 
 
 def take_rows(ids: Any, rows: Array) -> Any:

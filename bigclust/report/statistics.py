@@ -13,7 +13,7 @@ from bigclust.core.random import Seed
 from bigclust.core.sums import Sums
 from bigclust.fit.fitted import Fitted
 from bigclust.report.coordinates import unprojected
-from bigclust.report.shortlist import KeptRows, Shortlist, smallest_by_group
+from bigclust.report.shortlist import KeptRows, Shortlist, smallest_by_group, with_short_ids
 
 # These sizes were simply chosen, to bound the report's time and memory. Each pair is a least and a greatest count.
 N_TYPICAL = 5
@@ -147,9 +147,15 @@ class StatisticsCollector(NamedTuple):
     ) -> Shortlists:
         def shortlist(groups: Array, keys: Array, size: int, among: Array | None = None) -> Shortlist:
             kept = smallest_by_group(groups, keys, size)
-            rows = KeptRows.of(raw, codes, labels["cluster"], kept if among is None else among[kept])
+            rows = KeptRows.of(
+                raw if size <= _N_OUTLIERS else sampled,
+                codes,
+                labels["cluster"],
+                kept if among is None else among[kept],
+            )
             return Shortlist(rows, groups[kept], keys[kept], size)
 
+        sampled = with_short_ids(raw)
         priorities, one_group = _priorities(raw), np.zeros(raw.n_rows, np.int32)
         by_cluster = np.where(labels["cluster"] < _MAX_SHORTLISTED, labels["cluster"] + 1, -1)
         # Rows that are almost certain to drop out of the sample later need not be copied now.
