@@ -50,19 +50,25 @@ class Cache:
             self._on_disk[key] = slot
         return slot is not None
 
+    @property
+    def nbytes(self) -> int:
+        return self._used
+
     def shrink(self, budget: int) -> None:
-        """Lower the budget between passes, moving the newest values to scratch until the rest fit."""
-        self._budget = budget
-        for key, (value, nbytes) in reversed(list(self._in_memory.items())):
-            if nbytes and self._used > budget and (slot := self._scratch.write(value)):
-                self._on_disk[key], self._used = slot, self._used - nbytes
-                del self._in_memory[key]
+        """Lower the budget, moving the newest values to scratch until the rest fit."""
+        with self._lock:
+            self._budget = budget = min(budget, self._budget)
+            for key in reversed(list(self._in_memory) if self._used > budget else []):
+                value, nbytes = self._in_memory[key]
+                if nbytes and self._used > budget and (slot := self._scratch.write(value)):
+                    self._on_disk[key], self._used = slot, self._used - nbytes
+                    del self._in_memory[key]
 
     def get(self, key: Hashable) -> Any:
         """Return a value, which the caller must not change, or None."""
-        if slot := self._on_disk.get(key):
-            return self._scratch.read(slot, writable=False)
-        return self._in_memory.get(key, (None, 0))[0]
+        if (entry := self._in_memory.get(key)) is not None:
+            return entry[0]
+        return (slot := self._on_disk.get(key)) and self._scratch.read(slot, writable=False)
 
     def take(self, key: Hashable) -> Any:
         """Remove and return a value, or None."""

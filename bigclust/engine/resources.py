@@ -72,12 +72,16 @@ def fix_malloc_thresholds() -> None:
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
 
 
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
 def release_memory_if_short(room: float) -> None:
     """Give freed memory back to the system if this process is close to using `room` bytes.
 
     Arrow's allocator and glibc's keep what tasks have freed, some 100 MB a thread, which speeds up later tasks.
     """
-    if psutil.Process().memory_info().rss < _SHORT_OF_MEMORY * room:
+    if resident_bytes() < _SHORT_OF_MEMORY * room:
         return
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()

@@ -18,18 +18,19 @@ from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks, Part, read_part
 from bigclust.core.engine import Checkpoints, Item, Progress, Stat, State
 from bigclust.core.errors import NoRowsError
-from bigclust.core.memory import MemoryPlan
+from bigclust.core.memory import RESERVED, MemoryPlan
 from bigclust.core.profile import Profile
 from bigclust.core.reduction import Reduction
 from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, CacheMemo, close_cache
-from bigclust.engine.resources import release_memory_if_short, reuse_temporaries, scratch_folder
+from bigclust.engine.resources import release_memory_if_short, resident_bytes, reuse_temporaries, scratch_folder
 from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
 from bigclust.engine.tree import Merge, finish, merge_present
 
 _HERE = "driver"
 _STORE_SHARE = 0.125  # Blocks leave a quarter of the cache's memory free, and a shuffle store may take half of that.
+_SPILL_SHARE = 0.8  # This leaves room for what the running tasks have yet to allocate.
 Graphs = Sequence[Mapping[Any, Any]]
 
 
@@ -50,6 +51,7 @@ class ThreadEngine:
         self.plan, self.progress, self.checkpoints = plan, progress, Checkpoints()
         self._cache_address = CacheAddress(uuid4().hex, lambda: Cache(self.plan.cache, scratch_folder()))
         self._unreserved_cache = plan.cache
+        self._foreign_bytes = max(0, resident_bytes() - RESERVED)  # The caller's own data is outside the budget.
         self._homes: dict[Hashable, str] = {}
         self._named: dict[Hashable, Blocks] = {}
         self._serials = count()
@@ -165,6 +167,16 @@ class ThreadEngine:
     def _worker_address() -> str:
         return _HERE
 
+    def _keep_within_budget(self) -> None:
+        """Move cached blocks to scratch if a pass takes more memory than was planned for it."""
+        limit = _SPILL_SHARE * self.plan.budget + self._foreign_bytes
+        if resident_bytes() > limit:
+            release_memory_if_short(0)
+            if (excess := resident_bytes() - limit) > 0:
+                cache = self._cache_address.open()
+                cache.shrink(int(max(0, cache.nbytes - 2 * excess)))
+                release_memory_if_short(0)
+
     def _split(self, part: Part, loader: CachedLoader, seen: list[_CachedBlock]) -> Iterator[Part]:
         """Give each cached block a part of its own, however its original part had to be read."""
         if len(seen) > 1 and not all(block.home for block in seen):
@@ -197,6 +209,8 @@ class ThreadEngine:
 
         def report(key: Hashable, *_: Any) -> None:
             nonlocal done
+            if key in sizes and not on_driver:
+                self._keep_within_budget()
             if stage and key in sizes:
                 done += sizes[key]
                 self.progress.advance(stage, done, len(parts))

@@ -62,7 +62,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
                 f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(damaged))}."
             )
         stack.enter_context(connect(pipeline.cluster, pipeline.memory))
-        engine = stack.enter_context(open_engine(pipeline.memory, progress))
+        engine = stack.enter_context(open_engine(pipeline.memory, progress, max(one.task_bytes for one in inputs)))
         operands = open_inputs(engine, x, y, measure, judge=True)
         choice = Preparation(operands.selection, x.source.has_names, left_out=operands.left_out)
         for note in *(note for dataset in inputs for note in dataset.source.all_notes()), *column_notes(choice):

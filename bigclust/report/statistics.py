@@ -96,7 +96,8 @@ class StatisticsCollector(NamedTuple):
 
     @staticmethod
     def of(fitted: Fitted, raw: Blocks, n_described_columns: int = 0) -> "StatisticsCollector":
-        width = 256 if raw.sparse else raw.width + len(raw.text_names)
+        n_levels = sum(len(known.one_hot_levels) for known in fitted.preparation.categories)  # The report expands them.
+        width = 256 if raw.sparse else raw.width + max(len(raw.text_names), n_levels // 2)
         n_members = _MEMBER_CELLS // (width * (1 + min(fitted.model.n_clusters, _MAX_SHORTLISTED)))
         size = int(np.clip(_SAMPLE_CELLS // width, *_SAMPLE_ROWS))
         if raw.n_rows is not None and size < raw.n_rows <= min(_MAX_CELLS_KEPT_WHOLE // width, _SAMPLE_ROWS[1]):

@@ -2,8 +2,9 @@
 
 import pickle
 import shutil
-import sys
+import tracemalloc
 from collections import Counter
+from contextlib import closing
 
 import dask
 import dask.array as da
@@ -14,8 +15,15 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
+from bigclust.centroids.model import KMeansModel
+from bigclust.core.engine import Progress
+from bigclust.core.memory import RESERVED, MemoryPlan
+from bigclust.core.summary import whole
+from bigclust.engine.threads import ThreadEngine
+from bigclust.fit.training import train
+from bigclust.methods.kmeans.method import KMeansMethod
 from tests.contract.members import all_members
-from tests.support import blobs, frame, on, peak_memory, read_labels, read_record, same_partition, write_lake
+from tests.support import blobs, frame, on, read_labels, read_record, same_partition, write_lake
 
 X, PLANTED, _ = blobs(600, 3, 4, spread=20, seed=3)
 TOUCHING = blobs(600, 3, 4, spread=4, seed=3)[0]  # Here a small change of a setting changes some labels.
@@ -147,14 +155,30 @@ def test_command_line(member, cli, tmp_path):
     assert_array_equal(read_labels(tmp_path / "again").sort_values("key").cluster, labels.cluster)
 
 
-@pytest.fixture(scope="module")
-def large_lake(tmp_path_factory):
-    x = blobs(1_000_000, 3, 4, spread=20, seed=3)[0]
-    return write_lake(tmp_path_factory.mktemp("large"), frame(x), [250_000] * 4)
+def growth_of_memory(method, monkeypatch):
+    """The share of 200,000 more rows that shows in the peak of a fit whose cache has no memory."""
+    monkeypatch.setattr("bigclust.core.blocks._MAX_BLOCK_ROWS", 2**14)
+    peaks = []
+    for n_rows in 1000, 100_000, 300_000:  # The first fit only loads the kernels.
+        x = blobs(n_rows, 3, 4, spread=20, seed=3)[0]
+        dataset = bc.read(da.from_array(x, chunks=(2**14, -1), name=False))
+        with closing(ThreadEngine(MemoryPlan(RESERVED + 2**28, 1, 0), Progress())) as engine:
+            tracemalloc.start()
+            try:
+                train(engine, dataset, method)
+                peaks.append(tracemalloc.get_traced_memory()[1])
+            finally:
+                tracemalloc.stop()
+    return (peaks[2] - peaks[1]) / x[100_000:].nbytes
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_peak_memory_stays_under_the_plan(member, large_lake, tmp_path):
-    member.make().fit(X)  # Compiling takes memory of its own, once.
-    flags = *member.flags, "--scale", "none", "--memory", "500MB"
-    assert peak_memory("fit", large_lake, *flags, "--out", tmp_path) < 500e6
+def test_memory_does_not_grow_with_the_rows(member, monkeypatch):
+    assert growth_of_memory(member.make()._method(), monkeypatch) < 0.5
+
+
+def test_a_method_that_gathers_its_input_fails_that(monkeypatch):
+    class Gathering(KMeansMethod):
+        def train(self, engine, blocks, seed):
+            return KMeansModel.from_centres(whole(engine, blocks).x[:4].copy())
+
+    assert growth_of_memory(Gathering(), monkeypatch) > 0.9
