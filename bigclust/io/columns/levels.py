@@ -10,6 +10,8 @@ from bigclust.core.block import Array, CategoryCodes
 from bigclust.io.columns.short_strings import ShortStringEncoder
 from bigclust.io.columns.types import decoded, from_numpy, to_numpy
 
+_MAX_UNUSED_LEVELS = 2**14
+
 
 class LevelGatherer:
     """Encodes one column of one block."""
@@ -48,6 +50,8 @@ def _as_levels(values: pa.Array) -> pa.Array:
         values = (values.cast(pa.string()) if types.is_null(values.type) else values).dictionary_encode()
     indices = values.indices if values.indices.type == pa.int32() else values.indices.cast(pa.int32())
     levels = values.dictionary if values.dictionary.type == pa.string() else values.dictionary.cast(pa.string())
+    if len(levels) > max(len(indices), _MAX_UNUSED_LEVELS):  # Parquet gives each batch its row group's dictionary.
+        return levels.take(indices).dictionary_encode()
     return pa.DictionaryArray.from_arrays(indices, levels, safe=False)
 
 
