@@ -243,7 +243,7 @@ class TableSource(Source):
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
-        id_bytes = self._text_bytes(selection.ids) + _ID_BYTES * len(selection.ids) + selection.text_bytes
+        id_bytes = self.text_bytes(selection.ids) + _ID_BYTES * len(selection.ids) + selection.text_bytes
         batch_rows = int(np.clip(_BATCH_BYTES // (_row_bytes(selection) + id_bytes + 1), *_BATCH_ROWS))
         batch_rows = max(1, min(batch_rows, BLOCK_BYTES // 4 // (id_bytes + 1)))
         request = Request(list(dict.fromkeys(names)), list(selection.categorical), batch_rows)
@@ -254,7 +254,7 @@ class TableSource(Source):
         shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
         return ReadPlan(request, columns, id_types, row_filter, shape)
 
-    def _text_bytes(self, names: Iterable[str]) -> int:
+    def text_bytes(self, names: Iterable[str]) -> int:
         """Estimate from the first rows how many bytes of text these columns have in a row."""
         text = [name for name in names if kind_of(self._stored.types[name]) in ("text", "other")]
         first = (rows for rows, _ in self.first_batches(text) if rows.num_rows) if text else ()

@@ -156,10 +156,10 @@ def test_command_line(member, cli, tmp_path):
 
 
 def growth_of_memory(method, monkeypatch):
-    """The share of 200,000 more rows that shows in the peak of a fit whose cache has no memory."""
+    """The share of 250,000 more rows that shows in the peak of a fit whose cache has no memory."""
     monkeypatch.setattr("bigclust.core.blocks._MAX_BLOCK_ROWS", 2**14)
     peaks = []
-    for n_rows in 1000, 100_000, 300_000:  # The first fit only loads the kernels.
+    for n_rows in 1000, 200_000, 450_000:  # The first fit only loads the kernels.
         x = blobs(n_rows, 3, 4, spread=20, seed=3)[0]
         dataset = bc.read(da.from_array(x, chunks=(2**14, -1), name=False))
         with closing(ThreadEngine(MemoryPlan(RESERVED + 2**28, 1, 0), Progress())) as engine:
@@ -169,7 +169,7 @@ def growth_of_memory(method, monkeypatch):
                 peaks.append(tracemalloc.get_traced_memory()[1])
             finally:
                 tracemalloc.stop()
-    return (peaks[2] - peaks[1]) / x[100_000:].nbytes
+    return (peaks[2] - peaks[1]) / x[200_000:].nbytes
 
 
 def test_memory_does_not_grow_with_the_rows(member, monkeypatch):

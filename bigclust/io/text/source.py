@@ -1,7 +1,7 @@
 """Text files as one table. A fit reads them once for their types and once for their rows; a model knows the types."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -140,6 +140,9 @@ class TextSource(TableSource, FileBacked):
                     None,
                     dialect,
                 )
+
+    def text_bytes(self, names: Iterable[str]) -> int:
+        return 0  # A text file is read a few megabytes at a time, however long its cells are.
 
     def evidence(self, name: str) -> Iterator[tuple[Evidence, Hints]]:
         """Yield what each file's cells show of one column."""
