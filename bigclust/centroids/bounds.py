@@ -8,7 +8,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
-from bigclust.core.sums import RunningSums, Sums
+from bigclust.core.sums import RunningSums, SparseSums
 from bigclust.simd import lloyd
 from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import search
@@ -18,6 +18,9 @@ from bigclust.simd.screen import make_panel
 _MIN_CENTRES = 32
 _MIN_WORK_PER_ROW = 2**13
 _MIN_WORK = 2**22
+# A block keeps running sums only if they are small, or if it has this many rows for each cluster. Otherwise they would
+# outweigh its rows, and summing afresh costs little beside the search.
+_MIN_ROWS_PER_SUM, _FEW_SUMS = 32, 2**16
 
 
 class LloydState(NamedTuple):
@@ -32,7 +35,7 @@ class LloydState(NamedTuple):
     """Anything else that a variant of the algorithm carries from step to step."""
 
     def moved_to(self, centres: Array, extra: Any = None) -> "LloydState":
-        shift = float(np.square(centres - self.centres.values, dtype=np.float64).sum())
+        shift = float(self.centres.squares_to(centres, np.arange(len(centres), dtype=np.int32)).sum())
         return LloydState(Points(centres), self.slot, (*self.shifts, shift), extra)
 
 
@@ -45,7 +48,8 @@ class HamerlyBounds:
 
     def __init__(self, block: Block, centres: Array) -> None:
         self.labels = np.full(block.n_rows, -1, np.int32)
-        self.tally = RunningSums(block, len(centres))
+        keeps_sums = centres.size <= _FEW_SUMS or len(centres) * _MIN_ROWS_PER_SUM <= block.n_rows
+        self._tally = RunningSums(block, len(centres)) if keeps_sums and not is_sparse(block.x) else None
         self._upper = np.zeros(block.n_rows, np.float32)
         self._lower = np.full(block.n_rows, np.inf, np.float32)  # A row with no values keeps this, and is skipped.
         self._centres: Array | None = None
@@ -53,7 +57,19 @@ class HamerlyBounds:
 
     @property
     def nbytes(self) -> int:
-        return 3 * self.labels.nbytes + self.tally.nbytes
+        return 3 * self.labels.nbytes + (self._tally.nbytes if self._tally else 0)
+
+    def sums(self, block: Block) -> SparseSums:
+        """Return the weighted sum of the rows in each cluster."""
+        if self._tally:
+            return SparseSums.from_dense(self._tally.sums())
+        return SparseSums.of(block, self.labels, self.shape[0])
+
+    def weights(self, block: Block) -> Array:
+        """Return the total weight of each cluster."""
+        if self._tally:
+            return self._tally.weights()
+        return np.bincount(self.labels + 1, block.mass(), self.shape[0] + 1)[1:]
 
     def advance(self, block: Block, centres: Points) -> None:
         """Update the labels, bounds and sums for new centres."""
@@ -63,8 +79,9 @@ class HamerlyBounds:
         self._centres = centres.values
         if len(rows):
             found = centres.search(block.x, rows)
-            if n_changed := lloyd.record_search(rows, found, self.labels, self._upper, self._lower):
-                self.tally.transfer(block, rows[:n_changed], found.labels, self.labels)
+            n_changed = lloyd.record_search(rows, found, self.labels, self._upper, self._lower)
+            if n_changed and self._tally:
+                self._tally.transfer(block, rows[:n_changed], found.labels, self.labels)
 
     def _rows_to_search(self, block: Block, old: Array, new: Array) -> Array:
         """Loosen the bounds by the centres' moves, and return the rows whose nearest centre may have changed."""
@@ -118,7 +135,7 @@ def assign_rows(state: LloydState, block: Block) -> tuple[Array, Array]:
         return bounds.labels.copy(), state.centres.squares_to(block.x, bounds.labels)
 
 
-def cluster_sums(state: LloydState, block: Block) -> Sums:
+def cluster_sums(state: LloydState, block: Block) -> SparseSums:
     """Return the weighted sum of the rows that are nearest to each centre."""
     with bounds_for(state, block) as bounds:
-        return bounds.tally.sums()
+        return bounds.sums(block)

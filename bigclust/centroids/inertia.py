@@ -53,7 +53,7 @@ def _evaluate(task: tuple[LloydState, int], block: Block) -> Evaluation:
         rows = _largest(squares, n_far)
         weights = np.ones(len(rows)) if block.weights is None else block.weights[rows]
         far = FarRows(block.x[rows], weights, bounds.labels[rows], squares[rows])
-        return Evaluation(float(block.weighted(squares).sum()), bounds.tally.weights(), far, n_far)
+        return Evaluation(float(block.weighted(squares).sum()), bounds.weights(block), far, n_far)
 
 
 def _merge(left: Evaluation, right: Evaluation) -> Evaluation:

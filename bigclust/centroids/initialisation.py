@@ -1,6 +1,8 @@
 """The starting centres of k-means: seeding, and then local search on a coreset."""
 
+from bigclust.centroids.effort import EFFORTS
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from bigclust.centroids.coreset import build_coreset, summary_size
 from bigclust.centroids.geometry import Geometry
 from bigclust.centroids.kmeans_parallel import oversample
 from bigclust.centroids.local_search import LocalSearch
-from bigclust.centroids.seeding import kmeans_plus_plus, random_centres
+from bigclust.centroids.seeding import imputed_rows, kmeans_plus_plus, quick_centres, random_centres
 from bigclust.core.block import Array, Block, dense
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
@@ -17,10 +19,11 @@ from bigclust.core.errors import InputError, check_choice, check_count, check_fl
 from bigclust.core.iterate import successive_bests
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import sample
+from bigclust.core.summary import as_blocks, sample
 
 _SEEDINGS = "k-means||", "k-means++", "random"
 _ROUNDS = 5  # With 2k draws in each, this is a setting that Bahmani et al. (2012) report on.
+_ROWS_PER_ROUGH_CENTRE = 16  # A heuristic.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Initialisation:
     refine: bool = True
     oversampling_factor: float | None = None
     init_max_iter: int | None = None
+    effort: str = "balanced"
 
     @property
     def is_given(self) -> bool:
@@ -42,8 +46,17 @@ class Initialisation:
     def n_starts(self) -> int:
         return 1 if self.n_init == "auto" else int(self.n_init)
 
+    @property
+    def searches(self) -> bool:
+        """Whether a search for good centres comes before the Lloyd steps over all rows."""
+        return self.refine and not self.is_given
+
+    def restarts(self, seed: Seed) -> list[Seed]:
+        return [seed.child("restart", number) for number in range(self.n_starts)]
+
     def check(self, n_clusters: int) -> None:
         check_flag("refine", self.refine)
+        check_choice("effort", self.effort, tuple(EFFORTS))
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
         if self.init_max_iter is not None:
@@ -76,7 +89,7 @@ class Initialisation:
         """
         if self.is_given:
             return [geometry.embed(Block(self.given_centres(k, geometry.input_width(blocks)).astype(blocks.dtype))).x]
-        seeds = [seed.child("restart", number) for number in range(self.n_starts)]
+        seeds = self.restarts(seed)
         if not self.refine:
             return self._seed(engine, blocks, k, geometry.spherical, seeds)
         size = summary_size(blocks, k)
@@ -87,11 +100,18 @@ class Initialisation:
             return [search.converge(start).centres for start in starts]
 
         partitions = (search.lloyd.assign(Points(start)) for start in engine.checkpointed("Seeding", first_optima))
-        optima = list(map(search.breathe, partitions, seeds))
+        optima = list(map(partial(search.breathe, persistence=EFFORTS[self.effort].persistence), partitions, seeds))
         leaders = [optima[number] for number in successive_bests([optimum.cost for optimum in optima])]
         if blocks.profile.n_usable <= size:
             leaders = [search.converge(leader.centres, min_gain=0) for leader in leaders]
         return [leader.centres[np.argsort(-leader.weights, kind="stable")] for leader in leaders]
+
+    def rough_starts(self, engine: Engine, blocks: Blocks, k: int, spherical: bool, seed: Seed) -> list[Array]:
+        """Return up to `k` centres for each restart, from a small sample. By default they are plain D² draws."""
+        rows = imputed_rows(sample(engine, blocks, _ROWS_PER_ROUGH_CENTRE * k, seed.child("pilot")), blocks.profile.mean)
+        if (self.init, self.oversampling_factor, self.init_max_iter) == ("k-means||", None, None):
+            return [quick_centres(rows, k, restart.generator()) for restart in self.restarts(seed)]
+        return self._seed(engine, as_blocks(rows), k, spherical, self.restarts(seed))
 
     def _seed(self, engine: Engine, blocks: Blocks, k: int, spherical: bool, seeds: list[Seed]) -> list[Array]:
         mean = blocks.profile.mean

@@ -1,5 +1,9 @@
 """The default k-means fit, which `KMeans` uses and from which other methods start."""
 
+from bigclust.centroids.effort import EFFORTS
+from bigclust.centroids.bounds import LloydState
+from bigclust.centroids.growth.search import GrowingSearch, can_grow, n_seeds
+from bigclust.core.iterate import IterationResult, successive_bests
 from bigclust.centroids.far_rows import centres_for_far_rows, n_far_rows
 from bigclust.centroids.geometry import EUCLIDEAN, Geometry
 from bigclust.centroids.initialisation import Initialisation
@@ -35,14 +39,20 @@ def fit_kmeans(
 ) -> KMeansModel:
     """Fit k-means to cached blocks that are already in the coordinates of `geometry`.
 
-    The starting centres are found on a summary, and exact Lloyd steps over all rows follow.
+    With few clusters, the starting centres are found on a summary, and exact Lloyd steps over all rows follow. With
+    many, they are found by the growing search. The inertia and the clusters' weights are exact either way.
     """
     check_enough_rows(blocks, n_clusters)
-    lloyd, tolerance = Lloyd(engine, blocks, geometry.spherical), Tolerance.relative_to(blocks, tol)
-    outcomes = lloyd.run(init.starts(engine, blocks, n_clusters, geometry, seed), max_iter, tolerance)
+    lloyd, effort, may_lack_rows = Lloyd(engine, blocks, geometry.spherical), EFFORTS[init.effort], init.searches
+    if init.searches and can_grow(blocks, n_clusters):
+        tolerance = Tolerance.relative_to(blocks, tol, effort.min_gain_after_growth)
+        outcomes, may_lack_rows = _grow(lloyd, n_clusters, init, max_iter, tolerance, seed)
+    else:
+        tolerance = Tolerance.relative_to(blocks, tol, 0 if init.is_given else effort.min_gain)
+        outcomes = lloyd.run(init.starts(engine, blocks, n_clusters, geometry, seed), max_iter, tolerance)
     best, state, result = lloyd.finish([outcome.state for outcome in outcomes], n_far_rows(blocks.width))
     shifts, converged = state.shifts, outcomes[best].converged
-    for _ in range(_MAX_RELOCATIONS if init.refine and not init.is_given else 0):
+    for _ in range(_MAX_RELOCATIONS if may_lack_rows else 0):
         if len(shifts) == max_iter or (start := centres_for_far_rows(state.centres.values, result)) is None:
             break
         [outcome] = lloyd.run([start], max_iter - len(shifts), tolerance)
@@ -52,3 +62,16 @@ def fit_kmeans(
         state, result, shifts, converged = trial, after, shifts + trial.shifts, outcome.converged
     inertia = geometry.total_cost(result.inertia, blocks)
     return KMeansModel(geometry, state.centres.values, result.weights, inertia, len(shifts), converged, shifts)
+
+
+def _grow(
+    lloyd: Lloyd, n_clusters: int, init: Initialisation, max_iter: int, tolerance: Tolerance, seed: Seed
+) -> tuple[list[IterationResult[LloydState]], bool]:
+    """Return the outcomes of the leading restarts of the growing search, and whether it saw only a sample."""
+    starts = init.rough_starts(lloyd.engine, lloyd.blocks, n_seeds(n_clusters), lloyd.spherical, seed)
+    search = GrowingSearch(lloyd, n_clusters, EFFORTS[init.effort], starts[0], seed)
+    runs = [search.run(start, max_iter, tolerance, own) for start, own in zip(starts, init.restarts(seed), strict=True)]
+    leaders = [runs[number][1] for number in successive_bests([inertia for inertia, _ in runs])]
+    if search.is_sampled or not tolerance.relative_gain:
+        leaders = lloyd.run([leader.state.centres.values for leader in leaders], max_iter, tolerance)
+    return leaders, search.is_sampled

@@ -1,7 +1,9 @@
 """k-means|| (Bahmani et al. 2012): D² sampling over cached blocks, with many rows drawn in each pass."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,10 +69,25 @@ def oversample(
 
 def importance_round(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> Block:
     """Draw about `size` rows, half by weight and half by D² from `centres`, weighted by their inverse chances."""
+    task = _importance_draw(engine, blocks, centres, size, seed)
+    return join(engine.fold(blocks, _last_draw, operator.add, task, "Drawing a coreset"))
+
+
+def importance_blocks(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> Blocks:
+    """Draw the rows that `importance_round` does, but lazily, so that they can stay where their blocks are."""
+    task = _importance_draw(engine, blocks, centres, size, seed)
+    parts = [part._replace(load=partial(_load_drawn, task, part.load), n_rows=None) for part in blocks.parts]
+    return replace(blocks, parts=parts, borrowed=False, known_profile=None)
+
+
+def _importance_draw(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> _Draw:
     candidates = _Candidates((Points(centres),), seed)
     cost, _ = engine.fold(blocks, _cost_and_weights, add_fields, candidates, "Seeding")
-    task = _Draw(candidates, size / 2 / cost if cost else 0.0, size / 2 / blocks.profile.weight, seed)
-    return join(engine.fold(blocks, _last_draw, operator.add, task, "Drawing a coreset"))
+    return _Draw(candidates, size / 2 / cost if cost else 0.0, size / 2 / blocks.profile.weight, seed)
+
+
+def _load_drawn(task: _Draw, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
+    return (drawn for block in load(*inputs) for drawn in _last_draw(task, block) if drawn.n_rows)
 
 
 def _first_row(seed: Seed, block: Block) -> tuple[float, Matrix]:

@@ -35,11 +35,7 @@ class Landmarks:
 
     def fill(self, block: Block) -> Block:
         """Impute each row's missing values from the landmark that is nearest in the columns that the row has."""
-        if not block.has_missing:
-            return block
-        x, rows = block.x.copy(), np.flatnonzero(~block.is_complete()).astype(np.int32)
-        x[rows] = np.where(np.isnan(x[rows]), self.x[self.points.search(x, rows).labels], x[rows])
-        return block.with_x(x, has_missing=False)
+        return self.points.impute(block)
 
 
 def choose_landmarks(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Landmarks:

@@ -4,6 +4,7 @@
 trimmed k-means, is a subclass that overrides `update` and perhaps `block_statistic`.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -13,9 +14,9 @@ import numpy as np
 from bigclust.centroids.bounds import LloydState, assign_rows, cluster_sums
 from bigclust.centroids.inertia import Evaluation, FarRows, evaluate_inertia
 from bigclust.centroids.partition import Partition
-from bigclust.core.block import Array, Block, stack
+from bigclust.core.block import Array, Block, ratio, stack
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, add_fields, collect
+from bigclust.core.engine import Engine, collect
 from bigclust.core.iterate import IterationResult, Step, iterate
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.summary import as_block, as_blocks
@@ -25,24 +26,31 @@ _MIN_WORK_FOR_THREADS = 10**8  # Multiplications in one step. It is a heuristic.
 
 
 class Tolerance(NamedTuple):
-    """A run has converged once a step is within either limit."""
+    """A run has converged once a step is within any of the limits."""
 
     shift: float = 0
     """The limit on the sum of the centres' squared moves."""
     gain: float = 0
     """The limit on the inertia that the step saves."""
+    relative_gain: float = 0
+    """The same, as a share of the inertia."""
 
     @staticmethod
-    def relative_to(blocks: Blocks, tol: float) -> "Tolerance":
-        """Interpret `tol` as scikit-learn does: as a share of the columns' mean variance."""
-        return Tolerance(tol * float(blocks.profile.variance.mean()))
+    def relative_to(blocks: Blocks, tol: float, min_gain: float = 0) -> "Tolerance":
+        """Interpret `tol` as scikit-learn does: as a share of the columns' mean variance.
+
+        A step must also save `min_gain` times `tol` of the inertia. With `tol=0`, steps therefore go on to the end.
+        """
+        return Tolerance(tol * float(blocks.profile.variance.mean()), relative_gain=tol * min_gain)
 
 
 class Lloyd:
     """Exact Lloyd steps over cached blocks. With `spherical`, the centres are kept at unit length like the rows."""
 
     block_statistic: Callable[[LloydState, Block], Any] = staticmethod(cluster_sums)
-    """What each step computes from each block. The results are added field by field, and passed to `update`."""
+    """What each step computes from each block. The results are combined by `merge`, and passed to `update`."""
+    merge: Callable[[Any, Any], Any] = staticmethod(operator.add)
+    stage = "Lloyd step"
     first_slot = 0
 
     def __init__(self, engine: Engine, blocks: Blocks, spherical: bool = False) -> None:
@@ -51,17 +59,23 @@ class Lloyd:
     def run(self, starts: Sequence[Array], max_iter: int, tolerance: Tolerance) -> list[IterationResult[LloydState]]:
         """Iterate from each set of starting centres. All the runs share each pass over the rows."""
         states = [LloydState(Points(self.project(start)), slot) for slot, start in enumerate(starts, self.first_slot)]
-        step = Step("Lloyd step", self.block_statistic, add_fields, partial(self.update, tolerance))
+        return self.resume(states, max_iter, tolerance)
+
+    def resume(
+        self, states: Sequence[LloydState], max_iter: int, tolerance: Tolerance
+    ) -> list[IterationResult[LloydState]]:
+        step = Step(self.stage, self.block_statistic, self.merge, partial(self.update, tolerance))
         return iterate(self.engine, self.blocks, step, states, max_iter)
 
-    def update(self, tolerance: Tolerance, state: LloydState, sums: Any) -> tuple[LloydState, bool]:
+    def update(self, tolerance: Tolerance, state: LloydState, statistic: Any) -> tuple[LloydState, bool]:
         """Return the next state, and whether the run has converged."""
-        old = state.centres.values
+        old, sums = state.centres.values, statistic.dense()
         new, relocated = (sums.means(old), False) if sums.counts.all() else self._relocate_empty(state, sums)
         state = state.moved_to(new := self.project(new, old))
         converged = state.shifts[-1] <= tolerance.shift
-        if tolerance.gain and not converged:
-            converged = (np.square(new - old, dtype=np.float64) * sums.weights).sum() <= tolerance.gain
+        if (tolerance.gain or tolerance.relative_gain) and not converged:
+            limit = tolerance.gain or tolerance.relative_gain * self._inertia(sums)
+            converged = (np.square(new - old, dtype=np.float64) * sums.weights).sum() <= limit
         return state, bool(converged and not relocated)
 
     def finish(self, states: Sequence[LloydState], n_far: int = 16) -> tuple[int, LloydState, Evaluation]:
@@ -91,6 +105,12 @@ class Lloyd:
             return centres
         unit = unit_rows(centres)
         return unit if before is None else np.where((centres == before).all(axis=1)[:, None], before, unit)
+
+    def _inertia(self, sums: Sums) -> float:
+        """Return a lower bound on the inertia about the means: the total scatter minus that between the clusters."""
+        profile = self.blocks.profile
+        between = ratio(np.square(sums.sums - sums.weights * profile.mean), sums.weights).sum()
+        return float(profile.scatter.sum() * (1 - 1e-9) - between)
 
     def _relocate_empty(self, state: LloydState, sums: Sums) -> tuple[Array, bool]:
         """Return the means after each empty cluster has taken a far row from another, and whether any did."""

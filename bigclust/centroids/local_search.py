@@ -47,8 +47,8 @@ class LocalSearch:
             min_gain = _TOL * self.lloyd.assign(Points(self.lloyd.project(centres))).cost
         return self.lloyd.converge(centres, _MAX_ITER, min_gain)
 
-    def breathe(self, best: Partition, seed: Seed) -> Partition:
-        """Return the best partition that breaths reach from `best`."""
+    def breathe(self, best: Partition, seed: Seed, persistence: float = 1) -> Partition:
+        """Return the best partition that breaths reach from `best`. `persistence` is as in `Effort`."""
         n_clusters = best.n_clusters
         if n_clusters == 1 or self._is_well_separated(best, seed):
             return best
@@ -58,7 +58,7 @@ class LocalSearch:
             if cost < best.cost and self._is_well_separated(best := self.lloyd.assign(Points(centres)), seed):
                 return best
         seeds = map(seed.child, itertools.count())
-        for depth, patience in self._schedule(n_clusters):
+        for depth, patience in self._schedule(n_clusters, persistence):
             failures = 0
             while failures < patience and best.cost > 0:
                 min_gain = best.cost * (_TOL / 10 if patience > 2 else _TOL)
@@ -99,10 +99,11 @@ class LocalSearch:
         members = (np.flatnonzero(partition.labels == cluster) for cluster in suspects)
         return all(two_means(summary, [rows], generator, max_iter=10).gains[0] <= limit for rows in members)
 
-    def _schedule(self, n_clusters: int) -> Iterator[tuple[int, int]]:
+    def _schedule(self, n_clusters: int, persistence: float) -> Iterator[tuple[int, int]]:
         """Yield each depth with the number of failures that it is allowed. Jobs of middling size get the most."""
-        patience = int(min(math.sqrt(self._work / _WORK_PER_RETRY), _MAX_WORK / self._work, 1 + n_clusters / 6))
+        usual = min(math.sqrt(self._work / _WORK_PER_RETRY), _MAX_WORK / self._work, 1 + n_clusters / 6, _MAX_PATIENCE)
+        patience = max(int(persistence * max(usual, 1)), 1)
         depth = min(max(_MIN_DEPTH, n_clusters // 8), n_clusters // 2, self._summary.n_rows - n_clusters)
         while depth > 0:
-            yield depth, min(max(patience, 1), _MAX_PATIENCE)
-            depth = depth * 4 // 5 if patience > 1 else depth // 2
+            yield depth, patience
+            depth = depth * 4 // 5 if patience > 1 else depth // (2 if persistence else 8)

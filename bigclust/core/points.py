@@ -51,6 +51,14 @@ class Points:
             labels[rows] = found
         return labels, self.squares_to(block.x, labels)
 
+    def impute(self, block: Block) -> Block:
+        """Take each row's missing values from the point that is nearest in the columns that the row has."""
+        if not block.has_missing:
+            return block
+        x, rows = block.x.copy(), np.flatnonzero(~block.is_complete()).astype(np.int32)
+        x[rows] = np.where(np.isnan(x[rows]), self.values[self.search(x, rows).labels], x[rows])
+        return block.with_x(x, has_missing=False)
+
     def squares_to(self, x: Matrix, labels: Array) -> Array:
         """Return each row's squared distance to the point that `labels` assigns it to."""
         if isinstance(x, OneHotRows):

@@ -1,6 +1,7 @@
 """The weighted sum of the rows in each cluster, from which the centroids are computed."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import HALF
 
+_MAX_LISTED = 1.5  # Listed sums may take this many times the room of a dense table. It is a heuristic.
+
 
 class Sums(NamedTuple):
     """The sufficient statistics of the cluster means. Merge them with `add_fields`."""
@@ -21,6 +24,10 @@ class Sums(NamedTuple):
     """The total weight in each sum. It has one column, or one for each feature if any value is missing."""
     counts: Array
     """The number of rows of positive weight in each cluster."""
+
+    @staticmethod
+    def zeros(n_clusters: int, width: int, dtype: Any = np.float64, n_weights: int = 1) -> "Sums":
+        return Sums(np.zeros((n_clusters, width), dtype), np.zeros((n_clusters, n_weights)), np.zeros(n_clusters, int))
 
     @staticmethod
     def of(block: Block, labels: Array, n_clusters: int) -> "Sums":
@@ -35,6 +42,56 @@ class Sums(NamedTuple):
         means = np.empty_like(otherwise, order="C")
         lloyd.recentre(self.sums, self.weights, frozen(otherwise), means)
         return means
+
+
+@dataclass(frozen=True)
+class SparseSums:
+    """`Sums` whose size and cost follow the clusters that were touched. Merge them with `+`.
+
+    The terms are only listed until they outgrow one table of all the clusters, and are then added up.
+    """
+
+    n_clusters: int
+    terms: list[tuple[Array, Sums]]
+    """Each has some distinct clusters in ascending order, and their sums."""
+
+    @staticmethod
+    def index(labels: Array, n_clusters: int) -> tuple[Array, Array]:
+        """Return the clusters that occur in `labels`, and a table of each one's position among them. -1 maps to -1."""
+        occurs = np.zeros(n_clusters + 1, bool)
+        occurs[labels] = True
+        clusters, positions = np.flatnonzero(occurs[:-1]), np.full(n_clusters + 1, -1, np.int32)
+        positions[clusters] = np.arange(len(clusters))
+        return clusters, positions
+
+    @staticmethod
+    def of(block: Block, labels: Array, n_clusters: int) -> "SparseSums":
+        """Sum the block's rows by label. Rows labelled -1 are left out."""
+        clusters, positions = SparseSums.index(labels, n_clusters)
+        return SparseSums(n_clusters, [(clusters, Sums.of(block, positions[labels], len(clusters)))])
+
+    @staticmethod
+    def from_dense(sums: Sums) -> "SparseSums":
+        return SparseSums(len(sums.counts), [(np.arange(len(sums.counts)), sums)])
+
+    def __add__(self, other: "SparseSums") -> "SparseSums":
+        both = SparseSums(self.n_clusters, self.terms + other.terms)
+        is_small = sum(len(clusters) for clusters, _ in both.terms) <= _MAX_LISTED * self.n_clusters
+        return both if is_small else SparseSums.from_dense(both.dense())
+
+    def dense(self) -> Sums:
+        first = self.terms[0][1]
+        if len(self.terms) == 1 and len(first.counts) == self.n_clusters:
+            return first
+        n_weights = max(sums.weights.shape[1] for _, sums in self.terms)
+        self.add_to(total := Sums.zeros(self.n_clusters, first.sums.shape[1], first.sums.dtype, n_weights))
+        return total
+
+    def add_to(self, total: Sums) -> None:
+        for clusters, (sums, weights, counts) in self.terms:
+            lloyd.add_rows(frozen(sums), frozen(clusters), total.sums)
+            total.weights[clusters] += weights
+            total.counts[clusters] += counts
 
 
 class RunningSums:

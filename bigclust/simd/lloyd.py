@@ -166,3 +166,12 @@ def recentre(sums: Array, weights: Array, old: Array, new: Array) -> None:
             mean, before = sums[centre, column] / weight, old[centre, column]
             # The mean of equal rows can differ from them in the last bits, but their centre must equal them.
             new[centre, column] = mean if weight > 0 and abs(mean - before) > abs(before) * 2e-15 else before
+
+
+@kernel
+def add_rows(values: Array, rows: Array, out: Array) -> None:
+    """Add each row of `values` to the row of `out` that `rows` names."""
+    for position, row in enumerate(rows):
+        source, target = values[position], out[row]
+        for column in range(len(source)):
+            target[column] += source[column]

@@ -55,10 +55,10 @@ def scratch(size: int) -> Array:
     return buffer[(-np.intp(buffer.ctypes.data) & 63) // 4 :]
 
 
-def aligned(*shape: int) -> Array:
-    """Allocate an uninitialised float64 array that starts on a cache line, so that no vector straddles two lines."""
-    size = math.prod(shape)
-    return scratch(2 * size)[: 2 * size].view(np.float64).reshape(shape)
+def aligned(*shape: int, dtype: Any = np.float64) -> Array:
+    """Allocate an uninitialised array of floats that starts on a cache line, so that no vector straddles two lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize // 4
+    return scratch(size)[:size].view(dtype).reshape(shape)
 
 
 @inline

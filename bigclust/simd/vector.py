@@ -282,6 +282,23 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @_primitive
+def totals(_: Any, vectors: Any) -> Any:
+    """Return a vector of the sums of a tuple of vectors, whose length is a power of two and at most their lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, run = cgutils.unpack_tuple(builder, values[0]), vectors.dtype.lanes
+        # Each stage halves the run of adjacent lanes that belong to one sum.
+        while run > 1:
+            lanes, run = sums[0].type.count * min(len(sums), 2), run // 2
+            halves = [[lane for lane in range(lanes) if lane // run % 2 == half] for half in (0, 1)]
+            pairs = zip(sums[::2], sums[1::2] or sums, strict=True)
+            sums = [builder.fadd(*(_shuffle(builder, *pair, half) for half in halves)) for pair in pairs]
+        return sums[0]
+
+    return Vector(vectors.dtype.dtype, vectors.count)(vectors), emit
+
+
+@_primitive
 def bits(_: Any, mask: Any) -> Any:
     """Pack the result of a comparison into an integer with one bit for each lane."""
 

@@ -26,7 +26,7 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import as_blocks, join, part, sample, take
-from bigclust.core.sums import Sums
+from bigclust.core.sums import SparseSums, Sums
 from bigclust.graph.constraints import LocatedConstraints, PairConstraints
 
 # These limits on memory and effort are heuristics.
@@ -156,11 +156,11 @@ class ConstrainedLloyd(Lloyd):
         super().__init__(plain.engine, free_rows, plain.spherical)
         self._paired, self._colours = paired, colours
 
-    def update(self, tolerance: Tolerance, state: LloydState, free: Sums) -> tuple[LloydState, bool]:
+    def update(self, tolerance: Tolerance, state: LloydState, free: SparseSums) -> tuple[LloydState, bool]:
         paired, old = self._paired, state.centres.values
         costs = paired.costs(state.centres)
         colours = paired.links.improve(costs, self._colours if state.extra is None else state.extra)
-        sums = add_fields(free, Sums.of(paired.rows, colours[paired.groups], len(old)))
+        sums = add_fields(free.dense(), Sums.of(paired.rows, colours[paired.groups], len(old)))
         centres = sums.means(old)
         if (empty := np.flatnonzero(sums.counts == 0)).size:
             positions = self._positions_for_empty(state, costs, colours, len(empty))

@@ -36,6 +36,7 @@ class KMeansParameters:
     metric: str = "euclidean"
     metric_params: Mapping[str, Any] | None = None
     refine: bool = True
+    effort: str = "balanced"
     trim: float = 0.0
     must_link: Any = None
     cannot_link: Any = None
@@ -96,7 +97,7 @@ class KMeansMethod(KMeansParameters, Method):
 
     @property
     def _initialisation(self) -> Initialisation:
-        return Initialisation(self.init, self.n_init, self.refine, self.oversampling_factor, self.init_max_iter)
+        return Initialisation(self.init, self.n_init, self.refine, self.oversampling_factor, self.init_max_iter, self.effort)
 
     @property
     def _has_pairs(self) -> bool:

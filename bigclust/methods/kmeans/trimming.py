@@ -72,6 +72,7 @@ class TrimmedLloyd(Lloyd):
     """Lloyd steps that leave out the farthest rows, up to `share` of the total weight."""
 
     block_statistic = staticmethod(_first_histogram)
+    merge = staticmethod(add_fields)
 
     def __init__(self, plain: Lloyd, share: float) -> None:
         super().__init__(plain.engine, plain.blocks, plain.spherical)

@@ -1,0 +1,28 @@
+"""The three levels of effort, which trade the time of a k-means fit against its inertia."""
+
+from typing import NamedTuple
+
+
+class Effort(NamedTuple):
+    """The values were tuned on benchmarks/many_clusters.py and benchmarks/quality.py."""
+
+    min_gain: float
+    """Lloyd steps stop once one saves less than this many times `tol`, as a share of the inertia."""
+    persistence: float
+    """The factor on the number of failed breaths that local search puts up with."""
+    min_gain_after_growth: float
+    """Replaces `min_gain` where there are enough clusters to grow them. The remaining fields apply only there."""
+    rows_per_cluster: int
+    """The size of the sample that is searched, if the input is much larger."""
+    growth_rate: float
+    """The most by which one round multiplies the number of clusters."""
+    swap_rounds: int
+    """The number of rounds of merging and splitting once all the clusters exist."""
+    steps_per_round: int
+
+
+EFFORTS = {
+    "fast": Effort(10, 0, 100, 64, 1.7, 0, 2),
+    "balanced": Effort(0.2, 1, 10, 256, 1.6, 3, 2),
+    "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3),
+}

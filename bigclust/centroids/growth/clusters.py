@@ -1,0 +1,78 @@
+"""Clusters that are each kept as two halves, so that what a split would save is always known.
+
+Cluster `c` has the halves `2 * c` and `2 * c + 1`. Each Lloyd step is also a step of 2-means within every cluster.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.centroids.growth import cluster_kernels as kernels
+from bigclust.core.block import Array
+from bigclust.core.sums import Sums
+from bigclust.simd.jit import frozen
+
+# Lloyd steps win back part of a merge's cost, and add to a split's gain. Factors of 1.2 to 3 gave much the same inertia.
+_OPTIMISM = 1.5
+_MERGE_PARTNERS = 8  # So many of the nearest centres are tried. It is a heuristic.
+
+
+class Planes(NamedTuple):
+    """The plane that divides each cluster into halves, and the inertia that splitting it there would save."""
+
+    normals: Array
+    thresholds: Array
+    gains: Array
+
+
+class Clusters(NamedTuple):
+    centres: Array
+    masses: Array
+    """The weight of each cluster, as `cluster_kernels.recentre` defines it."""
+    sums: Sums
+    """For each half, the sum of its rows' differences from the centre. They are small, so the rows' type suffices."""
+    halves: Array
+    """The half that each row is in."""
+
+    @staticmethod
+    def at_means(centres: Array, sums: Sums, halves: Array, spherical: bool) -> "Clusters":
+        """Move `centres` to the means of their rows. `sums` is updated in place."""
+        means, masses = np.empty_like(centres), np.empty(len(centres))
+        kernels.recentre(frozen(centres), sums, spherical, means, masses)
+        return Clusters(means, masses, sums, halves)
+
+    @property
+    def weights(self) -> Array:
+        return self.sums.weights.reshape(-1, 2).sum(axis=1)
+
+    def planes(self, generator: np.random.Generator) -> Planes:
+        """Return the planes that bisect the halves' means. A cluster with an empty half gets a random one."""
+        planes = Planes(np.empty_like(self.centres), *np.empty((2, len(self.centres))))
+        direction = generator.standard_normal(self.centres.shape[1], self.centres.dtype)
+        kernels.bisect(self.sums, self.masses, direction, *planes)
+        return planes
+
+    def split_and_merged(self, gains: Array, neighbours: Array, n_clusters: int, spherical: bool) -> "Clusters":
+        """Split the clusters that gain most until there are `n_clusters`, and then for as long as merges pay for it.
+
+        The halves of a split cluster stay next to each other, which keeps near centres near in memory.
+        """
+        count = len(self.centres)
+        partners, costs, n_parts = np.empty(count, np.int32), np.empty(count), np.ones(count, np.int32)
+        nearest = frozen(neighbours[:, :_MERGE_PARTNERS])
+        kernels.cheapest_merges(frozen(self.centres), self.masses, nearest, partners, costs)
+        splits, merges = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)], np.argsort(costs, kind="stable")
+        kernels.choose_splits(splits, _OPTIMISM * gains, merges, partners, costs, n_clusters - count, n_parts)
+        targets, centres = _new_halves(n_parts, partners), np.repeat(self.centres, n_parts, axis=0)
+        sums = Sums.zeros(2 * len(centres), centres.shape[1], centres.dtype)
+        kernels.regroup(frozen(self.centres), self.sums, targets, frozen(centres), sums)
+        return Clusters.at_means(centres, sums, targets[self.halves], spherical)
+
+
+def _new_halves(n_parts: Array, partners: Array) -> Array:
+    """Return what each half becomes. A split makes each half a cluster, and a merge makes each cluster a half."""
+    firsts = 2 * (np.cumsum(n_parts, dtype=np.int32) - n_parts)
+    targets, merged = np.column_stack([firsts, firsts + n_parts]), np.flatnonzero(n_parts == 0)
+    targets[partners[merged]] = firsts[partners[merged], None]
+    targets[merged] = firsts[partners[merged], None] + 1
+    return targets.ravel()

@@ -1,0 +1,41 @@
+"""The centres near each centre, which are the candidates for its rows and its partners for a merge."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.centroids.growth.assignment_kernel import GROUP
+from bigclust.core.block import Array
+from bigclust.core.blocks import even_ranges
+from bigclust.core.engine import Engine
+from bigclust.core.points import Points
+from bigclust.distances.neighbours import top_k
+
+_N_GROUPS = 4  # Twice as many gave the benchmarks' vectors the same inertia.
+_CENTRES_PER_TASK = 512
+
+
+class NearCentres(NamedTuple):
+    """The other centres that are nearest to each one, from the nearest. If there are too few, it stands in for them."""
+
+    indices: Array
+    squares: Array
+    """The squared distance to the first centre of each group of `GROUP`."""
+
+    @staticmethod
+    def of(engine: Engine, centres: Array, stage: str) -> "NearCentres":
+        pieces = engine.map(partial(_search, Points(centres)), even_ranges(len(centres), _CENTRES_PER_TASK), stage)
+        return NearCentres(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def groups(self, turn: int) -> tuple[Array, Array]:
+        """Return the `groups` and `reach` of `Candidates`: the nearest group, and one of the others in turn."""
+        chosen = [0, 1 + turn % (_N_GROUPS - 1)]
+        # By the triangle inequality, a row is nearer to its own centre than to any that is over twice as far from it.
+        return self.indices.reshape(-1, _N_GROUPS, GROUP)[:, chosen], self.squares[:, chosen] / 4
+
+
+def _search(centres: Points, rows: range) -> NearCentres:
+    squares, indices = top_k(centres.values[rows.start : rows.stop], centres, 1 + _N_GROUPS * GROUP)
+    indices = np.where(indices < 0, np.array(rows)[:, None], indices)
+    return NearCentres(indices[:, 1:].astype(np.int32), squares[:, 1::GROUP].copy())
