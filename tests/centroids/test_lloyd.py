@@ -39,9 +39,9 @@ def test_fresh_current_and_stale_hamerly_bounds_give_the_same_step(width, dtype)
         for bounds in all_bounds:
             bounds.advance(block, Points(centres))
             assert_array_equal(bounds.labels, expected)
-            assert_array_equal(bounds.tally.sums().sums, all_bounds[0].tally.sums().sums)
+            assert_array_equal(bounds.sums(block).dense().sums, all_bounds[0].sums(block).dense().sums)
         if step < 8:
-            centres = warm.tally.sums().means(centres)
+            centres = warm.sums(block).dense().means(centres)
         else:  # A few centres jump and the rest stand still.
             centres = centres.copy()
             centres[generator.integers(80, size=3)] = block.x[generator.integers(block.n_rows, size=3)]

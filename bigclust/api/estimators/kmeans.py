@@ -26,8 +26,9 @@ class _CompatibleParameters(KMeansParameters):
 class KMeans(_CompatibleParameters, Transforming):
     """k-means clustering for data of any size.
 
-    The centres are seeded by k-means|| and improved by local search on a coreset. Exact Lloyd steps over all rows
-    follow, so the labels and the inertia are exact. Rows may be sparse, weighted, or have missing values.
+    The centres are seeded by k-means||, improved by local search on a coreset, and then by Lloyd steps over all rows.
+    Hundreds or thousands of clusters are instead grown by splitting, with steps that compare a row only with nearby
+    centres. The labels and the inertia are always exact. Rows may be sparse, weighted, or have missing values.
 
     Parameters
     ----------
@@ -40,7 +41,8 @@ class KMeans(_CompatibleParameters, Transforming):
     max_iter : int, default=300
         The maximum number of Lloyd steps over all rows.
     tol : float, default=1e-4
-        Iteration stops once the centres' squared moves sum to at most `tol` times the columns' mean variance.
+        Iteration stops once the centres' squared moves sum to at most `tol` times the columns' mean variance, or
+        once a step saves a share of the inertia that is proportional to `tol`. With 0, it runs to convergence.
     init_max_iter : int, optional
         The number of rounds of k-means||. The default is 5.
     n_init : int or "auto", default="auto"
@@ -51,7 +53,9 @@ class KMeans(_CompatibleParameters, Transforming):
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
     refine : bool, default=True
-        Whether to escape local optima by adding and removing centres on a coreset, before the steps over all rows.
+        Whether to escape local optima by adding and removing centres. Without it, the fit is textbook k-means.
+    effort : "fast", "balanced" or "thorough", default="balanced"
+        How hard to search, and how small a saving ends the Lloyd steps. It has no effect if `init` is an array.
     trim : float, default=0
         The share of the rows, by weight, to leave out as outliers. They are labelled -1, and move no centre.
     must_link, cannot_link : pairs, or the path of a table with two columns, optional

@@ -12,8 +12,6 @@ from bigclust.core.block import Array
 from bigclust.core.sums import Sums
 from bigclust.simd.jit import frozen
 
-# Lloyd steps win back part of a merge's cost, and add to a split's gain. Factors of 1.2 to 3 gave much the same inertia.
-_OPTIMISM = 1.5
 _MERGE_PARTNERS = 8  # So many of the nearest centres are tried. It is a heuristic.
 
 
@@ -23,6 +21,23 @@ class Planes(NamedTuple):
     normals: Array
     thresholds: Array
     gains: Array
+
+
+class Swaps(NamedTuple):
+    """Splits and merges, of which no two involve the same cluster."""
+
+    n_parts: Array
+    """It is 2 for a cluster that splits, 0 for one that merges into its partner, and otherwise 1."""
+    partners: Array
+    saving: float
+    """By how much they lower the inertia, before any row moves."""
+
+    def new_halves(self) -> Array:
+        """Return what each half becomes. A split makes each half a cluster, and a merge makes each cluster a half."""
+        firsts, merged = 2 * (np.cumsum(self.n_parts, dtype=np.int32) - self.n_parts), np.flatnonzero(self.n_parts == 0)
+        targets, hosts = np.column_stack([firsts, firsts + self.n_parts]), self.partners[merged]
+        targets[hosts], targets[merged] = firsts[hosts, None], firsts[hosts, None] + 1
+        return targets.ravel()
 
 
 class Clusters(NamedTuple):
@@ -52,27 +67,19 @@ class Clusters(NamedTuple):
         kernels.bisect(self.sums, self.masses, direction, *planes)
         return planes
 
-    def split_and_merged(self, gains: Array, neighbours: Array, n_clusters: int, spherical: bool) -> "Clusters":
-        """Split the clusters that gain most until there are `n_clusters`, and then for as long as merges pay for it.
-
-        The halves of a split cluster stay next to each other, which keeps near centres near in memory.
-        """
+    def choose_swaps(self, gains: Array, neighbours: Array, n_clusters: int, optimism: float) -> Swaps:
+        """Choose the best splits until there are `n_clusters`, and then more for as long as merges pay for them."""
         count = len(self.centres)
         partners, costs, n_parts = np.empty(count, np.int32), np.empty(count), np.ones(count, np.int32)
         nearest = frozen(neighbours[:, :_MERGE_PARTNERS])
         kernels.cheapest_merges(frozen(self.centres), self.masses, nearest, partners, costs)
         splits, merges = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)], np.argsort(costs, kind="stable")
-        kernels.choose_splits(splits, _OPTIMISM * gains, merges, partners, costs, n_clusters - count, n_parts)
-        targets, centres = _new_halves(n_parts, partners), np.repeat(self.centres, n_parts, axis=0)
+        kernels.choose_splits(splits, optimism * gains, merges, partners, costs, n_clusters - count, n_parts)
+        return Swaps(n_parts, partners, gains[n_parts == 2].sum() - costs[n_parts == 0].sum())
+
+    def after(self, swaps: Swaps, spherical: bool) -> "Clusters":
+        """Make the splits and merges. A cluster's parts stay next to each other, so near centres are near in memory."""
+        targets, centres = swaps.new_halves(), np.repeat(self.centres, swaps.n_parts, axis=0)
         sums = Sums.zeros(2 * len(centres), centres.shape[1], centres.dtype)
         kernels.regroup(frozen(self.centres), self.sums, targets, frozen(centres), sums)
         return Clusters.at_means(centres, sums, targets[self.halves], spherical)
-
-
-def _new_halves(n_parts: Array, partners: Array) -> Array:
-    """Return what each half becomes. A split makes each half a cluster, and a merge makes each cluster a half."""
-    firsts = 2 * (np.cumsum(n_parts, dtype=np.int32) - n_parts)
-    targets, merged = np.column_stack([firsts, firsts + n_parts]), np.flatnonzero(n_parts == 0)
-    targets[partners[merged]] = firsts[partners[merged], None]
-    targets[merged] = firsts[partners[merged], None] + 1
-    return targets.ravel()

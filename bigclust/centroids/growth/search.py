@@ -1,7 +1,7 @@
 """The growing search: which rows it runs on, and its rounds of Lloyd steps, splits and merges."""
 
+from bigclust.centroids.growth.schedule import Round, plan_rounds
 import itertools
-import math
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,8 @@ _MIN_CLUSTERS = 256
 _MIN_WORK = 10**9  # Multiplications in one exact step. Below this, local search on a summary is quick enough.
 _MAX_SEEDS = 512
 _MIN_SAVING = 4  # A sample must be this many times smaller than the input to repay the exact steps that follow it.
+_CLEAR_FAULT = 1 / 4  # The optimism at which only splits that save four times what a merge costs are made.
+_MAX_REPAIRS = 12
 _FLOAT32_SQUARES = 1e-20, 1e30  # Sums of squares in this range leave float32 room at both ends.
 
 
@@ -57,32 +59,30 @@ class GrowingSearch:
         self, seeds: Array, max_iter: int, tolerance: Tolerance, seed: Seed
     ) -> tuple[float, IterationResult[LloydState]]:
         """Return the inertia on the searched rows, and the outcome of the last steps with the largest cluster first."""
-        engine, k, effort = self._lloyd.engine, self._n_clusters, self._effort
+        engine, rounds = self._lloyd.engine, plan_rounds(len(seeds), self._n_clusters, self._effort, seeds.shape[1])
         clusters = engine.checkpointed("Seeding", partial(first_clusters, self._lloyd, self._lloyd.project(seeds)))
-        n_growing = math.ceil(math.log(k / len(seeds), effort.growth_rate))
-        sizes = [*np.geomspace(len(seeds), k, n_growing + 1)[1:].round().astype(int), *[k] * effort.swap_rounds]
-        for number in itertools.count():
-            count, size = len(clusters.centres), sizes[number] if number < len(sizes) else k
-            clusters = engine.checkpointed("Searching", partial(self._round, clusters, size, number, seed))
-            # Clusters of a single row cannot split, so growth may fall behind and need further rounds.
-            if number + 1 >= len(sizes) and len(clusters.centres) in (count, k):
-                break
-        return engine.checkpointed("Settling", partial(self._settle, clusters, max_iter, tolerance, number + 1, seed))
+        for plan in rounds:
+            clusters = engine.checkpointed("Searching", partial(self._round, clusters, plan, seed))
+        turn = sum(plan.n_steps for plan in rounds)
+        return engine.checkpointed("Settling", partial(self._settle, clusters, turn, max_iter, tolerance, seed))
 
-    def _round(self, clusters: Clusters, size: int, number: int, seed: Seed) -> Clusters:
-        steps = self._steps(clusters, number, seed, f"Searching, round {number + 1}")
-        steps.take_steps(self._effort.steps_per_round, Tolerance(relative_gain=-np.inf))
-        return steps.clusters.split_and_merged(steps.planes.gains, steps.near.indices, size, steps.spherical)
+    def _round(self, clusters: Clusters, plan: Round, seed: Seed) -> Clusters:
+        steps = CandidateLloyd(self._lloyd, clusters, plan.first_turn, seed, "Searching")
+        steps.take_steps(plan.n_steps, Tolerance(relative_gain=-np.inf))
+        return steps.clusters.after(steps.choose_swaps(plan.n_clusters, plan.optimism), steps.spherical)
 
     def _settle(
-        self, clusters: Clusters, max_iter: int, tolerance: Tolerance, number: int, seed: Seed
+        self, clusters: Clusters, turn: int, max_iter: int, tolerance: Tolerance, seed: Seed
     ) -> tuple[float, IterationResult[LloydState]]:
-        steps = self._steps(clusters, number, seed, "Settling")
-        outcome = steps.take_steps(max_iter, tolerance)
+        """Take steps to convergence, and go on while clusters are lacking or a swap would clearly repair a fault."""
+        for n_repairs in itertools.count():
+            steps = CandidateLloyd(self._lloyd, clusters, turn, seed, "Settling")
+            state, n_iter, converged = steps.take_steps(max_iter, tolerance)
+            swaps = steps.choose_swaps(self._n_clusters, _CLEAR_FAULT)
+            is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain * steps.inertia
+            if swaps.n_parts.sum() == len(clusters.centres) and not is_worthwhile:
+                break
+            clusters, turn = steps.clusters.after(swaps, steps.spherical), turn + n_iter
         # With too few distinct rows, some centres are repeated, and their clusters stay empty.
         order = np.resize(np.argsort(-steps.clusters.weights, kind="stable"), self._n_clusters)
-        return steps.inertia, outcome._replace(state=outcome.state._replace(centres=Points(steps.clusters.centres[order])))
-
-    def _steps(self, clusters: Clusters, number: int, seed: Seed, stage: str) -> CandidateLloyd:
-        first_turn = number * self._effort.steps_per_round
-        return CandidateLloyd(self._lloyd, clusters, first_turn, seed.child("round", number), stage)
+        return steps.inertia, IterationResult(state._replace(centres=Points(state.centres.values[order])), n_iter, converged)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigclust.centroids.bounds import LloydState
-from bigclust.centroids.growth.clusters import Clusters
+from bigclust.centroids.growth.clusters import Clusters, Swaps
 from bigclust.centroids.growth.moves import Moves, StepInput, first_moves, next_moves
 from bigclust.centroids.growth.neighbours import NearCentres
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -27,7 +27,7 @@ class CandidateLloyd(Lloyd):
 
     def __init__(self, plain: Lloyd, clusters: Clusters, first_turn: int, seed: Seed, stage: str) -> None:
         super().__init__(plain.engine, plain.blocks, plain.spherical)
-        self.stage, self._first_turn, self._generator = f"{stage}, step", first_turn, seed.generator()
+        self.stage, self._first_turn, self._generator = f"{stage}, step", first_turn, seed.child("planes", first_turn).generator()
         self.near = NearCentres.of(self.engine, clusters.centres, stage)
         self.clusters, self.planes, self.inertia = clusters, clusters.planes(self._generator), np.inf
 
@@ -42,6 +42,9 @@ class CandidateLloyd(Lloyd):
         state = state.moved_to(self.clusters.centres, self._input(len(state.shifts) + 1))
         gain, self.inertia = self.inertia - moves.inertia, moves.inertia
         return state, gain <= tolerance.relative_gain * moves.inertia
+
+    def choose_swaps(self, n_clusters: int, optimism: float) -> Swaps:
+        return self.clusters.choose_swaps(self.planes.gains, self.near.indices, n_clusters, optimism)
 
     def _input(self, step: int) -> StepInput:
         centres, masses, _, halves = self.clusters

@@ -1,5 +1,6 @@
 """The settings of k-means, and the choice between its plain, trimmed, constrained and warm-started fits."""
 
+from bigclust.centroids.effort import EFFORTS
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -58,6 +59,8 @@ class KMeansMethod(KMeansParameters, Method):
         resolve_metric(self.metric, self.metric_params)
         check_choice("link_by", self.link_by, ("auto", "row", "id"))
         check_trim(self.trim, has_pairs=self._has_pairs)
+        if self.trim and self.effort != "balanced":
+            raise InputError(f"trim has a search of its own, so it cannot be combined with effort={self.effort!r}.")
 
     def keeps_units(self) -> bool:
         return bool(self.metric_params) or self._initialisation.is_given
@@ -88,7 +91,8 @@ class KMeansMethod(KMeansParameters, Method):
         if self.trim or self._has_pairs:
             raise InputError("A warm start cannot be combined with trim, must_link or cannot_link.")
         lloyd = self._lloyd(engine, blocks, earlier.geometry)
-        return fit_warm_start(lloyd, earlier, self.n_clusters, self.max_iter, self.tol, seed)
+        tolerance = Tolerance.relative_to(lloyd.blocks, self.tol, EFFORTS[self.effort].min_gain)
+        return fit_warm_start(lloyd, earlier, self.n_clusters, self.max_iter, tolerance, seed)
 
     def _lloyd(self, engine: Engine, blocks: Blocks, geometry: Geometry) -> Lloyd:
         blocks = engine.cache(geometry.embed_all(blocks), "Preparing")

@@ -21,11 +21,11 @@ _NOTABLE_MOVE = 0.1  # A move is reported above this share of the rows' typical 
 
 
 def fit_warm_start(
-    lloyd: Lloyd, earlier: KMeansModel, n_clusters: int, max_iter: int, tol: float, seed: Seed
+    lloyd: Lloyd, earlier: KMeansModel, n_clusters: int, max_iter: int, tolerance: Tolerance, seed: Seed
 ) -> KMeansModel:
     """Take Lloyd steps from the centres of `earlier`, and record how the clusters changed."""
     start, ids = _starting_centres(lloyd, earlier, n_clusters, seed)
-    [(state, n_iter, converged)] = lloyd.run([start], max_iter, Tolerance.relative_to(lloyd.blocks, tol))
+    [(state, n_iter, converged)] = lloyd.run([start], max_iter, tolerance)
     _, state, result = lloyd.finish([state])
     figures = earlier.geometry.total_cost(result.inertia, lloyd.blocks), n_iter, converged, state.shifts
     n_ids = max(earlier.n_clusters, int(ids.max()) + 1)
