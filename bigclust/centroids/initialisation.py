@@ -1,6 +1,5 @@
 """The starting centres of k-means: seeding, and then local search on a coreset."""
 
-from bigclust.centroids.effort import EFFORTS
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.centroids.coreset import build_coreset, summary_size
+from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.geometry import Geometry
 from bigclust.centroids.kmeans_parallel import oversample
 from bigclust.centroids.local_search import LocalSearch
@@ -108,7 +108,9 @@ class Initialisation:
 
     def rough_starts(self, engine: Engine, blocks: Blocks, k: int, spherical: bool, seed: Seed) -> list[Array]:
         """Return up to `k` centres for each restart, from a small sample. By default they are plain D² draws."""
-        rows = imputed_rows(sample(engine, blocks, _ROWS_PER_ROUGH_CENTRE * k, seed.child("pilot")), blocks.profile.mean)
+        rows = imputed_rows(
+            sample(engine, blocks, _ROWS_PER_ROUGH_CENTRE * k, seed.child("pilot")), blocks.profile.mean
+        )
         if (self.init, self.oversampling_factor, self.init_max_iter) == ("k-means||", None, None):
             return [quick_centres(rows, k, restart.generator()) for restart in self.restarts(seed)]
         return self._seed(engine, as_blocks(rows), k, spherical, self.restarts(seed))

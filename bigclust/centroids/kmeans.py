@@ -1,17 +1,17 @@
 """The default k-means fit, which `KMeans` uses and from which other methods start."""
 
-from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.bounds import LloydState
-from bigclust.centroids.growth.search import GrowingSearch, can_grow, n_seeds
-from bigclust.core.iterate import IterationResult, successive_bests
+from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.far_rows import centres_for_far_rows, n_far_rows
 from bigclust.centroids.geometry import EUCLIDEAN, Geometry
+from bigclust.centroids.growth.search import GrowingSearch, can_grow, n_seeds
 from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.lloyd import Lloyd, Tolerance
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import check_count, check_number
+from bigclust.core.iterate import IterationResult, successive_bests
 from bigclust.core.method import check_enough_rows
 from bigclust.core.random import Seed
 

@@ -133,7 +133,9 @@ def _offer_group(
             continue
         weight = _weight(weights, at(rows, place))
         damped = masses + _DAMPING * weight
-        added = _squares_to_group(batch, place, candidates.centres, candidates.groups, first) * damped / (damped + weight)
+        added = (
+            _squares_to_group(batch, place, candidates.centres, candidates.groups, first) * damped / (damped + weight)
+        )
         store(lanes, 0, added)
         pending = bits(added < at(costs, place))
         while pending:

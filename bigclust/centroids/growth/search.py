@@ -1,6 +1,5 @@
 """The growing search: which rows it runs on, and its rounds of Lloyd steps, splits and merges."""
 
-from bigclust.centroids.growth.schedule import Round, plan_rounds
 import itertools
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from bigclust.centroids.bounds import LloydState
 from bigclust.centroids.effort import Effort
 from bigclust.centroids.growth.clusters import Clusters
+from bigclust.centroids.growth.schedule import Round, plan_rounds
 from bigclust.centroids.growth.steps import CandidateLloyd, first_clusters
 from bigclust.centroids.kmeans_parallel import importance_blocks
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -85,4 +85,6 @@ class GrowingSearch:
             clusters, turn = steps.clusters.after(swaps, steps.spherical), turn + n_iter
         # With too few distinct rows, some centres are repeated, and their clusters stay empty.
         order = np.resize(np.argsort(-steps.clusters.weights, kind="stable"), self._n_clusters)
-        return steps.inertia, IterationResult(state._replace(centres=Points(state.centres.values[order])), n_iter, converged)
+        return steps.inertia, IterationResult(
+            state._replace(centres=Points(state.centres.values[order])), n_iter, converged
+        )

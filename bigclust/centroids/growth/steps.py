@@ -27,7 +27,11 @@ class CandidateLloyd(Lloyd):
 
     def __init__(self, plain: Lloyd, clusters: Clusters, first_turn: int, seed: Seed, stage: str) -> None:
         super().__init__(plain.engine, plain.blocks, plain.spherical)
-        self.stage, self._first_turn, self._generator = f"{stage}, step", first_turn, seed.child("planes", first_turn).generator()
+        self.stage, self._first_turn, self._generator = (
+            f"{stage}, step",
+            first_turn,
+            seed.child("planes", first_turn).generator(),
+        )
         self.near = NearCentres.of(self.engine, clusters.centres, stage)
         self.clusters, self.planes, self.inertia = clusters, clusters.planes(self._generator), np.inf
 

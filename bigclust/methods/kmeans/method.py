@@ -1,10 +1,10 @@
 """The settings of k-means, and the choice between its plain, trimmed, constrained and warm-started fits."""
 
-from bigclust.centroids.effort import EFFORTS
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.geometry import Geometry, fit_geometry, resolve_metric
 from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.kmeans import check_kmeans_settings, fit_kmeans
@@ -101,7 +101,9 @@ class KMeansMethod(KMeansParameters, Method):
 
     @property
     def _initialisation(self) -> Initialisation:
-        return Initialisation(self.init, self.n_init, self.refine, self.oversampling_factor, self.init_max_iter, self.effort)
+        return Initialisation(
+            self.init, self.n_init, self.refine, self.oversampling_factor, self.init_max_iter, self.effort
+        )
 
     @property
     def _has_pairs(self) -> bool:
