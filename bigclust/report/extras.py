@@ -88,7 +88,7 @@ def _samples_of(table: "pa.Table", categorical: Sequence[str], samples: ClusterS
         own = described.represented(positions, statistics.counts[group - 1]).weights
         weights[positions] = ratio(own, own.sum()) * statistics.weights[group - 1]
     dataset = open_dataset(table, columns=table.column_names, categorical=categorical)
-    with open_engine(input_bytes=dataset.nbytes, local=True) as engine:
+    with open_engine(task_bytes=dataset.task_bytes, local=True) as engine:
         preparation, raw, *_ = prepare(engine, dataset, Recipe(scale="none"), Needs("numbers and text"))
         block = whole(engine, raw)._replace(weights=weights)
     fitted = Fitted(samples.fitted.method, {}, preparation, _GivenLabels(samples.fitted.model.n_clusters))
