@@ -52,8 +52,6 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _method_class: ClassVar[Any]
     _read_only: frozenset[str] = frozenset()
     _training_path: Any = None
-    _sweep: Sweep | None = None
-    """Set for one fit by `select_k`."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`.
@@ -78,11 +76,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """
         return self._fit(X, sample_weight)
 
-    def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
-        method, dataset = self._checked_method(), as_dataset(X)
+    def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
+        method, dataset = self._method() if sweep else self._checked_method(), as_dataset(X)
         with open_engine(task_bytes=dataset.task_bytes) as engine:
             fitted, prepared, dataset = train(
-                engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=self._sweep
+                engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
             )
             wanted, is_noise = self._row_attributes(fitted), is_plainly_noise(engine, fitted, prepared.raw)
             if dataset.source.in_memory:

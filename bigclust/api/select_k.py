@@ -32,6 +32,8 @@ class KSelection:
         False if the data looks like a single cloud, and None if no criterion of this method can tell.
     notes : list of str
         Reasons to doubt the choice.
+    granularities : dict of int to str
+        If the data supports more than one k, the chosen one and then up to two others, each with its reason.
 
     Examples
     --------
@@ -50,9 +52,11 @@ class KSelection:
     picks: dict[str, int]
     has_clusters: bool | None
     notes: list[str]
+    granularities: dict[int, str]
 
     def __repr__(self) -> str:
-        return "\n".join([f"Best k: {self.best_k}, by {self.criterion}", *self.notes, str(self.table)])
+        others = [f"The data also supports k={k}, {why}." for k, why in self.granularities.items() if k != self.best_k]
+        return "\n".join([f"Best k: {self.best_k}, by {self.criterion}", *others, *self.notes, str(self.table)])
 
 
 def select_k(
@@ -69,8 +73,9 @@ def select_k(
     ks : iterable of int, "auto", or a range such as "2:40" that includes its end, default="auto"
         The values to try. "auto" starts with 2 to min(100, sqrt(n)), and widens while the best k is at the edge.
     criterion : str, optional
-        "calinski_harabasz", "gap", "silhouette" or "stability"; also "eigengap" for spectral clustering, and "bic" or
-        "icl" for mixtures. The default is the eigengap or BIC where there is one, and otherwise Calinski-Harabasz.
+        "calinski_harabasz", "gap", "silhouette", "stability", "silhouette_modularity" or "communities"; also "eigengap"
+        for spectral clustering, and "bic" or "icl" for mixtures. By default a criterion decides only if it has a clear
+        peak, and otherwise k is the number of communities in the neighbour graph of a sample.
     sample_weight : array of shape (n_samples,), optional
         The weight of each row.
 
@@ -92,13 +97,9 @@ def select_k(
         raise InputError(f"select_k takes an estimator of bigclust, such as bigclust.KMeans(), not {estimator!r}.")
     sweep, best = Sweep.of(ks, criterion), clone(estimator)
     check_sweep(best._method(), sweep)
-    best._sweep = sweep
-    best.set_params(**{size_setting(best._method()): sweep.largest_known_k}).fit(X, sample_weight=sample_weight)
-    del best._sweep
-    choice = best._fitted.choice
+    choice = best._fit(X, sample_weight, sweep=sweep)._fitted.choice
     best.set_params(**{size_setting(best._method()): choice.best_k})
     table = pd.DataFrame(choice.table)
     table.index = table["k"].rename(None)
-    return KSelection(
-        choice.best_k, best, choice.criterion, table, dict(choice.picks), choice.has_clusters, choice.notes
-    )
+    findings = dict(choice.picks), choice.has_clusters, choice.notes, dict(choice.granularities)
+    return KSelection(choice.best_k, best, choice.criterion, table, *findings)

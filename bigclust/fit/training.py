@@ -85,7 +85,8 @@ def train(
     dataset = as_graph(engine, dataset, method)
     if dataset.roles.known and not method.takes_known:
         raise InputError(f"The {method.name} method cannot use known classes.")
-    if reservation := method.reservation(dataset.source.n_rows):
+    largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method
+    if reservation := largest.reservation(dataset.source.n_rows):
         engine.reserve(*reservation)
     needs = needs_of(method, "judge" if recipe else "numbers and text" if method.takes_text else "numbers")
     pairs = read_pairs(engine, method, dataset)

@@ -1,5 +1,6 @@
 """One model's job, which fits or labels as its backlog asks, and publishes the result."""
 
+from bigclust.pipeline.commands import choice_record
 import operator
 import platform
 import sys
@@ -119,7 +120,7 @@ class Job:
         labelled = self._label(engine, prepared.raw, labeller._replace(profile=prepared.profile), account)
         fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
-        facts = {**fitted.model.facts(), **({"choice": fitted.choice.record()} if fitted.choice else {})}
+        facts = {**fitted.model.facts(), **({"choice": choice_record(fitted.choice, pipeline)} if fitted.choice else {})}
         if earlier and earlier.training:  # The clusters have moved, so only the columns compare.
             facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
         return self._publish(

@@ -87,6 +87,8 @@ def _diagnostics(record: Mapping[str, Any], model: Model) -> Iterator[Picture]:
 def _criterion_curves(choice: Mapping[str, Any]) -> Iterator[Picture]:
     table, best = choice["table"], choice["best_k"]
     for name, pick in choice["picks"].items():
+        if name not in table:
+            continue
         title, meaning, sign, *_ = CRITERIA[name]
         verdict = f"It chose k={pick:,}." if name == choice["criterion"] else f"It prefers k={pick:,}."
         caption = f"{meaning} {'Higher' if sign > 0 else 'Lower'} is better. {verdict}"

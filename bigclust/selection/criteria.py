@@ -10,6 +10,8 @@ from bigclust.core.block import Array
 Table = Mapping[str, Sequence[float]]
 """Columns with an entry for each k, in ascending order of k. NaN marks a score that does not exist."""
 
+DOMINANT_SHARE = 0.9
+"""A candidate with more of the rows than this in one cluster has only split off outliers. It is a heuristic."""
 _GAP_SLOPE_SHARE = 1 / 3  # A heuristic. See `_scores`.
 
 
@@ -37,10 +39,27 @@ CRITERIA = {
     "stability": Criterion(
         "Stability", "Agreement (ARI) between fits to resamples.", among_ties="greatest", margin=0.01
     ),
+    "silhouette_modularity": Criterion(
+        "Silhouette times modularity",
+        "High where the clusters are compact, and follow the communities of the rows' neighbour graph.",
+        relative_margin=0.025,
+    ),
     "eigengap": Criterion("Eigengap", "The log ratio of the Laplacian's next eigenvalue to its kth."),
     "bic": Criterion("BIC", "Misfit, with a charge for each parameter.", sign=-1, margin=6),
     "icl": Criterion("ICL", "BIC, with a charge for clusters that overlap.", sign=-1, margin=6),
 }
+_UNSCORED = {"communities": "the communities of the neighbour graph", "kmeans": "the criteria of k-means"}
+"""The ways to choose k that have no column of scores."""
+
+
+def title(name: str) -> str:
+    """Return what to call a criterion in a sentence."""
+    return CRITERIA[name].title if name in CRITERIA else _UNSCORED[name]
+
+
+def column(table: Table, name: str) -> Array:
+    """Return a column of the table, or NaNs if it was not measured."""
+    return np.array(table[name], np.float64) if name in table else np.full(len(table["k"]), np.nan)
 
 
 def pick(table: Table, name: str) -> int | None:
@@ -59,7 +78,7 @@ def accepts(table: Table, name: str, k: int) -> bool:
 
 def _scores(table: Table, name: str) -> Array:
     """Return the criterion's scores, with higher meaning better."""
-    scores, log_ks = CRITERIA[name].sign * np.array(table[name], np.float64), np.log(table["k"])
+    scores, log_ks = CRITERIA[name].sign * column(table, name), np.log(table["k"])
     if name == "gap" and np.count_nonzero(known := ~np.isnan(scores)) > 1:
         # The gap keeps rising unless the clusters are round. The paper stops at the first flat step, but a grid of
         # clusters has many such steps. So a share of the curve's mean slope is subtracted instead.

@@ -15,7 +15,8 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.scores.dispersion import Dispersion
-from bigclust.selection.sweep import MAX_CANDIDATES, with_n_clusters
+from bigclust.selection.criteria import Table
+from bigclust.selection.sweep import MAX_CANDIDATES, Choice, Sweep, with_n_clusters
 
 _SUMMARY_ROWS = 2**13  # A heuristic sample size.
 _STARTS = "init", "weights_init", "means_init", "precisions_init"
@@ -39,8 +40,9 @@ class ModelFamily:
     edge_fraction = 0.9
     """A k is at the edge of the range if it is at least this share of the largest k tried."""
 
-    def __init__(self, engine: Engine, blocks: Blocks, method: Any, criterion: str, seed: Seed) -> None:
-        self.engine, self.input_blocks, self.method, self.criterion, self.seed = engine, blocks, method, criterion, seed
+    def __init__(self, engine: Engine, blocks: Blocks, method: Any, sweep: Sweep, seed: Seed) -> None:
+        self.engine, self.input_blocks, self.method, self.sweep, self.seed = engine, blocks, method, sweep, seed
+        self.criterion = sweep.criterion or self.criteria(method)[0][0]
 
     @classmethod
     def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
@@ -89,23 +91,36 @@ class ModelFamily:
 
     def measure(self, ks: Sequence[int], models: Sequence[Any]) -> Columns:
         """Return the scores that one pass over all the rows gives for each candidate."""
-        return dispersion_columns(self.dispersions(models))
+        return self.dispersion_columns(self.dispersions(models))
 
-    def dispersions(self, models: Sequence[Any]) -> list[Dispersion]:
-        return fold_each(self.engine, self.blocks, _dispersion, Dispersion.merge, models, "Scoring candidates")
+    def dispersion_columns(self, found: Sequence[Dispersion]) -> Columns:
+        """Unless a criterion was asked for, the rows' mean weight counts as 1, so that its unit does not matter."""
+        unit = 1 if self.sweep.criterion else self.blocks.profile.weight / self.blocks.profile.n_usable
+        return {
+            "n_occupied": [one.n_occupied for one in found],
+            "largest_share": [float(one.weights.max() / one.weights.sum()) for one in found],
+            "inertia": [one.within for one in found],
+            "calinski_harabasz": [float(one._replace(weights=one.weights / unit).calinski_harabasz) for one in found],
+        }
+
+    def dispersions(self, models: Sequence[Any], blocks: Blocks | None = None) -> list[Dispersion]:
+        """Measure each model on `blocks`, which are by default all the rows."""
+        return fold_each(
+            self.engine, blocks or self.blocks, _dispersion, Dispersion.merge, models, "Scoring candidates"
+        )
+
+    def is_conclusive(self, table: Table, best: Any) -> bool:
+        """Return whether the method's own criterion, which prefers the candidate `best`, has a clear answer."""
+        return True
+
+    @cached_property
+    def fallback(self) -> Choice | None:
+        """The choice to make by default if the method's own criterion has no clear answer."""
+        return None
 
     def finish(self, k: int, candidate: Any) -> tuple[Model, Columns]:
         """Return the chosen candidate as a model of all the rows, and any of its scores that have changed."""
         return with_n_clusters(self.method, k).train(self.engine, self.input_blocks, self.seed), {}
-
-
-def dispersion_columns(found: Sequence[Dispersion]) -> Columns:
-    return {
-        "n_occupied": [one.n_occupied for one in found],
-        "largest_share": [float(one.weights.max() / one.weights.sum()) for one in found],
-        "inertia": [one.within for one in found],
-        "calinski_harabasz": [float(one.calinski_harabasz) for one in found],
-    }
 
 
 def _dispersion(model: Model, block: Block) -> Dispersion:

@@ -17,8 +17,9 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
+from bigclust.core.summary import as_blocks
 from bigclust.selection.family import Columns, ModelFamily
-from bigclust.selection.sweep import with_n_clusters
+from bigclust.selection.sweep import Sweep, with_n_clusters
 
 # The share of the inertia that a Lloyd step must save. A small resample is noisy, so it needs less precision.
 _TOL, _TOL_ON_RESAMPLES = 3e-4, 1e-3
@@ -51,6 +52,8 @@ class KMeansFamily(ModelFamily):
 
     spacing = 1
     wider_spacing = 1.05
+    _coreset: Block
+    """The rows on which the latest candidates were fitted."""
 
     @classmethod
     def criteria(cls, method: Any) -> tuple[list[str], list[str]]:
@@ -63,8 +66,13 @@ class KMeansFamily(ModelFamily):
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]
         engine.reserve((64 * top + 8 * sum(ks)) * blocks.width, f"the centres of {len(ks):,} candidates")
-        summary = build_coreset(engine, blocks, summary_size(blocks, top), top, seed)
-        return kmeans_path(LocalSearch(engine, summary, top, self._geometry.spherical), ks, seed, _TOL)
+        self._coreset = build_coreset(engine, blocks, summary_size(blocks, top), top, seed)
+        return kmeans_path(LocalSearch(engine, self._coreset, top, self._geometry.spherical), ks, seed, _TOL)
+
+    def measure(self, ks: Sequence[int], models: Sequence[Any]) -> Columns:
+        """A plain `auto` has a hundred candidates, so it estimates their scores from the coreset."""
+        is_plain_auto = self.sweep == Sweep()
+        return self.dispersion_columns(self.dispersions(models, as_blocks(self._coreset) if is_plain_auto else None))
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
         return kmeans_path(LocalSearch(self.engine, rows, 1), ks, seed, _TOL_ON_RESAMPLES)
@@ -72,7 +80,7 @@ class KMeansFamily(ModelFamily):
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
         """Take Lloyd steps over all rows from the candidate's centres, which can only improve its scores."""
         model = self._train_from(candidate)
-        return model, self.measure([k], [KMeansModel.from_centres(model.embedded)])
+        return model, super().measure([k], [KMeansModel.from_centres(model.embedded)])
 
     def _train_from(self, candidate: KMeansModel) -> Any:
         sizes = self.dispersions([candidate])[0].weights

@@ -1,5 +1,6 @@
-"""The criteria that are estimated on one small sample: the silhouette, the gap statistic and stability."""
+"""The criteria that are estimated on small samples: the silhouette, the gap statistic, stability and modularity."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -11,6 +12,9 @@ from bigclust.core.block import Array, Block, filled
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample, take
+from bigclust.distances.neighbours import neighbours
+from bigclust.graph.leiden import leiden, modularity
+from bigclust.graph.weighted import WeightedGraph
 from bigclust.scores import silhouette
 from bigclust.scores.agreement import Contingency
 from bigclust.scores.dispersion import Dispersion
@@ -22,6 +26,9 @@ _ROWS = 2048
 _REFERENCES, _RESAMPLES = 8, 4
 _RESAMPLED_SHARE = 0.7
 _REFERENCE_SPACING = 1.25
+_GRAPH_ROWS, _GRAPH_BYTES = 8192, 2**25
+_NEIGHBOURS = 15  # The usual number for community detection, as in Scanpy.
+_SLIGHT_SHARE = 0.2  # A community with less than this share of the typical one's weight is not counted.
 
 
 class SampledCriteria:
@@ -66,6 +73,16 @@ class SampledCriteria:
         ]
         return {"stability": np.where(np.equal(ks, 1), np.nan, _padded(scores, len(ks))).tolist()}
 
+    def modularity(self, models: Sequence[Model]) -> Columns:
+        """Compute the modularity of each model's clusters in the neighbour graph of a sample."""
+        rows, graph = self._neighbour_graph
+        return {"modularity": [modularity(graph, labels + 1) for labels in self._family.labels(models, rows)]}
+
+    @cached_property
+    def n_communities(self) -> int:
+        """The number of communities in the neighbour graph of a sample."""
+        return count_communities(self._neighbour_graph[1], self._seed)
+
     def _feasible(self, ks: Sequence[int]) -> list[int]:
         return [k for k in ks if 3 * k <= self._rows.n_rows]
 
@@ -90,6 +107,24 @@ class SampledCriteria:
         return rows._replace(weights=rows.mass() / rows.mass().mean())
 
     @cached_property
+    def _neighbour_graph(self) -> tuple[Block, WeightedGraph]:
+        """A sample and its graph. The sample is the silhouette's, unless the search for neighbours is cheap."""
+        family, blocks = self._family, self._family.blocks
+        size = min(_GRAPH_ROWS, _GRAPH_BYTES // max(blocks.row_bytes, 1))
+        if family.metric.euclidean and not blocks.sparse and size > _ROWS:
+            rows = sample(family.engine, blocks, size, self._seed.child("graph"))
+            complete = self._filled(rows)
+            nearest = neighbours(family.metric, complete, complete, _NEIGHBOURS + 1).indices
+        else:
+            rows, nearest = self._rows, np.argsort(self._distances, axis=1, kind="stable")[:, : _NEIGHBOURS + 1]
+        # Among few rows, so many neighbours would reach across the clusters.
+        nearest = nearest[:, : 1 + math.isqrt(rows.n_rows)]
+        return rows, WeightedGraph.of_neighbours(nearest, rows.weights)
+
+    def _filled(self, rows: Block) -> Block:
+        return rows.with_x(filled(rows.x, self._family.blocks.profile.mean), has_missing=False)
+
+    @cached_property
     def _box(self) -> tuple[Array, Array]:
         """A corner and the edge vectors of the sample's bounding box along its principal axes."""
         x = self._complete.x.astype(np.float64)
@@ -100,13 +135,22 @@ class SampledCriteria:
 
     @cached_property
     def _complete(self) -> Block:
-        return self._rows.with_x(filled(self._rows.x, self._family.blocks.profile.mean), has_missing=False)
+        return self._filled(self._rows)
 
     @cached_property
     def _distances(self) -> Array:
         return self._family.metric.matrix(self._complete)
 
 
+def count_communities(graph: WeightedGraph, seed: Seed) -> int:
+    """Count a graph's communities, without the slight ones that a few repeated or far rows make."""
+    weights = np.bincount(leiden(graph, 1, seed.child("communities")), graph.node_weights)
+    if not (shares := weights[weights > 0] / weights.sum()).size:
+        return 1
+    typical = np.exp(shares @ np.log(shares))
+    return int(np.count_nonzero(shares >= _SLIGHT_SHARE * typical))
+
+
 def _padded(values: Iterable[Any], length: int) -> list[float]:
-    input_blocks = list(map(float, values))
-    return input_blocks + [np.nan] * (length - len(input_blocks))
+    given = list(map(float, values))
+    return given + [np.nan] * (length - len(given))

@@ -3,10 +3,10 @@
 import copy
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -69,6 +69,13 @@ class Sweep:
         return {size_setting(method): self.ks or "auto", "criterion": self.criterion}
 
 
+class Granularity(NamedTuple):
+    """A number of clusters that the data supports."""
+
+    k: int
+    reason: str
+
+
 @dataclass(frozen=True)
 class Choice:
     """The chosen k, with the scores behind it and any reasons for doubt."""
@@ -81,11 +88,13 @@ class Choice:
     has_clusters: bool | None
     """False if the data looks like a single cloud, and None if no criterion tested that."""
     notes: list[str]
+    granularities: Sequence[Granularity] = ()
+    """If the data supports more than one k: the chosen one, and then up to two others."""
 
     def record(self) -> dict[str, Any]:
         """Return the choice as JSON values, with None in place of NaN and infinity."""
         table = {name: [v if math.isfinite(v) else None for v in column] for name, column in self.table.items()}
-        return {**vars(self), "table": table}
+        return {**vars(self), "table": table, "granularities": [one._asdict() for one in self.granularities]}
 
 
 def size_setting(method: Method) -> str:

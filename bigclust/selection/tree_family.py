@@ -7,6 +7,7 @@ import numpy as np
 
 from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
 from bigclust.scores.dispersion import Dispersion
@@ -33,10 +34,10 @@ class TreeFamily(ModelFamily):
         leaves = models[0].leaves(rows)
         return (model.table(model.n_clusters)[leaves] for model in models)
 
-    def dispersions(self, models: Sequence[TreeModel]) -> list[Dispersion]:
+    def dispersions(self, models: Sequence[TreeModel], blocks: Blocks | None = None) -> list[Dispersion]:
         """Measure the finest cut in one pass. Its clusters' statistics add up to those of the other cuts."""
         finest = models[-1]
-        found = self.engine.fold(self.blocks, _dispersion, Dispersion.merge, finest, "Scoring candidates")
+        found = self.engine.fold(blocks or self.blocks, _dispersion, Dispersion.merge, finest, "Scoring candidates")
         leaves = np.unique(finest.tree.cut(finest.n_clusters), return_index=True)[1]
         return [found.pooled(model.tree.cut(model.n_clusters)[leaves], model.n_clusters) for model in models]
 

@@ -14,6 +14,7 @@ from bigclust.core.block import Array
 from bigclust.core.errors import InputError
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust
+from bigclust.selection.sweep import Sweep
 
 
 class TreeClusterer(Clusterer):
@@ -166,8 +167,8 @@ class TreeClusterer(Clusterer):
         draw_dendrogram(model.tree, ax, model.n_clusters, n_branches)
         return ax
 
-    def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None) -> Self:
-        super()._fit(X, sample_weight, adjust)
+    def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
+        super()._fit(X, sample_weight, adjust, sweep)
         self.labels_ = self._training_labels()
         return self
 

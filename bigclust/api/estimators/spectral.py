@@ -33,7 +33,8 @@ class SpectralClustering(_CompatibleParameters, Transforming):
     Parameters
     ----------
     n_clusters : int or "auto", default=8
-        The number of clusters. "auto" takes the one with the widest eigengap, from 2 to `max_clusters`.
+        The number of clusters. "auto" chooses it from 2 to `max_clusters`, as `select_k` does by default: by the
+        widest eigengap if that is a clear one.
     affinity : str or callable, default="nearest_neighbors"
         "nearest_neighbors", "rbf" or another kernel that is not negative on the rows, "precomputed", or a function of
         two matrices of rows, as in dask-ml. A precomputed affinity is a square matrix, or an edge list with the

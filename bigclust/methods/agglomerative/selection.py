@@ -9,7 +9,7 @@ import numpy as np
 from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.core.method import Model
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.selection.family import Columns, dispersion_columns
+from bigclust.selection.family import Columns
 from bigclust.selection.sweep import with_n_clusters
 from bigclust.selection.tree_family import TreeFamily, cuts_of
 
@@ -40,7 +40,7 @@ class AgglomerativeFamily(TreeFamily):
 
     def measure(self, ks: Sequence[int], models: Sequence[TreeModel]) -> Columns:
         if self.metric.euclidean:
-            return dispersion_columns(self.dispersions(models))
+            return super().measure(ks, models)
         weights = [model.tree.weights[model.tree.nodes(model.n_clusters)] for model in models]
         distinct = self._model.tree.count_at(np.finfo(float).tiny)
         return {

@@ -6,16 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from bigclust.core.block import ratio
 from bigclust.core.method import Model
+from bigclust.core.summary import as_block
 from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.semi_supervised import assign_classes, count_known
+from bigclust.prepare.categories import fit_categories
+from bigclust.selection.criteria import Table
 from bigclust.selection.family import Columns, ModelFamily
-from bigclust.selection.sweep import with_n_clusters
+from bigclust.selection.search import choose_by_kmeans, fallback_sample
+from bigclust.selection.sweep import Choice, with_n_clusters
 
 # Both were simply chosen.
 _MAX_COMPONENTS = 100
 _SHARED_STEPS = 5
+# Both were chosen on the tuning sets of benchmarks/choosing.py.
+_SPARE_GAIN = 0.6  # A spare component of a true mixture earns back less than this share of its charge in BIC.
+_ROWS_PER_PARAMETER = 5  # With fewer, the charge for full covariances hides real clusters.
 
 
 class MixtureFamily(ModelFamily):
@@ -49,6 +57,32 @@ class MixtureFamily(ModelFamily):
             "largest_share": [float(each.max()) for each in weights],
             **{name: [each[name] for each in facts] for name in ("log_likelihood", "n_parameters", "bic", "icl")},
         }
+
+    def is_conclusive(self, table: Table, best: FittedMixture) -> bool:
+        """Return whether the rows look like a mixture of so many components, with enough rows to pay for one more.
+
+        BIC keeps adding components to clusters of any other shape, each gaining about as much as it is charged.
+        """
+        n_rows, k, place = self.blocks.profile.n_usable, best.n_clusters, list(table["k"]).index(best.n_clusters)
+        gain, charged = (table[name][-1] - table[name][place] for name in ("log_likelihood", "n_parameters"))
+        is_full = best.gaussian is not None and best.gaussian.covariance_type == "full"
+        if is_full and n_rows < _ROWS_PER_PARAMETER * best.mixture.n_parameters * (k + 1) / k:
+            return False
+        return bool(2 * gain < _SPARE_GAIN * charged * np.log(n_rows))
+
+    @cached_property
+    def fallback(self) -> Choice | None:
+        """k-means on standardised numbers and one-hot categories. It cannot judge other columns, or known classes."""
+        rows = fallback_sample(self)
+        if self.method.declared().names or rows.known:
+            return None
+        profile, categories = self.blocks.profile, fit_categories(self.engine, self.in_memory(rows))
+        columns = [ratio(rows.x - profile.mean, np.sqrt(profile.variance), 0)]
+        for known, codes in zip(categories, rows.text, strict=True):
+            columns.append(np.zeros((rows.n_rows, len(known.one_hot_levels)), np.float32))
+            known.one_hot_encode(codes, 1, columns[-1], 0)
+        encoded = as_block(np.hstack(columns, dtype=np.float32))._replace(weights=rows.weights)
+        return choose_by_kmeans(self, encoded, self.possible_ks)
 
     def finish(self, k: int, candidate: FittedMixture) -> tuple[Model, Columns]:
         if candidate.converged:

@@ -20,6 +20,7 @@ from bigclust.methods.spectral.model import SpectralModel
 from bigclust.methods.spectral.neighbour_affinity import fit_neighbours
 from bigclust.methods.spectral.precomputed_affinity import fit_precomputed, graph_of_edges
 from bigclust.methods.spectral.selection import SpectralFamily
+from bigclust.selection.sweep import Sweep
 
 _GRAPHS = "nearest_neighbors", "precomputed"
 _AFFINITIES = *_GRAPHS, *(name for name, rule in KERNELS.items() if rule.definite), "gaussian", "poly"
@@ -86,6 +87,12 @@ class SpectralMethod(SpectralParameters, Method):
         return graph_of_edges(engine, edges)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> SpectralModel:
+        if self.n_clusters == "auto":
+            return SpectralFamily(engine, blocks, self, Sweep(), seed).train_with_default_k()
+        return self.train_by_eigengap(engine, blocks, seed)
+
+    def train_by_eigengap(self, engine: Engine, blocks: Blocks, seed: Seed) -> SpectralModel:
+        """Fit the given number of clusters or, for "auto", the number with the widest eigengap."""
         check_enough_rows(blocks, self._candidate_ks[0])
         normalised = self.laplacian == "normalized"
         partitioner = GraphPartitioner(

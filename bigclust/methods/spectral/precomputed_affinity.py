@@ -59,7 +59,7 @@ class PrecomputedAffinityModel(SpectralModel):
 
 def fit_precomputed(partitioner: GraphPartitioner, blocks: Blocks) -> PrecomputedAffinityModel:
     """Cut the graph's largest components, and attach the remaining rows to the resulting clusters."""
-    affinity, weights = _gather(partitioner, blocks)
+    affinity, weights = gather_affinities(partitioner.engine, blocks, partitioner.ks[-1])
     weighted = sparse.csr_array(affinity * weights * weights[:, None])
     weighted.eliminate_zeros()
     components = connected_components(len(weights), *weighted.nonzero())[1]
@@ -111,19 +111,17 @@ def graph_of_edges(engine: Engine, edges: Blocks) -> Matrix:
     return graph.maximum(graph.T)
 
 
-def _gather(partitioner: GraphPartitioner, blocks: Blocks) -> tuple[Matrix, Array]:
+def gather_affinities(engine: Engine, blocks: Blocks, n_clusters: int) -> tuple[Matrix, Array]:
     """Return the affinity matrix, made symmetric and without its diagonal, and the weights of the rows."""
     if blocks.profile.n_rows != blocks.width:
         raise InputError(
             "affinity='precomputed' takes a square matrix, or a table with the columns source, target and distance, "
             f"but the input has {blocks.profile.n_rows:,} rows and {blocks.width:,} columns."
         )
-    n_edges = partitioner.engine.fold(blocks, _count_edges, operator.add, None)
-    nbytes = _BYTES_PER_EDGE * n_edges + (100 + 24 * partitioner.ks[-1]) * blocks.width
-    partitioner.engine.reserve(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")
-    pieces, weights = zip(
-        *collect(partitioner.engine, blocks, _affinities_and_weights, None, "Reading the graph"), strict=True
-    )
+    n_edges = engine.fold(blocks, _count_edges, operator.add, None)
+    nbytes = _BYTES_PER_EDGE * n_edges + (100 + 24 * n_clusters) * blocks.width
+    engine.reserve(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")
+    pieces, weights = zip(*collect(engine, blocks, _affinities_and_weights, None, "Reading the graph"), strict=True)
     adjacency = WeightedGraph.of(stack(pieces)).adjacency
     return sparse.csr_array(adjacency + adjacency.T) / 2, np.concatenate(weights)
 

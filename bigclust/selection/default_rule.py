@@ -1,0 +1,94 @@
+"""The default choice of k among scored candidates.
+
+Real data seldom has one k at which its clusters are compact and far apart, and most criteria then fall back on 2. So a
+criterion decides only if it has a clear peak. Otherwise k is the number of communities in the rows' neighbour graph.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array
+from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, column, pick
+
+# These are round numbers, chosen on the tuning sets of benchmarks/choosing.py and checked on its other sets.
+_TIED = 0.95  # A score with this share of the best is as good.
+_LOWER = 0.9  # A score under this share of the best is clearly lower.
+_FAIR_SILHOUETTE = 0.75  # A finer k must keep this share of the best silhouette, however much modularity it adds.
+_COARSE = 1 / 3  # A k under this share of the communities counts only if its clusters are distinct, or stable.
+_DISTINCT_SILHOUETTE = 0.25  # Below this, Kaufman and Rousseeuw (1990) see no substantial structure.
+_STABLE = 0.9
+_STEEP = 1.4  # The score rises by at least this factor as k doubles towards the number of planted clusters.
+_FAINT = 0.05  # A peak below this score is no reason to go beyond the communities.
+_MANY = 10  # From this k on, a peak of Calinski-Harabasz needs no support from the criteria that use a small sample.
+
+
+class Decision(NamedTuple):
+    k: int
+    criterion: str
+
+
+def decide(table: Table, n_communities: int) -> Decision:
+    """Choose among the candidates of a table that has the column `silhouette_modularity`."""
+    ks, scores = np.array(table["k"]), _fair_scores(table, n_communities)
+    classic = pick(table, "calinski_harabasz") if "calinski_harabasz" in table else None
+    if classic is not None and _is_confirmed(table, classic, scores):
+        return Decision(classic, "calinski_harabasz")
+    peak, communities = int(scores.argmax()), int(np.searchsorted(ks, nearest(table, n_communities)))
+    if peak > communities and scores[peak] > _FAINT and (_falls_after(ks, scores, peak) or _ends_steeply(table, peak)):
+        return Decision(int(ks[peak]), "silhouette_modularity")
+    peak = int(scores[: communities + 1].argmax())
+    if scores[peak] > 0 and (scores[communities] < _LOWER * scores[peak] or _falls_after(ks, scores, peak)):
+        return Decision(int(ks[peak]), "silhouette_modularity")
+    return Decision(int(ks[communities]), "communities")
+
+
+def nearest(table: Table, k: int) -> int:
+    """Return the candidate that is nearest to `k`, by their ratio."""
+    return int(min(table["k"], key=lambda candidate: abs(np.log(candidate / k))))
+
+
+def is_unsettled(table: Table, n_communities: int) -> bool:
+    """Return whether the largest k tried scores nearly as well as the best, so that a larger one might be better."""
+    scores = _fair_scores(table, n_communities)
+    return bool(scores[-1] >= max(_LOWER * scores.max(), _FAINT))
+
+
+def _fair_scores(table: Table, n_communities: int) -> Array:
+    """Return the product of silhouette and modularity, or 0 for a candidate that is not to be chosen.
+
+    The silhouette is often highest where a few far rows are split off, or where any long cloud is cut in two. Apart
+    from those candidates, it rules out any that fall far below its best.
+    """
+    silhouettes, scores = (np.nan_to_num(column(table, name)) for name in ("silhouette", "silhouette_modularity"))
+    is_convincing = (silhouettes >= _DISTINCT_SILHOUETTE) | (column(table, "stability") >= _STABLE)
+    counts = is_convincing | (column(table, "k") >= _COARSE * n_communities)
+    best = silhouettes[counts & ~(column(table, "largest_share") > DOMINANT_SHARE)].max(initial=0)
+    return np.where(counts & (silhouettes >= _FAIR_SILHOUETTE * best), scores, 0)
+
+
+def _is_confirmed(table: Table, k: int, scores: Array) -> bool:
+    """Return whether the pick of Calinski-Harabasz is borne out. It is the most precise criterion when it is right."""
+    ks, index = np.array(table["k"]), column(table, "calinski_harabasz")
+    place = int(np.searchsorted(ks, k))
+    if np.isinf(index[place]) or scores[place] >= _TIED * scores.max() > 0:
+        return True
+    if k >= _MANY and ks[-1] >= 1.5 * k and _falls_after(ks, index, place) and _falls_before(ks, index, place):
+        return True
+    others = [name for name in ("gap", "stability") if name in table and pick(table, name)]
+    return "gap" in others and all(accepts(table, name, k) for name in others)
+
+
+def _falls_after(ks: Array, scores: Array, peak: int) -> bool:
+    after = scores[(ks >= min(1.5 * ks[peak], ks[-1])) & (ks > ks[peak])][: max(ks[peak] // 2, 1)]
+    return bool(after.size and after.max() < _LOWER * scores[peak])
+
+
+def _falls_before(ks: Array, scores: Array, peak: int) -> bool:
+    return bool(np.interp(ks[peak] / 2, ks, scores) < _LOWER * scores[peak])
+
+
+def _ends_steeply(table: Table, peak: int) -> bool:
+    """Return whether the peak is only the end of the range, on a steep slope."""
+    ks, scores = column(table, "k"), column(table, "silhouette_modularity")
+    return bool(ks[peak] >= _LOWER * ks[-1] and scores[peak] > _STEEP * np.interp(ks[peak] / 2, ks, scores))
