@@ -1,6 +1,5 @@
 """One model's job, which fits or labels as its backlog asks, and publishes the result."""
 
-from bigclust.pipeline.commands import choice_record
 import operator
 import platform
 import sys
@@ -34,6 +33,7 @@ from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
 from bigclust.pipeline.changes.fingerprints import write_fingerprints
 from bigclust.pipeline.changes.partitions import OTHERS, partition_groups
 from bigclust.pipeline.changes.rows import RowKinds
+from bigclust.pipeline.commands import choice_record
 from bigclust.pipeline.findings import column_notes, row_notes, size_warnings, warnings_of
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
 from bigclust.pipeline.labelling import Labelled, Labeller
@@ -120,7 +120,10 @@ class Job:
         labelled = self._label(engine, prepared.raw, labeller._replace(profile=prepared.profile), account)
         fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
-        facts = {**fitted.model.facts(), **({"choice": choice_record(fitted.choice, pipeline)} if fitted.choice else {})}
+        facts = {
+            **fitted.model.facts(),
+            **({"choice": choice_record(fitted.choice, pipeline)} if fitted.choice else {}),
+        }
         if earlier and earlier.training:  # The clusters have moved, so only the columns compare.
             facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
         return self._publish(

@@ -31,9 +31,9 @@ class Decision(NamedTuple):
 def decide(table: Table, n_communities: int) -> Decision:
     """Choose among the candidates of a table that has the column `silhouette_modularity`."""
     ks, scores = np.array(table["k"]), _fair_scores(table, n_communities)
-    classic = pick(table, "calinski_harabasz") if "calinski_harabasz" in table else None
-    if classic is not None and _is_confirmed(table, classic, scores):
-        return Decision(classic, "calinski_harabasz")
+    classic = "calinski_harabasz" if "calinski_harabasz" in table else "silhouette"  # Not every metric has means.
+    if (k := pick(table, classic)) is not None and _is_confirmed(table, classic, k, scores):
+        return Decision(k, classic)
     peak, communities = int(scores.argmax()), int(np.searchsorted(ks, nearest(table, n_communities)))
     if peak > communities and scores[peak] > _FAINT and (_falls_after(ks, scores, peak) or _ends_steeply(table, peak)):
         return Decision(int(ks[peak]), "silhouette_modularity")
@@ -67,9 +67,9 @@ def _fair_scores(table: Table, n_communities: int) -> Array:
     return np.where(counts & (silhouettes >= _FAIR_SILHOUETTE * best), scores, 0)
 
 
-def _is_confirmed(table: Table, k: int, scores: Array) -> bool:
-    """Return whether the pick of Calinski-Harabasz is borne out. It is the most precise criterion when it is right."""
-    ks, index = np.array(table["k"]), column(table, "calinski_harabasz")
+def _is_confirmed(table: Table, criterion: str, k: int, scores: Array) -> bool:
+    """Return whether a classic criterion's pick is borne out. When it is right, it is the most precise."""
+    ks, index = np.array(table["k"]), column(table, criterion)
     place = int(np.searchsorted(ks, k))
     if np.isinf(index[place]) or scores[place] >= _TIED * scores.max() > 0:
         return True

@@ -65,7 +65,9 @@ def choose_by_kmeans(family: ModelFamily, rows: Block, possible_ks: range) -> Ch
         choice = _KSearch(proxy, possible_ks).run()
     except InputError:  # Too few rows are distinct.
         return None
-    notes = [note for note in choice.notes if not note.startswith(_DISAGREEMENT)]  # Those criteria are not the method's.
+    notes = [
+        note for note in choice.notes if not note.startswith(_DISAGREEMENT)
+    ]  # Those criteria are not the method's.
     return replace(choice, criterion="kmeans", notes=notes)
 
 
