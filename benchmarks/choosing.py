@@ -1,4 +1,4 @@
-"""Choosing k, and what the report costs: `python -m benchmarks.choosing [suite] [sweep] [report]`."""
+"""Choosing k, and what the report costs: `python -m benchmarks.choosing [real] [suite] [sweep] [lake] [report]`."""
 
 import sys
 import time
@@ -6,11 +6,51 @@ import time
 import numpy as np
 
 from benchmarks import whole_job
-from benchmarks.harness import DATA, best_time, blob_lake, blobs, isolated, print_header, print_row
+from benchmarks.harness import DATA, ROOT, WORK, best_time, blob_lake, blobs, isolated, print_header, print_row
 
 SETS = [f"sipu_{name}" for name in ("s1", "s2", "s3", "s4", "a1", "a3", "r15", "unbalance")]
 SETS += ["fcps_hepta", "fcps_tetra"]
 KS, SHAPE = range(2, 41), (2_000_000, 16, 20)
+
+
+def labelled_sets():
+    """Yield the name, the table and the classes of each real set."""
+    import pandas as pd
+    from sklearn import datasets
+
+    for name in "pendigits", "letter", "spambase", "kddcup99_10pct":
+        table = pd.read_parquet(DATA / f"real/{name}.parquet")
+        yield name, table.drop(columns="label"), table["label"]
+    for name, label in ("penguins", "species"), ("prostate_475", "stage"):
+        table = pd.read_csv(DATA / f"mixed/{name}.csv")
+        yield name, table.drop(columns=label), table[label]
+    for name in "iris", "wine", "breast_cancer", "digits":
+        yield name, *getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+    if (path := WORK / "sentences.parquet").exists():  # As text/embed.py in the data folder writes it.
+        table = pd.read_parquet(path)
+        yield "sentences", np.stack(table["embedding"]), table["section"]
+
+
+def real():
+    from sklearn.metrics import adjusted_mutual_info_score
+
+    import bigclust as bc
+
+    print_header("Set", "Classes", "k chosen", "AMI over that at the true k", "Other granularities")
+    for name, table, classes in labelled_sets():
+        x = bc.Prepare().fit_transform(table)
+        found, given = bc.select_k(bc.KMeans(random_state=0), x), bc.KMeans(classes.nunique(), random_state=0).fit(x)
+        chosen, true = (adjusted_mutual_info_score(classes, one.labels_) for one in (found.best_estimator, given))
+        print_row(name, given.n_clusters, found.best_k, chosen / true, ", ".join(map(str, [*found.granularities][1:])))
+
+
+def lake_with_auto():
+    lake, workers = blob_lake(), ("--memory", "1GB", "--cluster", ROOT / "cluster_configs/local.yaml")
+    print_header("10M x 32 in Parquet", "k", "Whole job, seconds", "Fitting alone")
+    for title, flags in ("threads", ()), ("two workers", workers):
+        for k in whole_job.K, "auto":
+            run = whole_job.ours(lake, "-k", k, *flags)
+            print_row(f"-k {k}, {title}", run["n_clusters"], run["wall"], run["timings"]["fit"])
 
 
 def suite(n_seeds=5):
@@ -68,5 +108,5 @@ def report(repeats=3):
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["suite", "sweep", "report"]:
-        {"suite": suite, "sweep": sweep, "report": report}[section]()
+    for section in sys.argv[1:] or ["real", "suite", "sweep", "lake", "report"]:
+        {"real": real, "suite": suite, "sweep": sweep, "lake": lake_with_auto, "report": report}[section]()

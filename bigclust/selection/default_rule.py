@@ -11,14 +11,14 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, column, pick
 
-# These are round numbers, chosen on the tuning sets of benchmarks/choosing.py and checked on its other sets.
+# These are round numbers, chosen on some thirty labelled sets, which include those of benchmarks/choosing.py.
 _TIED = 0.95  # A score with this share of the best is as good.
 _LOWER = 0.9  # A score under this share of the best is clearly lower.
-_FAIR_SILHOUETTE = 0.75  # A finer k must keep this share of the best silhouette, however much modularity it adds.
+_FAIR_SILHOUETTE = 0.75  # A silhouette under this share of the best is far below it.
 _COARSE = 1 / 3  # A k under this share of the communities counts only if its clusters are distinct, or stable.
 _DISTINCT_SILHOUETTE = 0.25  # Below this, Kaufman and Rousseeuw (1990) see no substantial structure.
 _STABLE = 0.9
-_STEEP = 1.4  # The score rises by at least this factor as k doubles towards the number of planted clusters.
+_RISE, _STEEP_RISE = 1.2, 1.4  # Factors by which a score grows as k doubles towards the number of planted clusters.
 _FAINT = 0.05  # A peak below this score is no reason to go beyond the communities.
 _MANY = 10  # From this k on, a peak of Calinski-Harabasz needs no support from the criteria that use a small sample.
 
@@ -35,10 +35,11 @@ def decide(table: Table, n_communities: int) -> Decision:
     if (k := pick(table, classic)) is not None and _is_confirmed(table, classic, k, scores):
         return Decision(k, classic)
     peak, communities = int(scores.argmax()), int(np.searchsorted(ks, nearest(table, n_communities)))
-    if peak > communities and scores[peak] > _FAINT and (_falls_after(ks, scores, peak) or _ends_steeply(table, peak)):
+    if peak > communities and scores[peak] > _FAINT and _stands_out(ks, column(table, "silhouette_modularity"), peak):
         return Decision(int(ks[peak]), "silhouette_modularity")
     peak = int(scores[: communities + 1].argmax())
-    if scores[peak] > 0 and (scores[communities] < _LOWER * scores[peak] or _falls_after(ks, scores, peak)):
+    is_near = ks[communities] < 1.5 * ks[peak]
+    if scores[communities] < _LOWER * scores[peak] or (is_near and _falls_after(ks, scores, peak)):
         return Decision(int(ks[peak]), "silhouette_modularity")
     return Decision(int(ks[communities]), "communities")
 
@@ -57,14 +58,16 @@ def is_unsettled(table: Table, n_communities: int) -> bool:
 def _fair_scores(table: Table, n_communities: int) -> Array:
     """Return the product of silhouette and modularity, or 0 for a candidate that is not to be chosen.
 
-    The silhouette is often highest where a few far rows are split off, or where any long cloud is cut in two. Apart
-    from those candidates, it rules out any that fall far below its best.
+    The silhouette is often highest where a few far rows are split off, or where a long cloud is cut in two. Apart from
+    those candidates, it breaks a near tie: a k whose silhouette is far below the best then drops out.
     """
+    ks = column(table, "k")
     silhouettes, scores = (np.nan_to_num(column(table, name)) for name in ("silhouette", "silhouette_modularity"))
     is_convincing = (silhouettes >= _DISTINCT_SILHOUETTE) | (column(table, "stability") >= _STABLE)
-    counts = is_convincing | (column(table, "k") >= _COARSE * n_communities)
-    best = silhouettes[counts & ~(column(table, "largest_share") > DOMINANT_SHARE)].max(initial=0)
-    return np.where(counts & (silhouettes >= _FAIR_SILHOUETTE * best), scores, 0)
+    scores = np.where(is_convincing | (ks >= _COARSE * n_communities), scores, 0)
+    best = silhouettes[(scores > 0) & ~(column(table, "largest_share") > DOMINANT_SHARE)].max(initial=0)
+    compact = np.where(silhouettes >= _FAIR_SILHOUETTE * best, scores, 0)
+    return compact if compact.max() >= _LOWER * scores[ks <= n_communities].max(initial=0) else scores
 
 
 def _is_confirmed(table: Table, criterion: str, k: int, scores: Array) -> bool:
@@ -73,7 +76,7 @@ def _is_confirmed(table: Table, criterion: str, k: int, scores: Array) -> bool:
     place = int(np.searchsorted(ks, k))
     if np.isinf(index[place]) or scores[place] >= _TIED * scores.max() > 0:
         return True
-    if k >= _MANY and ks[-1] >= 1.5 * k and _falls_after(ks, index, place) and _falls_before(ks, index, place):
+    if k >= _MANY and ks[-1] >= 1.5 * k and _stands_out(ks, index, place):
         return True
     others = [name for name in ("gap", "stability") if name in table and pick(table, name)]
     return "gap" in others and all(accepts(table, name, k) for name in others)
@@ -84,11 +87,9 @@ def _falls_after(ks: Array, scores: Array, peak: int) -> bool:
     return bool(after.size and after.max() < _LOWER * scores[peak])
 
 
-def _falls_before(ks: Array, scores: Array, peak: int) -> bool:
-    return bool(np.interp(ks[peak] / 2, ks, scores) < _LOWER * scores[peak])
-
-
-def _ends_steeply(table: Table, peak: int) -> bool:
-    """Return whether the peak is only the end of the range, on a steep slope."""
-    ks, scores = column(table, "k"), column(table, "silhouette_modularity")
-    return bool(ks[peak] >= _LOWER * ks[-1] and scores[peak] > _STEEP * np.interp(ks[peak] / 2, ks, scores))
+def _stands_out(ks: Array, scores: Array, peak: int) -> bool:
+    """Return whether the scores rise to the peak and fall after it, or are still rising steeply as the range ends."""
+    halfway = np.interp(ks[peak] / 2, ks, scores)
+    if ks[peak] >= _LOWER * ks[-1] and scores[peak] > _STEEP_RISE * halfway:
+        return True
+    return bool(scores[peak] > _RISE * halfway) and _falls_after(ks, scores, peak)

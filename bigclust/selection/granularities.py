@@ -11,6 +11,7 @@ from bigclust.selection.sweep import Granularity
 _MOST = 3
 _DISTINCT = 1.5  # Two values of k within this ratio are the same granularity.
 _COMPARABLE = 0.8  # An alternative has at least this share of the chosen k's score.
+_AS_COMPACT = 0.9  # A coarser one may instead have this share of its silhouette.
 _WIDE_EIGENGAP = 0.7
 
 
@@ -27,7 +28,7 @@ def granularities(table: Table, best: int, criterion: str, n_communities: int | 
 def _of_silhouettes(table: Table, best: int, n_communities: int) -> list[Granularity]:
     ks, silhouettes, scores = np.array(table["k"]), column(table, "silhouette"), column(table, "silhouette_modularity")
     own, gaps = ks == best, column(table, "gap")
-    is_coarser = (ks < best) & ((silhouettes >= silhouettes[own]) | (scores >= _COMPARABLE * scores[own]))
+    is_coarser = (ks < best) & ((silhouettes >= _AS_COMPACT * silhouettes[own]) | (scores >= _COMPARABLE * scores[own]))
     # Any cloud can be cut into compact pieces, so a finer k must also gain on noise where that was measured.
     is_finer = (ks > best) & (scores >= _COMPARABLE * scores[own]) & ~(gaps < gaps[own])
     is_fair = (is_coarser | is_finer) & ~(column(table, "largest_share") > DOMINANT_SHARE)

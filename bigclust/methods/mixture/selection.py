@@ -21,9 +21,11 @@ from bigclust.selection.sweep import Choice, with_n_clusters
 # Both were simply chosen.
 _MAX_COMPONENTS = 100
 _SHARED_STEPS = 5
-# Both were chosen on the tuning sets of benchmarks/choosing.py.
+# These were chosen on labelled sets, which include those of benchmarks/choosing.py.
 _SPARE_GAIN = 0.6  # A spare component of a true mixture earns back less than this share of its charge in BIC.
+_NEEDED_GAIN, _FEW = 2, 4  # Beyond a few components, the last real ones earn this multiple of their charge.
 _ROWS_PER_PARAMETER = 5  # With fewer, the charge for full covariances hides real clusters.
+_FIT_AND_SIZE = "log_likelihood", "n_parameters"
 
 
 class MixtureFamily(ModelFamily):
@@ -63,12 +65,17 @@ class MixtureFamily(ModelFamily):
 
         BIC keeps adding components to clusters of any other shape, each gaining about as much as it is charged.
         """
-        n_rows, k, place = self.blocks.profile.n_usable, best.n_clusters, list(table["k"]).index(best.n_clusters)
-        gain, charged = (table[name][-1] - table[name][place] for name in ("log_likelihood", "n_parameters"))
+        n_rows, k = self.blocks.profile.n_usable, best.n_clusters
+
+        def gain(fewer: float, more: float) -> float:
+            """Return what the components in between add to the fit, as a multiple of their charge in BIC."""
+            fits, sizes = (np.interp([fewer, more], table["k"], table[name]) for name in _FIT_AND_SIZE)
+            return float(ratio(2 * np.diff(fits), np.diff(sizes) * np.log(n_rows), np.inf)[0])
+
         is_full = best.gaussian is not None and best.gaussian.covariance_type == "full"
         if is_full and n_rows < _ROWS_PER_PARAMETER * best.mixture.n_parameters * (k + 1) / k:
             return False
-        return bool(2 * gain < _SPARE_GAIN * charged * np.log(n_rows))
+        return gain(k, 2 * k) < _SPARE_GAIN and (k <= _FEW or gain(2 * k / 3, k) > _NEEDED_GAIN)
 
     @cached_property
     def fallback(self) -> Choice | None:

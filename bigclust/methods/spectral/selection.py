@@ -19,10 +19,11 @@ from bigclust.selection.search import choose_by_kmeans, fallback_sample
 from bigclust.selection.sweep import Choice, with_n_clusters
 
 _MOST = 200  # The largest k that is considered. It was simply chosen.
-# These were chosen on the tuning sets of benchmarks/choosing.py.
+# These were chosen on labelled sets, which include those of benchmarks/choosing.py.
 _DECISIVE_GAP = 1.5  # An eigengap this wide is clear wherever it lies.
 _WIDE_GAP, _NEARLY_DISCONNECTED = 0.7, 0.002  # A lesser one is clear if the eigenvalues before it are this small.
 _DOMINANT_SHARE = 0.95
+_SHAPE_COLUMNS = 3  # In so few columns, one large cluster is more likely a ring or a curve than many groups.
 
 
 class SpectralFamily(ModelFamily):
@@ -59,7 +60,9 @@ class SpectralFamily(ModelFamily):
         if np.isnan(gap):  # Too few rows are distinct for there to be a choice.
             return True
         is_clear = gap >= _DECISIVE_GAP or (gap >= _WIDE_GAP and best.eigenvalues[k - 1] < _NEARLY_DISCONNECTED)
-        return bool(is_clear and (weights is None or weights.max() <= _DOMINANT_SHARE * weights.sum()))
+        # Real data often has a few islands beside one mass, which holds all the other groups.
+        most = _DOMINANT_SHARE if self.blocks.width <= _SHAPE_COLUMNS else (1 + 1 / k) / 2
+        return bool(is_clear and (weights is None or weights.max() <= most * weights.sum()))
 
     @cached_property
     def fallback(self) -> Choice | None:
