@@ -86,8 +86,8 @@ class MixtureFamily(ModelFamily):
         profile, categories = self.blocks.profile, fit_categories(self.engine, self.in_memory(rows))
         columns = [ratio(rows.x - profile.mean, np.sqrt(profile.variance), 0)]
         for known, codes in zip(categories, rows.text, strict=True):
-            columns.append(np.zeros((rows.n_rows, len(known.one_hot_levels)), np.float32))
-            known.one_hot_encode(codes, 1, columns[-1], 0)
+            slots = known.slots(codes, 0)[:, None]
+            columns.append(slots == np.arange(len(known.one_hot_levels)))
         encoded = as_block(np.hstack(columns, dtype=np.float32))._replace(weights=rows.weights)
         return choose_by_kmeans(self, encoded, self.possible_ks)
 
