@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.sums import RunningSums, SparseSums
 from bigclust.simd import lloyd
