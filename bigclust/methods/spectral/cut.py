@@ -1,5 +1,6 @@
 """Turns the eigenvectors of a graph into its clusters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ _ROUNDING = 1e-14
 _RESTARTS = 4
 _DIFFUSION = 0.75  # The diffusion time, in units of the inverse of the k-th eigenvalue.
 _MOST_SPARE_PIECES = 64
-_CLEARLY_LESS = 0.5  # A cut that is only somewhat cheaper has usually just traded a large cluster for a small one.
+# A cut that is only somewhat cheaper has often just traded a large cluster for a small one.
+_CLEARLY_LESS, _BALANCE = 0.85, 3
 
 
 class GraphCut(NamedTuple):
@@ -61,25 +63,28 @@ class GraphPartitioner:
         centres = self._k_means(vectors, weights, count, _RESTARTS if self.n_init == "auto" else self.n_init)
         return centres[heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], weights, count)]
 
-    def cut(self, graph: WeightedGraph) -> GraphCut:
-        """Cluster a graph.
+    def cut(self, graph: WeightedGraph, *variants: WeightedGraph) -> GraphCut:
+        """Cluster a graph. Any `variants` weigh the same nodes' edges otherwise, and have an equal say in the labels.
 
         A large one is coarsened first, and its cut is refined at each level on the way back (Dhillon, Guan and Kulis
         2007).
         """
         if len(graph) > (most := most_dense_nodes(self.ks[-1])):
             groups = heavy_edge_groups(graph, most // 2, self.seed.child("pairs", len(graph)).generator())
-            labels, values, vectors = self.cut(graph.contract(groups))
-            labels, vectors = refine_cut(graph, labels[groups]), vectors[groups]
+            labels, values, vectors = self.cut(*(each.contract(groups) for each in (graph, *variants)))
+            labels, vectors = refine_cut(variants[-1] if variants else graph, labels[groups]), vectors[groups]
         else:
             values, vectors = spectrum = laplacian_spectrum(graph, self.n_eigenvalues)
             count = self.choose_k(values)
-            labels, vectors = self._assign_labels(graph, spectrum, count), np.ascontiguousarray(vectors[:, :count])
+            candidates = self._candidates(graph, spectrum, count)
+            for variant in variants:
+                candidates += self._candidates(variant, laplacian_spectrum(variant, _piece_counts(count)[-1]), count)
+            labels, vectors = _cheapest(candidates, [graph, *variants]), np.ascontiguousarray(vectors[:, :count])
         order = heaviest_first(labels, graph.node_weights, labels.max() + 1)
         return GraphCut(np.argsort(order).astype(np.int32)[labels], values, vectors)
 
-    def _assign_labels(self, graph: WeightedGraph, spectrum: Spectrum, count: int) -> Array:
-        """Run k-means on the diffusion map (Coifman and Lafon 2006), unless merging small pieces cuts far less."""
+    def _candidates(self, graph: WeightedGraph, spectrum: Spectrum, count: int) -> list[Array]:
+        """Return the labels of k-means on the diffusion map (Coifman and Lafon 2006), and of merging small pieces."""
         values, vectors = (part[..., : _piece_counts(count)[-1]] for part in spectrum)
         # After a clear eigengap, this keeps `count` vectors. Without one their order is arbitrary, so more take part.
         diffused = vectors * np.exp(-_DIFFUSION * values / (values[count - 1] + _ROUNDING))
@@ -90,9 +95,7 @@ class GraphPartitioner:
             more = vectors[:, :n_pieces]
             pieces = _nearest(more, self._k_means(more, graph.node_weights, more.shape[1], 1))
             candidates.append(greedy_groups(graph.contract(pieces), count)[pieces])
-        plain, *others = (refine_cut(graph, labels) for labels in candidates)
-        cheapest = min(others, key=graph.cut_cost)
-        return cheapest if graph.cut_cost(cheapest) < _CLEARLY_LESS * graph.cut_cost(plain) else plain
+        return [refine_cut(graph, labels) for labels in candidates]
 
     def _k_means(self, vectors: Array, weights: Array, count: int, n_init: int | str) -> Array:
         init = Initialisation("k-means++", n_init, refine=False)
@@ -107,6 +110,22 @@ def most_dense_nodes(n_clusters: int) -> int:
 def directions(vectors: Array) -> Array:
     """Normalise each row of an embedding to unit length."""
     return unit_rows(np.ascontiguousarray(vectors))
+
+
+def _cheapest(candidates: Sequence[Array], graphs: Sequence[WeightedGraph]) -> Array:
+    """Return the first candidate, unless another has a clearly lower cost.
+
+    The cost is the geometric mean of its cut in each graph, discounted by the entropy of its clusters' shares.
+    """
+
+    def cost(labels: Array) -> float:
+        shares = np.bincount(labels, graphs[-1].node_weights) / graphs[-1].node_weights.sum()
+        cut = np.prod([graph.cut_cost(labels) ** (1 / len(graphs)) for graph in graphs])
+        return float(cut * np.prod(shares**shares) ** _BALANCE)
+
+    first, *others = candidates
+    best = min(others, key=cost)
+    return best if cost(best) < _CLEARLY_LESS * cost(first) else first
 
 
 def _nearest(vectors: Array, centres: Array) -> Array:

@@ -23,6 +23,7 @@ from bigclust.graph.components import connected_components, connecting_edges
 from bigclust.graph.weighted import WeightedGraph, neighbour_matrix
 from bigclust.methods.spectral.cut import GraphPartitioner
 from bigclust.methods.spectral.model import SpectralModel
+from bigclust.methods.spectral.valleys import weaken_valleys
 
 # These were tuned on the quality benchmarks.
 _SHARPNESS = 2
@@ -134,10 +135,19 @@ def fit_neighbours(
     n_neighbors = min(n_neighbors, max(len(landmarks) // partitioner.ks[0], 3), len(landmarks))
     anchors = AnchorWeights(landmarks, n_neighbors)
     affinity = partitioner.engine.fold(blocks, _affinity, operator.add, anchors, "Building the graph")
-    affinity = affinity + _regulariser(anchors) * (_REGULARISATION * blocks.profile.weight / blocks.profile.n_usable)
-    affinity = affinity + _bridges(landmarks.x, affinity) * blocks.profile.weight
-    graph = WeightedGraph.of(affinity, None if partitioner.normalised else landmarks.weights)
-    labels, values, vectors = partitioner.engine.checkpointed("Cutting the graph", partial(partitioner.cut, graph))
+    total, n_rows = blocks.profile.weight, blocks.profile.n_usable
+    # A row's link to itself would make a lone outlier look like a tight cluster.
+    own_links = sparse.diags_array(np.minimum(affinity.diagonal(), total / n_rows))
+    affinity = affinity + _regulariser(anchors) * (_REGULARISATION * total / n_rows)
+    affinities = [affinity]
+    if partitioner.normalised and n_neighbors > 2:
+        affinities.append(weaken_valleys(affinity - own_links, *anchors.landmark_neighbours, n_rows))
+    bridges, node_weights = (
+        _bridges(landmarks.x, affinity) * total,
+        None if partitioner.normalised else landmarks.weights,
+    )
+    graphs = (WeightedGraph.of(each + bridges, node_weights) for each in affinities)
+    labels, values, vectors = partitioner.engine.checkpointed("Cutting the graph", partial(partitioner.cut, *graphs))
     weights = np.bincount(labels, landmarks.weights)
     return NeighbourAffinityModel(eigenvalues=values, vectors=vectors, weights=weights, anchors=anchors, labels=labels)
 

@@ -193,3 +193,11 @@ def test_beats_the_published_landmark_methods(shared, name, least):
     x = pd.read_parquet(shared / f"real/{name}.parquet")
     truth = x.pop("label")
     assert normalized_mutual_info_score(truth, fit(x, truth.nunique()).labels_) > least
+
+
+def test_background_noise_does_not_join_shapes():
+    rng = np.random.default_rng(0)
+    planted = rng.integers(3, size=1500)
+    stripes = np.column_stack([rng.uniform(0, 10, 1500), rng.normal(planted, 0.1)])
+    x = np.vstack([stripes, rng.uniform([0, -0.5], [10, 2.5], (300, 2))])
+    assert adjusted_rand_score(planted, fit(x, 3).labels_[:1500]) > 0.95
