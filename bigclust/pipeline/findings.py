@@ -1,4 +1,4 @@
-"""The notes and warnings that a run prints for its user."""
+"""What a run tells its user: the figures in run.json, and the notes and warnings that it prints."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +18,29 @@ from bigclust.report.formatting import by_reason, percent
 from bigclust.report.statistics import ClusterStatistics
 
 
+def result_record(
+    fitted: Fitted, statistics: ClusterStatistics, facts: dict[str, Any], warnings: list[str]
+) -> dict[str, Any]:
+    """Return the part of run.json that describes the rows just labelled."""
+    preparation = fitted.preparation
+    new = zip(preparation.selection.text, statistics.n_new.tolist(), strict=True)
+    return {
+        "method": fitted.method,
+        "n_rows": statistics.n_rows,
+        "n_clusters": fitted.model.n_in_use,
+        "n_new_rows": statistics.n_rows,
+        "cluster_sizes": statistics.sizes.tolist(),
+        "n_unlabelled": statistics.n_rows - int(statistics.sizes.sum()),
+        "n_rows_with_missing": statistics.n_with_missing,
+        "new_categories": {name: count for name, count in new if count and name not in preparation.verbatim},
+        "columns": dict(preparation.treatments),
+        "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
+        "left_out": dict(preparation.left_out),
+        **facts,
+        "warnings": [*preparation.warnings, *warnings, *facts.get("drift", {}).get("findings", [])],
+    }
+
+
 def column_notes(preparation: Preparation) -> list[str]:
     """Say how each column is used, or why it is left out."""
     left_out = {name: why for name, why in preparation.left_out.items() if "among the columns" not in why}
@@ -31,7 +54,7 @@ def column_notes(preparation: Preparation) -> list[str]:
 
 
 def row_notes(record: Mapping[str, Any]) -> list[str]:
-    """Say how many rows have missing values, no cluster or a new category, from the contents of run.json."""
+    """Say, from run.json, how a warm start changed the clusters, and how many rows are out of the ordinary."""
     counts = {
         "that were only rewritten, and are not new": record["changes"]["n_rewritten"],
         "that were corrected": record["changes"]["n_corrected"],
@@ -39,7 +62,9 @@ def row_notes(record: Mapping[str, Any]) -> list[str]:
         "in no cluster (-1)": record["n_unlabelled"],
         **{f"with a new category in {name!r}": count for name, count in record["new_categories"].items()},
     }
-    return [f"Rows {what}: {count:,}." for what, count in counts.items() if count]
+    notes = [f"Rows {what}: {count:,}." for what, count in counts.items() if count]
+    changes = [f"{how}: {', '.join(map(str, ids)) or 'none'}" for how, ids in record.get("warm_start", {}).items()]
+    return ([f"Clusters {'; '.join(changes)}."] if changes else []) + notes
 
 
 def warnings_of(fitted: Fitted, prepared: Prepared) -> list[str]:

@@ -15,7 +15,7 @@ from bigclust.fit.training import needs_of, prepare
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.findings import dominant_column
 from bigclust.pipeline.settings import Pipeline
-from bigclust.pipeline.streaming import can_grow
+from bigclust.pipeline.update_job import can_grow
 from bigclust.store.records import read_record
 
 _PARTS_READ = 16

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
 from bigclust.core.profile import Profile
 from bigclust.core.summary import part
+from bigclust.engine.lazy import store
 from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted
+from bigclust.fit.weights import counted
+from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.labels import LabelFile, write_labels
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
@@ -19,6 +22,9 @@ from bigclust.pipeline.changes.partitions import OTHERS
 from bigclust.pipeline.changes.rows import CORRECTED, NEW, RowKinds
 from bigclust.pipeline.history import CORRECTIONS
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
+
+_NO_LABEL = -2
+"""What an absent chunk of labels.zarr reads as."""
 
 
 class Labelled(NamedTuple):
@@ -55,12 +61,20 @@ class Labeller(NamedTuple):
     n_described_columns: int = 0
     """How many columns the report will read that were not clustered."""
 
-    def label_all(self, engine: Engine, raw: Blocks) -> Labelled:
+    def label_all(self, engine: Engine, raw: Blocks, written: list[FingerprintFile] | None = None) -> Labelled:
+        """Label the rows. Their fingerprints may have been `written` already."""
+        if written is not None:
+            return self._replace(writes_fingerprints=False).label_all(engine, raw)._replace(fingerprints=written)
         state = self, StatisticsCollector.of(self.fitted, raw, self.n_described_columns)
         labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
         if self.profile is None:
             return labelled
         return labelled._replace(tallies={OTHERS: labelled.tallies[OTHERS]._replace(profile=self.profile)})
+
+    def write_zarr(self, engine: Engine, raw: Blocks) -> None:
+        n_rows = (raw := counted(engine, raw)).starts[-1]
+        array = create_zarr(self.stage / "labels.zarr", (n_rows,), block_rows(4, n_rows), np.int32, _NO_LABEL, {})
+        store(raw, self.fitted.clusters, array, engine.plan.threads)
 
     def tallies(self, raw: Block, labels: Mapping[str, Array], kinds: Array) -> dict[str, Tally]:
         preparation, n_clusters = self.fitted.preparation, self.fitted.model.n_clusters

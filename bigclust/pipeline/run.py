@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 from bigclust.core.engine import Progress
 from bigclust.core.errors import InputError
 from bigclust.engine import open_engine
+from bigclust.fit.dataset import Dataset
 from bigclust.io.locations import Location
 from bigclust.pipeline.clusters import connect
+from bigclust.pipeline.fit_job import FitJob
 from bigclust.pipeline.job import Job
+from bigclust.pipeline.predict_job import PredictJob
 from bigclust.pipeline.settings import Pipeline, result_folders
-from bigclust.pipeline.streaming import job_for
+from bigclust.pipeline.update_job import UpdateJob, can_grow
 from bigclust.store.lease import Lease
-from bigclust.store.publisher import claim, finish_interrupted_swap, record_failure
+from bigclust.store.publisher import Publisher, claim, finish_interrupted_swap, record_failure
 
 
 class Outcome(NamedTuple):
@@ -56,7 +59,7 @@ def run(
         jobs: list[Job] = []
         for pipeline, held in zip(pipelines, claims, strict=True):
             shared = next((job.dataset for job in jobs if not job.backlog.saved), None)
-            jobs.append(job_for(pipeline, held.enter_context(claim(pipeline.output_location())), shared))
+            jobs.append(_job_for(pipeline, held.enter_context(claim(pipeline.output_location())), shared))
         for job in jobs:  # The killed run had done all the work, and a refit would otherwise be refitted.
             if job.folder.location.path in recovered and job.folder.earlier:
                 job.backlog.is_empty |= job.folder.earlier["fingerprint"] == job.backlog.fingerprint
@@ -83,3 +86,9 @@ def run(
             held.close()
             outcomes.append(Outcome(shown, record))
     return outcomes
+
+
+def _job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Job:
+    if folder.earlier and can_grow(pipeline):
+        return UpdateJob(pipeline, folder)
+    return (FitJob if pipeline.is_fit else PredictJob)(pipeline, folder, shared)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.core.errors import listing
 from bigclust.core.source import Source, TableChanges
 from bigclust.engine import open_engine
 from bigclust.io.locations import Location
@@ -19,6 +20,8 @@ class Account(NamedTuple):
     kinds: RowKinds = RowKinds()
     fingerprints: list[FingerprintFile] | None = None
     """The fingerprints of the rows to label, if the comparison needed them."""
+    expired: Sequence[str] = ()
+    """`Seen.expired` for the next run."""
 
 
 class Seen(NamedTuple):
@@ -33,6 +36,14 @@ class Seen(NamedTuple):
 
     def compare(self, engine: Engine, source: Source, raw: Blocks, stage: Location) -> Account:
         """Classify the rows of `raw`. They are read only if some file has changed or gone."""
+        present = {entry["file"] for entry in source.manifest()}
+        gone = [entry for entry in self.entries if entry["file"] not in present and entry["n_labelled"]]
+        if unknown := [entry["file"] for entry in gone if "fingerprints" not in entry]:
+            engine.progress.tell(f"Warning: {listing(unknown)} left no fingerprints to compare the new files with.")
+        expired = sorted({*self.expired, *(entry["content"] for entry in gone if "content" in entry)})
+        return self._classify(engine, source, raw, stage)._replace(expired=expired)
+
+    def _classify(self, engine: Engine, source: Source, raw: Blocks, stage: Location) -> Account:
         listed = {entry["file"]: entry for entry in source.manifest() if entry["file"] not in source.skipped_files}
         rewritten, old = set(), list[Stretch]()
         for entry in self.entries:

@@ -10,19 +10,14 @@ from typing import Any
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import NoRowsError
-from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.warm_start import with_roles_of
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.changes.rows import RowKinds
-from bigclust.pipeline.job import Job
 from bigclust.pipeline.labelling import Labelled
+from bigclust.pipeline.predict_job import PredictJob
 from bigclust.pipeline.settings import Pipeline
 from bigclust.store.publisher import Publisher
-
-
-def job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Job:
-    return _UpdateJob(pipeline, folder) if folder.earlier and can_grow(pipeline) else Job(pipeline, folder, shared)
 
 
 def can_grow(pipeline: Pipeline) -> bool:
@@ -30,7 +25,7 @@ def can_grow(pipeline: Pipeline) -> bool:
     return is_incremental and not pipeline.overwrite and pipeline.output.get("labels") != "zarr"
 
 
-class _UpdateJob(Job):
+class UpdateJob(PredictJob):
     """Adds labels as `predict` does, with the folder's own model, which first learns from the new rows."""
 
     def __init__(self, pipeline: Pipeline, folder: Publisher) -> None:

@@ -1,0 +1,52 @@
+"""The job that fits a model, afresh or from a warm start, and labels all the rows."""
+
+import platform
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.engine import Engine
+from bigclust.fit.training import Trained, train
+from bigclust.fit.warm_start import carried_over, with_roles_of
+from bigclust.io.checksums import digest
+from bigclust.pipeline.changes.account import Account
+from bigclust.pipeline.changes.partitions import OTHERS
+from bigclust.pipeline.changes.rows import RowKinds
+from bigclust.pipeline.commands import choice_record
+from bigclust.pipeline.findings import column_notes, size_warnings, warnings_of
+from bigclust.pipeline.job import Job, library_versions
+from bigclust.pipeline.labelling import Labeller
+from bigclust.store.checkpoints import checkpointing
+
+
+class FitJob(Job):
+    def _work(self, engine: Engine) -> dict[str, Any]:
+        earlier, account = self._saved, Account()
+        if earlier and self._is_incremental:
+            account = self._compare(engine, earlier.blocks(with_roles_of(self.dataset, earlier.preparation)))
+        with self._timed("fit"):
+            fitted, prepared, _ = self._train(engine, account.kinds)
+        for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
+            engine.progress.tell(note)
+        labeller = Labeller(fitted.for_training_rows(), self.folder.stage, self._is_incremental, account.kinds)
+        labelled = self._label(engine, prepared.raw, labeller._replace(profile=prepared.profile), account)
+        fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
+        self._stage_model(fitted, labelled)
+        facts = fitted.model.facts()
+        if fitted.choice:
+            facts["choice"] = choice_record(fitted.choice, self.pipeline)
+        if earlier and earlier.training:
+            facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
+        warnings = warnings_of(fitted, prepared) + size_warnings(labelled.statistics, fitted.model)
+        return self._publish(fitted, labelled, facts, warnings)
+
+    def _train(self, engine: Engine, kinds: RowKinds) -> Trained:
+        method, recipe, sweep, earlier = self.pipeline.method, self.pipeline.recipe, self.pipeline.sweep, self._saved
+        assert method is not None
+        # Another processor's rounding could send the driver down another path than the checkpoint's.
+        machine = library_versions(), platform.machine(), np.show_config("dicts")["SIMD Extensions"]
+        identity = digest([self.backlog.fingerprint, machine, earlier and earlier.digest()])
+        unseen = kinds.new_rows if self._is_incremental else None
+        with checkpointing(engine, self.folder.checkpoints, identity):
+            return train(engine, self.dataset, method, recipe, sweep=sweep, earlier=earlier, unseen=unseen)
