@@ -18,7 +18,6 @@ import bigclust as bc
 from benchmarks.harness import DATA, print_header, print_row
 from bigclust.core.engine import Progress
 from bigclust.pipeline.run import run
-from bigclust.pipeline.settings import Pipeline
 
 GENERATOR = np.random.default_rng(0)
 MOST_ROWS = 20_000
@@ -71,7 +70,7 @@ def judged(table, k):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         table.to_parquet(path := Path(folder, "rows.parquet"), index=False)
         output = {"path": f"{folder}/out", "report": False}
-        [outcome] = run([Pipeline.of({"input": str(path), "model": {"n_clusters": k}, "output": output})], Progress())
+        [outcome] = run({"input": str(path), "model": {"n_clusters": k}, "output": output}, Progress())
         warnings.simplefilter("always")
         bc.KMeans(k, random_state=0).fit(x := bc.Prepare().fit_transform(table))
         labels = pd.read_parquet(f"{folder}/out/labels")["cluster"].to_numpy()

@@ -15,7 +15,8 @@ from bigclust.report.samples import ClusterSamples
 _MIN_FIRST_EFFECT, _MIN_LATER_EFFECT = 0.3, 0.45
 _RANGE_MARGIN = 0.15
 _MIN_SPREAD_CONTRAST = 0.15
-_MAX_CANDIDATES = 24
+_MAX_CANDIDATES, _MAX_BOUNDS = 24, 2
+_STILL_DESCRIBED = 0.4
 _REDUNDANT_OVERALL, _REDUNDANT_WITHIN = 0.7, 0.5
 _ROWS_TO_CORRELATE, _MAX_COLUMNS_TO_CORRELATE = 1000, 256
 
@@ -39,7 +40,9 @@ class Describer:
 
     def phrases(self, position: int, count: int) -> list[str]:
         """Return up to `count` phrases, the most telling first."""
-        return [self._phrase(position, number) for number in self._distinguishing_features(position, count)]
+        chosen, rivals = self._distinguishing_features(position, count)
+        bounds = self._bounding_features(position, chosen, rivals)[: count - len(chosen)] if chosen else []
+        return [self._phrase(position, n) for n in chosen] + [self._range_phrase(position, n) for n in bounds]
 
     def spread_phrases(self, position: int) -> list[str]:
         """Name the columns in which a cluster is narrow or wide. That describes a ring, which is centred like all."""
@@ -58,16 +61,22 @@ class Describer:
     def _phrase(self, position: int, number: int) -> str:
         features, values, overall, *_ = self.contrasts
         if self._is_range[position, number] and not features[number].period:
-            return features[number].range_phrase(*self.samples.ranges[position, :, number].tolist())
+            return self._range_phrase(position, number)
         return features[number].phrase(values[position, number], overall[number])
+
+    def _range_phrase(self, position: int, number: int) -> str:
+        return self.contrasts.features[number].range_phrase(*self.samples.ranges[position, :, number].tolist())
 
     @cached_property
     def _is_range(self) -> Array:
         """Where a cluster stands out by its narrow range, and not by lying to one side."""
         return self.contrasts.narrowness > np.abs(self.contrasts.effects) + _RANGE_MARGIN
 
-    def _distinguishing_features(self, position: int, count: int) -> list[int]:
-        """Choose features greedily, each to rule out the clusters that the earlier ones would also describe."""
+    def _distinguishing_features(self, position: int, count: int) -> tuple[list[int], Array]:
+        """Choose features greedily, each to rule out the clusters that the earlier ones would also describe.
+
+        Also return the positions of the other clusters that they all still describe.
+        """
         strengths, shares = self._strengths(position), self.samples.shares
         importances = self.contrasts.importances[position]
         candidates = np.flatnonzero(strengths >= _MIN_FIRST_EFFECT)
@@ -81,7 +90,27 @@ class Describer:
             is_new = ~self._repeats(chosen[-1], candidates)
             scores = scores * is_new * (is_rate | (strengths[candidates] >= _MIN_LATER_EFFECT))
             rivals = rivals * similarity[:, best]
-        return chosen
+        return chosen, np.flatnonzero(rivals > _STILL_DESCRIBED * np.sqrt(shares))
+
+    def _bounding_features(self, position: int, chosen: list[int], rivals: Array) -> list[int]:
+        """Return numbers in which a cluster is ordinary, but whose ranges rule out the remaining `rivals`."""
+        samples, found = self.samples, list[int]()
+        if samples.sparse or not len(rivals):
+            return found
+        (low, high), numbers = samples.ranges[position], np.arange(len(samples.numbers))
+        is_usable = self.is_shown[numbers] & np.array(
+            [not (f.is_rate or f.period) for f in samples.numeric_features], bool
+        )
+        is_outside = (samples.quartiles[rivals, 1] < low) | (samples.quartiles[rivals, 1] > high)
+        weights = samples.shares[rivals]
+        while len(found) < _MAX_BOUNDS and is_usable.any():
+            for earlier in chosen + found:
+                is_usable &= ~self._repeats(earlier, numbers)
+            if not (gains := (weights @ is_outside) * is_usable).any():
+                break
+            found.append(int(gains.argmax()))
+            weights = weights * ~is_outside[:, found[-1]]
+        return found
 
     def _strengths(self, position: int) -> Array:
         """Return how plainly each feature sets a cluster apart, from 0 to 1."""

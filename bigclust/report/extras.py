@@ -12,10 +12,12 @@ from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.summary import whole
 from bigclust.engine import open_engine
-from bigclust.fit.dataset import Dataset, open_dataset
+from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import prepare
+from bigclust.io.options import ReadOptions
 from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.roles import Roles
 from bigclust.report.described import MAX_TEXT_LENGTH, DescribedColumns, read_rows
 from bigclust.report.keywords import keywords_of
 from bigclust.report.samples import ClusterSamples
@@ -55,9 +57,9 @@ def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, sam
     rows = KeptRows.joined([some.locations() for some in lists])
     try:
         table, n_sampled = read_rows(engine, dataset.source, columns, rows), lists[0].n_rows
-        profiled = table.select(columns.profiled).slice(0, n_sampled)
+        profiled = table.select([name for name in columns.profiled if table[name].null_count < len(table)])[:n_sampled]
         return Extras(
-            _samples_of(profiled, columns.categorical, samples) if columns.profiled else None,
+            _samples_of(profiled, columns.categorical, samples) if profiled.num_columns else None,
             _texts_of(table.select(columns.texts), columns.text_length, samples) if columns.texts else None,
         )
     except InputError as error:
@@ -82,12 +84,17 @@ class _GivenLabels(Model):
 
 def _samples_of(table: "pa.Table", categorical: Sequence[str], samples: ClusterSamples) -> ClusterSamples:
     """Collect the same statistics as for the clustered columns, with weights that undo the sampling."""
+    from bigclust.io.arrow_tables import ArrowTableSource
+
     statistics, described = samples.statistics, samples.statistics.shortlists.described
     weights = np.zeros(table.num_rows)
     for group, positions in described.by_group().items():
         own = described.represented(positions, statistics.counts[group - 1]).weights
         weights[positions] = ratio(own, own.sum()) * statistics.weights[group - 1]
-    dataset = open_dataset(table, columns=table.column_names, categorical=categorical)
+    roles = Roles.of(
+        columns=table.column_names, categorical=[name for name in table.column_names if name in categorical]
+    )
+    dataset = Dataset(ArrowTableSource("the sample", table, ReadOptions()), roles)
     with open_engine(task_bytes=dataset.task_bytes, local=True) as engine:
         preparation, raw, *_ = prepare(engine, dataset, Recipe(scale="none"), Needs("numbers and text"))
         block = whole(engine, raw)._replace(weights=weights)

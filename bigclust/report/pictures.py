@@ -104,7 +104,9 @@ def _label_clusters(axes: Any, points: Array, clusters: Array, names: Mapping[in
         taken = np.vstack([taken, [*places[is_free.argmax()], half_width]])
         box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour(cluster), "alpha": 0.85}
         weight = "normal" if names else "bold"
-        axes.text(*own[is_free.argmax()], label, ha="center", va="center", size=font_size, weight=weight, bbox=box)
+        # It stands just above the place, or it would hide a tight cluster.
+        options = {"ha": "center", "va": "bottom", "size": font_size, "weight": weight, "bbox": box}
+        axes.annotate(label, own[is_free.argmax()], (0, 6), textcoords="offset points", **options)
 
 
 def convergence(measure: str, values: Sequence[float], converged: bool | None) -> Picture:
@@ -166,6 +168,7 @@ def _new_axes(size: tuple[float, float], bottom: float = 0.45, *, is_bare: bool 
         axes = Figure(size, dpi=150).add_axes((0, 0, 1, 1) if is_bare else box)
         if is_bare:
             axes.set_axis_off()
+            axes.margins(0.06)
         yield axes
 
 

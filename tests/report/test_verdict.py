@@ -91,6 +91,14 @@ def test_a_gap_is_structure(share, width):
     assert not is_warned_of(bc.KMeans(2, random_state=0), x)
 
 
+@pytest.mark.parametrize("spread, expected", [(2, "clear"), (0, "none")])
+def test_hundreds_of_small_clusters(spread, expected, fit):
+    x, _, centres = blobs(8000, 12, 600, spread=2 * spread)
+    start = (centres if spread else x[:600]).tolist()
+    verdict = verdict_of(fit, frame(x), "-k", "600", "--set", f"model.init={start}")
+    assert verdict["structure"] == expected
+
+
 def test_figures_agree_with_independent_ones(fit):
     """Two of three clusters only cut one blob in half, in any direction."""
     generator = np.random.default_rng(0)

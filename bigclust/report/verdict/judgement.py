@@ -1,6 +1,7 @@
 """Gathers the evidence for a verdict: from the report's samples, or from the cached rows of a fit in Python."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -53,15 +54,25 @@ def evidence_from(samples: ClusterSamples) -> Evidence:
     fitted, statistics = samples.fitted, samples.statistics
     if not has_coordinates(fitted):
         return Evidence("unknown")
+    k, n_sampled = (
+        int(np.count_nonzero(statistics.sizes)),
+        int(np.count_nonzero(samples.shares[samples.clusters >= 0])),
+    )
     with one_blas_thread():
         pool = _rows(fitted, samples.random_rows(structure.POOL_ROWS))
-        level, ratios = structure.compare_with_noise(pool, int(np.count_nonzero(statistics.sizes)), _SEED)
-        clusters = samples.clusters[(samples.clusters >= 0) & (samples.shares > 0)]
+        level, ratios = structure.compare_with_noise(pool, k, _SEED)
+        by_cluster = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
         most_rows = max(MAX_ROWS_FOR_REGIONS, _MAX_SHARE_OF_ROWS * statistics.n_rows)
         qualities, by = dict[int, Quality](), None
-        if len(clusters) > 1 and min(_MIN_ROWS_EACH * len(clusters), statistics.n_rows) <= most_rows:
-            qualities, by = _qualities(fitted.model, _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
+        if n_sampled > 1 and min(_MIN_ROWS_EACH * n_sampled, statistics.n_rows) <= most_rows:
+            qualities, by = _qualities(fitted.model, by_cluster())
         has_gaps = level != "unknown" and (has_valley(pool, _SEED) or _are_separate(pool, qualities, by))
+        if k > structure.MAX_K and level in ("none", "weak") and not has_gaps:
+            # A random sample has too few rows of each cluster to show it.
+            if k <= np.count_nonzero(samples.clusters >= 0):
+                has_gaps = n_sampled > 1 and has_valley(by_cluster(), _SEED)
+            elif level == "none":
+                level = "unknown"
     return Evidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
 
 

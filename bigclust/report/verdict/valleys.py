@@ -13,7 +13,7 @@ from bigclust.report.verdict.noise import smoothed
 from bigclust.report.verdict.rows import Rows
 
 # These were tuned on the cases of benchmarks/verdict.py.
-_MAX_PAIRS = 8
+_MAX_PAIRS, _MANY_CLUSTERS = 8, 48
 _MIN_ROWS_PER_COLUMN = 8  # With fewer, a fit can find a direction in which noise has a gap.
 _INSIDE = 0.9
 _MAX_DEPTH, _MIN_DEVIATIONS = 0.5, 4
@@ -30,18 +30,26 @@ def has_valley(pool: Rows, seed: Seed) -> bool:
     largest = np.argsort(-counts, kind="stable")[:_MAX_PAIRS]
     nearest = np.argsort(Points(centres[largest]).squares(centres), axis=1, kind="stable")[:, 1]
     pairs = np.column_stack([largest, nearest])
-    return any(_is_sparse_between(x, centres[pair], np.isin(pool.clusters, names[pair])) for pair in pairs)
+    histograms = [_counts_between(x, centres[pair], np.isin(pool.clusters, names[pair])) for pair in pairs]
+    if len(names) > _MANY_CLUSTERS:  # Each has too few rows to show a gap by itself.
+        distinct = np.unique(np.sort(pairs, axis=1), axis=0, return_index=True)[1]
+        histograms.append(np.sum([histograms[number] for number in distinct], axis=0))
+    return any(map(_dips, histograms))
 
 
-def _is_sparse_between(x: Array, ends: Array, is_member: Array) -> bool:
+def _counts_between(x: Array, ends: Array, is_member: Array) -> Array:
     """Count the rows along a cylinder that is as wide as the two clusters."""
     start, line = ends[0], ends[1] - ends[0]
     if not (squared_length := line @ line):
-        return False
+        return np.zeros(5, int)
     along = (x @ line - start @ line) / squared_length
     across = Points(start[None]).squares(x)[0] - np.square(along) * squared_length
     is_inside = across <= np.quantile(across[is_member], _INSIDE) + 1e-9 * squared_length
     # The five bins are centred on the two ends and on the quarters between them.
-    first, *between, last = np.histogram(along[is_inside], 5, (-1 / 8, 9 / 8))[0]
+    return np.histogram(along[is_inside], 5, (-1 / 8, 9 / 8))[0]
+
+
+def _dips(counts: Array) -> bool:
+    first, *between, last = counts
     peak, valley = min(first, last), min(between)
     return bool(valley < _MAX_DEPTH * peak and peak - valley > _MIN_DEVIATIONS * np.sqrt(peak + valley))

@@ -16,7 +16,7 @@ _HEADLINES = {
     "clear": "The data has clear structure.",
     "weak": "The data has weak structure.",
     "none": "The data shows no clusters.",
-    "unknown": "The data was not compared with noise.",
+    "unknown": "Whether the data has clusters is not known.",
 }
 
 
@@ -76,8 +76,10 @@ class Verdict:
 
     def _against_noise(self) -> str:
         level, ratios, has_gaps, *_ = self.evidence
+        if level == "unknown" and ratios:
+            return f"A sample shows no large clusters, and cannot show as many as {self.k:,} small ones."
         if level == "unknown":
-            return "That takes at least 60 rows that are points in space, and not the nodes of a graph."
+            return "The test needs 60 rows that are points in space, and not strings or the nodes of a graph."
         if level == "none":
             consequence = f" These {self.k:,} groups only cut up one cloud. {_ADVICE}" if self.k > 1 else ""
             return f"Random noise with the same spread and correlations splits about as well.{consequence}"
@@ -91,13 +93,19 @@ class Verdict:
 
     def _of_the_clusters(self) -> str:
         grades = [self.grade(cluster) for cluster in self.evidence.qualities]
-        if self.evidence.level == "none" or self.k < 2:
+        if self.evidence.level == "none" or not (grades or self.evidence.ratios):
             return ""
+        if self.k < 2:
+            return f"These rows are in {'one cluster' if self.k else 'no cluster'}, which shows none of that."
         if not grades:
-            return "There are too many clusters to test each on a sample." if self.evidence.ratios else ""
+            return (
+                "There are too many clusters to test each on a sample."
+                if self.k > 2 and self.evidence.level != "unknown"
+                else ""
+            )
         n_stable, n_unstable = grades.count("distinct") + grades.count("stable"), grades.count("unstable")
-        total = f"the {len(grades):,}{' largest' * (len(grades) < self.k - 1)} clusters"
-        if n_stable == len(grades):
+        total = f"the {len(grades):,} clusters{' that were tested' * (len(grades) < self.k)}"
+        if n_stable == self.k:
             return (
                 f"{'Both' if n_stable == 2 else f'All {n_stable:,}'} clusters are stable: resampling finds them again."
             )
