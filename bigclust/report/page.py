@@ -36,7 +36,9 @@ def render_report(record: Mapping[str, Any], profile: ClusterProfile, folder: st
     context = {
         "record": record,
         "verdict": profile.verdict,
-        "warnings": [warning for warning in record["warnings"] if warning not in profile.verdict.warnings],
+        "warnings": [
+            warning for warning in record["warnings"] if not warning.startswith(profile.verdict.headline[:-1])
+        ],
         "n_occupied": int(np.count_nonzero(statistics.sizes)),
         "is_weighted": preparation.selection.weight is not None,
         "is_exact": len(statistics.shortlists.sample.keys) == statistics.sums.counts.sum(),

@@ -49,6 +49,12 @@ class ClusterProfile:
     def descriptions(self) -> list[str]:
         return [self._description(position) for position in range(len(self.samples.clusters))]
 
+    @property
+    def doubts(self) -> list[str]:
+        """The verdict's warnings, unless the choice of k has said already that there are no clusters."""
+        warnings, choice = self.verdict.warnings, self.samples.fitted.choice
+        return [] if choice and choice.has_clusters is False else warnings
+
     def record(self) -> dict[str, Any]:
         """Return the keys of run.json that describe the clusters."""
         clusters, texts = [str(cluster) for cluster in self.samples.clusters], self.extras.texts
