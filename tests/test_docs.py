@@ -22,6 +22,7 @@ from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.prepare.fitting import Recipe
 from bigclust.registry import METHODS
 from tests.conftest import ROOT
+from tests.kernel_signatures import ADVICE, unlisted_signatures
 from tests.support import blobs, write_lake
 
 README = ROOT / "README.md"
@@ -86,6 +87,8 @@ def run_command(words, *, report=False):
         words = words[:place] + words[place + 2 :]
     build_parser().parse_args(words)
     command, *rest = map(local, words)
+    if command == "compile":  # It takes minutes, and has tests of its own.
+        return
     quick = ["--no-report"] * (command in ("fit", "predict", "run", "submit") and not report)
     assert main(["run" if command == "submit" else command, *rest, *quick]) == 0, words
 
@@ -135,6 +138,7 @@ def test_examples_run(page, inputs, tmp_path, monkeypatch):
     }
     for language, example in FENCED.findall(page.read_text()):
         runners[language or "sh"](example)
+    assert not unlisted_signatures(), ADVICE
 
 
 def signature(name):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from bigclust import __version__
-from bigclust.cli import data, detach, jobs
+from bigclust.cli import compiling, data, detach, jobs
 from bigclust.cli.flags import say
 from bigclust.core.errors import InputError, RunError
 
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"bigclust {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in jobs, detach, data:
+    for module in jobs, detach, data, compiling:
         module.add_commands(commands)
     return parser
 

@@ -26,7 +26,7 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)|^import ([\w.]+)", re.MULTILINE)
-_CHECKSUM_BYTES = sha256().digest_size
+CHECKSUM_BYTES = sha256().digest_size
 _STALE_SECONDS = 7 * 86_400
 """How long the code of other sources is kept, since two installations may share a folder."""
 
@@ -35,21 +35,25 @@ class KernelCache(NullCache):
     """The cache of one kernel, in the form that Numba's dispatcher expects."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = re.sub(r"[^\w.]", "", f"{function.__module__}.{function.__qualname__}")
+        self.name = re.sub(r"[^\w.]", "", f"{function.__module__}.{function.__qualname__}")
         # The sources are read now, as an upgrade may replace them before the kernel is first called.
-        self._sources = _sources_digest(function.__module__)
+        self.prefix = f"{self.name}-{_sources_digest(function.__module__)}"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Return the compiled code, or None if it is absent or damaged. Numba then compiles it and saves it again."""
-        context.refresh()
-        name = self._file_name(signature, context.codegen())
+    def read(self, signature: Any, codegen: Any) -> bytes | None:
+        """Return the saved code, or None if it is absent or damaged."""
+        name = self._file_name(signature, codegen)
         for folder in cache_folders():
             with suppress(OSError):
                 content = (folder / name).read_bytes()
-                checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-                if checksum == _checksum(name, code):
-                    return CompileResult._rebuild(context, *pickle.loads(code))
+                if content[:CHECKSUM_BYTES] == _checksum(name, code := content[CHECKSUM_BYTES:]):
+                    return code
         return None
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the compiled kernel, or None. Numba then compiles it, and saves it over any damaged file."""
+        context.refresh()
+        code = self.read(signature, context.codegen())
+        return code and CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """Save the code in the first folder that takes it. A job does not fail for want of a cache."""
@@ -65,12 +69,12 @@ class KernelCache(NullCache):
     def _file_name(self, signature: Any, codegen: Any) -> str:
         libraries = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
         options = numba.config.BOUNDSCHECK, numba.config.OPT
-        return f"{self._name}-{self._sources}-{_digest(str(signature), codegen.magic_tuple(), libraries, options)}.nbc"
+        return f"{self.prefix}-{_digest(str(signature), codegen.magic_tuple(), libraries, options)}.nbc"
 
     def _remove_stale(self, folder: Path) -> None:
-        for file in folder.glob(f"{self._name}-*"):
+        for file in folder.glob(f"{self.name}-*"):
             with suppress(OSError):
-                if self._sources not in file.name and time.time() - file.stat().st_mtime > _STALE_SECONDS:
+                if not file.name.startswith(self.prefix) and time.time() - file.stat().st_mtime > _STALE_SECONDS:
                     file.unlink()
 
 
