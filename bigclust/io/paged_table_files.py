@@ -21,7 +21,7 @@ _SMALL_BYTES = 16 * 2**20  # A file up to this size is loaded whole, so the mode
 def write_paged_table(folder: Location, paged: PagedTable) -> None:
     """Write the table to a file that is named by its content."""
     fs, target, partial_file = folder.fs, _file(folder, paged.name), folder / ".bulk.parquet"
-    fs.makedirs(folder.path, exist_ok=True)
+    folder.make_folder()
     tables = map(_to_table, paged)
     first = next(tables, None)
     schema = pa.schema([]) if first is None else first.schema
