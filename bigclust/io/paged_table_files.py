@@ -20,16 +20,19 @@ _SMALL_BYTES = 16 * 2**20  # A file up to this size is loaded whole, so the mode
 
 def write_paged_table(folder: Location, paged: PagedTable) -> None:
     """Write the table to a file that is named by its content."""
-    fs, target, partial_file = folder.fs, _file(folder, paged.name), folder / ".bulk.parquet"
-    folder.make_folder()
-    tables = map(_to_table, paged)
-    first = next(tables, None)
-    schema = pa.schema([]) if first is None else first.schema
-    options = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
-    with fs.open(partial_file.path, "wb") as stream, pq.ParquetWriter(stream, schema, **options) as writer:
-        for table in () if first is None else chain([first], tables):
-            writer.write_table(table, row_group_size=len(table))
-    fs.mv(partial_file.path, target.path)
+
+    def fill(stream: Any) -> None:
+        tables = map(_to_table, paged)
+        first = next(tables, None)
+        schema = pa.schema([]) if first is None else first.schema
+        with pq.ParquetWriter(
+            stream, schema, use_dictionary=False, write_statistics=False, compression="none"
+        ) as writer:
+            for table in () if first is None else chain([first], tables):
+                writer.write_table(table, row_group_size=len(table))
+
+    (partial_file := folder / ".bulk.parquet").write_with(fill)
+    partial_file.move_to(_file(folder, paged.name))
 
 
 def read_paged_table(folder: Location, name: str) -> PagedTable:
