@@ -14,6 +14,7 @@ _EXPORTS = {
     "Prepare": "api.prepare",
     "load": "api.base",
     "read": "fit.dataset",
+    "run": "pipeline.api",
     "linkage": "api.linkage",
     "distance_sums": "api.distances",
     "nearest_neighbors": "api.distances",

@@ -24,5 +24,6 @@ from bigclust.api.select_k import select_k as select_k
 from bigclust.core.errors import InputError as InputError
 from bigclust.core.errors import RunError as RunError
 from bigclust.fit.dataset import read as read
+from bigclust.pipeline.api import run as run
 
 __version__: str

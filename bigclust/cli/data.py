@@ -6,7 +6,7 @@ from typing import Any
 
 from bigclust.cli import flags
 
-_ONLY_FOR_JOBS = "models", "drift", "seed", "output.report", "output.labels"
+_ONLY_FOR_JOBS = "models", "drift", "seed", "output.report", "output.labels", "output.format", "output.keep_columns"
 
 
 def add_commands(commands: Any) -> None:

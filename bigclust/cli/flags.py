@@ -61,6 +61,10 @@ def add_output(parser: Any, **options: Any) -> None:
     )
     add_overwrite(parser)
     add_flag(parser, "--no-report", key="output.report", action="store_false", help="do not write report.html")
+    kept = "input columns to copy beside the labels, or all"
+    add_flag(
+        parser, "--keep-columns", key="output.keep_columns", type=_names, action="extend", metavar="A,B", help=kept
+    )
 
 
 def add_roles(parser: Any, *only: str, **help_texts: str) -> None:

@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 from bigclust.cli import detach, flags
-from bigclust.core.errors import InputError
 
 _LOGGED_KEYS = "n_rows", "n_clusters", "inertia", "n_new_rows", "changes", "past_drift_limit"
 
@@ -70,14 +69,9 @@ def _from_file(options: argparse.Namespace) -> int:
     from bigclust.pipeline import documents
 
     document = documents.load(options.pipeline)
-    variables = dict(document.pop("vars", None) or {})
     given = dict(documents.split_assignment(assignment, "--var") for assignment in options.var)
-    in_file = documents.variables_in(document)
-    document = flags.document_of(options, document)  # type: ignore[assignment]
-    if unused := given.keys() - in_file - documents.variables_in(document):
-        raise InputError(f"--var {min(unused)} would have no effect, since the pipeline has no ${{{min(unused)}}}.")
-    document.update(documents.substitute(dict(document), variables | given))
-    return _run(document, options)
+    in_file = documents.variables_in(document)  # A flag may override the key that uses one.
+    return _run(documents.filled(flags.document_of(options, document), given, in_file), options)
 
 
 def _submit(options: argparse.Namespace) -> int:

@@ -120,6 +120,8 @@ class Source(ABC):
     """The number of rows, where it is known without reading them."""
     has_names = True
     """Whether the columns have names that say what they hold."""
+    has_stored_types = True
+    """Whether its files say what type each column has, as text files do not."""
     index_columns: frozenset[str] = frozenset()
     """The columns in which pandas or R saved the names of the rows."""
     notes: Sequence[str] = ()

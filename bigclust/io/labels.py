@@ -1,7 +1,7 @@
-"""Writes labels as a Parquet dataset that is partitioned like the input."""
+"""Writes labels as Parquet files: partitioned like the input, or in the one folder of a Delta table."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Array, Block
 from bigclust.io.arrow import row_numbers
-from bigclust.io.columns.types import from_numpy
+from bigclust.io.columns.types import from_numpy, kind_of
 from bigclust.io.files import File
 from bigclust.io.locations import Location
+from bigclust.io.logs.delta_writing import delta_type
 
 
 class LabelFile(NamedTuple):
@@ -24,37 +25,68 @@ class LabelFile(NamedTuple):
     n_rows: int
 
 
-def write_labels(folder: Location, block: Block, labels: Mapping[str, Array]) -> list[LabelFile]:
-    """Write one label file for each input file in the block. Writing the same block again gives the same files."""
-    taken, written, first = {"file", "row", *labels}, [], 0
-    for file, rows in block.runs:
-        partitions = [step.split("=", 1) for step in file.split("/")[:-1] if "=" in step]
-        count = len(rows)
-        columns = {"file": _repeated(file, count), "row": from_numpy(row_numbers(rows))}
-        for name in block.ids.column_names if block.ids is not None else ():
-            if name not in dict(partitions):  # Readers get a partition column from the folder's name.
-                columns[_output_name(name, taken)] = block.ids[name].slice(first, count)
-        columns.update({name: from_numpy(values[first : first + count]) for name, values in labels.items()})
-        name = (
-            "".join(f"{_output_name(key, taken)}={value}/" for key, value in partitions)
-            + f"{file_stem(file, rows[0])}.parquet"
+class LabelWriter(NamedTuple):
+    """Writes the labels of blocks whose `ids` hold the columns to copy."""
+
+    folder: Location
+    kept: Collection[str] = ()
+    """The copied columns that keep their names even if a column of the labels has the same one."""
+    delta_token: str = ""
+    """For a Delta table, what makes this run's file names differ from any other run's."""
+
+    def write(self, block: Block, labels: Mapping[str, Array]) -> list[LabelFile]:
+        """Write one file for each input file in the block. Writing the same block again gives the same files."""
+        own, written, first = self._own_names(["file", "row", *labels]), [], 0
+        copied = (
+            {name: self._copied_name(name, own) for name in block.ids.column_names} if block.ids is not None else {}
         )
-        _write(folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)))
-        written.append(LabelFile(name, file, count))
-        first += count
-    return written
+        for file, rows in block.runs:
+            steps, count = [] if self.delta_token else file.split("/")[:-1], len(rows)
+            partitions = dict(step.split("=", 1) for step in steps if "=" in step)
+            columns = {own["file"]: _repeated(file, count), own["row"]: from_numpy(row_numbers(rows))}
+            # Readers get a partition column from the folder's name.
+            columns |= {new: block.ids[old].slice(first, count) for old, new in copied.items() if old not in partitions}
+            columns |= {own[name]: from_numpy(values[first : first + count]) for name, values in labels.items()}
+            folders = "".join(f"{self._copied_name(key, own)}={value}/" for key, value in partitions.items())
+            name = f"{folders}{file_stem(file, rows[0])}{self.delta_token and '-'}{self.delta_token}.parquet"
+            self._write(self.folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)), own)
+            written.append(LabelFile(name, file, count))
+            first += count
+        return written
+
+    def _own_names(self, names: Sequence[str]) -> dict[str, str]:
+        """Prefix each column of the labels until no kept column has its name. SQL engines ignore letter case."""
+        taken, own = {name.casefold() for name in self.kept}, {name: name for name in names}
+        for name in names:
+            while own[name].casefold() in taken:
+                own[name] = f"cluster_{own[name]}"
+        return own
+
+    def _copied_name(self, name: str, own: Mapping[str, str]) -> str:
+        return f"input_{name}" if name in own.values() else name
+
+    def _write(self, location: Location, table: pa.Table, own: Mapping[str, str]) -> None:
+        options = {
+            "use_dictionary": [own["file"], own["cluster"], *(name for name in self.kept if _is_text(table, name))],
+            "column_encoding": {own["row"]: "DELTA_BINARY_PACKED"},
+            "write_statistics": True if self.delta_token else [own["cluster"], *self.kept],
+            "write_page_checksum": True,
+            "store_schema": False,  # This makes `file` read back as plain text.
+        }
+        if self.delta_token:
+            table = table.cast(pa.schema((field.name, delta_type(field.type)) for field in table.schema), safe=False)
+        location.write_with(partial(pq.write_table, table, **options))
 
 
-def id_types_in(file: Location, ids: Sequence[str]) -> dict[str, pa.DataType]:
-    """Return the types that the id columns have in one file of labels."""
+def id_types_in(file: Location, ids: Sequence[str], kept: Collection[str] = ()) -> dict[str, pa.DataType]:
+    """Return the types that the copied columns have in one file of labels."""
     [schema] = File.at((file, file.name)).read(lambda stream: iter([pq.read_schema(stream)]))
-    written = {name: f"input_{name}" if f"input_{name}" in schema.names else name for name in ids}
+    written = {name: f"input_{name}" if f"input_{name}" in schema.names and name not in kept else name for name in ids}
     return {name: schema.field(own).type for name, own in written.items() if own in schema.names}
 
 
-def _output_name(name: str, taken: set[str]) -> str:
-    """Return the output name of an input column, with a prefix if it would clash with a label column."""
-    return f"input_{name}" if name in taken else name
+def _is_text(table: pa.Table, name: str) -> bool:
+    return name in table.column_names and kind_of(table.schema.field(name).type) == "text"
 
 
 def file_stem(file: str, first_row: int) -> str:
@@ -70,14 +102,3 @@ def _repeated(text: str, count: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
         from_numpy(np.zeros(count, np.int32)), pa.Array.from_buffers(pa.string(), 1, buffers), safe=False
     )
-
-
-def _write(location: Location, table: pa.Table) -> None:
-    options = {
-        "use_dictionary": ["file", "cluster"],
-        "column_encoding": {"row": "DELTA_BINARY_PACKED"},
-        "write_statistics": ["cluster"],
-        "write_page_checksum": True,
-        "store_schema": False,  # This makes `file` read back as plain text.
-    }
-    location.write_with(partial(pq.write_table, table, **options))

@@ -15,6 +15,7 @@ from bigclust.io.overlap import check_apart
 from bigclust.pipeline.changes.account import Seen
 from bigclust.pipeline.changes.files import Entry, find_increment, fingerprint_files, label_files, without_fingerprints
 from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
+from bigclust.pipeline.kept_columns import kept_columns
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.roles import check_names
 from bigclust.store.digests import damaged_files
@@ -42,7 +43,11 @@ class Backlog:
         self.scope = given.path[len(self.root.path) :].strip("/")
         if snapshot := getattr(dataset.source, "snapshot", None):  # Its log names the files, however it was reached.
             self.root, self.scope = snapshot.root, snapshot.prefix.rstrip("/")
-        self.settings = pipeline.record()
+        self.settings, self.kept_columns = pipeline.record(), kept_columns(pipeline, dataset)
+        if earlier and earlier["labelling"].get("format") and not pipeline.writes_delta:
+            raise InputError(
+                f"The labels in {self._output.shown} are a Delta table. Keep that format, or use another folder."
+            )
         if self.saved and not (pipeline.is_fit and self.holds_the_model()):  # A refit in place replaces it.
             self.settings["model"]["digest"] = self.saved.digest()
         pair_files = [file for pairs in pair_inputs(pipeline.method) for file in pairs.source.manifest()]
@@ -66,6 +71,9 @@ class Backlog:
         reading |= {
             key: self.settings["input"][key] for key in ("missing", "text_ids") if key in self.settings["input"]
         }
+        reading |= self.pipeline.labels_layout() | (
+            {"keep_columns": list(self.kept_columns)} if self.kept_columns else {}
+        )
         return {"model": model_digest, "lake_root": self.root.url, "id": list(self.dataset.roles.id), **reading}
 
     @property
@@ -136,8 +144,9 @@ class Backlog:
 
     def _keep_id_types(self) -> None:
         """New labels must give each id the type that it has in those that stay, or the folder could not be read."""
-        if (ids := self.dataset.roles.id) and self.increment.fresh and (kept := label_files(self.increment.kept)):
-            self.dataset.source.id_types = id_types_in(self._output / kept[0], ids)
+        names = *self.dataset.roles.id, *self.kept_columns
+        if names and self.increment.fresh and (files := label_files(self.increment.kept)):
+            self.dataset.source.id_types = id_types_in(self._output / files[0], names, self.kept_columns)
 
     def _is_empty(self) -> bool:
         if self.earlier is None or self.pipeline.overwrite:

@@ -86,6 +86,15 @@ def substitute(value: Any, variables: Mapping[str, Any]) -> Any:
     return _VARIABLE.sub(lambda match: str(variables[match[1]]), value)
 
 
+def filled(document: dict[str, Any], given: Mapping[str, Any], also_used: Collection[str] = ()) -> dict[str, Any]:
+    """Fill in the document's variables, from those `given` or else from its `vars`. It is changed in place."""
+    defaults = dict(document.pop("vars", None) or {})
+    if unused := given.keys() - variables_in(document) - set(also_used):
+        raise InputError(f"The variable {min(unused)!r} would have no effect, since the pipeline does not use it.")
+    document.update(substitute(dict(document), {**defaults, **given}))
+    return document
+
+
 def variables_in(document: Mapping[str, Any]) -> set[str]:
     return set(_VARIABLE.findall(repr(dict(document))))
 

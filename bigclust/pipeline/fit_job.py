@@ -9,6 +9,7 @@ import numpy as np
 from bigclust.core.engine import Engine
 from bigclust.fit.training import Trained, train
 from bigclust.fit.warm_start import carried_over, with_roles_of
+from bigclust.fit.weights import counted
 from bigclust.io.checksums import digest
 from bigclust.pipeline.changes.account import Account
 from bigclust.pipeline.changes.partitions import OTHERS
@@ -16,6 +17,7 @@ from bigclust.pipeline.changes.rows import RowKinds
 from bigclust.pipeline.commands import choice_record
 from bigclust.pipeline.findings import column_notes, size_warnings, warnings_of
 from bigclust.pipeline.job import Job, library_versions
+from bigclust.pipeline.kept_columns import blocks_with_kept
 from bigclust.pipeline.labelling import Labeller
 from bigclust.store.checkpoints import checkpointing
 
@@ -30,7 +32,11 @@ class FitJob(Job):
         for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
             engine.progress.tell(note)
         labeller = Labeller(fitted.for_training_rows(), self.folder.stage, self._is_incremental, account.kinds)
-        labelled = self._label(engine, prepared.raw, labeller._replace(profile=prepared.profile), account)
+        raw = prepared.raw
+        if kept := self.backlog.kept_columns:  # They are read only now, so that training never has to cache them.
+            raw = blocks_with_kept(with_roles_of(self.dataset, fitted.preparation), fitted, kept)
+            raw, labeller = counted(engine, raw), labeller._replace(kinds=RowKinds(account.kinds.rewritten_files))
+        labelled = self._label(engine, raw, labeller._replace(profile=prepared.profile), account)
         fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
         facts = fitted.model.facts()

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from bigclust.core.blocks import Blocks
@@ -16,6 +17,7 @@ from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
 from bigclust.io.files import natural_order
+from bigclust.io.logs.delta_writing import stage_commit
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.changes.account import Account
@@ -23,7 +25,7 @@ from bigclust.pipeline.changes.files import fingerprint_files, label_files, with
 from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
 from bigclust.pipeline.findings import result_record, row_notes
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
-from bigclust.pipeline.labelling import Labelled, Labeller
+from bigclust.pipeline.labelling import Labelled, Labeller, only_ids
 from bigclust.pipeline.settings import Pipeline
 from bigclust.report.described import described_columns
 from bigclust.report.extras import read_extras
@@ -81,13 +83,17 @@ class Job(ABC):
 
     def _compare(self, engine: Engine, raw: Blocks) -> Account:
         seen = self.backlog.seen(is_incremental=self._is_incremental)
+        raw = raw.map(partial(only_ids, self.dataset.roles.id))
         account = seen.compare(engine, self.dataset.source, raw, self.folder.stage)
         self._expired = account.expired
         return account
 
     def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         described = described_columns(engine, self.dataset, labeller.fitted.preparation)
-        labeller = labeller._replace(n_described_columns=len(described.names))
+        kept, token = self.backlog.kept_columns, self.folder.lease.token if self.pipeline.writes_delta else ""
+        labeller = labeller._replace(
+            n_described_columns=len(described.names), kept=kept, ids=self.dataset.roles.id, delta_token=token
+        )
         with self._timed("label"):
             labelled = labeller.label_all(engine, raw, account.fingerprints)
             if self.pipeline.output.get("labels") == "zarr":
@@ -141,6 +147,9 @@ class Job(ABC):
         }
         record["history"] = extended_history(history, record, self.backlog.scope)
         record["past_drift_limit"] = self._past_drift_limit(record)
+        if self.pipeline.writes_delta:
+            names = [name for entry in increment.kept for name in entry["labels"]]
+            stage_commit(self.folder.stage / "labels", self.folder.location / "labels", names)
         return self.folder.publish(record, kept + label_files(increment.kept) + fingerprint_files(increment.kept))
 
     def _particulars(self) -> dict[str, Any]:

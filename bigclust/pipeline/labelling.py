@@ -1,6 +1,6 @@
 """The last pass of a job, which writes each block's labels and collects what the report and drift need."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.weights import counted
 from bigclust.io.dataset_writing import create_zarr
-from bigclust.io.labels import LabelFile, write_labels
+from bigclust.io.labels import LabelFile, LabelWriter
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
 from bigclust.pipeline.changes.partitions import OTHERS
@@ -60,6 +60,10 @@ class Labeller(NamedTuple):
     """The profile of the training rows. If it is given, they are all tallied together."""
     n_described_columns: int = 0
     """How many columns the report will read that were not clustered."""
+    kept: Sequence[str] = ()
+    """The columns of `Block.ids` to copy under their own names. Only `ids` identify the rows."""
+    ids: Sequence[str] = ()
+    delta_token: str = ""
 
     def label_all(self, engine: Engine, raw: Blocks, written: list[FingerprintFile] | None = None) -> Labelled:
         """Label the rows. Their fingerprints may have been `written` already."""
@@ -92,12 +96,19 @@ class Labeller(NamedTuple):
         return tallies
 
 
+def only_ids(ids: Sequence[str], raw: Block) -> Block:
+    """Leave out the columns that were read only to be copied."""
+    return raw if raw.ids is None else raw._replace(ids=raw.ids.select(ids) if ids else None)
+
+
 def _label(state: tuple[Labeller, StatisticsCollector], raw: Block) -> Labelled:
     labeller, collector = state
     labels, kinds = labeller.fitted.label(raw), labeller.kinds.of(raw)
+    files = LabelWriter(labeller.stage / "labels", labeller.kept, labeller.delta_token).write(raw, labels)
+    raw = only_ids(labeller.ids, raw)
     return Labelled(
         collector.collect(raw, labels),
-        write_labels(labeller.stage / "labels", raw, labels),
+        files,
         write_fingerprints(labeller.stage, raw) if labeller.writes_fingerprints else [],
         labeller.tallies(raw, labels, kinds),
         np.array([np.count_nonzero(kinds == kind) for kind in range(3)]),

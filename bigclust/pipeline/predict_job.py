@@ -12,6 +12,7 @@ from bigclust.pipeline.changes.fingerprints import write_fingerprints
 from bigclust.pipeline.changes.partitions import partition_groups
 from bigclust.pipeline.changes.rows import RowKinds
 from bigclust.pipeline.job import Job
+from bigclust.pipeline.kept_columns import blocks_with_kept
 from bigclust.pipeline.labelling import Labeller
 
 
@@ -25,7 +26,7 @@ class PredictJob(Job):
         self.dataset.source.skipped_files = {entry["file"] for entry in increment.unchanged}
         groups = partition_groups([entry["file"] for entry in increment.fresh], self.backlog.known_files())
         try:
-            account = self._compare(engine, raw := fitted.blocks(self.dataset))
+            account = self._compare(engine, raw := blocks_with_kept(self.dataset, fitted, self.backlog.kept_columns))
             fitted = self._updated(engine, fitted, raw, account.kinds)
             labeller = Labeller(fitted, self.folder.stage, True, account.kinds, groups)
             labelled = self._label(engine, raw, labeller, account)
@@ -53,7 +54,7 @@ class PredictJob(Job):
     def _publish_without_rows(self, earlier: dict[str, Any]) -> dict[str, Any]:
         """Publish when files have only gone, or the new ones are empty. The last rows labelled stay described."""
         assert self._saved is not None
-        record = earlier | {"n_new_rows": 0} | self._particulars()
+        record: dict[str, Any] = {**earlier, "n_new_rows": 0, **self._particulars()}
         findings = record.pop("drift", {}).get("findings", ())
         record["warnings"] = [text for text in earlier["warnings"] if text not in findings]
         return self._swap_in(record, self._saved, None, [name for name in earlier["files"] if name == "report.html"])

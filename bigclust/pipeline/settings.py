@@ -16,6 +16,7 @@ from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.io.locations import Location
+from bigclust.io.logs.delta_writing import check_can_write_delta
 from bigclust.io.overlap import check_source_apart
 from bigclust.io.settings import plain
 from bigclust.pipeline.clusters import Cluster, describe_cluster
@@ -32,7 +33,7 @@ _ROLES = [role.name for role in dataclasses.fields(Roles)]
 _READING_KEYS = "filters", "csv", "missing", "text_ids"
 _INPUT_KEYS = "path", *_ROLES, *_READING_KEYS, "version", "catalog", "storage_options", "lake_root"
 _MODEL_NAME = r"[^\W_][\w.-]*"
-_OUTPUT_KEYS = "path", "labels", "report", "storage_options"
+_OUTPUT_KEYS = "path", "labels", "format", "keep_columns", "report", "storage_options"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ class Pipeline:
     def is_fit(self) -> bool:
         return self.method is not None
 
+    @property
+    def writes_delta(self) -> bool:
+        return self.output.get("format") == "delta"
+
     def open_input(self, root: Location | None = None, saved: Fitted | None = None) -> Dataset:
         """Open the input, by the schema of a `saved` model if one is given."""
         options = {key: value for key, value in self.input.items() if key != "path"}
@@ -106,6 +111,11 @@ class Pipeline:
         fitted = (location := self.model_location()) and Fitted.load(location)
         return fitted.with_settings(**self.changes) if fitted and self.changes else fitted
 
+    def labels_layout(self) -> dict[str, Any]:
+        """Return the settings of the labels' format and columns that differ from the defaults."""
+        layout = {"format": self.writes_delta and "delta", "keep_columns": list(self.output["keep_columns"])}
+        return {key: value for key, value in layout.items() if value}
+
     def record(self) -> dict[str, Any]:
         """Return, as JSON values, the settings that decide the result. Credentials are not among them."""
         given = {key: value for key, value in self.input.items() if key not in ("storage_options", "catalog")}
@@ -118,7 +128,7 @@ class Pipeline:
             settings["model"] = {"method": self.method.name, **vars(self.method)}
             settings["model"] |= self.sweep.record(self.method) if self.sweep else {}
             settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
-        settings["output"] = {"labels": self.output.get("labels", "parquet")}
+        settings["output"] = {"labels": self.output.get("labels", "parquet"), **self.labels_layout()}
         return plain(settings)
 
 
@@ -151,6 +161,10 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     MissingMarkers.of(given.get("missing"))
     check_flag("report", output.get("report", True))
     check_choice("labels", output.get("labels", "parquet"), ("parquet", "zarr"))
+    check_choice("format", output.get("format", "parquet"), ("parquet", "delta"))
+    if output.get("format") == "delta":
+        check_can_write_delta()
+    output["keep_columns"] = Roles.of(columns=output.get("keep_columns")).columns
     drift = _section(document, "drift", ("limit", "ignore"))
     check_number("limit", drift.get("limit", 0))
     drift["ignore"] = Roles.of(exclude=drift.get("ignore")).exclude

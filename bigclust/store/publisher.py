@@ -21,6 +21,7 @@ from bigclust.store.lease import Lease
 from bigclust.store.records import DATASET, RESULT, OutputKind, files_under, is_whole, read_record
 
 _SWAP = "swap.json"
+_TABLE_LOG = "labels/_delta_log"
 _CHECKPOINTS = "checkpoints"
 _FILES_BETWEEN_CHECKS = 1000
 
@@ -62,15 +63,20 @@ class Publisher:
         """Replace the earlier result, except for its `kept` files, with all that is staged. Return the full record."""
         self.lease.confirm()
         staged = self.stage.files()
+        commits = [name for name in staged if name.startswith(_TABLE_LOG)]
         self.check_free(self.location.names() if self._kind is DATASET else staged)
         earlier = self.earlier.get("digests", {}) if self.earlier else {}
         digests = {name: earlier[name] for name in kept if name in earlier}
         digests |= digests_of(self.stage, always_read=self._kind is RESULT and self.location.is_local)
-        record = sealed({**record, "bigclust": __version__, "files": sorted({*staged, *kept}), "digests": digests})
+        files = sorted({*staged, *kept} - set(commits))  # A table's log is its readers' and its maintainers' too.
+        digests = {name: digests[name] for name in files if name in digests}
+        record = sealed({**record, "bigclust": __version__, "files": files, "digests": digests})
         (self.stage / self._kind.record).write(json.dumps(record, indent=1).encode())
         if self.location.is_local:
             for_each_file(_flush, [(self.stage / name).path for name in (*staged, self._kind.record)])
         removed = set(self.earlier["files"] if self.earlier else ()) - set(record["files"])
+        if commits and (self.location / _TABLE_LOG).names():  # Readers of earlier versions need these until a vacuum.
+            removed = {name for name in removed if not name.startswith("labels/")}
         self.lease.confirm()
         (self._work / _SWAP).write(
             json.dumps({"stage": self.stage.name, "add": staged, "remove": sorted(removed)}).encode()
@@ -104,7 +110,9 @@ class Publisher:
     def _swap_files(self, stage: Location, swap: Mapping[str, Any], waiting: set[str]) -> None:
         self._remove(self._kind.record)
         self._in_batches(self._remove, swap["remove"])
-        self._in_batches(partial(self._bring, stage), [name for name in swap["add"] if name in waiting])
+        for is_log in False, True:  # A commit must follow the files that it adds.
+            names = [name for name in swap["add"] if name in waiting and name.startswith(_TABLE_LOG) == is_log]
+            self._in_batches(partial(self._bring, stage), names)
         if not is_whole(self.location, swap["add"]):
             (self._work / _SWAP).remove()
             raise RunError(f"Files vanished from {stage.shown} before they were published.")

@@ -53,6 +53,8 @@ VALUES = {
     "--exclude": "x0",
     "--categorical": "n",
     "--coordinates": "x0",
+    "--keep-columns": "x1",
+    "--describe": "x1",
     "--id": "x2",
     "--weight": "w",
     "--known": "kind",

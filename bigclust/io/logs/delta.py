@@ -39,10 +39,7 @@ def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
         check_count("version", version, least=0)
 
     root = table.root
-    url, options = (
-        root.path if root.is_local else root.fs.unstrip_protocol(root.path),
-        _options(root.fs.storage_options),
-    )
+    url, options = delta_address(root)
     log = with_retries(lambda: DeltaTable(url, version=version, storage_options=options), root.shown)
     actions = with_retries(lambda: pa.table(log.get_add_actions(flatten=False)), root.shown)
     names = [unquote(path) for path in actions["path"].to_pylist()]
@@ -56,6 +53,11 @@ def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
     mapping = _mapping(schema, log.metadata().configuration.get("delta.columnMapping.mode", "none"))
     changes = partial(_changes, root, log.version())
     return TableSnapshot(DELTA, log.version(), root, prefix, schema, mapping, files, keys, constants, deleted, changes)
+
+
+def delta_address(root: Location) -> tuple[str, dict[str, str]]:
+    """Return a folder's URL and storage options, as deltalake spells them."""
+    return root.path if root.is_local else root.fs.unstrip_protocol(root.path), _options(root.fs.storage_options)
 
 
 def _changes(root: Location, version: int, since: int) -> TableChanges:

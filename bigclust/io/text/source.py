@@ -51,6 +51,7 @@ class FileSurvey(NamedTuple):
 
 
 class TextSource(TableSource, FileBacked):
+    has_stored_types = False
     is_untyped = False
     """Whether the format gives every cell as text."""
 
