@@ -87,8 +87,9 @@ def _from_arrow(field: pa.Field, array: pa.Array) -> Matrix:
         return _numbers(array)
     from scipy import sparse
 
-    parts = map(_numbers, (array.values.field("value"), array.values.field("index"), array.offsets))
-    return sparse.csr_array(tuple(parts), shape=(len(array), int(field.metadata[b"width"])))
+    values, indices, starts = map(_numbers, (array.values.field("value"), array.values.field("index"), array.offsets))
+    starts = starts.astype(indices.dtype)  # The table's digest depends on their type.
+    return sparse.csr_array((values, indices, starts), shape=(len(array), int(field.metadata[b"width"])))
 
 
 def _numbers(array: pa.Array) -> Array:

@@ -66,7 +66,11 @@ def _check_settings_apply(recipe: Recipe, roles: Roles, suffix: str) -> None:
         recipe.scale not in ("auto", "none") or vars(replace(recipe, scale="auto")) != vars(Recipe())
     ):
         raise InputError("A Parquet copy holds the values as they are. Convert to .zarr to scale or project them.")
-    if suffix == "parquet" and not roles.columns and (roles.coordinates or roles.weight or roles.known):
+    if (
+        suffix == "parquet"
+        and not roles.columns
+        and (roles.coordinates or roles.weight or roles.known or roles.describe)
+    ):
         raise InputError("A Parquet copy does not keep its columns' roles. Give them when you fit it.")
 
 
@@ -86,7 +90,15 @@ def _to_parquet(engine: Engine, dataset: Dataset, stage: Location) -> int:
     source, roles = dataset.source, dataset.roles
     if source.has_names:
         known = {column.name: column for column in source.columns}
-        wanted = {*roles.columns, *roles.coordinates, *roles.categorical, *roles.id, *roles.weight, *roles.known}
+        wanted = {
+            *roles.columns,
+            *roles.coordinates,
+            *roles.categorical,
+            *roles.id,
+            *roles.weight,
+            *roles.known,
+            *roles.describe,
+        }
         unwanted = {
             *roles.exclude,
             *(source.index_columns - wanted),

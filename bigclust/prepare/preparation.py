@@ -171,9 +171,10 @@ def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
 def _check_roles_agree(selection: Selection, roles: Roles, owner: str) -> None:
     """Raise if the roles ask for other columns than a fitted preparation has, since it cannot obey them."""
     used = {*selection.numbers, *selection.text}
-    named = {*roles.columns, *roles.categorical, *roles.coordinates}
+    named = {*roles.columns, *roles.categorical, *roles.coordinates} - set(roles.describe)
     conflicts = {
         "cannot be excluded: {} was fitted on it": used & set(roles.exclude),
+        "cannot be only described: {} was fitted on it": used & set(roles.describe),
         "is not among the columns given, but {} was fitted on it": used - named if roles.columns else (),
         "cannot be added: {} was fitted without it": named - used,
         "cannot become categorical: {} was fitted on its numbers": set(roles.categorical) & set(selection.numbers),

@@ -74,7 +74,7 @@ def test_a_failed_run_leaves_the_earlier_result(cli, lake, tmp_path):
 @pytest.mark.parametrize(
     ("out", "flags", "message"),
     [
-        ("lake", ["--overwrite"], "was not written by bigclust"),
+        ("lake", ["--overwrite"], "would replace the input"),
         ("m.parquet", [], "--neighbors"),
         ("e.zarr", ["--radius", 1], "written as Parquet"),
         ("e", ["--neighbors", 200], "only 199 other rows"),

@@ -2,7 +2,6 @@
 
 import shutil
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,7 +95,7 @@ def test_each_run_is_one_commit_even_if_it_is_killed(tmp_path, monkeypatch):
     assert nightly() == (5, {2: 200, 3: 100, 4: 100})
     assert nightly(keep_columns="x0", overwrite=True)[0] == 6
     rows = deltalake.DeltaTable(tmp_path / "out/labels").to_pyarrow_table()
-    assert (duckdb.arrow(rows).sum("x0").fetchone()[0], "when" in rows.column_names) == (
+    assert (rows["x0"].to_numpy().sum(), "when" in rows.column_names) == (
         pytest.approx(TABLE.x0[200:].sum()),
         False,
     )
