@@ -34,8 +34,11 @@ class LloydState(NamedTuple):
     extra: Any = None
     """Anything else that a variant of the algorithm carries from step to step."""
 
+    def squared_moves(self, centres: Array) -> Array:
+        return self.centres.squares_to(centres, np.arange(len(centres), dtype=np.int32))
+
     def moved_to(self, centres: Array, extra: Any = None) -> "LloydState":
-        shift = float(self.centres.squares_to(centres, np.arange(len(centres), dtype=np.int32)).sum())
+        shift = float(self.squared_moves(centres).sum())
         return LloydState(Points(centres), self.slot, (*self.shifts, shift), extra)
 
 

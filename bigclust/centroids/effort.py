@@ -22,7 +22,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(10, 0, 100, 64, 1.7, 0, 2),
+    "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1),
     "balanced": Effort(0.2, 1, 10, 256, 1.6, 3, 2),
     "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3),
 }

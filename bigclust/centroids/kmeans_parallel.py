@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, filled, stack
-from bigclust.core.blocks import Blocks
+from bigclust.core.blocks import Blocks, read_part
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
@@ -76,7 +76,10 @@ def importance_round(engine: Engine, blocks: Blocks, centres: Array, size: int, 
 def importance_blocks(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> Blocks:
     """Draw the rows that `importance_round` does, but lazily, so that they can stay where their blocks are."""
     task = _importance_draw(engine, blocks, centres, size, seed)
-    parts = [part._replace(load=partial(_load_drawn, task, part.load), n_rows=None) for part in blocks.parts]
+    parts = [
+        part._replace(load=partial(_load_drawn, task, partial(read_part, part.load, start)), n_rows=None)
+        for part, start in zip(blocks.parts, blocks.starts, strict=False)
+    ]
     return replace(blocks, parts=parts, borrowed=False, known_profile=None)
 
 

@@ -13,7 +13,7 @@ from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import HALF
 
-_MAX_LISTED = 1.5  # Listed sums may take this many times the room of a dense table. It is a heuristic.
+_MAX_LISTED = 2  # Listed sums may take this many times the room of a dense table. It is a heuristic.
 
 
 class Sums(NamedTuple):

@@ -113,7 +113,7 @@ def test_sparse_sums_follow_the_touched_clusters_and_add_up_to_dense_ones():
         some = SparseSums.of(Block(x[rows], has_missing=bool(np.isnan(x[rows]).any())), labels[rows], 200)
         assert_array_equal(some.terms[0][0], np.setdiff1d(labels[rows], [-1]))
         total = total + some if total else some
-    assert sum(len(clusters) for clusters, _ in total.terms) <= 300
+    assert sum(len(clusters) for clusters, _ in total.terms) <= 400
     for found, expected in zip(total.dense(), Sums.of(Block(x, has_missing=True), labels, 200), strict=True):
         assert_allclose(found, expected, atol=1e-12)
 

@@ -12,8 +12,8 @@ from bigclust.centroids.growth.schedule import Round, plan_rounds
 from bigclust.centroids.growth.steps import CandidateLloyd, first_clusters
 from bigclust.centroids.kmeans_parallel import importance_blocks
 from bigclust.centroids.lloyd import Lloyd, Tolerance
-from bigclust.core.block import Array
-from bigclust.core.blocks import Blocks
+from bigclust.core.block import Array, Block, dense
+from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.iterate import IterationResult
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
@@ -49,6 +49,8 @@ class GrowingSearch:
     def __init__(self, plain: Lloyd, n_clusters: int, effort: Effort, pilot: Array, seed: Seed) -> None:
         """The `pilot` centres guide the sampling, and fill in missing values."""
         engine, blocks, size = plain.engine, plain.blocks, effort.rows_per_cluster * n_clusters
+        # One-hot columns that are kept as codes are expanded in each pass, a little at a time.
+        blocks = blocks.split(2 * block_rows(blocks.row_bytes)).map(_expanded, known_profile=blocks.profile)
         self.is_sampled = blocks.profile.n_rows > _MIN_SAVING * size or blocks.profile.has_missing
         if self.is_sampled:
             drawn = importance_blocks(engine, blocks, pilot, size, seed.child("coreset"))
@@ -79,7 +81,7 @@ class GrowingSearch:
             steps = CandidateLloyd(self._lloyd, clusters, turn, seed, "Settling")
             state, n_iter, converged = steps.take_steps(max_iter, tolerance)
             swaps = steps.choose_swaps(self._n_clusters, _CLEAR_FAULT)
-            is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain * steps.inertia
+            is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain / 10 * steps.inertia
             if swaps.n_parts.sum() == len(clusters.centres) and not is_worthwhile:
                 break
             clusters, turn = steps.clusters.after(swaps, steps.spherical), turn + n_iter
@@ -88,3 +90,7 @@ class GrowingSearch:
         return steps.inertia, IterationResult(
             state._replace(centres=Points(state.centres.values[order])), n_iter, converged
         )
+
+
+def _expanded(block: Block) -> Block:
+    return block if isinstance(block.x, np.ndarray) else block.with_x(dense(block.x))

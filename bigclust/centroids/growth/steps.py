@@ -41,10 +41,13 @@ class CandidateLloyd(Lloyd):
         return outcome._replace(state=outcome.state._replace(extra=None))
 
     def update(self, tolerance: Tolerance, state: LloydState, moves: Moves) -> tuple[LloydState, bool]:
+        """Hartigan's rule can keep rows moving for ever, so a step also converges if the last one gained little."""
         self.clusters = _after(moves, self.clusters, self.spherical)
         self.planes = self.clusters.planes(self._generator)
-        state = state.moved_to(self.clusters.centres, self._input(len(state.shifts) + 1))
-        gain, self.inertia = self.inertia - moves.inertia, moves.inertia
+        squares = state.squared_moves(self.clusters.centres)
+        gain, self.inertia = min((squares * self.clusters.masses).sum(), self.inertia - moves.inertia), moves.inertia
+        shifts, extra = (*state.shifts, float(squares.sum())), self._input(len(state.shifts) + 1)
+        state = LloydState(Points(self.clusters.centres), shifts=shifts, extra=extra)
         return state, gain <= tolerance.relative_gain * moves.inertia
 
     def choose_swaps(self, n_clusters: int, optimism: float) -> Swaps:

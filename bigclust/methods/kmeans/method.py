@@ -48,7 +48,7 @@ class KMeansParameters:
 class KMeansMethod(KMeansParameters, Method):
     name: ClassVar[str] = "kmeans"
     takes_sparse: ClassVar[bool] = True
-    warm_start_parameters = "n_clusters", "max_iter", "tol", "random_state"
+    warm_start_parameters = "n_clusters", "max_iter", "tol", "effort", "random_state"
 
     def model_family(self) -> Any:
         # With trimming, each k is fitted separately: outliers would capture the centres that are passed between fits.
