@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+_WIDE, _MAX_EXTRA_WORK, _AMPLE_ROWS = 128, 4, 2**20  # All were tuned on the benchmarks.
+
 
 class Effort(NamedTuple):
     """The values were tuned on benchmarks/many_clusters.py and benchmarks/quality.py."""
@@ -19,6 +21,17 @@ class Effort(NamedTuple):
     swap_rounds: int
     """The number of rounds of merging and splitting once all the clusters exist."""
     steps_per_round: int
+
+    def for_growing(self, n_clusters: int, width: int) -> "Effort":
+        """Search narrow rows for longer. Their steps are cheap, and each carries a change only to adjacent clusters."""
+        extra = min(max(_WIDE / width, 1), _MAX_EXTRA_WORK)
+        rows = min(round(self.rows_per_cluster * extra), max(self.rows_per_cluster, _AMPLE_ROWS // n_clusters))
+        return self._replace(
+            min_gain=self.min_gain_after_growth / extra**2,
+            rows_per_cluster=rows,
+            swap_rounds=round(self.swap_rounds * extra),
+            steps_per_round=round(self.steps_per_round * extra**0.5),
+        )
 
 
 EFFORTS = {

@@ -1,7 +1,7 @@
 """The default k-means fit, which `KMeans` uses and from which other methods start."""
 
 from bigclust.centroids.bounds import LloydState
-from bigclust.centroids.effort import EFFORTS
+from bigclust.centroids.effort import EFFORTS, Effort
 from bigclust.centroids.far_rows import centres_for_far_rows, n_far_rows
 from bigclust.centroids.geometry import EUCLIDEAN, Geometry
 from bigclust.centroids.growth.search import GrowingSearch, can_grow, n_seeds
@@ -45,8 +45,9 @@ def fit_kmeans(
     check_enough_rows(blocks, n_clusters)
     lloyd, effort, may_lack_rows = Lloyd(engine, blocks, geometry.spherical), EFFORTS[init.effort], init.searches
     if init.searches and can_grow(blocks, n_clusters):
-        tolerance = Tolerance.relative_to(blocks, tol, effort.min_gain_after_growth)
-        outcomes, may_lack_rows = _grow(lloyd, n_clusters, init, max_iter, tolerance, seed)
+        effort = effort.for_growing(n_clusters, blocks.width)
+        tolerance = Tolerance.relative_to(blocks, tol, effort.min_gain)
+        outcomes, may_lack_rows = _grow(lloyd, n_clusters, init, effort, max_iter, tolerance, seed)
     else:
         tolerance = Tolerance.relative_to(blocks, tol, 0 if init.is_given else effort.min_gain)
         outcomes = lloyd.run(init.starts(engine, blocks, n_clusters, geometry, seed), max_iter, tolerance)
@@ -65,11 +66,11 @@ def fit_kmeans(
 
 
 def _grow(
-    lloyd: Lloyd, n_clusters: int, init: Initialisation, max_iter: int, tolerance: Tolerance, seed: Seed
+    lloyd: Lloyd, n_clusters: int, init: Initialisation, effort: Effort, max_iter: int, tolerance: Tolerance, seed: Seed
 ) -> tuple[list[IterationResult[LloydState]], bool]:
     """Return the outcomes of the leading restarts of the growing search, and whether it saw only a sample."""
     starts = init.rough_starts(lloyd.engine, lloyd.blocks, n_seeds(n_clusters), lloyd.spherical, seed)
-    search = GrowingSearch(lloyd, n_clusters, EFFORTS[init.effort], starts[0], seed)
+    search = GrowingSearch(lloyd, n_clusters, effort, starts[0], seed)
     runs = [search.run(start, max_iter, tolerance, own) for start, own in zip(starts, init.restarts(seed), strict=True)]
     leaders = [runs[number][1] for number in successive_bests([inertia for inertia, _ in runs])]
     if search.is_sampled or not tolerance.relative_gain:

@@ -58,7 +58,9 @@ class LocalSearch:
             if cost < best.cost and self._is_well_separated(best := self.lloyd.assign(Points(centres)), seed):
                 return best
         seeds = map(seed.child, itertools.count())
-        for depth, patience in self._schedule(n_clusters, persistence):
+        schedule = list(self._schedule(n_clusters, persistence))
+        for number, (depth, patience) in enumerate(schedule):
+            self._engine.progress.advance("Local search", number, len(schedule))
             failures = 0
             while failures < patience and best.cost > 0:
                 min_gain = best.cost * (_TOL / 10 if patience > 2 else _TOL)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
 from bigclust.core.block import Block
@@ -19,7 +20,14 @@ class Progress:
     """Receives news of a run. This base class shows none of it."""
 
     def advance(self, stage: str, done: int, total: int) -> None:
-        """Note that `done` of a pass's `total` blocks are finished."""
+        """Note that `done` of a pass's `total` blocks are finished. Work on the driver may have a total of 0."""
+
+    def expecting(self, n_passes: float) -> AbstractContextManager[None]:
+        """Within this context, the rest of the fit should take `n_passes` times as long as the first pass does.
+
+        Of nested contexts, the outermost counts.
+        """
+        return nullcontext()
 
     def tell(self, message: str) -> None:
         """Tell the user something."""

@@ -1,12 +1,15 @@
 """The loop that every iterative method uses: compute a statistic over the blocks, then update the state."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Generic, NamedTuple
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, Stat, State
+
+_USUAL_STEPS = 10  # A guess, which serves only to estimate the time left.
 
 
 class Step(NamedTuple, Generic[State, Stat]):
@@ -35,7 +38,10 @@ def iterate(
         if not active:
             break
         current = [results[number].state for number in active]
-        stats = fold_each(engine, blocks, step.stat, step.merge, current, f"{step.name} {n_iter}")
+        # A run that has taken many steps tends to take as many more.
+        n_left = min(max(n_iter, _USUAL_STEPS), max_iter + 1 - n_iter)
+        with nullcontext() if blocks.on_driver else engine.progress.expecting(n_left):
+            stats = fold_each(engine, blocks, step.stat, step.merge, current, f"{step.name} {n_iter}")
         for number, state, stat in zip(active, current, stats, strict=True):
             updated, converged = step.update(state, stat)
             results[number] = IterationResult(updated, n_iter, converged)

@@ -151,6 +151,7 @@ class ThreadEngine:
         )
 
     def checkpointed(self, stage: str, work: Callable[[], Item]) -> Item:
+        self.progress.advance(stage, 0, 0)
         return self.checkpoints.run(stage, work)
 
     def tiles(self, left: Blocks, right: Blocks, reduction: Reduction) -> Blocks:

@@ -1,7 +1,7 @@
 """Runs pipelines to their result folders."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 from bigclust.core.engine import Progress
@@ -35,6 +35,9 @@ class _ProgressInHeartbeat(Progress):
         if stage and self.lease:
             self.lease.status.update(stage=stage, done=done, total=total)
         self._progress.advance(stage, done, total)
+
+    def expecting(self, n_passes: float) -> AbstractContextManager[None]:
+        return self._progress.expecting(n_passes)
 
     def tell(self, message: str) -> None:
         self._progress.tell(message)

@@ -7,10 +7,8 @@ import numpy as np
 
 from bigclust.centroids.effort import Effort
 
-# All were tuned on the benchmarks.
+# Both were tuned on the benchmarks.
 _OPTIMISM_WHILE_GROWING, _FIRST_OPTIMISM = 1.5, 3
-# Narrow rows make steps cheap, and need more of them, since a change then spreads by only one cluster in each.
-_WIDE, _MAX_EXTRA_WORK = 128, 4
 
 
 class Round(NamedTuple):
@@ -23,12 +21,26 @@ class Round(NamedTuple):
     """The factor on a split's gain, when it is weighed against a merge's cost. The next steps improve on both."""
 
 
-def plan_rounds(n_seeds: int, n_clusters: int, effort: Effort, width: int) -> list[Round]:
+def plan_rounds(n_seeds: int, n_clusters: int, effort: Effort) -> list[Round]:
     """Plan rounds that grow to `n_clusters`, and then rounds that swap with an optimism that falls towards 1."""
-    extra = min(max(_WIDE / width, 1), _MAX_EXTRA_WORK)
     n_growing = math.ceil(math.log(n_clusters / n_seeds, effort.growth_rate))
     sizes = np.geomspace(n_seeds, n_clusters, n_growing + 1)[1:]
-    optimisms = np.geomspace(1, _FIRST_OPTIMISM, round(effort.swap_rounds * extra) + 1, endpoint=False)[:0:-1]
+    optimisms = np.geomspace(1, _FIRST_OPTIMISM, effort.swap_rounds + 1, endpoint=False)[:0:-1]
     aims = [(round(size), _OPTIMISM_WHILE_GROWING) for size in sizes] + [(n_clusters, value) for value in optimisms]
-    n_steps = round(effort.steps_per_round * math.sqrt(extra))
+    n_steps = effort.steps_per_round
     return [Round(number * n_steps, n_steps, *aim) for number, aim in enumerate(aims)]
+
+
+def exact_pass_work(n_rows: int, n_centres: int, width: int) -> float:
+    """Estimate the work of finding each row's nearest centre. The unit is a nanosecond on the benchmarks' machine."""
+    return n_rows * (width / 3 + n_centres * (width / 400 + 0.1))
+
+
+def step_work(n_rows: int, width: int) -> float:
+    """Estimate the work of a step among candidates, in the unit of `exact_pass_work`."""
+    return n_rows * (40 + 1.2 * width)
+
+
+def search_work(rounds: list[Round], n_rows: int, width: int) -> float:
+    """Estimate the work of some rounds, each of which also finds the centres near each centre."""
+    return sum(n_steps * step_work(n_rows, width) + exact_pass_work(k, 2 * k, width) for _, n_steps, k, _ in rounds)

@@ -8,7 +8,7 @@ import numpy as np
 from bigclust.centroids.bounds import LloydState
 from bigclust.centroids.effort import Effort
 from bigclust.centroids.growth.clusters import Clusters
-from bigclust.centroids.growth.schedule import Round, plan_rounds
+from bigclust.centroids.growth.schedule import Round, exact_pass_work, plan_rounds, search_work, step_work
 from bigclust.centroids.growth.steps import CandidateLloyd, first_clusters
 from bigclust.centroids.kmeans_parallel import importance_blocks
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -25,6 +25,7 @@ _MAX_SEEDS = 512
 _MIN_SAVING = 4  # A sample must be this many times smaller than the input to repay the exact steps that follow it.
 _CLEAR_FAULT = 1 / 4  # The optimism at which only splits that save four times what a merge costs are made.
 _MAX_REPAIRS = 12
+_USUAL_STEPS = 4  # It serves only to estimate the time left.
 _FLOAT32_SQUARES = 1e-20, 1e30  # Sums of squares in this range leave float32 room at both ends.
 
 
@@ -56,22 +57,32 @@ class GrowingSearch:
             drawn = importance_blocks(engine, blocks, pilot, size, seed.child("coreset"))
             blocks = engine.cache(drawn.map(Points(pilot).impute), "Drawing a coreset")
         self._lloyd, self._n_clusters, self._effort = Lloyd(engine, blocks, plain.spherical), n_clusters, effort
+        self._shape = blocks.profile.n_rows, blocks.width
+        n_exact_passes = 1 + _USUAL_STEPS * self.is_sampled
+        self._work_afterwards = n_exact_passes * exact_pass_work(plain.blocks.profile.n_rows, n_clusters, blocks.width)
 
     def run(
         self, seeds: Array, max_iter: int, tolerance: Tolerance, seed: Seed
     ) -> tuple[float, IterationResult[LloydState]]:
         """Return the inertia on the searched rows, and the outcome of the last steps with the largest cluster first."""
-        engine, rounds = self._lloyd.engine, plan_rounds(len(seeds), self._n_clusters, self._effort, seeds.shape[1])
-        clusters = engine.checkpointed("Seeding", partial(first_clusters, self._lloyd, self._lloyd.project(seeds)))
-        for plan in rounds:
-            clusters = engine.checkpointed("Searching", partial(self._round, clusters, plan, seed))
+        engine, (n_rows, width) = self._lloyd.engine, self._shape
+        rounds = plan_rounds(len(seeds), self._n_clusters, self._effort)
+        with engine.progress.expecting(1 + self._work_left(rounds) / exact_pass_work(n_rows, len(seeds), width)):
+            clusters = first_clusters(self._lloyd, self._lloyd.project(seeds))
+        for number in range(len(rounds)):
+            clusters = engine.checkpointed("Searching", partial(self._round, clusters, rounds[number:], seed))
         turn = sum(plan.n_steps for plan in rounds)
         return engine.checkpointed("Settling", partial(self._settle, clusters, turn, max_iter, tolerance, seed))
 
-    def _round(self, clusters: Clusters, plan: Round, seed: Seed) -> Clusters:
-        steps = CandidateLloyd(self._lloyd, clusters, plan.first_turn, seed, "Searching")
-        steps.take_steps(plan.n_steps, Tolerance(relative_gain=-np.inf))
+    def _round(self, clusters: Clusters, rounds: list[Round], seed: Seed) -> Clusters:
+        """Carry out the first of the remaining `rounds`."""
+        plan, steps = rounds[0], CandidateLloyd(self._lloyd, clusters, rounds[0].first_turn, seed, "Searching")
+        with steps.engine.progress.expecting(self._work_left(rounds) / step_work(*self._shape)):
+            steps.take_steps(plan.n_steps, Tolerance(relative_gain=-np.inf))
         return steps.clusters.after(steps.choose_swaps(plan.n_clusters, plan.optimism), steps.spherical)
+
+    def _work_left(self, rounds: list[Round]) -> float:
+        return search_work(rounds, *self._shape) + self._work_afterwards
 
     def _settle(
         self, clusters: Clusters, turn: int, max_iter: int, tolerance: Tolerance, seed: Seed
@@ -79,7 +90,8 @@ class GrowingSearch:
         """Take steps to convergence, and go on while clusters are lacking or a swap would clearly repair a fault."""
         for n_repairs in itertools.count():
             steps = CandidateLloyd(self._lloyd, clusters, turn, seed, "Settling")
-            state, n_iter, converged = steps.take_steps(max_iter, tolerance)
+            with steps.engine.progress.expecting(_USUAL_STEPS + self._work_afterwards / step_work(*self._shape)):
+                state, n_iter, converged = steps.take_steps(max_iter, tolerance)
             swaps = steps.choose_swaps(self._n_clusters, _CLEAR_FAULT)
             is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain / 10 * steps.inertia
             if swaps.n_parts.sum() == len(clusters.centres) and not is_worthwhile:
