@@ -24,8 +24,10 @@ class NearCentres(NamedTuple):
     """The squared distance to the first centre of each group of `GROUP`."""
 
     @staticmethod
-    def of(engine: Engine, centres: Array, stage: str) -> "NearCentres":
-        pieces = engine.map(partial(_search, Points(centres)), even_ranges(len(centres), _CENTRES_PER_TASK), stage)
+    def of(engine: Engine, centres: Array) -> "NearCentres":
+        pieces = engine.map(
+            partial(_search, Points(centres)), even_ranges(len(centres), _CENTRES_PER_TASK), "Finding nearby centres"
+        )
         return NearCentres(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def groups(self, turn: int) -> tuple[Array, Array]:

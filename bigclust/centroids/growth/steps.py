@@ -32,7 +32,7 @@ class CandidateLloyd(Lloyd):
             first_turn,
             seed.child("planes", first_turn).generator(),
         )
-        self.near = NearCentres.of(self.engine, clusters.centres, stage)
+        self.near = NearCentres.of(self.engine, clusters.centres)
         self.clusters, self.planes, self.inertia = clusters, clusters.planes(self._generator), np.inf
 
     def take_steps(self, max_iter: int, tolerance: Tolerance) -> IterationResult[LloydState]:
