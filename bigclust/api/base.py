@@ -27,6 +27,9 @@ from bigclust.fit.dataset import as_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust, train
 from bigclust.fit.weights import with_weights
+from bigclust.io.locations import Location
+from bigclust.io.model_files import check_replaceable
+from bigclust.io.overlap import check_apart
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.described import described_columns
 from bigclust.report.extras import read_extras
@@ -210,10 +213,6 @@ class Clusterer(ClusterMixin, BaseEstimator):
         >>> bc.load("model").n_clusters
         2
         """
-        from bigclust.io.locations import Location
-        from bigclust.io.model_files import check_replaceable
-        from bigclust.io.overlap import check_apart
-
         check_is_fitted(self)
         check_replaceable(folder := Location.of(path, storage_options))
         if self._training_path:
@@ -335,8 +334,6 @@ def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
     >>> bc.load("model").predict([[9.0]]).tolist()
     [1]
     """
-    from bigclust.io.locations import Location
-
     fitted = Fitted.load(Location.of(path, storage_options))
     estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
     estimator._adopt(fitted)

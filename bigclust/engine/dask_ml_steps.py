@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
+import dask
 import numpy as np
 
 from bigclust.core.blocks import Blocks
@@ -38,7 +39,6 @@ def build_step(step: Any) -> Any:
 
 def fit_step(step: Any, blocks: Blocks) -> Affine:
     """Fit a step on the rows that have no missing value, and return it as an affine transform."""
-    import dask
     import dask.array as da
 
     transformer, width = build_step(step), blocks.width

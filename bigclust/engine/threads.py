@@ -24,6 +24,7 @@ from bigclust.core.reduction import Reduction
 from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, CacheMemo, close_cache
 from bigclust.engine.resources import release_memory_if_short, resident_bytes, reuse_temporaries, scratch_folder
+from bigclust.engine.shuffle import FolderShuffleStore
 from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
 from bigclust.engine.tree import Merge, finish, merge_present
@@ -109,8 +110,6 @@ class ThreadEngine:
         return Shuffled(store, self.checkpoints.run(f"{stage} of {blocks.n_rows} x {blocks.width}", work, [store]))
 
     def new_store(self, nbytes: int) -> ShuffleStore:
-        from bigclust.engine.shuffle import FolderShuffleStore
-
         folder = self.checkpoints.new_store_folder()
         is_small = self._shares_memory and nbytes <= _STORE_SHARE * self.plan.cache
         return ShuffleStore() if is_small else FolderShuffleStore(folder)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
@@ -54,8 +56,6 @@ class Pairs:
 
     def _check_headers(self, engine: Engine, raw: Blocks) -> None:
         """A first line of text is taken for a header, which would lose a pair of text ids."""
-        import pyarrow as pa
-
         for file, titles in self.headers.items() if isinstance(self.links.names[0], str) else ():
             if engine.fold(raw, _find, _merge_found, (str(self.id), pa.array(titles, self.keys.type))).size:
                 raise _doubtful_header(file, titles)
@@ -71,8 +71,6 @@ def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
     """Checks them as far as can be done before the input is read. None if the method was given none."""
     if all(getattr(method, name, None) is None for name in _SETTINGS):
         return None
-    import pyarrow as pa
-
     ids, column = dataset.roles.id, None
     if method.link_by == "id" or (method.link_by == "auto" and ids):
         if len(ids) != 1:
@@ -145,8 +143,6 @@ def _check_count(n_pairs: int) -> None:
 
 
 def _find(state: tuple[str, Any], block: Block) -> Array:
-    import pyarrow.compute as pc
-
     keys = pc.index_in(block.ids[state[0]], state[1]).fill_null(-1).to_numpy()
     rows = np.flatnonzero(keys >= 0)
     return _merge_found(np.stack([keys[rows], rows + block.start]))

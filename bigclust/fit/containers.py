@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
@@ -12,12 +13,13 @@ from bigclust.core.schema import InputSchema
 from bigclust.core.source import ARRAY, Selection, Source
 from bigclust.engine.lazy import upstreams
 from bigclust.engine.resources import local_plan
+from bigclust.engine.shuffle import FolderShuffleStore
 from bigclust.io.arrays import DaskArraySource, MemorySource
+from bigclust.io.arrow_tables import ArrowTableSource, DatasetSource, Spool, StreamSource
+from bigclust.io.frames import DaskFrameSource, FrameSource
 from bigclust.io.labelled_arrays import aligned, feature_axis, lazy_matrix
 from bigclust.io.options import ReadOptions
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from bigclust.io.stored_arrays import ZarrSource
 
 _SPOOL_SHARE = 0.25
 """The share of the cache's memory in which the rows of a stream may stay, before they go to scratch."""
@@ -45,16 +47,10 @@ def _table_source(data: Any, options: ReadOptions) -> Source | None:
     if is_instance(data, "pandas", "Series") or is_instance(data, "dask.dataframe", "Series"):
         return _vectors_only(_table_source(data.to_frame(ARRAY), options))
     if is_instance(data, "pandas", "DataFrame"):
-        from bigclust.io.frames import FrameSource
-
         return FrameSource(data, options)
     if is_instance(data, "dask.dataframe", "DataFrame"):
-        from bigclust.io.frames import DaskFrameSource
-
         return DaskFrameSource(data, *upstreams(data), options)
     if is_instance(data, "pyarrow.dataset", "FileSystemDataset") and data._scan_options.get("filter") is None:
-        from bigclust.io.arrow_tables import DatasetSource
-
         return DatasetSource(data, options)
     # A lazy table has to be asked for its stream.
     for method in "scanner", "to_reader", "collect_batches":
@@ -69,10 +65,6 @@ def _table_source(data: Any, options: ReadOptions) -> Source | None:
 
 def _arrow_source(data: Any, options: ReadOptions) -> Source | None:
     import narwhals
-    import pyarrow as pa
-
-    from bigclust.engine.shuffle import FolderShuffleStore
-    from bigclust.io.arrow_tables import ArrowTableSource, Spool, StreamSource
 
     wrapped, name = narwhals.from_native(data, pass_through=True, allow_series=True), f"the {type(data).__name__}"
     if isinstance(wrapped, narwhals.Series | pa.Array):
@@ -89,15 +81,13 @@ def _vectors_only(column: Source | None) -> Source | None:
     return column if column and column.column(ARRAY).kind == "vector" else None
 
 
-def _as_arrow_if_columns(data: Any) -> "Any | pa.Table":
+def _as_arrow_if_columns(data: Any) -> Any:
     """Turn a mapping of columns, a list of records or a structured array into a table."""
     if isinstance(data, np.ndarray):
         data = {name: list(data[name]) if data[name].ndim > 1 else data[name] for name in data.dtype.names or ()}
     is_records = isinstance(data, list) and len(data) > 0 and isinstance(data[0], Mapping)
     if not (is_records or type(data) is dict):
         return data
-    import pyarrow as pa
-
     try:
         return pa.table(pa.RecordBatch.from_struct_array(pa.array(data)) if is_records else data)
     except (pa.ArrowException, TypeError) as error:
@@ -120,8 +110,6 @@ def _array_source(data: Any) -> Source:
     if is_instance(data, "dask.array", "Array"):
         return DaskArraySource(data, *upstreams(data))
     if is_instance(data, "zarr", "Array"):
-        from bigclust.io.stored_arrays import ZarrSource
-
         return ZarrSource.wrap(data)
     if is_instance(data, "scipy.sparse", "sparray") or is_instance(data, "scipy.sparse", "spmatrix"):
         return MemorySource(data)

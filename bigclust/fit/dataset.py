@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote
 
 from bigclust.core.errors import InputError, NoRowsError, check_flag, listing
@@ -12,12 +12,12 @@ from bigclust.core.memory import task_size
 from bigclust.core.schema import InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
+from bigclust.io.locations import Location
+from bigclust.io.logs.snapshot import TableSnapshot
+from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 from bigclust.io.options import CsvOptions, ReadOptions
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles, check_names
-
-if TYPE_CHECKING:
-    from bigclust.io.logs.snapshot import TableSnapshot
 
 _TEXT_WIDTH = 65  # A column of text becomes at most this many one-hot columns.
 
@@ -181,9 +181,6 @@ def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, l
         if options.version is not None:
             raise InputError("Only a Delta or Iceberg table has a version to choose.")
         return source_of(data, options)
-    from bigclust.io.locations import Location
-    from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
-
     if is_iceberg:
         reader, rest = iceberg_reader(), (storage_options, options.version)
         snapshot: TableSnapshot = (

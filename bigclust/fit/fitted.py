@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bigclust import __version__, registry
 from bigclust.core.block import Array, Block
@@ -17,12 +17,11 @@ from bigclust.core.stored import decode, encode
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.migration import with_schema
+from bigclust.io.locations import Location
+from bigclust.io.model_files import read_model, write_model
 from bigclust.prepare.fitting import Needs
 from bigclust.prepare.preparation import Preparation
 from bigclust.selection.sweep import Choice
-
-if TYPE_CHECKING:
-    from bigclust.io.locations import Location
 
 _PARTS = "parameters", "preparation", "model"
 
@@ -74,9 +73,7 @@ class Fitted:
         content = b"".join([json.dumps(description).encode(), *plain])
         return hashlib.sha256(content).hexdigest()[:32]
 
-    def save(self, folder: "Location") -> None:
-        from bigclust.io.model_files import write_model
-
+    def save(self, folder: Location) -> None:
         description, arrays = self._encoded()
         training = encode(self.training, arrays)
         write_model(
@@ -88,9 +85,7 @@ class Fitted:
         return {name: encode(getattr(self, name), arrays) for name in ("method", *_PARTS)}, arrays
 
     @staticmethod
-    def load(location: "Location") -> "Fitted":
-        from bigclust.io.model_files import read_model
-
+    def load(location: Location) -> "Fitted":
         description, arrays = read_model(location)
         try:
             registry.method_class(description["method"])  # Importing it makes its stored classes known.

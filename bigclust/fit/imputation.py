@@ -2,18 +2,18 @@
 
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-
-if TYPE_CHECKING:
-    from bigclust.io.locations import Location
+from bigclust.io.dataset_writing import write_parquet
+from bigclust.io.locations import Location
 
 
 def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:
@@ -32,7 +32,7 @@ def impute(fitted: Fitted, raw: Block) -> Array:
     return fitted.model.impute(fitted.preparation.apply(raw), raw)
 
 
-def write_imputed(fitted: Fitted, engine: Engine, dataset: Dataset, folder: "Location") -> int:
+def write_imputed(fitted: Fitted, engine: Engine, dataset: Dataset, folder: Location) -> int:
     """Write the ids and the imputed columns as Parquet, and return the number of rows."""
     imputed_dtype(fitted)
     blocks = fitted.blocks(dataset.with_ids_of(fitted.preparation))
@@ -40,11 +40,7 @@ def write_imputed(fitted: Fitted, engine: Engine, dataset: Dataset, folder: "Loc
     return engine.fold(blocks, _write_block, operator.add, (fitted, folder, file_numbers), "Imputing")
 
 
-def _write_block(state: tuple[Fitted, "Location", Mapping[str, int]], raw: Block) -> int:
-    import pyarrow as pa
-
-    from bigclust.io.dataset_writing import write_parquet
-
+def _write_block(state: tuple[Fitted, Location, Mapping[str, int]], raw: Block) -> int:
     fitted, folder, file_numbers = state
     records = impute(fitted, raw)
     columns = {} if raw.ids is None else dict(zip(raw.ids.column_names, raw.ids.columns, strict=True))

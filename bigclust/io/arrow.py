@@ -12,6 +12,7 @@ from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
 from bigclust.io.columns.levels import LevelGatherer
+from bigclust.io.columns.ranges import read_ranges
 from bigclust.io.columns.types import as_matrix, as_numbers, decoded, is_plain_number, kind_of, to_numpy
 from bigclust.io.columns.vectors import put_vectors, sparse_rows
 from bigclust.simd.columns import interleave
@@ -154,8 +155,6 @@ def _fill(x: Array, rows: pa.RecordBatch, run: FileRows, groups: list[_ColumnGro
 
 
 def _put_ranges(name: str, values: pa.Array, out: Array, locate: Callable[[int], str]) -> None:
-    from bigclust.io.columns.ranges import read_ranges
-
     is_text = kind_of(values.type) == "text"
     out[:] = read_ranges(name, decoded(values), locate) if is_text else to_numpy(values)[:, None]
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, suggestion
@@ -15,6 +16,7 @@ from bigclust.core.schema import ColumnSchema
 from bigclust.core.source import spelled_as_in
 from bigclust.io.columns.conversion import Use
 from bigclust.io.columns.readings import Reading
+from bigclust.io.columns.spellings import SPELLINGS
 from bigclust.io.columns.types import decoded, is_date, kind_of
 
 _FUNCTIONS = {
@@ -60,8 +62,6 @@ class Condition(NamedTuple):
 
     def mask(self, rows: pa.RecordBatch) -> Array:
         """Mark the rows that satisfy it. A null satisfies nothing, as in SQL."""
-        import pyarrow.compute as pc
-
         try:
             column, values = _comparable(decoded(rows[self.column]), self.values)
             if self.op.endswith("in"):
@@ -126,8 +126,6 @@ def _as_type(values: pa.Array, kind: pa.DataType, *, is_ordered: bool) -> pa.Arr
     if wanted == "time" and given != "text" and given != "time":
         raise ValueError("give a date or a time, such as '2024-01-31'.")
     if pa.types.is_time(kind) and given == "text":
-        from bigclust.io.columns.spellings import SPELLINGS
-
         values = SPELLINGS["clock"].parse(values)
     if is_date(kind) and given == "text":
         try:
@@ -147,8 +145,6 @@ def _as_type(values: pa.Array, kind: pa.DataType, *, is_ordered: bool) -> pa.Arr
 
 def _comparable(column: pa.Array, values: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Bring a batch's column, whose type may differ from file to file, and a filter's values to one type."""
-    import pyarrow.compute as pc
-
     if pa.types.is_null(column.type):
         return column.cast(values.type), values
     if pa.types.is_null(values.type):

@@ -22,6 +22,8 @@ from bigclust.io.options import ReadOptions
 from bigclust.io.parquet import ParquetSource
 from bigclust.io.retries import retry_delays
 from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource, ZarrSource
+from bigclust.io.text.compression import first_lines
+from bigclust.io.text.json_lines import holds_json_lines
 
 _TABLES = {
     "Parquet": "parquet:ParquetSource",
@@ -155,9 +157,6 @@ def _format(file: File, *, is_named: bool, may_be_json: bool) -> str | None:
     [magic] = file.read(lambda stream: iter([stream.read(8)]))
     if magic.startswith((b"PAR1", FILE_MAGIC, STREAM_MAGIC)):
         return "Parquet" if magic.startswith(b"PAR1") else "Arrow"
-    from bigclust.io.text.compression import first_lines
-    from bigclust.io.text.json_lines import holds_json_lines
-
     if holds_json_lines(first_lines(file, 2**12)):
         return "JSON Lines"
     if ending == ".json" and is_named:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from bigclust.io.columns.inference import Evidence, infer
 from bigclust.io.columns.readings import Hints, Reading
 from bigclust.io.columns.types import describe
 from bigclust.io.files import File
@@ -41,8 +42,6 @@ class Partitions(NamedTuple):
 
     def infer(self, key: str) -> Reading:
         """Infer the type of a partition column from the folders' names. Padding, as in `month=07`, means nothing."""
-        from bigclust.io.columns.inference import Evidence, infer
-
         (evidence := Evidence(keeps_codes=False)).see(self.constants[key], self.locate)
         reading = infer(key, [(evidence, Hints())])
         return Reading.of(describe(key, pa.string()), pa.string()) if reading.column.fault else reading

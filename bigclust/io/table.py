@@ -17,7 +17,9 @@ from bigclust.core.schema import ColumnSchema, InputSchema
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.io.arrow import BlockShape
 from bigclust.io.columns.conversion import Converter, Dialect, Use
+from bigclust.io.columns.inference import infer_declared_text
 from bigclust.io.columns.readings import Hints, Reading
+from bigclust.io.columns.spellings import DAY_FIRST, MONTH_FIRST, SPELLINGS, rivals
 from bigclust.io.columns.types import decoded, describe, is_date, is_spark_vector, kind_of, plain
 from bigclust.io.columns.vectors import are_ragged, first_length
 from bigclust.io.filters import Filter, Span
@@ -143,8 +145,6 @@ class TableSource(Source):
         csv = self.options.csv
         if csv.decimal is None and csv.day_first is None:
             return Dialect()
-        from bigclust.io.columns.spellings import DAY_FIRST, MONTH_FIRST, rivals
-
         other_order = {True: MONTH_FIRST, False: DAY_FIRST, None: ()}[csv.day_first]
         return Dialect(Hints(csv.decimal, csv.day_first, distrusted=rivals(csv.decimal) + other_order))
 
@@ -171,8 +171,6 @@ class TableSource(Source):
         stored = self._stored.types[name]
         column = describe(name, stored)._replace(kind=schema.kind, width=schema.width)
         if kind_of(stored) == "text" and schema.kind not in ("text", "other"):
-            from bigclust.io.columns.spellings import SPELLINGS
-
             usual = next(spelling for spelling in SPELLINGS.values() if spelling.kind == schema.kind)
             usual = SPELLINGS["clock"] if schema.kind == "time" and not is_date(schema.type) else usual
             return Reading(column._replace(type=schema.type), schema, SPELLINGS.get(str(schema.spelling), usual).type)
@@ -200,8 +198,6 @@ class TableSource(Source):
         names = [name for name, kind in types.items() if kind_of(kind) == "text" and not pa.types.is_dictionary(kind)]
         names = [name for name in names if name not in self.partitions.constants and name not in self._stored.clashes]
         for rows, run in self.first_batches(names) if names else ():
-            from bigclust.io.columns.inference import infer_declared_text
-
             rows = rows[:_ROWS_TO_INFER_FROM]
             return {name: infer_declared_text(name, rows[name], run.locate, self.dialect.hints) for name in names}
         return {}

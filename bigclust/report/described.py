@@ -2,23 +2,24 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.fit.dataset import Dataset
+from bigclust.io.arrow import row_numbers
+from bigclust.io.columns.types import from_numpy
 from bigclust.prepare.choice import DESCRIBED_CATEGORY, WIDE_VECTOR, is_described, may_give_keywords
 from bigclust.prepare.judging import FREE_TEXT, first_rows, is_like_free_text, names_a_category
 from bigclust.prepare.preparation import Preparation
 from bigclust.report.keywords import n_words
 from bigclust.report.shortlist import KeptRows, sorted_by_group, take_rows
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # All of these were simply chosen.
 MAX_TEXT_LENGTH = 1000
@@ -68,12 +69,8 @@ def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation
     return DescribedColumns(profiled, categories, texts, sum(lengths[name] for name in texts))
 
 
-def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: KeptRows) -> "pa.Table":
+def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: KeptRows) -> pa.Table:
     """Return the described columns of `rows`, in their order, from one pass over just those columns."""
-    import pyarrow as pa
-
-    from bigclust.io.columns.types import from_numpy
-
     numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
     by_file = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
     wanted = {file: (rows.positions[by_file[number]], by_file[number]) for file, number in numbers.items()}
@@ -107,10 +104,6 @@ def _wanted_rows(
     state: tuple[Mapping[str, tuple[Array, Array]], Sequence[str]], block: Block
 ) -> list[tuple[Array, Any]]:
     """Return the places, among all the wanted rows, of those in this block, and their columns with long texts cut."""
-    import pyarrow.compute as pc
-
-    from bigclust.io.arrow import row_numbers
-
     (wanted, texts), places, offsets, first = state, [np.arange(0)], [np.arange(0)], 0
     for file, run in block.runs:
         if file in wanted:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from bigclust.core.block import Array, Block, ratio
 from bigclust.core.engine import Engine
@@ -15,6 +16,8 @@ from bigclust.engine import open_engine
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import prepare
+from bigclust.io.arrow_tables import ArrowTableSource
+from bigclust.io.columns.types import from_numpy
 from bigclust.io.options import ReadOptions
 from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.roles import Roles
@@ -23,9 +26,6 @@ from bigclust.report.keywords import keywords_of
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.statistics import StatisticsCollector
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # These were simply chosen, to bound the time that counting words takes.
 _TEXT_CHARACTERS, _TEXTS_EACH = 2**21, (16, 512)
@@ -82,10 +82,8 @@ class _GivenLabels(Model):
         raise NotImplementedError
 
 
-def _samples_of(table: "pa.Table", categorical: Sequence[str], samples: ClusterSamples) -> ClusterSamples:
+def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSamples) -> ClusterSamples:
     """Collect the same statistics as for the clustered columns, with weights that undo the sampling."""
-    from bigclust.io.arrow_tables import ArrowTableSource
-
     statistics, described = samples.statistics, samples.statistics.shortlists.described
     weights = np.zeros(table.num_rows)
     for group, positions in described.by_group().items():
@@ -104,7 +102,7 @@ def _samples_of(table: "pa.Table", categorical: Sequence[str], samples: ClusterS
     return ClusterSamples(fitted, dataset.source.columns, collected._replace(counts=statistics.counts), samples.most)
 
 
-def _texts_of(table: "pa.Table", mean_length: int, samples: ClusterSamples) -> Texts:
+def _texts_of(table: pa.Table, mean_length: int, samples: ClusterSamples) -> Texts:
     """`table` holds the sampled rows, then each cluster's typical rows, and then the outliers."""
     described, outliers = samples.statistics.shortlists.described, samples.statistics.shortlists.outliers.rows
     count = _TEXT_CHARACTERS // (len(samples.clusters) * min(mean_length + 1, MAX_TEXT_LENGTH))
@@ -118,10 +116,8 @@ def _texts_of(table: "pa.Table", mean_length: int, samples: ClusterSamples) -> T
     return Texts(keywords_of(sampled, samples.shares.tolist()), examples, dict(zip(places, rest, strict=True)))
 
 
-def _joined(table: "pa.Table", rows: Array) -> list[str]:
+def _joined(table: pa.Table, rows: Array) -> list[str]:
     """Return the text columns of each of `rows` as one text."""
-    from bigclust.io.columns.types import from_numpy
-
     columns = [column.to_pylist() for column in table.take(from_numpy(rows)).columns]
     texts = (" | ".join(filter(None, cells)) for cells in zip(*columns, strict=True))
     return [text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in texts]

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, stack
 from bigclust.core.summary import as_block
+from bigclust.io.columns.types import from_numpy
 from bigclust.prepare.preparation import Preparation
 from bigclust.simd.heap import offer_by_group
 from bigclust.simd.jit import frozen
@@ -66,8 +69,6 @@ class KeptRows(NamedTuple):
         *fields, tables = zip(*pieces, strict=True)
         if tables[0] is None:
             return KeptRows._make([*map(stack, fields), None])
-        import pyarrow as pa
-
         return KeptRows._make([*map(stack, fields), pa.concat_tables(tables)])
 
     def locations(self) -> "KeptRows":
@@ -142,9 +143,6 @@ def with_short_ids(block: Block) -> Block:
     """Cut very long ids short. A sample of tens of thousands of rows could not hold them whole."""
     if block.ids is None or block.ids.nbytes <= _LONGEST_SAMPLED_ID * block.n_rows:
         return block
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     cut = {"string": pc.utf8_slice_codeunits, "binary": pc.binary_slice}
     columns = [
         cut[kind](column, 0, _LONGEST_SAMPLED_ID)
@@ -159,10 +157,6 @@ def take_rows(ids: Any, rows: Array) -> Any:
     """Return some rows of `Block.ids`."""
     if ids is None:
         return None
-    import pyarrow as pa
-
-    from bigclust.io.columns.types import from_numpy
-
     # Arrow cannot take from views.
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     columns = [column.cast(plain[column.type]) if column.type in plain else column for column in ids.columns]

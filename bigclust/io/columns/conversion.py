@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
+from bigclust.io.columns.parsing import TextParser
 from bigclust.io.columns.readings import Hints
+from bigclust.io.columns.spellings import without_words
 from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
 Use = Literal["number", "range", "category", "value"]
@@ -72,10 +74,6 @@ class Converter:
         return self._parser(name)
 
     def _parser(self, name: str) -> Convert:
-        from bigclust.io.columns.parsing import (
-            TextParser,  # Most jobs need none of Arrow's slow-loading compute module.
-        )
-
         if name not in self._parsers:
             parse = TextParser(name, self._columns[name][0], self._dialect.hints, self._dialect.survey)
             self._parsers[name] = lambda cells, locate: parse(decoded(cells), locate)
@@ -83,14 +81,10 @@ class Converter:
 
 
 def _as_text(schema: ColumnSchema, cells: pa.Array, _: Locate) -> pa.Array:
-    from bigclust.io.columns.spellings import without_words
-
     return without_words(decoded(cells), ("", *schema.missing_text))
 
 
 def _without_missing_words(cells: pa.Array, _: Locate) -> pa.Array:
-    from bigclust.io.columns.spellings import without_words
-
     return without_words(decoded(cells))
 
 

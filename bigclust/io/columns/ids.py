@@ -5,9 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
+from bigclust.io.columns.spellings import first_misfit, without_words
 from bigclust.io.columns.types import decoded, from_numpy, kind_of, to_numpy
 
 
@@ -17,13 +19,9 @@ def as_id(
     """Return `values` in the type `kind`, which must keep each of them apart and as it was written."""
     values = values if values.type == kind and not pa.types.is_dictionary(kind) else decoded(values)
     if is_untyped and kind_of(values.type) == "text":
-        import pyarrow.compute as pc
-
         values = pc.if_else(pc.equal(values, ""), None, values)
     if (converted := _exactly(values, kind)) is not None:
         return converted
-    from bigclust.io.columns.spellings import first_misfit
-
     row = first_misfit(values, lambda some: _exactly(some, kind) is not None)
     raise InputError(
         f"The id {name!r} of {locate(row)} is {values[row].as_py()!r}, but the other ids have type {kind}, which "
@@ -34,8 +32,6 @@ def as_id(
 
 def are_whole_numbers(cells: pa.Array) -> bool:
     """Return whether text ids can be stored as integers and written out again unchanged."""
-    from bigclust.io.columns.spellings import without_words
-
     return _exactly(without_words(cells, ("",)), pa.int64()) is not None
 
 
@@ -60,8 +56,6 @@ def _exactly(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return pa.nulls(len(values), kind)
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         if kind_of(values.type) == "text" and kind_of(kind) != "text":
-            from bigclust.io.columns.spellings import without_words
-
             values = without_words(values, ("",))
         converted = values.cast(kind)
         if kind_of(kind) in ("time", "other") or converted.cast(values.type).equals(values):

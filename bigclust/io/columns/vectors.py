@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Matrix
 from bigclust.core.errors import InputError
@@ -61,8 +62,6 @@ def _lengths(vectors: pa.Array) -> Array:
     if pa.types.is_struct(vectors.type):
         types, sizes, _, values = vectors.flatten()
         return np.where(to_numpy(types) == _SPARSE, np.nan_to_num(to_numpy(sizes)), _lengths(values))
-    import pyarrow.compute as pc
-
     return np.nan_to_num(to_numpy(pc.list_value_length(vectors)))
 
 
