@@ -69,8 +69,6 @@ class Selection:
     ranges: tuple[str, ...] = ()
     """Those of `numbers` that may hold intervals, and give their two ends."""
     parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
-    text_bytes: int = field(default=0, metadata=UNSAVED)
-    """About how much text a row has in `parsed`, where that is enough to call for smaller blocks."""
     markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
     """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""
 

@@ -61,10 +61,10 @@ class ThreadEngine:
     def reserve(self, nbytes: float, purpose: str) -> None:
         self.plan.require(nbytes, purpose)
         # A method's large things mostly follow one another, so the largest counts, and not their sum.
-        self.plan = self.plan._replace(cache=int(max(0, min(self.plan.cache, self._unreserved_cache - nbytes))))
+        self.plan = self.plan._replace(cache=int(max(0, min(self.plan.cache, self._unreserved_cache - float(nbytes)))))
         if self._shares_memory:
             self._cache_address.open().shrink(self.plan.cache)
-        release_memory_if_short(self.plan.budget - nbytes)
+        release_memory_if_short(self.plan.budget - float(nbytes))
 
     def fold(
         self,

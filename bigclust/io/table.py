@@ -112,7 +112,6 @@ class TableSource(Source):
         # Ids are left out of the count, so that asking for them changes no result. Only very long ones end a block.
         copied = (column.width * (4 if column.narrow else 16) for column in map(self.column, selection.parsed))
         row_bytes = SPARSE_ROW_BYTES if self._is_sparse(selection) else _row_bytes(selection) or sum(copied)
-        row_bytes += selection.text_bytes
         most_rows, plan, parts = block_rows(row_bytes, self.n_rows), self._plan(selection, self.filter), []
         wanted = (piece for piece in self.pieces(most_rows, self._could_match) if piece.file not in self.skipped_files)
         for group in group_pieces(wanted, most_rows):
@@ -122,6 +121,7 @@ class TableSource(Source):
         return self._described(parts, selection)
 
     def head(self, selection: Selection, n_rows: int) -> Blocks:
+        n_rows = min(n_rows, 1 + BLOCK_BYTES // (1 + self.text_bytes(selection.text)))
         group, lacking = [], n_rows
         for piece in self.pieces(n_rows, self._could_match):
             group.append(piece)
@@ -239,7 +239,7 @@ class TableSource(Source):
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
-        id_bytes = self.text_bytes(selection.ids) + _ID_BYTES * len(selection.ids) + selection.text_bytes
+        id_bytes = self.text_bytes(selection.ids) + _ID_BYTES * len(selection.ids)
         batch_rows = int(np.clip(_BATCH_BYTES // (_row_bytes(selection) + id_bytes + 1), *_BATCH_ROWS))
         batch_rows = max(1, min(batch_rows, BLOCK_BYTES // 4 // (id_bytes + 1)))
         request = Request(list(dict.fromkeys(names)), list(selection.categorical), batch_rows)

@@ -59,3 +59,11 @@ def with_angles_on_circles(x: Array, raw: Array, periods: dict[int, float]) -> A
     x = np.column_stack([x, points.imag])
     x[:, circular] = points.real
     return x
+
+
+def group_means(x: Array, groups: Array) -> Array:
+    """Return the mean of the rows in each group. The groups are numbered from 0, and none is empty."""
+    sizes = np.bincount(groups)
+    return np.add.reduceat(x[np.argsort(groups, kind="stable")], sizes.cumsum() - sizes) / sizes[:, None].astype(
+        x.dtype
+    )

@@ -1,15 +1,13 @@
 """Reads the columns that are described but were not clustered, for only the rows that the report has sampled."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Block
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
 from bigclust.core.source import Column, Selection, Source, spelled_as_in
 from bigclust.fit.dataset import Dataset
@@ -69,17 +67,48 @@ def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation
     return DescribedColumns(profiled, categories, texts, sum(lengths[name] for name in texts))
 
 
-def read_rows(engine: Engine, source: Source, columns: DescribedColumns, rows: KeptRows) -> pa.Table:
-    """Return the described columns of `rows`, in their order, from one pass over just those columns."""
-    numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
-    by_file = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
-    wanted = {file: (rows.positions[by_file[number]], by_file[number]) for file, number in numbers.items()}
-    selection = Selection((), (), "float64", ids=columns.names, parsed=columns.names, text_bytes=columns.text_length)
-    pieces = engine.fold(source.blocks(selection), _wanted_rows, operator.add, (wanted, columns.texts), "Describing")
-    places = np.concatenate([places for places, _ in pieces])
-    if len(places) != rows.n_rows:
+def read_rows(
+    engine: Engine, source: Source, columns: DescribedColumns, profiled: KeptRows, quoted: KeptRows
+) -> tuple[pa.Table, list[str]]:
+    """Return the profiled columns of some rows and the texts of others, from one pass over just those columns."""
+    selection = Selection((), (), "float64", ids=columns.names, parsed=columns.names)
+    state = columns, _Wanted.of(profiled), _Wanted.of(quoted)
+    places, tables, texts = engine.fold(source.blocks(selection), _read_wanted, add_fields, state, "Describing")
+    order = np.argsort(np.concatenate(places))
+    if (len(order), len(texts)) != (profiled.n_rows, quoted.n_rows):
         raise InputError(f"{source.name} gave other rows when it was read again.")
-    return pa.concat_tables([table for _, table in pieces]).take(from_numpy(np.argsort(places)))
+    return pa.concat_tables(tables).take(from_numpy(order)), [text for _, text in sorted(texts)]
+
+
+class _Wanted(NamedTuple):
+    by_file: dict[str, tuple[Array, Array]]
+    """The ascending positions of some rows in each file, and their places in the list of all wanted rows."""
+
+    @staticmethod
+    def of(rows: KeptRows) -> "_Wanted":
+        numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
+        places = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
+        return _Wanted({file: (rows.positions[places[n]], places[n]) for file, n in numbers.items()})
+
+    def take(self, block: Block, names: Sequence[str]) -> tuple[Array, pa.Table]:
+        """Return the places of the wanted rows that are in `block`, and some of their columns."""
+        places, offsets, first = [np.arange(0)], [np.arange(0)], 0
+        for file, run in block.runs:
+            if file in self.by_file:
+                (positions, own), numbers = self.by_file[file], row_numbers(run)
+                within = slice(*np.searchsorted(positions, [numbers[0], numbers[-1] + 1]))
+                places.append(own[within])
+                offsets.append(first + np.searchsorted(numbers, positions[within]))
+            first += len(run)
+        return np.concatenate(places), take_rows(block.ids.select(names), np.concatenate(offsets))
+
+
+def _read_wanted(state: tuple[DescribedColumns, _Wanted, _Wanted], block: Block) -> list[list[Any]]:
+    columns, profiled, quoted = state
+    (places, table), (text_places, texts) = profiled.take(block, columns.profiled), quoted.take(block, columns.texts)
+    joined = (" | ".join(filter(None, cells)) for cells in zip(*(each.to_pylist() for each in texts), strict=True))
+    cut = (text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in joined)
+    return [[places], [table], list(zip(text_places.tolist(), cut, strict=True))]
 
 
 def _can_describe(column: Column) -> bool:
@@ -98,22 +127,3 @@ def _free_text(engine: Engine, source: Source, names: list[str], asked: Sequence
         if is_like_free_text(column) and (is_wordy or name in asked):
             lengths[name] = sum(map(len, column.levels)) // len(column.levels)
     return lengths
-
-
-def _wanted_rows(
-    state: tuple[Mapping[str, tuple[Array, Array]], Sequence[str]], block: Block
-) -> list[tuple[Array, Any]]:
-    """Return the places, among all the wanted rows, of those in this block, and their columns with long texts cut."""
-    (wanted, texts), places, offsets, first = state, [np.arange(0)], [np.arange(0)], 0
-    for file, run in block.runs:
-        if file in wanted:
-            (positions, own), numbers = wanted[file], row_numbers(run)
-            within = slice(*np.searchsorted(positions, [numbers[0], numbers[-1] + 1]))
-            places.append(own[within])
-            offsets.append(first + np.searchsorted(numbers, positions[within]))
-        first += len(run)
-    table = take_rows(block.ids, np.concatenate(offsets))
-    for name in texts:
-        cut = pc.utf8_slice_codeunits(table[name], 0, MAX_TEXT_LENGTH + 1)
-        table = table.set_column(table.column_names.index(name), name, cut)
-    return [(np.concatenate(places), table)]

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, ratio
-from bigclust.core.sums import Sums
+from bigclust.core.block import Array, ratio
 from bigclust.report.contrasts import Contrasts, contrasts_of
-from bigclust.report.coordinates import deviations, observed_mean
+from bigclust.report.coordinates import deviations, group_means, observed_mean
 from bigclust.report.samples import ClusterSamples
 
 # All of these were chosen by reading the descriptions of the public data sets.
@@ -149,8 +148,7 @@ class Describer:
             return np.empty((0, 0), bool)
         rows = self.samples.random_rows(_ROWS_TO_CORRELATE)
         ranks, labels = self.samples.overall.ranks(rows.x), np.unique(rows.clusters, return_inverse=True)[1]
-        means = Sums.of(Block(ranks), labels, labels.max(initial=0) + 1).means(ranks[: labels.max(initial=0) + 1])
-        overall, within = (np.abs(_correlations(x)) for x in (ranks, ranks - means[labels]))
+        overall, within = (np.abs(_correlations(x)) for x in (ranks, ranks - group_means(ranks, labels)[labels]))
         return (overall > _REDUNDANT_OVERALL) & (within > _REDUNDANT_WITHIN)
 
 

@@ -1,7 +1,8 @@
 """What the columns that were not clustered say of each cluster: medians and rates, keywords and examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import prepare
 from bigclust.io.arrow_tables import ArrowTableSource
-from bigclust.io.columns.types import from_numpy
 from bigclust.io.options import ReadOptions
 from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.roles import Roles
@@ -53,14 +53,17 @@ def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, sam
     if not columns.names or not len(samples.clusters):
         return Extras()
     shortlists = samples.statistics.shortlists
-    lists = shortlists.described.rows, *samples.typical_rows, shortlists.outliers.rows
-    rows = KeptRows.joined([some.locations() for some in lists])
+    sampled, none = shortlists.described.rows, shortlists.described.rows.pick(np.arange(0))
+    drawn = _rows_for_keywords(samples, columns.text_length)
+    quoted = KeptRows.joined([rows.locations() for rows in (*drawn, *samples.typical_rows, shortlists.outliers.rows)])
     try:
-        table, n_sampled = read_rows(engine, dataset.source, columns, rows), lists[0].n_rows
-        profiled = table.select([name for name in columns.profiled if table[name].null_count < len(table)])[:n_sampled]
+        table, texts = read_rows(
+            engine, dataset.source, columns, sampled if columns.profiled else none, quoted if columns.texts else none
+        )
+        table = table.select([name for name in columns.profiled if table[name].null_count < len(table)])
         return Extras(
-            _samples_of(profiled, columns.categorical, samples) if profiled.num_columns else None,
-            _texts_of(table.select(columns.texts), columns.text_length, samples) if columns.texts else None,
+            _samples_of(table, columns.categorical, samples) if table.num_columns else None,
+            _texts_of(iter(texts), drawn, samples) if columns.texts else None,
         )
     except InputError as error:
         return Extras(warnings=(f"The columns that were not clustered could not be described. {error}",))
@@ -102,22 +105,21 @@ def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSam
     return ClusterSamples(fitted, dataset.source.columns, collected._replace(counts=statistics.counts), samples.most)
 
 
-def _texts_of(table: pa.Table, mean_length: int, samples: ClusterSamples) -> Texts:
-    """`table` holds the sampled rows, then each cluster's typical rows, and then the outliers."""
-    described, outliers = samples.statistics.shortlists.described, samples.statistics.shortlists.outliers.rows
-    count = _TEXT_CHARACTERS // (len(samples.clusters) * min(mean_length + 1, MAX_TEXT_LENGTH))
+def _rows_for_keywords(samples: ClusterSamples, text_length: int) -> list[KeptRows]:
+    described = samples.statistics.shortlists.described
+    count = _TEXT_CHARACTERS // (len(samples.clusters) * min(text_length + 1, MAX_TEXT_LENGTH))
     by_group, count = described.by_group(), int(np.clip(count, *_TEXTS_EACH))
-    drawn = [by_group.get(cluster + 1, np.arange(0))[:count] for cluster in samples.clusters.tolist()]
-    sampled = [list(filter(None, _joined(table, rows))) for rows in drawn]
-    rest = iter(_joined(table, np.arange(described.rows.n_rows, table.num_rows)))
-    typical = [[next(rest) for _ in range(rows.n_rows)] for rows in samples.typical_rows]
-    examples = [list(dict.fromkeys(filter(None, a + b)))[:_N_EXAMPLES] for a, b in zip(typical, sampled, strict=True)]
+    return [
+        described.rows.pick(by_group.get(cluster + 1, np.arange(0))[:count]) for cluster in samples.clusters.tolist()
+    ]
+
+
+def _texts_of(texts: Iterator[str], drawn: list[KeptRows], samples: ClusterSamples) -> Texts:
+    """`texts` are those of the `drawn` rows, then of each cluster's typical rows, and then of the outliers."""
+    sampled, typical = (
+        [list(filter(None, islice(texts, rows.n_rows))) for rows in lists] for lists in (drawn, samples.typical_rows)
+    )
+    examples = [list(dict.fromkeys(a + b))[:_N_EXAMPLES] for a, b in zip(typical, sampled, strict=True)]
+    outliers = samples.statistics.shortlists.outliers.rows
     places = zip(outliers.files, outliers.positions.tolist(), strict=True)
-    return Texts(keywords_of(sampled, samples.shares.tolist()), examples, dict(zip(places, rest, strict=True)))
-
-
-def _joined(table: pa.Table, rows: Array) -> list[str]:
-    """Return the text columns of each of `rows` as one text."""
-    columns = [column.to_pylist() for column in table.take(from_numpy(rows)).columns]
-    texts = (" | ".join(filter(None, cells)) for cells in zip(*columns, strict=True))
-    return [text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in texts]
+    return Texts(keywords_of(sampled, samples.shares.tolist()), examples, dict(zip(places, texts, strict=True)))

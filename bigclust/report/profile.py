@@ -115,11 +115,12 @@ class ClusterProfile:
     def _neighbourhood(self, position: int) -> str:
         """Name the typical rows, which is all that can be said of a cluster of vectors without keywords."""
         examples = self.extras.texts.examples[position] if self.extras.texts else []
-        names = [brief(name, 40) for name in examples or map(self.samples.name_of, self.samples.typical[position])][
-            :_N_PHRASES
-        ]
-        rows = "rows " * all(name.isdigit() for name in names)
-        return f"Near {rows}{join_with_and(names)}." if names else "It has no typical row."
+        names = [f'"{brief(text, 60)}"' if " " in text else brief(text, 60) for text in examples]
+        names = (names or [*map(self.samples.name_of, self.samples.typical[position])])[:_N_PHRASES]
+        if not names:
+            return "It has no typical row."
+        rows = "rows " * (not examples and all(name.isdigit() for name in names))
+        return f"Near {rows}{'; '.join(names) if any(',' in name for name in names) else join_with_and(names)}."
 
 
 def _sentence(phrases: list[str]) -> str:

@@ -9,6 +9,9 @@ import pytest
 from sklearn.manifold import trustworthiness
 
 import bigclust as bc
+from bigclust.core.source import Selection
+from bigclust.engine import open_engine
+from bigclust.prepare.judging import first_rows
 from bigclust.report.keywords import keywords_of
 from bigclust.report.neighbour_embedding import neighbour_embedding
 from tests.report.test_report import MARKUP, pictures, section
@@ -159,6 +162,13 @@ def test_texts_stay_text_and_long_ones_are_cut(fit, documents):
     out, page, _ = fit(table, "-k", "3")
     assert not re.search("<script|<img src=x|\x1b", page)
     assert all(text.endswith("…") and len(text) <= 1001 for text in read_record(out)["examples"]["0"])
+
+
+def test_long_texts_are_judged_from_fewer_rows(monkeypatch):
+    monkeypatch.setattr("bigclust.io.table.BLOCK_BYTES", 100_000)
+    source = bc.read(pd.DataFrame({"text": [f"{number} {'word ' * 200}" for number in range(500)]})).source
+    with open_engine() as engine:
+        assert 50 < first_rows(engine, source, Selection((), (), "float64", ("text",))).n_rows <= 100
 
 
 def test_keywords_in_any_script_and_none_by_chance():

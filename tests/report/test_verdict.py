@@ -95,7 +95,7 @@ def test_a_gap_is_structure(share, width):
 def test_hundreds_of_small_clusters(spread, expected, fit):
     x, _, centres = blobs(8000, 12, 600, spread=2 * spread)
     start = (centres if spread else x[:600]).tolist()
-    verdict = verdict_of(fit, frame(x), "-k", "600", "--set", f"model.init={start}")
+    verdict = verdict_of(fit, frame(x), "-k", "600", "--set", f"model.init={start}", "--set", "model.max_iter=3")
     assert verdict["structure"] == expected
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, ratio
+from bigclust.core.block import Array, Block, is_sparse, ratio
 from bigclust.core.blocks import even_ranges
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
@@ -42,8 +42,8 @@ class Stability(NamedTuple):
 def silhouettes(rows: Rows) -> Array:
     """Return the mean silhouette of each cluster. The rows must be sorted by cluster, and all be in one."""
     _, firsts, labels = np.unique(rows.clusters, return_index=True, return_inverse=True)
-    x, weights, sizes = rows.x.astype(np.float32), rows.weights, np.bincount(labels, rows.weights)
-    x, values = x - x.mean(axis=0) if isinstance(x, np.ndarray) else x, []
+    x, weights, sizes = rows.x, rows.weights, np.bincount(labels, rows.weights)
+    x, values = x if is_sparse(x) else kmeans.centred(x, rows.dtype), []
     for strip in even_ranges(rows.n_rows, 1 + _STRIP_CELLS // rows.n_rows):
         own = slice(strip.start, strip.stop)
         sums = np.add.reduceat(np.sqrt(Points(x[own]).squares(x)) * weights, firsts, axis=1)
@@ -55,7 +55,7 @@ def stability(rows: Rows, has_centres: bool, seed: Seed) -> Stability:
     """Return the overlaps under whichever reclustering finds the clusters again more often."""
     labels = np.unique(rows.clusters, return_inverse=True)[1]
     k = int(labels.max()) + 1
-    x = np.ascontiguousarray(reduced(rows.x, int(np.clip(k, *_WIDTHS))))
+    x = kmeans.centred(reduced(rows.x, int(np.clip(k, *_WIDTHS))), rows.dtype)
 
     def by_kmeans(drawn: Array, weights: Array, seed: Seed) -> Array:
         # A quick fit can miss a plain cluster that a thorough one never would. The given clusters show if it has.

@@ -1,5 +1,7 @@
 """Quick k-means fits to a small sample."""
 
+from typing import Any
+
 import numpy as np
 
 from bigclust.centroids.lloyd import InMemoryLloyd
@@ -7,9 +9,14 @@ from bigclust.centroids.partition import Partition
 from bigclust.centroids.seeding import kmeans_plus_plus
 from bigclust.core.block import Array, Block
 from bigclust.core.random import Seed
-from bigclust.core.sums import Sums
+from bigclust.report.coordinates import group_means
 
 _MAX_ITER = 7  # On the cases of benchmarks/verdict.py, further steps change no verdict.
+
+
+def centred(x: Array, dtype: Any) -> Array:
+    """Return rows for these fits. In the type of the model's own rows, they need no kernel to be compiled again."""
+    return np.ascontiguousarray(x - x.mean(axis=0), dtype)
 
 
 def from_scratch(rows: Block, k: int, seed: Seed) -> Partition:
@@ -19,5 +26,4 @@ def from_scratch(rows: Block, k: int, seed: Seed) -> Partition:
 def from_clusters(rows: Block, clusters: Array) -> Partition:
     """Start from the means of the given clusters."""
     names, labels = np.unique(clusters, return_inverse=True)
-    means = Sums.of(rows, labels.astype(np.int32), len(names)).means(rows.x[: len(names)])
-    return InMemoryLloyd(None, rows, len(names)).converge(means, _MAX_ITER)
+    return InMemoryLloyd(None, rows, len(names)).converge(group_means(rows.x, labels), _MAX_ITER)

@@ -15,12 +15,14 @@ def smoothed(x: Array, generator: np.random.Generator) -> Array:
 
     Otherwise each value of a count would pass for a cluster, and one outlier would outweigh all the other rows.
     """
-    ordered = np.sort(x, axis=0)
-    gaps = np.diff(ordered, axis=0)
-    steps = np.nan_to_num(np.where(gaps > 0, gaps, np.inf).min(axis=0), posinf=0)
-    tail = _n_tail_rows(len(x))
-    x = x.clip(ordered[tail], ordered[-1 - tail])
-    return x + (generator.random(x.shape) - 0.5) * steps * (ordered[tail] < ordered[-1 - tail])
+    ordered, tail = x.T.copy(), _n_tail_rows(len(x))
+    ordered.sort()
+    low, high, gaps = ordered[:, tail], ordered[:, -1 - tail], np.diff(ordered)
+    discrete = np.flatnonzero((gaps == 0).any(axis=1) & (low < high))
+    steps = np.where(gaps[discrete] > 0, gaps[discrete], np.inf).min(axis=1)
+    x = x.clip(low, high)
+    x[:, discrete] += (generator.random((len(x), len(discrete))) - 0.5) * steps
+    return x
 
 
 def matched_noise(x: Array, generator: np.random.Generator) -> Array:

@@ -1,6 +1,6 @@
 """The sampled rows on which a verdict rests, in coordinates where Euclidean distance is much like the model's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +19,23 @@ class Rows(NamedTuple):
     """Whether a row had all its numbers."""
     weights: Array
     clusters: Array
+    dtype: Any
+    """The type in which the model has its rows."""
 
     @staticmethod
     def of(fitted: Fitted, raw: Block, weights: Array, clusters: Array) -> "Rows":
         x, widths = _coordinates(fitted, raw), [len(column.one_hot_levels) for column in fitted.preparation.categories]
         if is_sparse(x):
-            return Rows(x / (abs(x).max() or 1), [], np.ones(raw.n_rows, bool), weights, clusters)
+            return Rows(x / (abs(x).max() or 1), [], np.ones(raw.n_rows, bool), weights, clusters, raw.x.dtype)
         numbers, *categories = np.split(x, np.cumsum([raw.x.shape[1], *widths])[:-1], axis=1) if widths else [x]
         if fitted.model.is_scale_invariant:
             numbers = numbers / deviations(numbers)
         numbers = with_angles_on_circles(numbers, raw.x, periods_of(fitted))
-        parts = [filled(part, observed_mean(part)) for part in (numbers, *categories)]
+        parts = [filled(part, observed_mean(part)) if np.isnan(part).any() else part for part in (numbers, *categories)]
         # One unit for all columns changes no result, and keeps squares of tiny or huge values in range.
         unit = max(np.abs(part).max(initial=0) for part in parts) or 1
         numbers, *categories = (part / unit for part in parts)
-        return Rows(numbers, categories, ~np.isnan(raw.x).any(axis=1), weights, clusters)
+        return Rows(numbers, categories, ~np.isnan(raw.x).any(axis=1), weights, clusters, raw.x.dtype)
 
     @property
     def n_rows(self) -> int:
@@ -45,7 +47,9 @@ class Rows(NamedTuple):
 
     def pick(self, rows: Array) -> "Rows":
         categories = [column[rows] for column in self.categories]
-        return Rows(self.numbers[rows], categories, self.is_complete[rows], self.weights[rows], self.clusters[rows])
+        return Rows(
+            self.numbers[rows], categories, self.is_complete[rows], self.weights[rows], self.clusters[rows], self.dtype
+        )
 
 
 def has_coordinates(fitted: Fitted) -> bool:

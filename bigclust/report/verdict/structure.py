@@ -75,12 +75,12 @@ class _Round:
         self._seed, self._generator = seed, seed.generator()
         self._rows = pool.pick(_draw(pool.weights, self._generator))
         self._numbers = self._narrowed(self._rows.numbers)
-        self._own_score = cache(partial(_score, np.hstack([self._numbers, *self._rows.categories]), seed))
+        self._own_score = cache(partial(_score, self._joined(self._numbers, self._rows.categories), seed))
 
     def excesses(self, noise: "_Noise", ks: Sequence[int]) -> list[float]:
         """Return the logarithm of the data's score over the noise's, for each k."""
         categories = self._rows.categories
-        x = np.hstack([noise(self), *categories[:1], *map(self._generator.permutation, categories[1:])])
+        x = self._joined(noise(self), [*categories[:1], *map(self._generator.permutation, categories[1:])])
         return [self._own_score(k) - _score(x, self._seed, k) for k in ks]
 
     def noise_by_column(self) -> Array:
@@ -91,6 +91,9 @@ class _Round:
     def noise_by_principal_axis(self) -> Array:
         axes = principal_axes(self._numbers, _MAX_WIDTH)
         return self._like_the_data(matched_noise(self._numbers @ axes, self._generator) @ axes.T)
+
+    def _joined(self, numbers: Array, categories: list[Array]) -> Array:
+        return kmeans.centred(np.hstack([numbers, *categories]), self._rows.dtype)
 
     def _narrowed(self, numbers: Matrix) -> Array:
         return smoothed(reduced(numbers, _MAX_WIDTH), self._generator)
@@ -121,11 +124,11 @@ class _Test:
 
 def _score(x: Array, seed: Seed, k: int) -> float:
     """Return the logarithm of the variance between k-means' clusters over that within them."""
-    if not (total := x.var(axis=0).sum() * len(x)):
+    if not (total := np.square(x, dtype=np.float64).sum()):
         return 0.0
     starts = range(_STARTS_FOR_FEW if k <= _FEW else 1)
     within = min(kmeans.from_scratch(Block(x), k, seed.child(k, start)).cost for start in starts) / total
-    return float(np.log((1 - within) / (within + _RESOLUTION)))
+    return float(np.log(max(1 - within, _RESOLUTION) / (within + _RESOLUTION)))
 
 
 def _usable(pool: Rows) -> Rows:

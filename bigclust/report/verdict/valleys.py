@@ -5,10 +5,10 @@ This finds what a comparison of variances can miss: a small cluster, or a split 
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.block import Array, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.sums import Sums
+from bigclust.report.coordinates import group_means
 from bigclust.report.verdict.noise import smoothed
 from bigclust.report.verdict.rows import Rows
 
@@ -26,7 +26,7 @@ def has_valley(pool: Rows, seed: Seed) -> bool:
     if is_sparse(x) or len(names) < 2 or not 0 < x.shape[1] <= len(x) / _MIN_ROWS_PER_COLUMN:
         return False
     x = smoothed(x, seed.generator())
-    centres = Sums.of(Block(x[is_labelled]), labels.astype(np.int32), len(names)).means(x[: len(names)])
+    centres = group_means(x[is_labelled], labels)
     largest = np.argsort(-counts, kind="stable")[:_MAX_PAIRS]
     nearest = np.argsort(Points(centres[largest]).squares(centres), axis=1, kind="stable")[:, 1]
     pairs = np.column_stack([largest, nearest])
