@@ -69,7 +69,7 @@ class DeltaLake:
         return deltalake.DeltaTable(self.path)
 
     def rows(self):
-        return self.table().to_pandas()
+        return self.table().to_pyarrow_dataset().to_table().to_pandas()
 
     def append(self, day, rows):
         if self.path.exists() and self.generator.random() < 0.3:

@@ -84,8 +84,9 @@ def test_a_file_that_changes_in_place(night, lake, name):
     put(lake / name, rows := measured(500))
     night()
     rows.iloc[[0, 7, 8, 300]] += 0.01
+    rows.loc[[22, 499], "x0"] += 0.01  # One follows deleted rows, and the other precedes new ones.
     put(lake / name, rows := pd.concat([rows.drop(index=[20, 21]), measured(100)], ignore_index=True))
-    assert night() == (100, 4, 494)
+    assert night() == (100, 6, 492)
     put(lake / name, rows.assign(x1=rows.x1 * 1000))
     assert night(code=3) == (0, 598, 0)
     put(lake / name, measured(598))

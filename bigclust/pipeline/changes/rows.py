@@ -1,7 +1,7 @@
 """Tells which rows of the files to label are new, which are corrections, and which have only been rewritten."""
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from bigclust.pipeline.changes.matching import Matches, Stretch, match_rows
 
 NEW, CORRECTED, REWRITTEN = range(3)
 _MIN_DISTINCT_SHARE = 0.99  # With more repeated rows than this leaves, a new row may well equal an old one by chance.
+_MAX_DELETED_BESIDE = 8  # How many deleted rows may stand between a corrected row and the last one found.
 _MIN_FOUND_SHARE = 0.05  # This is five times what those chance matches could give.
 _MIN_ROWS_TO_COMPARE_COLUMNS = 8  # Their 4-bit hashes then agree by chance once in four billion times.
 
@@ -80,25 +81,28 @@ class _OldRows(NamedTuple):
     stretches: Sequence[Stretch]
     starts: Array
     """The number of each stretch's first row, followed by the total."""
-    by_file: Mapping[str, list[int]]
-    file_starts: Array
+    spans: Mapping[str, tuple[int, int]]
+    """The number of each file's first row, and of the one after its last."""
 
     @staticmethod
     def of(stretches: Sequence[Stretch]) -> "_OldRows":
-        starts, by_file = np.cumsum([0, *(stretch.n_rows for stretch in stretches)]), defaultdict(list)
-        for number, stretch in enumerate(stretches):
-            by_file[stretch.file].append(number)
-        return _OldRows(stretches, starts, dict(by_file), starts[[*(own[0] for own in by_file.values()), -1]])
+        starts, spans = np.cumsum([0, *(stretch.n_rows for stretch in stretches)]), dict[str, tuple[int, int]]()
+        for stretch, start in zip(stretches, starts.tolist(), strict=False):
+            spans[stretch.file] = spans.get(stretch.file, [start])[0], start + stretch.n_rows
+        return _OldRows(stretches, starts, spans)
+
+    def take(self, numbers: Array) -> Array:
+        """Return the fingerprints of some old rows."""
+        values, stretches = np.empty(len(numbers), np.uint64), np.searchsorted(self.starts, numbers, "right") - 1
+        for number in np.unique(stretches):
+            own = stretches == number
+            values[own] = read_fingerprints(self.stretches[number].fingerprints)[numbers[own] - self.starts[number]]
+        return values
 
     def at(self, file: str, first: int, count: int) -> Array:
         """Return the fingerprints that a file had at these positions, as far as it reached."""
-        pieces, own = [np.empty(0, np.uint64)], self.by_file.get(file, [])
-        for number in own:
-            start = self.starts[number] - self.starts[own[0]]
-            if start < first + count and first < start + self.stretches[number].n_rows:
-                values = read_fingerprints(self.stretches[number].fingerprints)
-                pieces.append(values[max(first - start, 0) : first + count - start])
-        return np.concatenate(pieces)
+        start, stop = self.spans.get(file, (0, 0))
+        return self.take(np.arange(start + first, min(start + first + count, stop)))
 
 
 def _classify(
@@ -111,7 +115,7 @@ def _classify(
     sources[~np.append(may_be_source, False)[np.searchsorted(old.starts, sources, "right") - 1]] = -1
     kinds = np.where(sources < 0, NEW, REWRITTEN).astype(np.uint8)
     if not is_appended:
-        kinds[_replace_old_rows(sources, old.file_starts)] = CORRECTED
+        kinds[_corrections(values, sources, old)] = CORRECTED
         earlier = old.at(stretch.file, first, len(values))
         unknown = np.flatnonzero(kinds[: len(earlier)] == NEW)
         if _agree_in_some_columns(values[unknown], earlier[unknown]):
@@ -119,15 +123,28 @@ def _classify(
     return zlib.compress(kinds.tobytes(), 1)
 
 
-def _replace_old_rows(sources: Array, file_starts: Array) -> Array:
-    """Mark the runs of unknown rows that stand exactly where as many old rows stood, as `diff` would."""
-    found = np.flatnonzero(sources >= 0)
-    if not len(found):
-        return np.zeros(len(sources), bool)
-    shifts = sources[found] - found
-    is_first, is_last = np.isin([shifts[0], shifts[-1] + len(sources)], file_starts)
-    is_replaced = np.concatenate([[is_first], shifts[1:] == shifts[:-1], [is_last]])
-    return (sources < 0) & is_replaced[np.cumsum(sources >= 0)]
+def _corrections(values: Array, sources: Array, old: _OldRows) -> Array:
+    """Return the unknown rows that stand where old rows stood, as `diff` would, if the file has kept its order.
+
+    A run of them must be as long as the gap that it fills, or else each must resemble an old row of that gap.
+    """
+    found, unknown = np.flatnonzero(sources >= 0), np.flatnonzero(sources < 0)
+    if 2 * np.count_nonzero(np.diff(sources[found]) == 1) < len(found) - 1 or not len(found):
+        return unknown[:0]
+    anchors, borders = sources[found], np.unique(list(old.spans.values()))
+    files = np.searchsorted(borders, anchors, "right")
+    # Gap i lies before found row i. It ends with the old file, unless the next row found comes sooner.
+    firsts, stops = np.append(borders[files[0] - 1], anchors + 1), np.append(anchors[0], borders[files])
+    follows = (anchors[1:] > anchors[:-1]) & (files[1:] <= files[:-1] + 1)
+    stops[1:-1][follows] = anchors[1:][follows]
+    gaps, places = np.searchsorted(found, unknown), np.concatenate([[-1], found, [len(sources)]])
+    is_corrected = (np.diff(places) - 1 == stops - firsts)[gaps]
+    for n_deleted in range(_MAX_DELETED_BESIDE):
+        candidates = firsts[gaps] + (unknown - places[gaps] - 1) + n_deleted
+        rows = np.flatnonzero(~is_corrected & (candidates < stops[gaps]))
+        differences = values[unknown[rows]] ^ old.take(candidates[rows])
+        is_corrected[rows] = sum(differences & np.uint64(mask) != 0 for mask in COLUMN_GROUP_MASKS) <= 1
+    return unknown[is_corrected]
 
 
 def _agree_in_some_columns(now: Array, before: Array) -> bool:
