@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, ratio
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, column, pick
 
 # These are round numbers, chosen on some thirty labelled sets, which include those of benchmarks/choosing.py.
@@ -20,6 +20,7 @@ _DISTINCT_SILHOUETTE = 0.25  # Below this, Kaufman and Rousseeuw (1990) see no s
 _STABLE = 0.9
 _RISE, _STEEP_RISE = 1.2, 1.4  # Factors by which a score grows as k doubles towards the number of planted clusters.
 _FAINT = 0.05  # A peak below this score is no reason to go beyond the communities.
+_ELBOW = 2  # At an elbow, the last cluster saves this multiple of the inertia that the next one saves.
 _MANY = 10  # From this k on, a peak of Calinski-Harabasz needs no support from the criteria that use a small sample.
 
 
@@ -36,11 +37,11 @@ def decide(table: Table, n_communities: int) -> Decision:
         return Decision(k, classic)
     peak, communities = int(scores.argmax()), int(np.searchsorted(ks, nearest(table, n_communities)))
     if peak > communities and scores[peak] > _FAINT and _stands_out(ks, column(table, "silhouette_modularity"), peak):
-        return Decision(int(ks[peak]), "silhouette_modularity")
+        return Decision(_at_elbow(table, scores, peak), "silhouette_modularity")
     peak = int(scores[: communities + 1].argmax())
     is_near = ks[communities] < 1.5 * ks[peak]
     if scores[communities] < _LOWER * scores[peak] or (is_near and _falls_after(ks, scores, peak)):
-        return Decision(int(ks[peak]), "silhouette_modularity")
+        return Decision(_at_elbow(table, scores, peak), "silhouette_modularity")
     return Decision(int(ks[communities]), "communities")
 
 
@@ -80,6 +81,17 @@ def _is_confirmed(table: Table, criterion: str, k: int, scores: Array) -> bool:
         return True
     others = [name for name in ("gap", "stability") if name in table and pick(table, name)]
     return "gap" in others and all(accepts(table, name, k) for name in others)
+
+
+def _at_elbow(table: Table, scores: Array, peak: int) -> int:
+    """Return the peak's k, or a tied one at a sharp elbow of the inertia, which is measured on many more rows."""
+    ks = column(table, "k")
+    savings = -np.diff(column(table, "inertia")) / np.diff(ks)
+    is_tied = (scores >= _TIED * scores[peak]) & (abs(ks - ks[peak]) <= (1 - _LOWER) * ks[peak])
+    bends = np.zeros(len(ks))
+    # A fit that falls short of its optimum makes one saving look small, so the next two are compared.
+    bends[1:-2] = ratio(savings[:-2], np.maximum(savings[1:-1], savings[2:])) * is_tied[1:-2]
+    return int(ks[bends.argmax() if bends.max() > _ELBOW else peak])
 
 
 def _falls_after(ks: Array, scores: Array, peak: int) -> bool:

@@ -65,9 +65,8 @@ def choose_by_kmeans(family: ModelFamily, rows: Block, possible_ks: range) -> Ch
         choice = _KSearch(proxy, possible_ks).run()
     except InputError:  # Too few rows are distinct.
         return None
-    notes = [
-        note for note in choice.notes if not note.startswith(_DISAGREEMENT)
-    ]  # Those criteria are not the method's.
+    # The criteria of k-means are not the method's own, so their disagreement is no news.
+    notes = [note for note in choice.notes if not note.startswith(_DISAGREEMENT)]
     return replace(choice, criterion="kmeans", notes=notes)
 
 
