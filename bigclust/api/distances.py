@@ -27,6 +27,7 @@ from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.io.locations import Location
 from bigclust.io.overlap import check_source_apart
+from bigclust.neighbours.search import check_recall
 from bigclust.store.publisher import claim
 from bigclust.store.records import DATASET
 
@@ -159,9 +160,15 @@ def pairwise_distances_argmin_min(
 
 
 def nearest_neighbors(
-    X: Any, Y: Any = None, n_neighbors: int = 5, metric: NameOrFunction = "euclidean", **kwargs: Any
+    X: Any,
+    Y: Any = None,
+    n_neighbors: int = 5,
+    metric: NameOrFunction = "euclidean",
+    *,
+    recall: float | None = None,
+    **kwargs: Any,
 ) -> tuple[Any, Any]:
-    """Find the exact k nearest rows of Y to each row of X.
+    """Find the k nearest rows of Y to each row of X, exactly or to a given recall.
 
     Without Y, a row is not its own neighbour. Compute lazy results together, with `dask.compute(distances, indices)`,
     so that they share one search.
@@ -176,6 +183,9 @@ def nearest_neighbors(
         The number of neighbours of each row.
     metric : str or callable, default="euclidean"
         A metric of `pairwise_distances`.
+    recall : float, optional
+        The share of the true neighbours to find, such as 0.95. The search is then approximate and runs at once, tuned
+        on a sample. The distances that it returns are exact. The metric must reduce to the Euclidean one.
     **kwargs
         The parameters of the metric.
 
@@ -194,11 +204,15 @@ def nearest_neighbors(
     ([[1], [0], [1]], [[1.0], [1.0], [4.0]])
     """
     check_count("n_neighbors", n_neighbors)
-    k = int(n_neighbors)
-    with _opened(X, Y, _metric(metric, kwargs)) as (engine, inputs):
+    k, function = int(n_neighbors), _metric(metric, kwargs)
+    check_recall(recall, function)
+    with _opened(X, Y, function) as (engine, inputs):
         results.check_neighbours(inputs, k)
         inputs = inputs.prepared(engine)
-        found = results.reduce_rows(engine, inputs, Nearest(inputs.metric, k, inputs.same))
+        if recall is None:
+            found = results.reduce_rows(engine, inputs, Nearest(inputs.metric, k, inputs.same))
+        else:
+            found = results.approximate_neighbours(engine, inputs, k, recall)
     found = _chunked_like(X, found)
     return found[:, :k].astype(inputs.dtype), found[:, k:].astype(np.int64)
 
@@ -259,6 +273,7 @@ def write_distances(
     metric: NameOrFunction = "euclidean",
     n_neighbors: int | None = None,
     radius: float | None = None,
+    recall: float | None = None,
     max_size: int | str | None = None,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -283,6 +298,8 @@ def write_distances(
         Keep only this many nearest neighbours of each row.
     radius : float, optional
         Keep only the pairs that are at most this far apart.
+    recall : float, optional
+        The share of the edges to find by an approximate search, such as 0.95. Without it, the search is exact.
     max_size : int or str, optional
         Refuse a result larger than this, such as "50GB". The default is the free space of a local disk, or 1 TB in
         an object store.
@@ -307,7 +324,7 @@ def write_distances(
     """
     check_flag("overwrite", overwrite)
     function = _metric(metric, kwargs)
-    output = DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size)
+    output = DistanceOutput(Location.of(out, storage_options), n_neighbors, radius, max_size, recall)
     output.check(function)
     X, Y = _dataset(X, function), None if Y is None else _dataset(Y, function)
     for dataset in filter(None, (X, Y)):

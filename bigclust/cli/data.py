@@ -74,6 +74,8 @@ def _add_distance_flags(parser: Any) -> None:
         metavar="R",
         help="write the pairs of rows that are at most R apart",
     )
+    recall = "search approximately, for this share of the true edges, such as 0.95 (default: an exact search)"
+    flags.add_flag(edges, "--recall", key="model.recall", type=float, metavar="SHARE", help=recall)
     flags.add_scale(parser, auto="does not scale the columns")
     flags.add_roles(
         parser,

@@ -25,6 +25,11 @@ def sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
     return join(engine.fold(blocks, _sample, operator.add, (seed, rate), "Sampling"))
 
 
+def uniform_sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
+    """Sample about `size` rows of cached blocks, regardless of their weights."""
+    return join(collect(engine, blocks, _uniform_sample, (size / blocks.starts[-1], seed), "Sampling"))
+
+
 def whole(engine: Engine, blocks: Blocks) -> Block:
     """Collect every row into one block, including rows of weight 0."""
     return join(collect(engine, blocks, call, Block._replace))
@@ -112,6 +117,10 @@ def _join_text(columns: Sequence[CategoryCodes]) -> CategoryCodes:
     code = {level: position for position, level in enumerate(levels)}
     recoded = [np.array([*map(code.get, column.levels), -1], np.int32)[column.codes] for column in columns]
     return CategoryCodes(np.concatenate(recoded), levels)
+
+
+def _uniform_sample(state: tuple[float, Seed], block: Block) -> Block:
+    return importance_sample(block, np.full(block.n_rows, state[0]), state[1])
 
 
 def _sample(state: tuple[Seed, float | None], block: Block) -> list[Block]:

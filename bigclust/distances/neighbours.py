@@ -52,13 +52,14 @@ class NeighbourSearch:
     def update_from_points(self, points: Points, first_index: int) -> None:
         """Do as `update` does, for dense and complete points under a Euclidean metric."""
         x = self._block.x.astype(points.values.dtype, copy=False)
-        update_heaps(x, self._block.valued(), points.panel, first_index, self._values, self._indices)
+        names = np.arange(first_index, first_index + len(points))
+        update_heaps(x, self._block.valued(), points.panel, names, self._values, self._indices)
 
     def merged(self, other: "NeighbourSearch") -> "NeighbourSearch":
         """Return the combination of this search with one in which the same rows considered other blocks."""
         merged = copy(self)
         merged._values, merged._indices = self._values.copy(), self._indices.copy()
-        heap.merge(merged._values, merged._indices, other._values, other._indices)
+        heap.merge(merged._values, merged._indices, np.arange(len(self._values)), other._values, other._indices)
         return merged
 
     def finish(self) -> Neighbours:
@@ -69,6 +70,14 @@ class NeighbourSearch:
         distances = self._metric.from_squares(self._values) if self._metric.euclidean else self._values
         distances[self._indices < 0] = np.inf
         return Neighbours(distances, self._indices)
+
+
+def without_selves(found: Neighbours, start: int) -> Neighbours:
+    """Drop from each list the row itself, or else its last neighbour. The rows are numbered from `start`."""
+    n_rows, k = found.indices.shape
+    others = found.indices != np.arange(start, start + n_rows)[:, None]
+    others[:, -1] &= ~others.all(axis=1)  # Earlier duplicates can crowd a row out of its own list.
+    return Neighbours(*(column[others].reshape(n_rows, k - 1) for column in found))
 
 
 def top_k(rows: Block | Matrix, points: Points, k: int) -> Neighbours:

@@ -16,7 +16,7 @@ from bigclust.core.reduction import Reduction
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.compiled.dense import add_by_label
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import Neighbours, NeighbourSearch, pairs_within
+from bigclust.distances.neighbours import Neighbours, NeighbourSearch, pairs_within, without_selves
 from bigclust.simd.jit import frozen
 
 _BATCH_EDGES = 2**20  # About so many edges go into one file. The value was simply chosen.
@@ -56,20 +56,37 @@ class Nearest(Reduction):
         return earlier.merged(later)
 
     def finish(self, state: NeighbourSearch, band: Block) -> Array:
-        distances, indices = state.finish()
-        if self.others_only:
-            others = indices != np.arange(band.start, band.start + band.n_rows)[:, None]
-            others[:, -1] &= ~others.all(axis=1)  # Earlier duplicates can crowd a row out of its own list.
-            distances, indices = distances[others].reshape(-1, self.k), indices[others].reshape(-1, self.k)
-        return np.hstack([distances, indices])
+        found = state.finish()
+        return np.hstack(without_selves(found, band.start) if self.others_only else found)
 
 
 @dataclass
-class _EdgeBuffer:
-    counts: Array
+class EdgeBuffer:
+    """Gathers one task's edges into batches for `sink`. `task` is a number that no other task of the search has."""
+
+    sink: EdgeSink
+    task: int
     pending: list[tuple[Array, Array, Array]] = field(default_factory=list)
     n_pending: int = 0
     n_batches: int = 0
+    n_sent: int = 0
+
+    def add(self, sources: Array, targets: Array, distances: Array, others_only: bool) -> None:
+        kept = sources != targets if others_only else slice(None)
+        self.pending.append((sources[kept], targets[kept], distances[kept]))
+        self.n_pending += len(self.pending[-1][0])
+        self._flush(_BATCH_EDGES)
+
+    def close(self) -> int:
+        """Send what is left, and return the number of all the edges sent."""
+        self._flush(1)
+        return self.n_sent
+
+    def _flush(self, fewest: int) -> None:
+        if self.n_pending >= fewest:
+            self.sink((self.task, self.n_batches), *map(np.concatenate, zip(*self.pending, strict=True)))
+            self.n_sent += self.n_pending
+            self.pending, self.n_pending, self.n_batches = [], 0, self.n_batches + 1
 
 
 @dataclass(frozen=True)
@@ -84,25 +101,20 @@ class WithinRadius(Reduction):
 
     width = 1
 
-    def begin(self, band: Block) -> _EdgeBuffer:
-        return _EdgeBuffer(np.zeros(band.n_rows))
+    def begin(self, band: Block) -> tuple[Array, EdgeBuffer]:
+        return np.zeros(band.n_rows), EdgeBuffer(self.sink, band.start)
 
-    def update(self, state: _EdgeBuffer, band: Block, other: Block) -> None:
+    def update(self, state: tuple[Array, EdgeBuffer], band: Block, other: Block) -> None:
+        counts, edges = state
         for rows, columns, distances in pairs_within(self.metric, band, other, self.radius):
-            kept = rows + band.start != columns + other.start if self.others_only else slice(None)
-            np.add.at(state.counts, rows[kept], 1.0)
-            state.pending.append((rows[kept] + band.start, columns[kept] + other.start, distances[kept]))
-            state.n_pending += len(state.pending[-1][0])
-            self._flush(state, band, _BATCH_EDGES)
+            sources, targets = rows + band.start, columns + other.start
+            np.add.at(counts, rows[sources != targets] if self.others_only else rows, 1.0)
+            edges.add(sources, targets, distances, self.others_only)
 
-    def finish(self, state: _EdgeBuffer, band: Block) -> Array:
-        self._flush(state, band, 1)
-        return state.counts[:, None]
-
-    def _flush(self, state: _EdgeBuffer, band: Block, fewest: int) -> None:
-        if state.n_pending >= fewest:
-            self.sink((band.start, state.n_batches), *map(np.concatenate, zip(*state.pending, strict=True)))
-            state.pending, state.n_pending, state.n_batches = [], 0, state.n_batches + 1
+    def finish(self, state: tuple[Array, EdgeBuffer], band: Block) -> Array:
+        counts, edges = state
+        edges.close()
+        return counts[:, None]
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
         raise InputError(f"model must hold keys and values, not {given!r}.")
     model, other = dict(given), document.get("other")
     output = DistanceOutput(
-        pipeline.output_location(), *(model.pop(key, None) for key in ("n_neighbors", "radius", "max_size"))
+        pipeline.output_location(), *(model.pop(key, None) for key in ("n_neighbors", "radius", "max_size", "recall"))
     )
     measure = _measure(model)
     output.check(measure)
@@ -69,7 +69,8 @@ def run_distances(document: Mapping[str, Any], progress: Progress) -> str:
             progress.tell(note)
         record = publisher.publish(output.write(engine, operands, publisher.stage, pipeline.recipe) | identity)
     what = "A {:,} x {:,} matrix".format(*operands.shape) if output.is_matrix else f"{record['n_edges']:,} edges"
-    return f"{what} of {operands.dtype}. The result is in {output.folder.shown}"
+    recall = "" if output.recall is None else f", with a recall of {record['recall']:.3f} on a sample"
+    return f"{what} of {operands.dtype}{recall}. The result is in {output.folder.shown}"
 
 
 def _measure(model: dict[str, Any]) -> PairwiseFunction:

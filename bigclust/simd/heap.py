@@ -65,10 +65,10 @@ def offer_by_group(groups: Array, keys: Array, values: Array, indices: Array) ->
 
 
 @kernel
-def merge(values: Array, indices: Array, more_values: Array, more_indices: Array) -> None:
-    """Offer every pair of a second set of heaps to the matching heap of the first."""
-    for place in range(values.size):
-        offer(values, indices, place // values.shape[1], at(more_values, place), at(more_indices, place))
+def merge(values: Array, indices: Array, rows: Array, more_values: Array, more_indices: Array) -> None:
+    """Offer every pair of a second set of heaps to the heaps of the first that `rows` names."""
+    for place in range(more_values.size):
+        offer(values, indices, at(rows, place // values.shape[1]), at(more_values, place), at(more_indices, place))
 
 
 @kernel

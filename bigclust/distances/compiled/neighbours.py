@@ -25,20 +25,21 @@ _LARGEST_K_FOR_BOUND = 64  # For a larger k, keeping the upper bounds sorted cos
 class _Heaps(NamedTuple):
     squares: Array
     indices: Array
-    first_index: int
+    names: Array
+    """The index by which each point is known in the heaps."""
 
 
-def update_heaps(x: Array, rows: Array, panel: Panel, first_index: int, squares: Array, indices: Array) -> None:
-    """Offer the panel's points, numbered from `first_index`, to the neighbour heaps of `rows`.
+def update_heaps(x: Array, rows: Array, panel: Panel, names: Array, squares: Array, indices: Array) -> None:
+    """Offer the panel's points, under the ascending int64 indices `names`, to the neighbour heaps of `rows`.
 
-    The heaps must hold only points with lower numbers.
+    Any point in a row's heap that equals the row must have a lower index than those.
     """
     count, width = len(panel.floats), x.shape[1]
     span = GROUP * max(_MOST_CANDIDATES, _SPAN_CELLS // (GROUP * width))
     for first in range(0, count, span):
         last = min(first + span, count)
         allowance = rechecks_allowed(last - first, width)
-        _update_heaps(frozen(x), rows, panel, first, last, allowance, _Heaps(squares, indices, first_index))
+        _update_heaps(frozen(x), rows, panel, first, last, allowance, _Heaps(squares, indices, frozen(names)))
 
 
 @inline
@@ -77,7 +78,7 @@ def _measure_candidates(
             row = at(rows, lowest_bit(pending))
             pending &= pending - 1
             square = squared_distance(x, row, panel.points, point)
-            wasted += not offer(heaps.squares, heaps.indices, row, square, heaps.first_index + point)
+            wasted += not offer(heaps.squares, heaps.indices, row, square, at(heaps.names, point))
     return wasted
 
 

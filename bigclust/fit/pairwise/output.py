@@ -1,6 +1,5 @@
 """Writes pairwise results to storage, as a Zarr matrix or a Parquet edge list, if they will fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -10,22 +9,23 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from bigclust.core.block import Block
-from bigclust.core.blocks import Blocks, even_ranges
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.blocks import even_ranges
+from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, check_count, check_number
 from bigclust.core.memory import in_units
 from bigclust.core.random import Seed
-from bigclust.core.summary import importance_sample, join
+from bigclust.core.summary import uniform_sample
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.matrices import IntoChunks
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
-from bigclust.distances.reductions import EdgeSink, Nearest, WithinRadius
+from bigclust.distances.reductions import EdgeSink, Nearest
 from bigclust.engine.bands import tile_shape
 from bigclust.fit.pairwise.inputs import PairwiseInputs
-from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours
+from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours, tell_if_slow
 from bigclust.io import distance_files
 from bigclust.io.locations import Location
+from bigclust.neighbours.search import check_recall, nearest_rows, rows_within
 from bigclust.prepare.fitting import Recipe
 
 # These limits were simply chosen.
@@ -43,6 +43,7 @@ class DistanceOutput:
     n_neighbors: int | None = None
     radius: float | None = None
     max_size: int | str | None = None
+    recall: float | None = None
 
     @property
     def is_matrix(self) -> bool:
@@ -54,6 +55,9 @@ class DistanceOutput:
             check_count("n_neighbors", self.n_neighbors)
         if self.radius is not None:
             check_number("radius", self.radius)
+        check_recall(self.recall, function)
+        if self.recall is not None and self.is_matrix:
+            raise InputError("A recall is for an edge list. Give a number of neighbours (--neighbors) or a radius too.")
         self._size_limit()
         if not (self.is_matrix or isinstance(function, Metric)):
             raise InputError("Neighbours and radii need a metric, but a kernel was given.")
@@ -77,7 +81,7 @@ class DistanceOutput:
             self._check_radius_size(engine, inputs, self.radius)
         figures = {"shape": list(inputs.shape), "dtype": str(inputs.dtype)}
         if not self.is_matrix:
-            return {**figures, "n_edges": self._write_edges(engine, inputs, stage)}
+            return figures | self._write_edges(engine, inputs, stage)
         _write_matrix(engine, inputs, stage)
         return figures
 
@@ -107,7 +111,8 @@ class DistanceOutput:
         (most, reason), longest = self._size_limit(), self.n_neighbors or inputs.shape[1]
         if _EDGE_BYTES * inputs.shape[0] * longest <= most:
             return
-        x, y = _uniform_sample(engine, inputs.left, "left"), _uniform_sample(engine, inputs.right, "right")
+        x = uniform_sample(engine, inputs.left, _SAMPLE_ROWS, Seed(0).child("left"))
+        y = uniform_sample(engine, inputs.right, _SAMPLE_ROWS, Seed(0).child("right"))
         hits = np.zeros(x.n_rows)
         for rows, _, _ in pairs_within(inputs.metric, x, y, radius):
             hits += np.bincount(rows, minlength=x.n_rows)
@@ -120,27 +125,19 @@ class DistanceOutput:
                 f"{in_units(_EDGE_BYTES * n_edges)}, {reason} Lower the radius, or add --neighbors."
             )
 
-    def _write_edges(self, engine: Engine, inputs: PairwiseInputs, stage: Location) -> int:
-        sink, metric = partial(distance_files.write_edges, stage, inputs.dtype), inputs.metric
+    def _write_edges(self, engine: Engine, inputs: PairwiseInputs, stage: Location) -> dict[str, Any]:
+        sink, sides = partial(distance_files.write_edges, stage, inputs.dtype), (inputs.left, inputs.right)
         radius = np.inf if self.radius is None else self.radius
-        count: Callable[[Block], int] = _count_edges
+        if self.recall is None:
+            tell_if_slow(engine, inputs)
         if self.n_neighbors:
-            found = engine.tiles(inputs.left, inputs.right, Nearest(metric, self.n_neighbors, inputs.same))
-            count = partial(_write_nearest, sink, radius)
+            found, recall = nearest_rows(engine, *sides, inputs.metric, self.n_neighbors, self.recall)
+            n_edges = engine.fold(found, call, add, partial(_write_nearest, sink, radius), "Writing edges")
         else:
-            found = engine.tiles(inputs.left, inputs.right, WithinRadius(metric, radius, sink, inputs.same))
-        if not (n_edges := engine.fold(found, call, add, count, "Writing edges")):
+            n_edges, recall = rows_within(engine, *sides, inputs.metric, radius, self.recall, sink)
+        if not n_edges:
             sink((0, 0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))  # Readers need one file.
-        return n_edges
-
-
-def _uniform_sample(engine: Engine, blocks: Blocks, side: str) -> Block:
-    """Sample rows regardless of their weights, which an edge list ignores."""
-    return join(collect(engine, blocks, _sample_block, (_SAMPLE_ROWS / blocks.starts[-1], Seed(0).child(side))))
-
-
-def _sample_block(state: tuple[float, Seed], block: Block) -> Block:
-    return importance_sample(block, np.full(block.n_rows, state[0]), state[1])
+        return {"n_edges": n_edges, "recall": recall}
 
 
 def _write_matrix(engine: Engine, inputs: PairwiseInputs, stage: Location) -> None:
@@ -157,7 +154,3 @@ def _write_nearest(sink: EdgeSink, radius: float, block: Block) -> int:
     rows, ranks = np.nonzero((targets >= 0) & (distances <= radius))
     sink((block.start, 0), block.start + rows, targets[rows, ranks], distances[rows, ranks])
     return len(rows)
-
-
-def _count_edges(block: Block) -> int:
-    return int(block.x[:, 0].sum())

@@ -7,20 +7,26 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import stack
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
 from bigclust.core.reduction import Reduction
 from bigclust.distances.matrices import IntoArray
+from bigclust.distances.reductions import Nearest
 from bigclust.engine.bands import row_bytes
 from bigclust.engine.lazy import to_array
 from bigclust.engine.lazy_pairwise import lazy_matrix, self_contained
 from bigclust.engine.threads import ThreadEngine
 from bigclust.engine.tiles import tiles
 from bigclust.fit.pairwise.inputs import PairwiseInputs
+from bigclust.neighbours.search import approximate_nearest
 
 # Dask's threads cannot spill, so they hold Y only if it takes at most this share of the budget. Simply chosen.
 _HELD_SHARE = 0.25
+# One thread of the exact search compares about so many values a second, as measured by benchmarks/neighbours.py.
+_VALUES_PER_SECOND, _PAIR_OVERHEAD = 2e11, 32
+_LONG = 120
 
 
 def matrix(engine: Engine, inputs: PairwiseInputs) -> Any:
@@ -39,10 +45,36 @@ def matrix(engine: Engine, inputs: PairwiseInputs) -> Any:
 def reduce_rows(engine: Engine, inputs: PairwiseInputs, reduction: Reduction) -> Any:
     """Return the result of `reduction` on prepared inputs, with a row for each row of X."""
     if inputs.in_memory:
-        return stack(collect(engine, engine.tiles(inputs.left, inputs.right, reduction), call, attrgetter("x")))
+        return _gathered(engine, engine.tiles(inputs.left, inputs.right, reduction))
     if type(engine) is ThreadEngine and inputs.shape[1] * row_bytes(inputs.right) > _HELD_SHARE * engine.plan.budget:
         inputs = inputs.map(self_contained)
     return to_array(tiles(inputs.left, inputs.right, reduction), attrgetter("x"), np.float64, reduction.width)
+
+
+def approximate_neighbours(engine: Engine, inputs: PairwiseInputs, k: int, recall: float) -> Any:
+    """Search prepared inputs at once, and return what `reduce_rows` would for `Nearest`."""
+    cached = inputs.map(engine.cache)
+    if (outcome := approximate_nearest(engine, cached.left, cached.right, inputs.metric, k, recall)) is None:
+        return reduce_rows(engine, inputs, Nearest(inputs.metric, k, inputs.same))
+    found, measured = outcome
+    engine.progress.tell(f"The recall on a sample is {measured:.3f}.")
+    return _gathered(engine, found) if inputs.in_memory else to_array(found, attrgetter("x"), np.float64, 2 * k)
+
+
+def tell_if_slow(engine: Engine, inputs: PairwiseInputs) -> None:
+    """Give an estimate of a long exact search, if an approximate one is possible."""
+    n_rows, n_others = inputs.shape
+    seconds = n_rows * n_others * (inputs.left.width + _PAIR_OVERHEAD) / (_VALUES_PER_SECOND * engine.plan.threads)
+    if seconds > _LONG and inputs.metric.euclidean and not (inputs.left.sparse or inputs.right.sparse):
+        length = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+        engine.progress.tell(
+            f"This exact search takes very roughly {length} on {engine.plan.threads} threads. "
+            "With --recall 0.95, an approximate one finds nearly the same neighbours far sooner."
+        )
+
+
+def _gathered(engine: Engine, blocks: Blocks) -> Any:
+    return stack(collect(engine, blocks, call, attrgetter("x")))
 
 
 def check_matrix_size(inputs: PairwiseInputs, most: int, reason: str) -> None:

@@ -13,7 +13,7 @@ from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.semi_supervised import assign_classes, count_known
 from bigclust.prepare.categories import fit_categories
-from bigclust.selection.criteria import Table
+from bigclust.selection.criteria import Table, accepts
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.search import choose_by_kmeans, fallback_sample
 from bigclust.selection.sweep import Choice, with_n_clusters
@@ -23,7 +23,7 @@ _MAX_COMPONENTS = 100
 _SHARED_STEPS = 5
 # These were chosen on labelled sets, which include those of benchmarks/choosing.py.
 _SPARE_GAIN = 0.6  # A spare component of a true mixture earns back less than this share of its charge in BIC.
-_NEEDED_GAIN, _FEW = 2, 4  # Beyond a few components, the last real ones earn this multiple of their charge.
+_NEEDED_GAIN, _FEW = 2, 4  # The last real components earn this multiple of it, unless they are few and distinct.
 _ROWS_PER_PARAMETER = 5  # With fewer, the charge for full covariances hides real clusters.
 _FIT_AND_SIZE = "log_likelihood", "n_parameters"
 
@@ -75,7 +75,8 @@ class MixtureFamily(ModelFamily):
         is_full = best.gaussian is not None and best.gaussian.covariance_type == "full"
         if is_full and n_rows < _ROWS_PER_PARAMETER * best.mixture.n_parameters * (k + 1) / k:
             return False
-        return gain(k, 2 * k) < _SPARE_GAIN and (k <= _FEW or gain(2 * k / 3, k) > _NEEDED_GAIN)
+        is_needed = (k <= _FEW and accepts(table, "icl", k)) or k == 2 or gain(2 * k / 3, k) > _NEEDED_GAIN
+        return is_needed and gain(k, 2 * k) < _SPARE_GAIN
 
     @cached_property
     def fallback(self) -> Choice | None:

@@ -1,0 +1,56 @@
+"""Approximate neighbours beside their peers: `python -m benchmarks.neighbours [ROWS ...]`.
+
+The rows are the first of tokens.npy in the benchmarks' work folder, as text/embed.py in the data folder writes it.
+"""
+
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.harness import WORK, isolated, print_header, print_row
+
+K, RECALL = 15, 0.95
+
+
+def ours(x):
+    import bigclust as bc
+
+    return bc.nearest_neighbors(x, n_neighbors=K, recall=RECALL)[1]
+
+
+def pynndescent(x):
+    from pynndescent import NNDescent
+
+    return NNDescent(x, n_neighbors=K + 1, random_state=0, n_jobs=-1).neighbor_graph[0][:, 1:]
+
+
+def evoc(x):
+    from evoc.knn_graph import knn_graph
+
+    return knn_graph(x, n_neighbors=K + 1, random_state=np.random.RandomState(0))[0][:, 1:]
+
+
+def recall_of(x, found, n_queries=500):
+    """The share of a sample's neighbours that are no farther than the true 15th, by NumPy alone."""
+    rows = np.random.default_rng(0).choice(len(x), n_queries, replace=False)
+    scores = np.einsum("ij,ij->i", x, x) - 2 * x[rows] @ x.T
+    limits = np.partition(scores, K, axis=1)[:, K : K + 1]
+    return float(np.mean(np.take_along_axis(scores, found[rows], axis=1) <= limits + 1e-6))
+
+
+def measure(name, n_rows):
+    x, search = np.load(WORK / "tokens.npy", mmap_mode="r")[:n_rows].astype(np.float32), globals()[name]
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    search(x[:21_000])  # Compiles the kernels.
+    started = time.perf_counter()
+    found = search(x)
+    return {"seconds": time.perf_counter() - started, "recall": recall_of(x, found)}
+
+
+if __name__ == "__main__":
+    print_header("15 neighbours of token vectors", "Rows", "Seconds", "Recall")
+    for size in map(int, sys.argv[1:] or [100_000, 320_000]):
+        for contender in "ours", "pynndescent", "evoc":
+            result = isolated(measure, contender, size)
+            print_row(contender, f"{size:,}", result["seconds"], result["recall"])

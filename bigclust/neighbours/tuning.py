@@ -1,0 +1,111 @@
+"""Finds how far the probes must reach for a recall, from the exact neighbours of a sample of the rows."""
+
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine, collect
+from bigclust.core.random import Seed
+from bigclust.distances.metrics import Metric
+from bigclust.distances.neighbours import NeighbourSearch, pairs_within
+from bigclust.neighbours.cells import Cells, remoteness
+
+_QUERIES = 1000  # The measured recall then has a standard error of about 0.004.
+_MARGIN = 1.5  # The sample's recall must pass the aim by so many standard errors.
+_REACHES = np.r_[0, np.geomspace(0.05, 1000, 200), np.inf]
+_FEWEST_PAIRS = 100  # Fewer say too little about the recall.
+_MAX_SHARE = 0.25  # If a row must meet more of the rows than this, the exact search is about as fast.
+
+
+class Tuning(NamedTuple):
+    reach: float
+    """The greatest `remoteness` of a cell that is probed."""
+    n_probes: float
+    """The mean number of probes."""
+    recall: float
+    """The share of the sample's true neighbours that they find."""
+
+
+class _Queries(NamedTuple):
+    rows: Block
+    positions: Array
+    """Where each is among the targets, or -1 if the targets are other rows."""
+    levels: Array
+    """For each query and cell, the first of `_REACHES` at which the cell is probed."""
+
+
+class Tuner:
+    """Counts, for each query of a sample, the true neighbours that each further reach adds."""
+
+    def __init__(self, engine: Engine, left: Blocks, right: Blocks, metric: Metric, cells: Cells, seed: Seed) -> None:
+        self._engine, self._right, self._metric, self._cells = engine, right, metric, cells
+        positions = np.sort(seed.generator().choice(left.starts[-1], min(_QUERIES, left.starts[-1]), replace=False))
+        x = np.concatenate(collect(engine, left, _rows_at, positions, "Sampling"))
+        squares = cells.centres.squares(x).T
+        order, levels = np.argsort(squares, axis=1, kind="stable"), np.empty(squares.shape, np.uint8)
+        sorted_levels = np.searchsorted(_REACHES, remoteness(np.take_along_axis(squares, order, axis=1)))
+        np.put_along_axis(levels, order, sorted_levels, axis=1)
+        self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
+
+    def for_nearest(self, k: int, recall: float) -> Tuning | None:
+        """Tune for `k` neighbours, which include the row itself if it is a target. None means an exact search."""
+        queries, stage = self._queries, "Measuring the recall"
+        found = self._engine.fold(self._right, _search, NeighbourSearch.merged, (self._metric, queries.rows, k), stage)
+        nearest = found.finish().indices
+        own, places = np.nonzero((nearest >= 0) & (nearest != queries.positions[:, None]))
+        targets, which = np.unique(nearest[own, places], return_inverse=True)
+        homes = np.concatenate(collect(self._engine, self._right, _homes_at, (self._cells, targets), stage))
+        return self._tuned(_counts(queries, own, homes[which]), recall)
+
+    def for_radius(self, radius: float, recall: float) -> Tuning | None:
+        """Tune for the pairs within `radius`. None means an exact search."""
+        state = self._metric, self._cells, self._queries, radius
+        counts = self._engine.fold(self._right, _counts_within, operator.add, state, "Measuring the recall")
+        return self._tuned(counts, recall) if counts.sum() >= _FEWEST_PAIRS else None
+
+    def _tuned(self, counts: Array, aim: float) -> Tuning | None:
+        found = counts.cumsum(axis=1, dtype=np.float64)
+        totals = found[:, -1:]
+        recalls = found.sum(axis=0) / totals.sum()
+        errors = np.linalg.norm(found - recalls * totals, axis=0) / totals.sum()
+        last = int(np.argmax(recalls - _MARGIN * errors >= aim))
+        is_probed = self._queries.levels <= last
+        if (is_probed @ self._cells.distinct_shares).mean() > _MAX_SHARE:
+            return None
+        return Tuning(float(_REACHES[last]), float(is_probed.sum(axis=1).mean()), float(recalls[last]))
+
+
+def _rows_at(positions: Array, block: Block) -> Array:
+    first, last = np.searchsorted(positions, [block.start, block.start + block.n_rows])
+    return block.x[positions[first:last] - block.start]
+
+
+def _homes_at(state: tuple[Cells, Array], block: Block) -> Array:
+    return state[0].homes(_rows_at(state[1], block))
+
+
+def _search(state: tuple[Metric, Block, int], block: Block) -> NeighbourSearch:
+    search = NeighbourSearch(*state)
+    search.update(block, block.start)
+    return search
+
+
+def _counts(queries: _Queries, own: Array, homes: Array) -> Array:
+    """Count the pairs by their query, and by the level of their target's cell."""
+    counts = np.zeros((len(queries.levels), len(_REACHES)), np.int32)
+    np.add.at(counts, (own, queries.levels[own, homes]), 1)
+    return counts
+
+
+def _counts_within(state: tuple[Metric, Cells, _Queries, float], block: Block) -> Array:
+    metric, cells, queries, radius = state
+    counts, homes = np.zeros((len(queries.levels), len(_REACHES)), np.int64), np.full(block.n_rows, -1)
+    for own, targets, _ in pairs_within(metric, queries.rows, block, radius):
+        new = np.unique(targets[homes[targets] < 0])
+        homes[new] = cells.homes(block.x[new])
+        is_other = queries.positions[own] != block.start + targets
+        np.add.at(counts, (own[is_other], queries.levels[own, homes[targets]][is_other]), 1)
+    return counts
