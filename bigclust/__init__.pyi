@@ -14,6 +14,7 @@ from bigclust.api.estimators.fuzzy import FuzzyCMeans as FuzzyCMeans
 from bigclust.api.estimators.hdbscan import HDBSCAN as HDBSCAN
 from bigclust.api.estimators.kernel_kmeans import KernelKMeans as KernelKMeans
 from bigclust.api.estimators.kmeans import KMeans as KMeans
+from bigclust.api.estimators.leiden import Leiden as Leiden
 from bigclust.api.estimators.mixture import GaussianMixture as GaussianMixture
 from bigclust.api.estimators.mixture import MixtureModel as MixtureModel
 from bigclust.api.estimators.spectral import SpectralClustering as SpectralClustering

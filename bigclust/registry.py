@@ -20,6 +20,7 @@ METHODS = {
     "mixture": ("mixture.mixed:MixtureMethod", "mixture:MixtureModel"),
     "dbscan": ("dbscan.method:DBSCANMethod", "dbscan:DBSCAN"),
     "hdbscan": ("hdbscan.method:HDBSCANMethod", "hdbscan:HDBSCAN"),
+    "leiden": ("leiden.method:LeidenMethod", "leiden:Leiden"),
     "streaming": ("streaming.method:StreamingMethod", "streaming:StreamingKMeans"),
 }
 

@@ -77,6 +77,12 @@ def part(block: Block, rows: slice | Array) -> Block:
     return take(block, rows, None if block.weights is None else block.weights[rows])
 
 
+def rows_among(positions: Array, block: Block) -> Matrix:
+    """Return the values of those of the block's rows whose place in the input is among the sorted `positions`."""
+    first, last = np.searchsorted(positions, [block.start, block.start + block.n_rows])
+    return rows_at(block.x, positions[first:last] - block.start)
+
+
 def complete(block: Block) -> Block:
     """Return the rows that have no missing numeric value. The result may be empty."""
     return part(block, np.flatnonzero(block.is_complete()))._replace(has_missing=False) if block.has_missing else block

@@ -41,8 +41,13 @@ def modularity(graph: WeightedGraph, labels: Array, resolution: float = 1.0) -> 
     if not (total := graph.node_weights.sum()):
         return 0.0
     shares = np.bincount(labels, graph.node_weights) / total
-    cut = _cut_weight(*graph.arrays()[:3], labels.astype(np.int32, copy=False))
+    cut = outer_degrees(graph, labels).sum()
     return float(1 - cut / total - resolution * np.square(shares).sum())
+
+
+def outer_degrees(graph: WeightedGraph, labels: Array) -> Array:
+    """Return the weight of each node's edges to other communities."""
+    return _outer_degrees(*graph.arrays()[:3], labels.astype(np.int32, copy=False))
 
 
 def _converge(graph: WeightedGraph, resolution: float, generator: np.random.Generator) -> tuple[float, Array]:
@@ -154,12 +159,12 @@ def _refine(
 
 
 @kernel
-def _cut_weight(starts: Array, neighbours: Array, edge_weights: Array, labels: Array) -> float:
-    total = 0.0
+def _outer_degrees(starts: Array, neighbours: Array, edge_weights: Array, labels: Array) -> Array:
+    totals = np.zeros(len(labels))
     for node in range(len(labels)):
         for edge in range(starts[node], starts[node + 1]):
-            total += edge_weights[edge] * (labels[neighbours[edge]] != labels[node])
-    return total
+            totals[node] += edge_weights[edge] * (labels[neighbours[edge]] != labels[node])
+    return totals
 
 
 @kernel

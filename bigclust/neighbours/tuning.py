@@ -9,6 +9,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
+from bigclust.core.summary import rows_among
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch, pairs_within
 from bigclust.neighbours.cells import Cells, remoteness
@@ -43,7 +44,7 @@ class Tuner:
     def __init__(self, engine: Engine, left: Blocks, right: Blocks, metric: Metric, cells: Cells, seed: Seed) -> None:
         self._engine, self._right, self._metric, self._cells = engine, right, metric, cells
         positions = np.sort(seed.generator().choice(left.starts[-1], min(_QUERIES, left.starts[-1]), replace=False))
-        x = np.concatenate(collect(engine, left, _rows_at, positions, "Sampling"))
+        x = np.concatenate(collect(engine, left, rows_among, positions, "Sampling"))
         squares = cells.centres.squares(x).T
         order, levels = np.argsort(squares, axis=1, kind="stable"), np.empty(squares.shape, np.uint8)
         sorted_levels = np.searchsorted(_REACHES, remoteness(np.take_along_axis(squares, order, axis=1)))
@@ -78,13 +79,8 @@ class Tuner:
         return Tuning(float(_REACHES[last]), float(is_probed.sum(axis=1).mean()), float(recalls[last]))
 
 
-def _rows_at(positions: Array, block: Block) -> Array:
-    first, last = np.searchsorted(positions, [block.start, block.start + block.n_rows])
-    return block.x[positions[first:last] - block.start]
-
-
 def _homes_at(state: tuple[Cells, Array], block: Block) -> Array:
-    return state[0].homes(_rows_at(state[1], block))
+    return state[0].homes(rows_among(state[1], block))
 
 
 def _search(state: tuple[Metric, Block, int], block: Block) -> NeighbourSearch:

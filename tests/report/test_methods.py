@@ -19,7 +19,7 @@ OWN_PICTURES = {
     "gaussian": {"BIC", "ICL", "Convergence"},
     "mixture": {"BIC", "ICL", "Convergence"},
 }
-SIZES = {"dbscan": ["--set", "model.eps=5"], "hdbscan": ["--set", "model.min_cluster_size=20"]}
+SIZES = {"leiden": [], "dbscan": ["--set", "model.eps=5"], "hdbscan": ["--set", "model.min_cluster_size=20"]}
 
 
 @pytest.mark.parametrize("method", METHODS)

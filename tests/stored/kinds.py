@@ -32,7 +32,7 @@ def given_to(name, table):
     numbers = table[["a", "b"]]
     if name.endswith("-graph"):
         distances = bc.pairwise_distances(numbers)
-        return np.exp(-distances) if name == "spectral-graph" else distances
+        return np.exp(-distances) if name in ("spectral-graph", "leiden-graph") else distances
     is_mixed = name.startswith("mixture") or name.endswith("-gower")
     return table[["a", "b", "visits", "hour", "kind"]].assign(second=3600 * table.hour) if is_mixed else numbers
 
@@ -63,6 +63,8 @@ def estimators():
         "dbscan-canberra": bc.DBSCAN(0.5, metric="canberra"),
         "dbscan-graph": bc.DBSCAN(2, metric="precomputed"),
         "hdbscan": bc.HDBSCAN(),
+        "leiden": bc.Leiden(),
+        "leiden-graph": bc.Leiden(affinity="precomputed"),
         "streaming": bc.StreamingKMeans(**TRAINING),
     }
 

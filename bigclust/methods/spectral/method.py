@@ -14,11 +14,12 @@ from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.kernel_functions import KERNELS, KernelFunction
+from bigclust.graph.affinities import graph_of_edges
 from bigclust.methods.spectral.cut import GraphPartitioner, most_dense_nodes
 from bigclust.methods.spectral.kernel_affinity import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
 from bigclust.methods.spectral.neighbour_affinity import fit_neighbours
-from bigclust.methods.spectral.precomputed_affinity import fit_precomputed, graph_of_edges
+from bigclust.methods.spectral.precomputed_affinity import fit_precomputed
 from bigclust.methods.spectral.selection import SpectralFamily
 from bigclust.selection.sweep import Sweep
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.method import Model
+from bigclust.graph.affinities import gather_affinities
 from bigclust.graph.weighted import WeightedGraph
 from bigclust.methods.spectral.eigengap import eigengaps
 from bigclust.methods.spectral.model import SpectralModel
-from bigclust.methods.spectral.precomputed_affinity import gather_affinities
 from bigclust.selection.criteria import Table
 from bigclust.selection.default_rule import nearest
 from bigclust.selection.family import Columns, ModelFamily

@@ -1,0 +1,1 @@
+"""Communities of high modularity, in the neighbour graph of the rows or in a given graph."""

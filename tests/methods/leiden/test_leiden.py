@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.datasets import load_digits
+from sklearn.metrics import adjusted_mutual_info_score
+from sklearn.neighbors import kneighbors_graph
+
+import bigclust as bc
+from tests.graph.test_leiden import by_definition
+from tests.support import blobs, read_labels, read_record, same_partition
+
+X, PLANTED, _ = blobs(400, 10, 5)
+
+
+def ring_of_cliques(count, size):
+    """Return the edge list of cliques that single edges join into a ring."""
+    pairs = [(first + a, first + b) for first in range(0, count * size, size) for a in range(size) for b in range(a)]
+    pairs += [(first, (first + size + 1) % (count * size)) for first in range(0, count * size, size)]
+    return pd.DataFrame(pairs, columns=["source", "target"])
+
+
+def test_digits_are_found_and_the_modularity_is_that_of_their_graph():
+    x, classes = load_digits(return_X_y=True)
+    x = x + np.random.default_rng(0).normal(0, 1e-3, x.shape)  # So that no neighbours tie.
+    model, listed = bc.Leiden().fit(x), kneighbors_graph(x, 15).toarray()
+    assert adjusted_mutual_info_score(classes, model.labels_) > 0.85
+    assert model.modularity_ == pytest.approx(by_definition(listed + listed.T, model.labels_, 1))
+    assert bc.Leiden(0.1).fit(x).n_clusters_ < model.n_clusters_ < bc.Leiden(5).fit(x).n_clusters_
+
+
+def test_a_large_input_is_searched_approximately_and_votes_by_a_sample(monkeypatch):
+    monkeypatch.setattr("bigclust.neighbours.search._FEWEST_TARGETS", 1000)
+    monkeypatch.setattr("bigclust.methods.leiden.method._MAX_VOTERS", 500)
+    x, planted, _ = blobs(6000, 10, 20)
+    model = bc.Leiden().fit(x)
+    assert 0.9 <= model._model.recall < 1
+    assert len(model._model.voters) < 700
+    assert same_partition(model.labels_, planted)
+    assert_array_equal(model.predict(x + 0.01), model.labels_)
+
+
+@pytest.mark.parametrize("form, metric", [(sparse.csr_array, "cosine"), (np.asarray, "manhattan")])
+def test_sparse_rows_and_other_metrics(form, metric):
+    model = bc.Leiden(metric=metric).fit(form(X))
+    assert same_partition(model.labels_, PLANTED)
+    assert_array_equal(model.predict(form(X[:50] * 1.001)), model.labels_[:50])
+
+
+def test_rows_of_no_weight_change_nothing_and_are_labelled():
+    weights = (np.arange(400) % 4 > 0) * 1.0
+    model, without = bc.Leiden(3).fit(X, sample_weight=weights), bc.Leiden(3).fit(X[weights > 0])
+    assert_array_equal(model.labels_, without.predict(X))
+
+
+def test_an_edge_list_on_the_command_line(cli, tmp_path):
+    ring_of_cliques(6, 5).to_parquet(tmp_path / "edges.parquet")
+    flags = "--method", "leiden", "--set", "model.affinity=precomputed", "--out", tmp_path / "out"
+    code, printed = cli("fit", tmp_path / "edges.parquet", *flags)
+    assert code == 0, printed
+    labels = read_labels(tmp_path / "out")
+    assert same_partition(labels["cluster"], np.arange(30) // 5)
+    assert read_record(tmp_path / "out")["modularity"] == pytest.approx(10 / 11 - 1 / 6)
+    assert sorted(set(labels["probability"].astype(float).round(3))) == [0.8, 1]
+    newcomers = np.vstack([np.eye(30)[7], np.zeros(30)])
+    assert bc.load(tmp_path / "out").predict(newcomers).tolist() == [labels["cluster"][7], -1]
+
+
+def test_one_row_and_equal_rows():
+    assert bc.Leiden().fit([[1.0]]).labels_.tolist() == [0]
+    assert bc.Leiden().fit(np.ones((100, 2))).n_clusters_ == 1
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"resolution": 0}, "resolution"),
+        ({"recall": 2}, "recall"),
+        ({"affinity": "rbf"}, "affinity"),
+        ({"metric": "levenshtein"}, "edge list"),
+        ({"affinity": "precomputed", "metric": "cosine"}, "no use for a metric"),
+        ({"affinity": "precomputed"}, "square matrix"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(bc.InputError, match=message):
+        bc.Leiden(**settings).fit(X)
