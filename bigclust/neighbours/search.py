@@ -88,7 +88,7 @@ def approximate_nearest(
     engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float
 ) -> tuple[Blocks, float] | None:
     """Do as `nearest_rows` does, or return None if an index would not help. The blocks outlive the engine."""
-    is_same, cells = left is right, _cells(engine, left, right, metric, recall)
+    is_same, cells = left is right, _cells(engine, left, right, metric, recall, k + 1)
     tuning = cells and Tuner(engine, left, right, metric, cells, _SEED).for_nearest(k + is_same, recall)
     if not (cells and tuning):
         return None
@@ -104,7 +104,7 @@ def rows_within(
     engine: Engine, left: Blocks, right: Blocks, metric: Metric, radius: float, recall: float | None, sink: EdgeSink
 ) -> tuple[int, float]:
     """Send about the share `recall` of the pairs within `radius` to `sink`. Return their number, and the recall."""
-    cells = _cells(engine, left, right, metric, recall)
+    cells = _cells(engine, left, right, metric, recall, 0)
     tuning = recall and cells and Tuner(engine, left, right, metric, cells, _SEED).for_radius(radius, recall)
     if not (cells and tuning):
         found = engine.tiles(left, right, WithinRadius(metric, radius, sink, left is right))
@@ -114,11 +114,11 @@ def rows_within(
     return sum(engine.map(within, range(search.n_partitions), "Writing edges")), tuning.recall
 
 
-def _cells(engine: Engine, left: Blocks, right: Blocks, metric: Metric, recall: float | None) -> Cells | None:
+def _cells(engine: Engine, left: Blocks, right: Blocks, metric: Metric, recall: float | None, k: int) -> Cells | None:
     """Return the cells of the right rows, or None if the search is to be exact."""
     is_large = right.starts[-1] >= _FEWEST_TARGETS and left.starts[-1] >= _FEWEST_QUERIES
     is_possible = metric.euclidean and not (left.sparse or right.sparse)
-    return Cells.fit(engine, right, _SEED) if recall and recall < 1 and is_large and is_possible else None
+    return Cells.fit(engine, right, k, _SEED) if recall and recall < 1 and is_large and is_possible else None
 
 
 def _total(_: None, counts: Block) -> int:
@@ -144,13 +144,13 @@ class _PartitionSearch:
         room = min(max((plan.budget - RESERVED) // (2 * _COPIES * plan.threads), BLOCK_BYTES), _MAX_PARTITION_BYTES)
         engine.reserve(_COPIES * room * min(plan.threads, right.starts[-1] * row_bytes / room), "the neighbour search")
         needed = math.ceil(right.starts[-1] * (row_bytes + result_bytes) / room)
-        count = min(-(-needed // plan.threads) * plan.threads, len(cells.shares))
+        count = min(-(-needed // plan.threads) * plan.threads, len(cells))
         split, stage = partial(_split, cells, cells.partitions(count), count), f"Sorting rows into {count} partitions"
         size = left.starts[-1] * row_bytes
         queries = targets = engine.shuffle(left, partial(split, tuning.reach, left is right), size, stage)
         if left is not right:
             targets = engine.shuffle(right, partial(split, None, True), right.starts[-1] * row_bytes, stage)
-        crowded = _CROWDED * right.starts[-1] / len(cells.shares)
+        crowded = _CROWDED * right.starts[-1] / len(cells)
         return _PartitionSearch(queries, targets, count, crowded, BLOCK_BYTES // 2 // (row_bytes + result_bytes))
 
     def nearest(self, k: int, store: ShuffleStore, partition: int) -> None:

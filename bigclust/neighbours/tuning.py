@@ -12,7 +12,7 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import rows_among
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch, pairs_within
-from bigclust.neighbours.cells import Cells, remoteness
+from bigclust.neighbours.cells import Cells
 
 _QUERIES = 1000  # The measured recall then has a standard error of about 0.004.
 _MARGIN = 1.5  # The sample's recall must pass the aim by so many standard errors.
@@ -47,7 +47,7 @@ class Tuner:
         x = np.concatenate(collect(engine, left, rows_among, positions, "Sampling"))
         squares = cells.centres.squares(x).T
         order, levels = np.argsort(squares, axis=1, kind="stable"), np.empty(squares.shape, np.uint8)
-        sorted_levels = np.searchsorted(_REACHES, remoteness(np.take_along_axis(squares, order, axis=1)))
+        sorted_levels = np.searchsorted(_REACHES, cells.remoteness(np.take_along_axis(squares, order, axis=1), order))
         np.put_along_axis(levels, order, sorted_levels, axis=1)
         self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
 
@@ -74,7 +74,7 @@ class Tuner:
         errors = np.linalg.norm(found - recalls * totals, axis=0) / totals.sum()
         last = int(np.argmax(recalls - _MARGIN * errors >= aim))
         is_probed = self._queries.levels <= last
-        if (is_probed @ self._cells.distinct_shares).mean() > _MAX_SHARE:
+        if (is_probed @ self._cells.costs).mean() > _MAX_SHARE:
             return None
         return Tuning(float(_REACHES[last]), float(is_probed.sum(axis=1).mean()), float(recalls[last]))
 

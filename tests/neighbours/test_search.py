@@ -27,11 +27,11 @@ def recall_of(found, true):
     return (found[:, :, None] == true[:, None]).any(axis=2).mean()
 
 
-@pytest.mark.parametrize("recall", [0.8, 0.95])
+@pytest.mark.parametrize("recall", [0.9, 0.98])
 def test_the_recall_is_reached_and_distances_are_exact(recall):
     distances, indices = bc.nearest_neighbors(X, n_neighbors=10, recall=recall)
     assert recall - 0.01 < recall_of(indices, KDTree(X).query(X, 11)[1][:, 1:]) < recall + 0.04
-    assert_allclose(distances[indices >= 0], np.linalg.norm(X[indices] - X[:, None], axis=2)[indices >= 0], rtol=1e-5)
+    assert_allclose(distances, np.linalg.norm(X[indices] - X[:, None], axis=2), rtol=1e-5)
     assert (distances[:, 1:] >= distances[:, :-1]).all()
 
 
