@@ -17,11 +17,13 @@ _EXPORTS = {
     "run": "pipeline.api",
     "linkage": "api.linkage",
     "distance_sums": "api.distances",
+    "euclidean_distances": "api.distances",
     "nearest_neighbors": "api.distances",
     "pairwise_distances": "api.distances",
     "pairwise_distances_argmin_min": "api.distances",
     "pairwise_kernels": "api.distances",
     "write_distances": "api.distances",
+    "MiniBatchKMeans": "api.estimators.mini_batch",
     "select_k": "api.select_k",
     **{name: f"api.estimators.{module}" for module, name in (entry[1].split(":") for entry in METHODS.values())},
 }

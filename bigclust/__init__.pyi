@@ -2,6 +2,7 @@
 from bigclust import metrics as metrics
 from bigclust.api.base import load as load
 from bigclust.api.distances import distance_sums as distance_sums
+from bigclust.api.distances import euclidean_distances as euclidean_distances
 from bigclust.api.distances import nearest_neighbors as nearest_neighbors
 from bigclust.api.distances import pairwise_distances as pairwise_distances
 from bigclust.api.distances import pairwise_distances_argmin_min as pairwise_distances_argmin_min
@@ -15,6 +16,7 @@ from bigclust.api.estimators.hdbscan import HDBSCAN as HDBSCAN
 from bigclust.api.estimators.kernel_kmeans import KernelKMeans as KernelKMeans
 from bigclust.api.estimators.kmeans import KMeans as KMeans
 from bigclust.api.estimators.leiden import Leiden as Leiden
+from bigclust.api.estimators.mini_batch import MiniBatchKMeans as MiniBatchKMeans
 from bigclust.api.estimators.mixture import GaussianMixture as GaussianMixture
 from bigclust.api.estimators.mixture import MixtureModel as MixtureModel
 from bigclust.api.estimators.spectral import SpectralClustering as SpectralClustering

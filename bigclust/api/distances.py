@@ -68,6 +68,35 @@ def pairwise_distances(
     return X if metric == "precomputed" else _matrix(X, Y, _metric(metric, kwargs))
 
 
+def euclidean_distances(
+    X: Any, Y: Any = None, Y_norm_squared: Any = None, squared: bool = False, X_norm_squared: Any = None
+) -> Any:
+    """Compute the Euclidean distance from every row of X to every row of Y.
+
+    Parameters
+    ----------
+    X, Y : array, sparse matrix, data frame, path or dataset
+        As in `pairwise_distances`. Y defaults to X.
+    squared : bool, default=False
+        Whether to give the squares of the distances.
+    Y_norm_squared, X_norm_squared : optional
+        Ignored. They only save dask-ml and scikit-learn some work.
+
+    Returns
+    -------
+    distances : array of shape (n_rows_X, n_rows_Y)
+        A NumPy array if both inputs are in memory, and otherwise a lazy Dask array.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> bc.euclidean_distances([[3.0, 4.0]], [[0.0, 0.0]], squared=True).tolist()
+    [[25.0]]
+    """
+    check_flag("squared", squared)
+    return pairwise_distances(X, Y, "sqeuclidean" if squared else "euclidean")
+
+
 def pairwise_kernels(
     X: Any,
     Y: Any = None,

@@ -14,10 +14,11 @@ from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 from bigclust.core.summary import as_blocks, whole
 from bigclust.distances.metrics import Metric, resolve
+from bigclust.distances.precomputed import symmetrised
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
-from bigclust.methods.agglomerative.linkage import check_linkage, link, link_matrix, matrix_needed, mirror
+from bigclust.methods.agglomerative.linkage import check_linkage, link, link_matrix, matrix_needed
 from bigclust.prepare.fitting import Needs, Recipe
 
 
@@ -116,13 +117,7 @@ def _distances(engine: Engine, given: Any) -> Array:
     if not 0 <= matrix.min() <= matrix.max() <= LARGEST:
         row, column = np.argwhere(~((matrix >= 0) & (matrix <= LARGEST)))[0]
         raise InputError(f"The distance between points {row} and {column} cannot be {matrix[row, column]}.")
-    if len(shape) == 2:
-        rounding = 1e-5 * matrix.max()
-        for row in range(n):
-            if (gaps := np.abs(matrix[row, :row] - matrix[:row, row])).max(initial=0) > rounding:
-                raise InputError(f"The distances are not symmetric: see points {gaps.argmax()} and {row}.")
-        mirror(matrix)
-    return matrix
+    return symmetrised(matrix) if len(shape) == 2 else matrix
 
 
 def _weights(given: Any, n_points: int) -> Array:

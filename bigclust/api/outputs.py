@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,3 +46,9 @@ def for_each_row(
 
 def gather(engine: Engine, blocks: Blocks, function: Callable[[Block], Array]) -> Array:
     return stack(collect(engine, blocks, call, function))
+
+
+def look_up(table: Array, positions: Any) -> Any:
+    """Return the table's entry at each of a NumPy or Dask array of positions."""
+    take = partial(np.take, table)
+    return take(positions) if isinstance(positions, np.ndarray) else positions.map_blocks(take, meta=table[:0])

@@ -11,7 +11,7 @@ from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.geometry import Geometry
 from bigclust.centroids.kmeans_parallel import oversample
 from bigclust.centroids.local_search import LocalSearch
-from bigclust.centroids.seeding import imputed_rows, kmeans_plus_plus, quick_centres, random_centres
+from bigclust.centroids.seeding import centres_from, imputed_rows, kmeans_plus_plus, quick_centres, random_centres
 from bigclust.core.block import Array, Block, dense
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
@@ -40,7 +40,7 @@ class Initialisation:
     @property
     def is_given(self) -> bool:
         """Whether `init` holds the centres themselves."""
-        return not isinstance(self.init, str)
+        return not (isinstance(self.init, str) or callable(self.init))
 
     @property
     def n_starts(self) -> int:
@@ -65,7 +65,7 @@ class Initialisation:
             check_number("oversampling_factor", self.oversampling_factor, strictly=True)
         if self.is_given:
             self.given_centres(n_clusters)
-        else:
+        elif not callable(self.init):
             check_choice("init", self.init, _SEEDINGS)
 
     def given_centres(self, k: int, width: int | None = None) -> Array:
@@ -119,6 +119,8 @@ class Initialisation:
         mean = blocks.profile.mean
         if self.init != "k-means||":
             summary = sample(engine, blocks, summary_size(blocks, k), seeds[0].child("sample"))
+            if callable(self.init):
+                return [centres_from(self.init, imputed_rows(summary, mean), k, seed.generator()) for seed in seeds]
             choose = random_centres if self.init == "random" else kmeans_plus_plus
             return [choose(summary, k, mean, seed) for seed in seeds]
         draws, rounds = self.oversampling_factor or 2 * k, self.init_max_iter or _ROUNDS

@@ -7,11 +7,13 @@ D² sampling draws each row with odds equal to its weight times its squared dist
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bigclust.centroids.seeding_kernels import greedy_d2_sample
 from bigclust.core.block import Array, Block, dense, filled, is_sparse
+from bigclust.core.errors import InputError
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
 from bigclust.simd.jit import frozen
@@ -98,3 +100,12 @@ def _greedy_rows(
     squares = np.full(rows.n_rows, np.inf) if squares is None else squares
     uniform, chosen = 1 - generator.random((count, n_trials)), np.empty(count, np.int64)
     return chosen[: greedy_d2_sample(as_tiles(frozen(rows.x)), frozen(rows.mass()), squares, uniform, chosen)]
+
+
+def centres_from(init: Callable[..., Any], rows: Block, count: int, generator: np.random.Generator) -> Array:
+    """Call the user's `init(X, n_clusters, random_state)`, as scikit-learn does, and check what it gives."""
+    found = init(rows.x.copy(), count, random_state=np.random.RandomState(generator.integers(2**32)))
+    centres = np.array(found.toarray() if hasattr(found, "toarray") else found, rows.x.dtype, order="C")
+    if centres.shape != (shape := (count, rows.x.shape[1])) or not np.isfinite(centres).all():
+        raise InputError(f"init must give finite centres of shape {shape}, but its result has shape {centres.shape}.")
+    return centres

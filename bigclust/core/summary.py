@@ -32,7 +32,7 @@ def uniform_sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Blo
 
 def whole(engine: Engine, blocks: Blocks) -> Block:
     """Collect every row into one block, including rows of weight 0."""
-    return join(collect(engine, blocks, call, Block._replace))
+    return join(collect(engine, blocks, call, partial(part, rows=slice(None))))
 
 
 def as_block(rows: Block | Matrix) -> Block:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError
@@ -13,6 +13,7 @@ from bigclust.core.summary import join, part
 
 _MOST_NODES = 2**31 - 1
 _BYTES_PER_NODE = 200  # A generous estimate of what a method keeps for each node.
+_BYTES_PER_DISTANCE = 120  # An estimate that covers sorting the edges and partitioning them.
 
 
 class EdgeList(NamedTuple):
@@ -41,6 +42,21 @@ def read_edges(engine: Engine, table: Blocks, bytes_per_edge: int, max_distance:
     edges = join(collect(engine, table, _kept_edges, max_distance))
     sources, targets = (edges.x[:, column].astype(np.int32) for column in (0, 1))
     return EdgeList(n_nodes, sources, targets, edges.x[:, 2] if table.width > 2 else None, edges.weights)
+
+
+def distances_of_edges(engine: Engine, table: Blocks, eps: float | None = None) -> Matrix:
+    """Return the sparse matrix of an edge list's distances up to `eps`. A repeated pair has its smallest distance."""
+    from scipy import sparse
+
+    if table.width != 3:
+        raise InputError("This method needs the column 'distance' beside 'source' and 'target'.")
+    n_nodes, sources, targets, distances, weights = read_edges(engine, table, _BYTES_PER_DISTANCE, eps)
+    if weights is not None:
+        raise InputError("This method weights rows and not edges, so an edge list cannot have a weight column.")
+    assert distances is not None
+    order = np.argsort(distances)
+    pairs, shortest = np.unique((sources * np.int64(n_nodes) + targets)[order], return_index=True)
+    return sparse.csr_array((distances[order[shortest]], np.divmod(pairs, n_nodes)), (n_nodes, n_nodes))
 
 
 def _count(max_distance: float, block: Block) -> int:

@@ -55,6 +55,7 @@ def estimators():
         "hierarchical-exact-gower": bc.AgglomerativeClustering(
             linkage="single", metric="gower", distance_threshold=0.1, summary_size=12, random_state=0
         ),
+        "hierarchical-graph": bc.AgglomerativeClustering(3, linkage="average", metric="precomputed"),
         "bisecting": bc.BisectingKMeans(**TRAINING),
         "gaussian": bc.GaussianMixture(3, random_state=0),
         "mixture": bc.MixtureModel(3, distributions=DISTRIBUTIONS, random_state=0),
@@ -63,6 +64,7 @@ def estimators():
         "dbscan-canberra": bc.DBSCAN(0.5, metric="canberra"),
         "dbscan-graph": bc.DBSCAN(2, metric="precomputed"),
         "hdbscan": bc.HDBSCAN(),
+        "hdbscan-gower": bc.HDBSCAN(metric="gower"),
         "leiden": bc.Leiden(),
         "leiden-graph": bc.Leiden(affinity="precomputed"),
         "streaming": bc.StreamingKMeans(**TRAINING),

@@ -1,11 +1,26 @@
 """The agglomerative clustering estimator."""
 
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
 from bigclust.api.estimators.hierarchy import TreeClusterer
 from bigclust.centroids.hierarchy.model import TreeModel
+from bigclust.distances.precomputed import is_precomputed
 from bigclust.methods.agglomerative.method import AgglomerativeMethod, AgglomerativeParameters
+from bigclust.methods.agglomerative.model import RowTreeModel
 
 
-class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
+@dataclass(eq=False, repr=False)
+class _CompatibleParameters(AgglomerativeParameters):
+    """Adds the parameters that only save scikit-learn work, and have no effect here."""
+
+    _: KW_ONLY
+    memory: Any = None
+    compute_full_tree: bool | str = "auto"
+    compute_distances: bool = False
+
+
+class AgglomerativeClustering(_CompatibleParameters, TreeClusterer):
     """Agglomerative hierarchical clustering for data of any size.
 
     The rows are summarised as micro-clusters, and those are merged by a linkage that takes their weights into account.
@@ -16,8 +31,12 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
         The number of clusters. The default is 2, unless `distance_threshold` is given.
     metric : str or callable, default="euclidean"
         Any metric of `pairwise_distances`. Ward and centroid linkage need "euclidean", "mahalanobis" or a haversine.
+        With "precomputed", the input is the square matrix of distances, and each row is a leaf.
     metric_params : dict, optional
         The metric's parameters.
+    connectivity : sparse matrix, array or callable, optional
+        A graph on the rows, or a function of their matrix that gives one. Two clusters can merge only if an edge joins
+        them. Each row is then a leaf, and all must fit in memory.
     linkage : "ward", "average", "complete", "single", "centroid" or "minimax", default="ward"
         How the distance between two clusters is defined.
     distance_threshold : float, optional
@@ -29,6 +48,8 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
         The maximum number of leaves. An input with no more rows than this gets the exact dendrogram.
     random_state : int, NumPy generator or None, default=None
         The seed. With an int, the result does not depend on the number of threads or workers.
+    memory, compute_full_tree, compute_distances
+        Accepted so that code written for scikit-learn runs. The whole tree and its distances are always computed.
 
     Attributes
     ----------
@@ -44,6 +65,8 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
         The weight of the rows under each node.
     n_clusters_, n_leaves_ : int
         The numbers of clusters and of leaves.
+    n_connected_components_ : int
+        The number of components of `connectivity`, or 1 without it.
     prototypes_ : array of shape (n_clusters_, n_features)
         With minimax linkage, the row at the centre of each cluster.
     node_prototypes_ : array of shape (2 * n_leaves_ - 1,)
@@ -64,9 +87,15 @@ class AgglomerativeClustering(AgglomerativeParameters, TreeClusterer):
 
     def _publish(self, model: TreeModel) -> None:
         super()._publish(model)
+        self.n_connected_components_ = model.n_connected_components if isinstance(model, RowTreeModel) else 1
         for name in "prototypes_", "node_prototypes_":
             self.__dict__.pop(name, None)
         if model.tree.prototypes is not None and model.medoids is not None:
             self.node_prototypes_ = model.tree.prototypes.copy()
             if model.dendrogram() is not None:
                 self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.metric)
+        return tags

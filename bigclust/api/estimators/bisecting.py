@@ -1,6 +1,7 @@
 """The bisecting k-means estimator."""
 
 import operator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from bigclust.api.base import Transforming
@@ -10,7 +11,17 @@ from bigclust.methods.bisecting.method import BisectingMethod, BisectingParamete
 from bigclust.methods.bisecting.model import BisectingModel
 
 
-class BisectingKMeans(BisectingParameters, Transforming, TreeClusterer):
+@dataclass(eq=False, repr=False)
+class _CompatibleParameters(BisectingParameters):
+    """Adds the parameters that only tune scikit-learn, and have no effect here."""
+
+    _: KW_ONLY
+    algorithm: str = "lloyd"
+    copy_x: bool = True
+    verbose: int = 0
+
+
+class BisectingKMeans(_CompatibleParameters, Transforming, TreeClusterer):
     """Bisecting k-means: divisive hierarchical clustering for data of any size.
 
     Clusters are split in two by k-means on a coreset. Each pass over all rows then updates every split at once.
@@ -19,6 +30,8 @@ class BisectingKMeans(BisectingParameters, Transforming, TreeClusterer):
     ----------
     n_clusters : int, default=8
         The number of clusters.
+    init : "k-means++", "random" or callable, default="k-means++"
+        How each split is seeded. A function takes the cluster's rows in the coreset, 2 and `random_state`.
     bisecting_strategy : "biggest_gain", "biggest_inertia" or "largest_cluster", default="biggest_gain"
         Which cluster to split next: the one whose split saves the most inertia, that has the most inertia, or that
         has the most weight.
@@ -32,6 +45,8 @@ class BisectingKMeans(BisectingParameters, Transforming, TreeClusterer):
         Further cuts, by count and by height. The tree grows to the largest count.
     random_state : int, NumPy generator or None, default=None
         The seed. With an int, the result does not depend on the number of threads or workers.
+    algorithm, copy_x, verbose
+        Accepted so that code written for scikit-learn runs. They have no effect.
 
     Attributes
     ----------

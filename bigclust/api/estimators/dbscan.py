@@ -40,7 +40,7 @@ class DBSCAN(_CompatibleParameters, Clusterer):
         The parameters of the metric.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
         The radius search. "auto" uses KD-trees for up to 32 columns, if the metric allows them and they would be
-        faster. "ball_tree" is the same as "kd_tree".
+        faster. "ball_tree" means KD-trees if the metric allows them, and otherwise brute force.
     p : float, optional
         The exponent of the "minkowski" metric.
     random_state : int, NumPy generator or None, default=0

@@ -1,17 +1,37 @@
 """The HDBSCAN estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bigclust.api.base import Clusterer, RowAttributes
+from bigclust.api.outputs import look_up
+from bigclust.core.errors import InputError, check_choice, check_count
+from bigclust.core.method import Method
+from bigclust.distances.metrics import resolve
+from bigclust.distances.precomputed import is_precomputed
 from bigclust.fit.fitted import Fitted
 from bigclust.methods.hdbscan.method import HDBSCANMethod, HDBSCANParameters
 from bigclust.methods.hdbscan.model import HDBSCANModel
 
+_MINKOWSKI = "euclidean", "manhattan", "chebyshev", "minkowski"
+_NO_TRIANGLE_INEQUALITY = "sqeuclidean", "cosine", "correlation", "nan_euclidean"
 
-class HDBSCAN(HDBSCANParameters, Clusterer):
+
+@dataclass(eq=False, repr=False)
+class _CompatibleParameters(HDBSCANParameters):
+    """Adds the parameters that only tune scikit-learn's speed and memory, and have no effect here."""
+
+    _: KW_ONLY
+    algorithm: str = "auto"
+    leaf_size: int = 40
+    n_jobs: int | None = None
+    copy: bool = False
+
+
+class HDBSCAN(_CompatibleParameters, Clusterer):
     """HDBSCAN for data of any size, exact up to `summary_size` rows and approximate beyond.
 
     The rows are summarised as weighted micro-clusters, on which HDBSCAN (Campello, Moulavi and Sander 2013) then runs.
@@ -27,19 +47,27 @@ class HDBSCAN(HDBSCANParameters, Clusterer):
         Clusters that split below this distance are kept together.
     max_cluster_size : int, optional
         The largest weight of a cluster that "eom" may select.
-    metric : str, default="euclidean"
-        "euclidean", "sqeuclidean", "seuclidean", "mahalanobis", "cosine", "correlation", "haversine" or "haversine_km".
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`, or "precomputed" for a square matrix, dense or sparse, or an edge list. Only
+        dense rows under the Euclidean, Mahalanobis, cosine, correlation and haversine kinds of metric are summarised.
+        Other rows can be at most `summary_size` in number.
     metric_params : dict, optional
         The parameters of the metric.
+    alpha : float, default=1.0
+        Distances between rows, but not core distances, are divided by this.
     cluster_selection_method : {"eom", "leaf"}, default="eom"
         Select the most stable clusters, by excess of mass, or the leaves of the condensed tree.
     allow_single_cluster : bool, default=False
         Whether the result may be one cluster.
+    store_centers : {"centroid", "medoid", "both"}, optional
+        Which centres of the clusters to compute.
     summary_size : int, default=16384
         The largest number of micro-clusters. With more rows than this, `min_cluster_size` and `min_samples` act as if
         they were at least `resolution_`.
     random_state : int, NumPy generator or None, default=0
         Seeds the micro-clusters.
+    algorithm, leaf_size, n_jobs, copy
+        Accepted so that code written for scikit-learn runs. They have no effect, and the input is never changed.
 
     Attributes
     ----------
@@ -49,6 +77,9 @@ class HDBSCAN(HDBSCANParameters, Clusterer):
         How strongly each row belongs to its cluster, from 0 for noise to 1. It is lazy if `labels_` is.
     n_clusters_ : int
         The number of clusters found.
+    centroids_, medoids_ : array of shape (n_clusters_, n_columns)
+        As `store_centers` asks. Rows count by their weight times their strength. A medoid is the most central of the
+        cluster's rows in a sample of up to `4 * summary_size`.
     resolution_ : float
         The smallest weight over which a density can be estimated. It is about `4 * n_rows / summary_size`, and 0 if
         the result is exact.
@@ -85,9 +116,60 @@ class HDBSCAN(HDBSCANParameters, Clusterer):
         """
         return self._map(X, HDBSCANModel.strengths, np.float64)
 
+    def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Any:
+        """Label the training rows as DBSCAN* would, which is DBSCAN without border points. No data is read.
+
+        Parameters
+        ----------
+        cut_distance : float
+            The mutual reachability distance at which to cut the hierarchy, which is DBSCAN's `eps`.
+        min_cluster_size : int, default=5
+            Clusters of less weight become noise.
+
+        Returns
+        -------
+        labels : array of shape (n_rows,)
+            Each row's cluster, or -1 for noise. Beyond `summary_size` rows, it is that of the row's micro-cluster.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> model = bc.HDBSCAN(min_cluster_size=2).fit([[0], [1], [2], [6], [7], [30]])
+        >>> model.dbscan_clustering(1.5, 2).tolist(), model.dbscan_clustering(5, 2).tolist()
+        ([0, 0, 0, 1, 1, -1], [0, 0, 0, 0, 0, -1])
+        """
+        check_count("min_cluster_size", min_cluster_size)
+        table = self._model.dbscan_table(cut_distance, min_cluster_size)
+        if not hasattr(self, "_leaves"):
+            raise InputError("A saved model does not keep its training rows. Fit it again, or use DBSCAN.")
+        return look_up(table, self._leaves)
+
+    def _checked_method(self) -> Method:
+        """`algorithm` has no effect, but is checked so that the same code also runs on scikit-learn."""
+        method = super()._checked_method()
+        check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
+        if self.algorithm.endswith("tree"):
+            name = None if is_precomputed(self.metric) else resolve(self.metric, self.metric_params).name
+            if not name or name in _NO_TRIANGLE_INEQUALITY or (self.algorithm == "kd_tree" and name not in _MINKOWSKI):
+                raise InputError(f"A {self.algorithm} cannot search by the metric {self.metric!r}. Use 'auto'.")
+        return method
+
     def _row_attributes(self, fitted: Fitted) -> RowAttributes:
-        strengths = partial(fitted.apply, HDBSCANModel.strengths), np.float64
-        return super()._row_attributes(fitted) | {"probabilities_": strengths}
+        apply, model = fitted.for_training_rows().apply, cast(HDBSCANModel, fitted.model)
+        strengths, leaves = partial(apply, HDBSCANModel.strengths), partial(apply, type(model).leaves)
+        return super()._row_attributes(fitted) | {
+            "probabilities_": (strengths, np.float64),
+            "_leaves": (leaves, np.int32),
+        }
 
     def _publish(self, model: HDBSCANModel) -> None:
         self.n_clusters_, self.resolution_ = model.n_clusters, model.resolution
+        for name, centres in ("centroids_", model.centroids), ("medoids_", model.medoids):
+            self.__dict__.pop(name, None)
+            if centres is not None:
+                self.__dict__[name] = centres
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.metric)
+        return tags

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bigclust.api.base import Clusterer, RowAttributes
+from bigclust.api.outputs import look_up
 from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.core.block import Array
@@ -62,7 +63,7 @@ class TreeClusterer(Clusterer):
             if n_clusters is None and cut in model.exact_heights():
                 exact = partial(type(model).clusters_at, height=cut)
                 return getattr(self, _exact_labels(cut)) if X is None else self._map(X, exact, np.int32)
-            return _look_up(model.table(model.tree.count_at(cut) if n_clusters is None else cut), leaves)
+            return look_up(model.table(model.tree.count_at(cut) if n_clusters is None else cut), leaves)
 
         return np.stack(list(map(column, cuts)), axis=1) if np.ndim(given) else column(given)
 
@@ -194,8 +195,3 @@ class TreeClusterer(Clusterer):
 def _exact_labels(height: float) -> str:
     """Return the name of the attribute that holds the training rows' clusters in an exact cut."""
     return f"_labels_at_{float(height)!r}"
-
-
-def _look_up(table: Array, leaves: Any) -> Any:
-    take = partial(np.take, table)
-    return take(leaves) if isinstance(leaves, np.ndarray) else leaves.map_blocks(take, meta=table[:0])

@@ -34,8 +34,9 @@ class KMeans(_CompatibleParameters, Transforming):
     ----------
     n_clusters : int, default=8
         The number of clusters.
-    init : "k-means||", "k-means++", "random" or array of shape (n_clusters, n_features), default="k-means||"
-        How to seed the centres. With an array, plain Lloyd steps start from those centres.
+    init : "k-means||", "k-means++", "random", callable or array of shape (n_clusters, n_features), default="k-means||"
+        How to seed the centres. With an array, plain Lloyd steps start from those centres. A function
+        `init(X, n_clusters, random_state)` is given a sample of the rows.
     oversampling_factor : float, optional
         The number of rows that k-means|| draws in each round. The default is `2 * n_clusters`.
     max_iter : int, default=300

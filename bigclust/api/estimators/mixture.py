@@ -2,7 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from itertools import cycle
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -10,11 +11,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from bigclust.api.base import Clusterer
 from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import add_fields
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, check_count, check_flag
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.imputation import impute, imputed_dtype
 from bigclust.fit.known import with_known
+from bigclust.fit.training import seed_of
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
 from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.gaussian import GaussianMethod, GaussianParameters
@@ -304,6 +306,7 @@ class MixtureEstimator(Clusterer):
         self.weights_, self.classes_ = model.mixture.weights.copy(), _classes_attribute(model.mixture.classes)
         self.n_iter_, self.converged_, self.n_parameters_ = facts["n_iter"], model.converged, facts["n_parameters"]
         self.log_likelihood_, self.bic_, self.icl_ = facts["log_likelihood"], facts["bic"], facts["icl"]
+        self.lower_bounds_ = list(model.history)
         self.lower_bound_ = self.log_likelihood_ / Likelihood(*model.training_likelihood).weight
         for name in "means_", "covariances_", "precisions_", "precisions_cholesky_":
             self.__dict__.pop(name, None)
@@ -330,7 +333,17 @@ def _classes_attribute(classes: tuple[str | None, ...]) -> Any:
     return np.arange(len(classes)) if own else np.array([int(name or -1) for name in classes])
 
 
-class GaussianMixture(GaussianParameters, MixtureEstimator):
+@dataclass(eq=False, repr=False)
+class _CompatibleParameters(GaussianParameters):
+    """Adds the parameters of scikit-learn that a pipeline has no use for."""
+
+    _: KW_ONLY
+    warm_start: bool = False
+    verbose: int = 0
+    verbose_interval: int = 10
+
+
+class GaussianMixture(_CompatibleParameters, MixtureEstimator):
     """A Gaussian mixture model for data of any size.
 
     It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
@@ -361,6 +374,10 @@ class GaussianMixture(GaussianParameters, MixtureEstimator):
         The seed of the coreset and the restarts.
     weights_init, means_init, precisions_init : array, optional
         Initial parameters, shaped as in scikit-learn. With `means_init`, the fit is plain EM with no restarts.
+    warm_start : bool, default=False
+        Whether each `fit` after the first takes further EM steps from the present parameters.
+    verbose, verbose_interval
+        Accepted so that code written for scikit-learn runs. They have no effect.
 
     Attributes
     ----------
@@ -378,6 +395,8 @@ class GaussianMixture(GaussianParameters, MixtureEstimator):
         The log-likelihood, BIC and ICL of all the training rows, given their known classes.
     lower_bound_ : float
         The mean log-likelihood of the training rows.
+    lower_bounds_ : list of float
+        The same, before each EM step over all rows.
     n_parameters_ : int
         The number of free parameters, leaving out those of empty components.
     n_iter_ : int
@@ -398,6 +417,49 @@ class GaussianMixture(GaussianParameters, MixtureEstimator):
     """
 
     _method_class = GaussianMethod
+
+    def sample(self, n_samples: int = 1) -> tuple[Any, Any]:
+        """Draw random rows from the mixture, seeded by `random_state`.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+
+        Returns
+        -------
+        X : array of shape (n_samples, n_features)
+            The rows, in the units of `means_`, and grouped by component.
+        y : array of shape (n_samples,)
+            The component of each.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> model = bc.GaussianMixture(2, random_state=0).fit([[0.0], [1.0], [2.0], [20.0], [22.0]])
+        >>> X, y = model.sample(100)
+        >>> bool((model.predict(X) == y).all())
+        True
+        """
+        model, generator = self._model, seed_of(self.random_state).child("sample").generator()
+        check_count("n_samples", n_samples)
+        counts, gaussian = generator.multinomial(n_samples, model.mixture.weights), model.gaussian
+        rows = []
+        for count, mean, covariance in zip(counts, gaussian.means, cycle(gaussian.covariances)):
+            noise = generator.standard_normal((count, len(mean)))
+            rows.append(
+                mean + (noise @ np.linalg.cholesky(covariance).T if covariance.ndim == 2 else noise * covariance**0.5)
+            )
+        return np.concatenate(rows), np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    def _checked_method(self) -> Any:
+        check_flag("warm_start", self.warm_start)
+        method = cast(GaussianMethod, super()._checked_method())
+        if self.warm_start and hasattr(self, "_fitted"):
+            if not self._fitted.preparation.changes_nothing:
+                raise InputError("This model prepares its input, so continue it with `bigclust fit --warm-start`.")
+            method.resumed = self._model
+        return method
 
 
 @dataclass(eq=False, repr=False)
@@ -460,6 +522,8 @@ class MixtureModel(_EstimatorDefaults, MixtureEstimator):
         The log-likelihood, BIC and ICL of all the training rows, given their known classes.
     lower_bound_ : float
         The mean log-likelihood of the training rows.
+    lower_bounds_ : list of float
+        The same, before each EM step over all rows.
     n_parameters_ : int
         The number of free parameters, leaving out those of empty components.
     n_iter_ : int

@@ -18,7 +18,6 @@ class _CompatibleParameters(SpectralParameters):
     _: KW_ONLY
     eigen_solver: str | None = None
     eigen_tol: float | str = 0.0
-    assign_labels: Any = "kmeans"
     n_jobs: int | None = 1
     persist_embedding: bool = False
     kmeans_params: Any = None
@@ -38,7 +37,8 @@ class SpectralClustering(_CompatibleParameters, Transforming):
     affinity : str or callable, default="nearest_neighbors"
         "nearest_neighbors", "rbf" or another kernel that is not negative on the rows, "precomputed", or a function of
         two matrices of rows, as in dask-ml. A precomputed affinity is a square matrix, or an edge list with the
-        columns `source`, `target` and optionally `distance`.
+        columns `source`, `target` and optionally `distance`. "precomputed_nearest_neighbors" takes distances in either
+        form, and links each row to its `n_neighbors` nearest.
     n_components : int, optional
         The number of landmarks. The default is 1,000 or 20 for each cluster, whichever is more, and half of that for
         a kernel. With as many landmarks as rows, the result for a kernel is exact.
@@ -58,9 +58,11 @@ class SpectralClustering(_CompatibleParameters, Transforming):
         The largest number of clusters that "auto" considers.
     n_init : int or "auto", default="auto"
         The number of restarts of k-means on the landmarks' embedding. "auto" means 4.
+    assign_labels : {"kmeans", "cluster_qr", "discretize"} or estimator, default="kmeans"
+        How the landmarks' embedding becomes clusters. Only "kmeans" goes on to search for a cheaper cut.
     random_state : int, NumPy generator or None, default=None
         Seeds the landmarks and k-means.
-    eigen_solver, eigen_tol, assign_labels, n_jobs, persist_embedding, kmeans_params, verbose
+    eigen_solver, eigen_tol, n_jobs, persist_embedding, kmeans_params, verbose
         Ignored. They are accepted for compatibility with dask-ml and scikit-learn.
 
     Attributes

@@ -83,10 +83,7 @@ class TreeModel(Model):
         leaves = self._route(block, embedded)
         columns = {name: table[leaves] for name, table in self._tables.items()}
         clusters = columns.pop("cluster")
-        if self.means is None:
-            distances = distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
-        else:
-            distances = distances_to(self.metric, embedded, Block(self.centres), clusters)
+        distances = self._distances(embedded, leaves, clusters)
         return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
 
     def cost(self, block: Block) -> float:
@@ -169,6 +166,11 @@ class TreeModel(Model):
         if distinct < (wanted := max([self.count if self.threshold is None else 1, *self.levels])):
             return [f"Only {distinct} distinct rows were found, so there are fewer than {wanted} clusters."]
         return []
+
+    def _distances(self, embedded: Block, leaves: Array, clusters: Array) -> Array:
+        if self.means is None:
+            return distances_to(self.metric, embedded, self.kmeans_tree.leaf_rows(), leaves)
+        return distances_to(self.metric, embedded, Block(self.centres), clusters)
 
     def _n_merged(self) -> int:
         """Count the merges under the cut. Any leaf of many rows is one."""

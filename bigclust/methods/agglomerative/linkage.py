@@ -54,7 +54,7 @@ def link(
     Points that represent groups of rows come with `spreads`: mean squared distances for means, or margins for medoids.
     With their `radii` too, complete and minimax linkage take the greatest distance that their rows could be apart.
     """
-    points, metric = _along_chords(points, linkage, metric)
+    points, metric = along_chords(points, linkage, metric)
     weights, spreads = points.mass(), spreads if spreads is not None and spreads.any() else None
     is_dense_euclidean = metric.euclidean and not is_sparse(points.x)
     # The means of groups, unlike rows, have no ties that must be broken as SciPy breaks them.
@@ -78,7 +78,7 @@ def link(
 
 def link_rows(points: Block, linkage: str, metric: Metric) -> Dendrogram:
     """Return the dendrogram over a few embedded rows, on the calling thread."""
-    points, metric = _along_chords(points.with_x(points.x.astype(np.float64, copy=False)), linkage, metric)
+    points, metric = along_chords(points.with_x(points.x.astype(np.float64, copy=False)), linkage, metric)
     matrix = np.empty((points.n_rows, points.n_rows))
     _fill_rows((matrix, points, metric, None, None), points._replace(start=0))
     return link_matrix(_symmetric(matrix, points, metric), linkage, points.mass())
@@ -110,7 +110,7 @@ def mirror(matrix: Array) -> None:
         matrix[row, :row] = matrix[:row, row]
 
 
-def _along_chords(points: Block, linkage: str, metric: Metric) -> tuple[Block, Metric]:
+def along_chords(points: Block, linkage: str, metric: Metric) -> tuple[Block, Metric]:
     """Means of places lie inside the sphere, so the linkages of means measure straight through it."""
     if linkage in OF_MEANS and metric.coordinates:
         return points.with_x(points.x * metric.coordinates.radius), resolve("euclidean")

@@ -1,4 +1,4 @@
-"""A hierarchy with some cuts that are finer than its leaves, and so were made among the rows themselves."""
+"""The hierarchies in which a training row's label does not follow from the nearest leaf alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +12,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.method import Remedies
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import take
+from bigclust.distances.precomputed import nearest_columns
 from bigclust.graph.radius.model import CorePointModel
 
 
@@ -83,3 +84,36 @@ class ExactlyCutModel(TreeModel):
         if (rows := np.flatnonzero(clusters < 0)).size:  # These have missing values, or a weight of 0.
             clusters[rows], distances[rows] = cut.label(take(block, rows, None)).values()
         return {"cluster": clusters, "distance": distances}
+
+
+@stored("hierarchy of rows")
+@dataclass(frozen=True, kw_only=True)
+class RowTreeModel(TreeModel):
+    """Leaf i is training row i, as a connectivity graph or a matrix of distances needs. A new row takes the nearest."""
+
+    is_precomputed: bool
+    """Whether a row holds its distances to the training rows. `metric` and `kmeans_tree` are then unused."""
+    n_connected_components: int
+    labels_training_rows: bool = field(default=False, metadata=UNSAVED)
+
+    @property
+    def columns_are_affinities(self) -> bool:
+        return self.is_precomputed
+
+    def for_training_rows(self) -> Self:
+        return replace(self, labels_training_rows=True)
+
+    def cautions(self) -> list[str]:
+        count = self.n_connected_components
+        apart = f"The connectivity graph has {count:,} components. They were joined by their closest rows."
+        return [apart] * (count > 1) + (super().cautions() if self.threshold is not None else [])
+
+    def _route(self, block: Block, embedded: Block) -> Array:
+        if self.labels_training_rows:
+            return np.arange(block.start, block.start + block.n_rows, dtype=np.int32)
+        return nearest_columns(block)[0] if self.is_precomputed else super()._route(block, embedded)
+
+    def _distances(self, embedded: Block, leaves: Array, clusters: Array) -> Array:
+        if self.is_precomputed:
+            return np.where(leaves < 0, np.nan, embedded.x[np.arange(embedded.n_rows), leaves])
+        return super()._distances(embedded, leaves, clusters)

@@ -27,7 +27,7 @@ from bigclust.core.sums import Sums
 from bigclust.distances.metrics import resolve
 from bigclust.methods.bisecting.model import BisectingModel
 from bigclust.methods.bisecting.selection import BisectingFamily
-from bigclust.methods.bisecting.splits import choose_splits
+from bigclust.methods.bisecting.splits import choose_splits, split_in_two
 
 _STRATEGIES = "biggest_gain", "biggest_inertia", "largest_cluster"
 
@@ -38,6 +38,7 @@ class BisectingParameters:
 
     n_clusters: int = 8
     _: KW_ONLY
+    init: Any = "k-means++"
     bisecting_strategy: str = "biggest_gain"
     n_init: int = 4
     max_iter: int = 300
@@ -58,6 +59,8 @@ class BisectingMethod(BisectingParameters, Method):
         check_count("n_clusters", self.n_clusters)
         check_cuts(levels=self.levels, heights=self.heights)
         check_choice("bisecting_strategy", self.bisecting_strategy, _STRATEGIES)
+        if not callable(self.init):
+            check_choice("init", self.init, ("k-means++", "random"))
         check_count("n_init", self.n_init)
         check_count("max_iter", self.max_iter)
         check_number("tol", self.tol)
@@ -71,8 +74,8 @@ class BisectingMethod(BisectingParameters, Method):
         engine.reserve(128 * n_leaves * blocks.width, f"{n_leaves:,} centres of this width")
         # The coreset is larger than that of flat k-means, because later steps can hardly correct an upper split.
         coreset = complete_coreset(engine, blocks, summary_size(blocks, 4 * n_leaves), seed, n_leaves)
-        generator = seed.child("splits").generator()
-        planned, cost = choose_splits(engine, coreset, n_leaves, self.bisecting_strategy, self.n_init, generator)
+        split = partial(split_in_two, engine, self.init, self.n_init, seed.child("splits").generator())
+        planned, cost = choose_splits(coreset, n_leaves, self.bisecting_strategy, split)
         step = Step(
             "Bisecting step", _leaf_sums, add_fields, partial(_move_centres, blocks.profile.mean, self.tol * cost)
         )

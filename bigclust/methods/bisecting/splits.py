@@ -1,15 +1,17 @@
 """Chooses the splits of bisecting k-means on a coreset."""
 
 import heapq
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from bigclust.centroids.kmeans_tree import KMeansTree, number_leaves
 from bigclust.centroids.lloyd import InMemoryLloyd
 from bigclust.centroids.partition import Partition
-from bigclust.centroids.seeding import quick_centres
+from bigclust.centroids.seeding import centres_from, quick_centres
 from bigclust.centroids.two_means import two_means
-from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.block import Array, Block, dense, is_sparse
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.profile import Profile
@@ -20,7 +22,7 @@ _SPLIT_MAX_ITER, _SPLIT_TOL = 50, 1e-5  # Heuristic limits on the 2-means of eac
 
 
 def choose_splits(
-    engine: Engine, coreset: Block, n_leaves: int, strategy: str, n_init: int, generator: np.random.Generator
+    coreset: Block, n_leaves: int, strategy: str, divide: Callable[[Block, float], Partition]
 ) -> tuple[KMeansTree, float]:
     """Split one leaf at a time, in the order that `strategy` gives. Return the tree and its leaves' inertia."""
     profile = Profile.of(coreset)
@@ -37,7 +39,7 @@ def choose_splits(
     while queue and len(centres) < n_leaves - 1:
         priority, centre, cost, rows, split = heapq.heappop(queue)
         if split is None:
-            split = _split(engine, rows, cost, n_init, generator)
+            split = divide(rows, cost)
             if split.n_clusters == 2:
                 priority = split.cost - cost if strategy == "biggest_gain" else priority
                 heapq.heappush(queue, (priority, centre, cost, rows, split))
@@ -55,11 +57,22 @@ def choose_splits(
     return BinaryKMeansTree(np.concatenate(centres), starts, number_leaves(targets)), max(total, 0)
 
 
-def _split(engine: Engine, rows: Block, cost: float, n_init: int, generator: np.random.Generator) -> Partition:
-    if is_sparse(rows.x):
+def split_in_two(
+    engine: Engine, init: Any, n_init: int, generator: np.random.Generator, rows: Block, cost: float
+) -> Partition:
+    """Run 2-means on rows whose inertia is `cost`. The result has one cluster if they cannot be split."""
+    if is_sparse(rows.x) or (init != "k-means++" and rows.n_rows > 1):
         lloyd = InMemoryLloyd(engine, rows, 2)
-        starts = (quick_centres(rows, 2, generator) for _ in range(n_init))
+        starts = (_start(rows, init if rows.n_rows > 1 else "k-means++", generator) for _ in range(n_init))
         splits = (lloyd.converge(start, _SPLIT_MAX_ITER, _SPLIT_TOL * cost) for start in starts)
         return min(splits, key=lambda split: split.cost).without_empty()
     [centres] = two_means(rows, [rows.valued()], generator, _SPLIT_MAX_ITER, _SPLIT_TOL, n_init).centres
     return Partition.of(rows, centres, *Points(centres).nearest(rows)).without_empty()
+
+
+def _start(rows: Block, init: Any, generator: np.random.Generator) -> Array:
+    if callable(init):
+        return centres_from(init, rows, 2, generator)
+    if init == "random":
+        return dense(rows.x[generator.choice(rows.n_rows, 2, replace=False, p=rows.mass() / rows.mass().sum())])
+    return quick_centres(rows, 2, generator)

@@ -12,6 +12,7 @@ from bigclust.core.errors import InputError, check_choice, check_count, check_nu
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.distances.metrics import Metric, resolve
+from bigclust.graph.edge_lists import distances_of_edges
 from bigclust.graph.radius.kd_tree import suits_kd_tree
 from bigclust.graph.radius.partitioning import by_position
 from bigclust.graph.radius.passes import run_passes
@@ -19,7 +20,7 @@ from bigclust.graph.radius.planning import partition_rows, plan_search
 from bigclust.graph.radius.search import RadiusSearch
 from bigclust.methods.dbscan.k_distance import k_distances, knee
 from bigclust.methods.dbscan.model import DBSCANModel
-from bigclust.methods.dbscan.precomputed import PrecomputedSearch, distances_of_edges
+from bigclust.methods.dbscan.precomputed import PrecomputedSearch
 
 _ALGORITHMS = "auto", "kd_tree", "ball_tree", "brute"
 _USUAL_SAMPLES = 5  # The default of scikit-learn.
@@ -52,7 +53,7 @@ class DBSCANMethod(DBSCANParameters, Method):
         if self.metric == "precomputed":
             if self._is_auto:
                 raise InputError("With metric='precomputed', give eps as a number.")
-        elif not suits_kd_tree(self._metric()) and self.algorithm.endswith("tree"):
+        elif not suits_kd_tree(self._metric()) and self.algorithm == "kd_tree":
             raise InputError(f"A KD-tree cannot search by the metric {self.metric!r}. Use algorithm='auto'.")
 
     def keeps_units(self) -> bool:

@@ -6,29 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, is_sparse
-from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.stored import stored
-from bigclust.graph.edge_lists import read_edges
 from bigclust.graph.radius.search import Pairs, RadiusSearch
-
-_BYTES_PER_EDGE = 120  # An estimate that covers sorting the edges and partitioning them.
-
-
-def distances_of_edges(engine: Engine, table: Blocks, eps: float) -> Matrix:
-    """Return the sparse matrix of an edge list's distances up to `eps`. A repeated pair has its smallest distance."""
-    from scipy import sparse
-
-    if table.width != 3:
-        raise InputError("DBSCAN needs the column 'distance' beside 'source' and 'target'.")
-    n_nodes, sources, targets, distances, weights = read_edges(engine, table, _BYTES_PER_EDGE, eps)
-    if weights is not None:
-        raise InputError("DBSCAN weights rows and not edges, so an edge list cannot have a weight column.")
-    assert distances is not None
-    order = np.argsort(distances)
-    pairs, shortest = np.unique((sources * np.int64(n_nodes) + targets)[order], return_index=True)
-    return sparse.csr_array((distances[order[shortest]], np.divmod(pairs, n_nodes)), (n_nodes, n_nodes))
 
 
 class _SparseRows(NamedTuple):

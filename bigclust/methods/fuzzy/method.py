@@ -56,7 +56,7 @@ class FuzzyMethod(FuzzyParameters, Method):
         check_kmeans_settings(self.n_clusters, Initialisation(self.init), self.max_iter, self.tol)
 
     def keeps_units(self) -> bool:
-        return bool(self.metric_params) or not isinstance(self.init, str)
+        return bool(self.metric_params) or Initialisation(self.init).is_given
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FuzzyModel:
         check_enough_rows(blocks, self.n_clusters)
@@ -64,7 +64,7 @@ class FuzzyMethod(FuzzyParameters, Method):
         geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
         embedded = engine.cache(geometry.embed_all(blocks), "Preparing")
         init = Initialisation(self.init)
-        if isinstance(self.init, str):
+        if not Initialisation(self.init).is_given:
             start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_KMEANS_STEPS).centres
         else:
             start = geometry.embed(Block(init.given_centres(self.n_clusters, blocks.width))).x

@@ -1,33 +1,44 @@
 """HDBSCAN on micro-clusters. It is exact if each is one row, and otherwise as fine as the micro-clusters allow."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.centroids.hierarchy.dendrogram import Dendrogram
+from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.centroids.micro_clusters import MicroClusters, fit_micro_clusters
-from bigclust.core.block import WEIGHT_ROUNDING, Array, Block, stack
-from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.block import WEIGHT_ROUNDING, Array, Matrix
+from bigclust.core.blocks import Blocks
 from bigclust.core.effective_rows import effective_rows
-from bigclust.core.engine import Engine, collect
-from bigclust.core.errors import InputError, check_choice, check_count, check_flag, check_number, listing
+from bigclust.core.engine import Engine
+from bigclust.core.errors import (
+    InputError,
+    NoCompleteRowError,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+)
 from bigclust.core.method import Method
-from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks
-from bigclust.distances.metrics import METRICS, Metric, resolve
-from bigclust.distances.neighbours import top_k
-from bigclust.graph.spanning_tree import spanning_tree
+from bigclust.core.summary import part, sample, take
+from bigclust.distances.metrics import Metric, resolve
+from bigclust.distances.precomputed import gather_distances, is_precomputed
+from bigclust.graph.edge_lists import distances_of_edges
+from bigclust.graph.radius.brute_force import BruteForceSearch
+from bigclust.graph.radius.planning import brute_force_search
+from bigclust.methods.hdbscan.centres import centroids, medoids
 from bigclust.methods.hdbscan.condensed import condense, select_clusters
-from bigclust.methods.hdbscan.model import HDBSCANModel
+from bigclust.methods.hdbscan.model import HDBSCANModel, RowHDBSCANModel
+from bigclust.methods.hdbscan.reachability import Hierarchy, Reachability
 
 _USUAL_SIZE = 5  # The default of scikit-learn.
 # The rest were simply chosen.
 _MICRO_CLUSTERS_PER_DENSITY = 4  # A density over fewer would reflect how they were split, and not the data.
-_MICRO_CLUSTERS_PER_TASK, _MOST_NEIGHBOURS = 1024, 2**20
 _LARGEST_SUMMARY = 2**18
+_ROWS_PER_MICRO_CLUSTER = 4  # In the sample from which medoids are taken.
 
 
 @dataclass(eq=False, repr=False)
@@ -38,17 +49,20 @@ class HDBSCANParameters:
     min_samples: int | None = None
     cluster_selection_epsilon: float = 0.0
     max_cluster_size: int | None = None
-    metric: str = "euclidean"
+    metric: Any = "euclidean"
     metric_params: Mapping[str, Any] | None = None
+    alpha: float = 1.0
     _: KW_ONLY
     cluster_selection_method: str = "eom"
     allow_single_cluster: bool = False
+    store_centers: str | None = None
     summary_size: int = 2**14
     random_state: Any = 0
 
 
 class HDBSCANMethod(HDBSCANParameters, Method):
     name: ClassVar[str] = "hdbscan"
+    takes_sparse: ClassVar[bool] = True
     pipeline_defaults: ClassVar[Mapping[str, Any]] = {"min_cluster_size": "auto"}
 
     def check(self) -> None:
@@ -63,73 +77,109 @@ class HDBSCANMethod(HDBSCANParameters, Method):
         check_count("summary_size", self.summary_size, 2)
         if self.summary_size > _LARGEST_SUMMARY:
             raise InputError(f"summary_size can be at most {_LARGEST_SUMMARY:,}, as time grows with its square.")
-        if not resolve(self.metric, self.metric_params).euclidean:
-            able = listing(name for name in METRICS if Metric(name).euclidean)
-            raise InputError(f"HDBSCAN summarises rows by their means, so its metric must be one of {able}.")
+        check_number("alpha", self.alpha, strictly=True)
+        if self.store_centers is not None:
+            check_choice("store_centers", self.store_centers, ("centroid", "medoid", "both"))
+            if self.takes_graph() or self.takes_text:
+                raise InputError(f"store_centers needs rows of numbers, so it cannot go with metric={self.metric!r}.")
+        self._metric()
+
+    @property
+    def takes_text(self) -> bool:  # type: ignore[override]
+        return self._metric().definition.takes_text
 
     def keeps_units(self) -> bool:
-        return bool(self.cluster_selection_epsilon or self.metric_params)
+        return bool(self.cluster_selection_epsilon or self.metric_params) or self.metric in ("precomputed", "jaccard")
+
+    def takes_graph(self) -> bool:
+        return is_precomputed(self.metric)
+
+    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
+        return distances_of_edges(engine, edges)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
-        weight = blocks.profile.weight
+        min_size, min_samples = self._sizes(engine, blocks)
+        metric, reachability = self._metric().fit(engine, blocks), Reachability(min_samples, self.alpha)
+        make: Any = HDBSCANModel
+        if self.takes_graph() or blocks.sparse or not metric.euclidean:
+            search = None if self.takes_graph() else brute_force_search(blocks, 0, metric)
+            make, resolution = partial(RowHDBSCANModel, search=search), 0.0
+            micro, hierarchy = self._link_rows(engine, blocks, search, reachability)
+        else:
+            embedded = engine.cache(metric.embed_all(blocks), "Preparing")
+            micro = fit_micro_clusters(engine, embedded, self.summary_size, seed)
+            if (resolution := _resolution(micro)) > min(min_samples, min_size):
+                note = f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}."
+                engine.progress.tell(note)
+            reachability = replace(reachability, min_samples=max(min_samples, resolution))
+            hierarchy = reachability.of_micro_clusters(engine, micro, metric)
+        model = make(metric, micro, hierarchy.tree, *self._select(hierarchy, max(min_size, resolution)), resolution)
+        if self.store_centers in ("centroid", "both"):
+            model = replace(model, centroids=centroids(engine, blocks, model)[: model.n_clusters])
+        if self.store_centers in ("medoid", "both"):
+            size = _ROWS_PER_MICRO_CLUSTER * self.summary_size
+            model = replace(model, medoids=medoids(engine, blocks, model, size, seed.child("medoids")))
+        return model
+
+    def _sizes(self, engine: Engine, blocks: Blocks) -> tuple[float, float]:
+        """Return `min_cluster_size` and `min_samples` as weights."""
         if isinstance(self.min_cluster_size, str):  # In a large table, any five equal rows would be a cluster.
             n_rows, row_weight = effective_rows(engine, blocks)
-            count = max(_USUAL_SIZE, round(n_rows**0.5))
-            min_size, min_samples = count * row_weight, self.min_samples or _USUAL_SIZE * row_weight
+            min_size = max(_USUAL_SIZE, round(n_rows**0.5)) * row_weight
+            min_samples = self.min_samples or _USUAL_SIZE * row_weight
             engine.progress.tell(f"Using min_cluster_size={min_size:g}, from the square root of the number of rows.")
         else:
             min_size, min_samples = self.min_cluster_size, self.min_samples or self.min_cluster_size
-        if weight < min_samples * (1 - WEIGHT_ROUNDING):
+        if (weight := blocks.profile.weight) < min_samples * (1 - WEIGHT_ROUNDING):
             raise InputError(f"min_samples={min_samples:g} exceeds the total weight of the rows: n_samples={weight:g}.")
-        metric = resolve(self.metric, self.metric_params).fit(engine, blocks)
-        micro = fit_micro_clusters(engine, engine.cache(metric.embed_all(blocks), "Preparing"), self.summary_size, seed)
-        resolution = _resolution(micro)
-        if resolution > min(min_samples, min_size):
-            engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}.")
+        return min_size, min_samples
 
-        state = micro, Points(micro.means), max(min_samples, resolution)
-        pieces = as_blocks(Block(micro.means), -(-len(micro) // _MICRO_CLUSTERS_PER_TASK))
-        cores = stack(collect(engine, pieces, _squared_core_distances, state))
-        left, right, squares = spanning_tree(micro.means, micro.spreads, cores)
-        tree = Dendrogram.from_edges(left, right, metric.from_squares(squares), micro.weights)
-        condensed = condense(tree, metric.from_squares(cores), max(min_size, resolution) * (1 - WEIGHT_ROUNDING))
+    def _link_rows(
+        self, engine: Engine, blocks: Blocks, search: BruteForceSearch | None, reachability: Reachability
+    ) -> tuple[MicroClusters, Hierarchy]:
+        """Link the rows themselves, where they have no means by which to be summarised."""
+        if search is None:
+            rows = gather_distances(engine, blocks)
+            x, weights = np.empty((rows.n_rows, 0)), rows.mass()
+            link = reachability.of_graph if blocks.sparse else reachability.of_rows
+            hierarchy = link(rows.x if blocks.sparse else rows.x.__getitem__, weights)
+        else:
+            if (n_rows := blocks.profile.n_usable) > self.summary_size:
+                what = "Sparse rows" if blocks.sparse else f"Under the metric {self.metric!r}, rows"
+                raise InputError(
+                    f"{what} cannot be summarised by their means, so all pairs of the {n_rows:,} must be measured. "
+                    f"Raise summary_size={self.summary_size} to allow that, or use DBSCAN."
+                )
+            engine.reserve(3 * n_rows * blocks.widened_row_bytes, f"{n_rows:,} rows")
+            rows = sample(engine, blocks, n_rows, Seed(0))
+            if not (rows := part(rows, np.flatnonzero(search.can_fit(rows)))).n_rows:
+                raise NoCompleteRowError
+            x, weights = search.pack(rows), rows.mass()
+            points, metric = search.index(x, np.arange(rows.n_rows))[0], search.metric
+            hierarchy = reachability.of_rows(
+                lambda some: metric.between(take(points, some, None), points, np.float64), weights
+            )
+        counts = np.ones(len(weights), np.int64)
+        return MicroClusters(KMeansTree.flat(np.empty((0, 0))), x, weights, counts, np.zeros(len(weights))), hierarchy
+
+    def _select(self, hierarchy: Hierarchy, min_size: float) -> tuple[Array, Array, Array, Array]:
+        """Return the model's `owners`, `exits`, `bounds` and `peaks`."""
+        condensed = condense(*hierarchy, min_size * (1 - WEIGHT_ROUNDING))
         epsilon, most = self.cluster_selection_epsilon, self.max_cluster_size or np.inf
         owners = select_clusters(condensed, self.cluster_selection_method, epsilon, most, self.allow_single_cluster)
-
         chosen = np.unique(owners[owners >= 0])
-        chosen = chosen[np.argsort(-np.round(condensed.weights[chosen] / weight, 12), kind="stable")]
+        chosen = chosen[np.argsort(-np.round(condensed.weights[chosen] / condensed.weights[0], 12), kind="stable")]
         numbers = np.full(len(owners) + 1, -1, np.int32)
         numbers[chosen] = np.arange(len(chosen))
         # The root never merges with another, so it keeps only the rows that stay in it to its end.
         bounds = np.where(chosen > 0, condensed.births[chosen], epsilon or condensed.deaths[0])
-        clusters = numbers[owners[condensed.branches]]
-        return HDBSCANModel(
-            metric, micro, tree, clusters, condensed.exits, bounds, condensed.deaths[chosen], resolution
-        )
+        owners = np.where(np.isinf(condensed.exits), np.int32(-1), numbers[owners[condensed.branches]])
+        return owners, condensed.exits, bounds, condensed.deaths[chosen]
+
+    def _metric(self) -> Metric:
+        return resolve("euclidean" if self.takes_graph() else self.metric, self.metric_params)
 
 
 def _resolution(micro: MicroClusters) -> float:
     """Return the smallest weight over which a density can be estimated. Micro-clusters of equal rows are exact."""
     return _MICRO_CLUSTERS_PER_DENSITY * float(micro.weights[micro.spreads > 0].sum()) / len(micro)
-
-
-def _squared_core_distances(state: tuple[MicroClusters, Points, float], piece: Block) -> Array:
-    """Return the squared core distances of some micro-clusters.
-
-    Each is the mean squared distance between its rows and those of the neighbour that brings the weight to
-    `min_samples`.
-    """
-    micro, points, min_samples = state
-    size, cores, pending = len(micro), np.empty(piece.n_rows), np.arange(piece.n_rows)
-    k = int(min_samples / max(micro.weights.mean() / 2, micro.weights.min())) + 1
-    while len(pending):
-        k, unfinished = min(k, size), []
-        for cut in even_ranges(len(pending), 1 + _MOST_NEIGHBOURS // k):
-            rows = pending[cut.start : cut.stop]
-            squares, nearest = top_k(piece.x[rows], points, k)
-            n_too_light = (micro.weights[nearest].cumsum(axis=1) < min_samples * (1 - WEIGHT_ROUNDING)).sum(axis=1)
-            last = np.arange(len(rows)), np.minimum(n_too_light, k - 1)
-            cores[rows] = squares[last] + micro.spreads[piece.start + rows] + micro.spreads[nearest[last]]
-            unfinished.append(rows[(n_too_light == k) & (k < size)])
-        pending, k = np.concatenate(unfinished), 4 * k
-    return cores

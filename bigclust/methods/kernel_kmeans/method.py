@@ -81,7 +81,7 @@ class KernelKMeansMethod(KernelKMeansParameters, Method):
         return 64 * size**2, f"the kernel of {size:,} landmarks (lower n_components)"
 
     def keeps_units(self) -> bool:
-        return has_gamma(self.gamma, self.kernel_params) or not isinstance(self.init, str)
+        return has_gamma(self.gamma, self.kernel_params) or Initialisation(self.init).is_given
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> KernelKMeansModel:
         check_enough_rows(blocks, self.n_clusters)
@@ -107,7 +107,7 @@ class KernelKMeansMethod(KernelKMeansParameters, Method):
 
         n_drawn = BLOCK_BYTES // (16 * max(size, _LANDMARKS, 0 if blocks.sparse else blocks.width))
         drawn = sample(engine, blocks, max(n_drawn, 16 * self.n_clusters, size), seed.child("sample"))
-        summary, searching = as_blocks(mapped := features(drawn)), isinstance(self.init, str)
+        summary, searching = as_blocks(mapped := features(drawn)), not Initialisation(self.init).is_given
         if searching:
             seeds = [seed, *(seed.child("start", number) for number in range(1, self._initialisation.n_starts))]
             optima, costs = zip(*(self._search(engine, mapped, summary.profile, own) for own in seeds), strict=True)

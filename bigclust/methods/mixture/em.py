@@ -151,7 +151,9 @@ class EM:
     row_weight: float = 1
     """The mean weight of the input's rows, which is what the prior counts as one row."""
 
-    def run(self, starts: Sequence[MixtureParameters], max_iter: int, tol: float) -> list[IterationResult[EMState]]:
+    def run(
+        self, starts: Sequence[MixtureParameters], max_iter: int, tol: float, history: tuple[float, ...] = ()
+    ) -> list[IterationResult[EMState]]:
         """Iterate from each start until a step changes the mean log-likelihood by less than `tol`."""
 
         def m_step(state: EMState, statistics: list[Array]) -> tuple[EMState, bool]:
@@ -162,7 +164,7 @@ class EM:
             return EMState(new, (*state.history, mean)), abs(mean - state.log_likelihood) < tol
 
         step = Step("EM step", _sufficient_statistics, add_fields, m_step)
-        return iterate(self.engine, self.blocks, step, [EMState(start) for start in starts], max_iter)
+        return iterate(self.engine, self.blocks, step, [EMState(start, history) for start in starts], max_iter)
 
     def likelihoods(self, mixtures: Sequence[MixtureParameters]) -> list[Likelihood]:
         return fold_each(self.engine, self.blocks, MixtureParameters.likelihood, add_fields, mixtures, "Log-likelihood")

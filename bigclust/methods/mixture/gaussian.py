@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigclust.core.block import Array
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
@@ -13,6 +15,7 @@ from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES, Ga
 from bigclust.methods.mixture.em import MixtureParameters
 from bigclust.methods.mixture.initialisation import MixtureInitialiser
 from bigclust.methods.mixture.method import EMMethod, EMParameters
+from bigclust.methods.mixture.model import FittedMixture
 
 _STARTS = "weights_init", "means_init", "precisions_init"
 
@@ -30,6 +33,15 @@ class GaussianParameters(EMParameters):
 class GaussianMethod(GaussianParameters, EMMethod):
     name: ClassVar[str] = "gaussian"
     one_hot_warning: ClassVar[str] = "A Gaussian fits categories badly. --method mixture treats them as categories."
+    resumed: FittedMixture | None = None
+    """The fit that `train` continues, for the estimator's `warm_start`."""
+
+    def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FittedMixture:
+        if self.resumed is None:
+            return super().train(engine, blocks, seed)
+        if self.resumed.gaussian and (earlier := self.resumed.gaussian.covariance_type) != self.covariance_type:
+            raise InputError(f"A warm start cannot change covariance_type from {earlier!r}.")
+        return self.resume(engine, blocks, self.resumed)
 
     def check(self) -> None:
         super().check()

@@ -61,7 +61,7 @@ class EMMethod(EMParameters, Method):
         return MixtureFamily
 
     def check(self) -> None:
-        check_count("max_iter", self.max_iter)
+        check_count("max_iter", self.max_iter, 0)
         check_choice("init_params", self.init_params, INITS)
         if self.n_components is not None:
             check_count("n_components", self.n_components)
@@ -81,11 +81,24 @@ class EMMethod(EMParameters, Method):
         """Start from the clusters that `earlier` gives these rows, so that each component keeps its number."""
         if not isinstance(earlier, FittedMixture):
             raise InputError("A mixture can start only from an earlier mixture.")
+        self._check_continues(blocks, earlier)
+        return self.train_each(engine, blocks, seed, [earlier.n_clusters], earlier=earlier.mixture)[0]
+
+    def resume(self, engine: Engine, blocks: Blocks, earlier: FittedMixture) -> FittedMixture:
+        """Take further EM steps from exactly where `earlier` stopped."""
+        self._check_continues(blocks, earlier)
+        profile, concentration = blocks.profile, self.weight_concentration_prior or 1
+        em = EM(engine, earlier.schema.encode_all(engine, blocks), concentration, profile.weight / profile.n_usable)
+        before, tol = earlier.history[-1:], _FAST_TOL if self.tol is None else self.tol
+        [(state, _, converged)] = em.run([earlier.mixture], self.max_iter, tol, before)
+        [likelihood], history = em.likelihoods([state.mixture]), state.history[len(before) :]
+        return FittedMixture(earlier.schema, state.mixture, tuple(likelihood), history, converged, concentration < 1)
+
+    def _check_continues(self, blocks: Blocks, earlier: FittedMixture) -> None:
         if self.n_components not in (None, earlier.n_clusters):
             raise InputError(f"The earlier mixture has {earlier.n_clusters} components, not {self.n_components}.")
         if _signature(self._schema(blocks)) != _signature(earlier.schema):
             raise InputError("The earlier mixture has other columns, or other distributions for them.")
-        return self.train_each(engine, blocks, seed, [earlier.n_clusters], earlier=earlier.mixture)[0]
 
     def train_each(
         self,

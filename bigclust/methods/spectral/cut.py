@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,17 @@ from bigclust.centroids.initialisation import Initialisation
 from bigclust.centroids.kmeans import fit_kmeans
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks
+from bigclust.core.sums import Sums
 from bigclust.graph.coarsening import greedy_groups, heavy_edge_groups
 from bigclust.graph.local_moves import refine_cut
 from bigclust.graph.weighted import WeightedGraph, heaviest_first, renumbered
 from bigclust.methods.spectral.eigengap import best_k
 from bigclust.methods.spectral.laplacian import Spectrum, laplacian_spectrum
+from bigclust.methods.spectral.rounding import K_MEANS, round_embedding
 
 _DENSE_NODES = 2048  # Chosen to keep the dense eigensolver's time to about a second or less.
 _ROUNDING = 1e-14
@@ -48,6 +51,7 @@ class GraphPartitioner:
     n_init: int | str
     normalised: bool
     seed: Seed
+    assign_labels: Any = "kmeans"
 
     @property
     def n_eigenvalues(self) -> int:
@@ -60,7 +64,11 @@ class GraphPartitioner:
 
     def centres(self, vectors: Array, weights: Array, count: int) -> Array:
         """Run k-means on the normalised rows of the embedding (Ng, Jordan and Weiss 2001), and return its centres."""
-        centres = self._k_means(vectors, weights, count, _RESTARTS if self.n_init == "auto" else self.n_init)
+        if self.assign_labels in K_MEANS:
+            centres = self._k_means(vectors, weights, count, _RESTARTS if self.n_init == "auto" else self.n_init)
+        else:
+            nodes, labels = Block(directions(vectors), weights), self._rounded(vectors, weights)
+            centres = Sums.of(nodes, labels, count).means(nodes.x[:count])
         return centres[heaviest_first(Points(centres).nearest(Block(directions(vectors)))[0], weights, count)]
 
     def cut(self, graph: WeightedGraph, *variants: WeightedGraph) -> GraphCut:
@@ -76,12 +84,22 @@ class GraphPartitioner:
         else:
             values, vectors = spectrum = laplacian_spectrum(graph, self.n_eigenvalues)
             count = self.choose_k(values)
-            candidates = self._candidates(graph, spectrum, count)
-            for variant in variants:
-                candidates += self._candidates(variant, laplacian_spectrum(variant, _piece_counts(count)[-1]), count)
-            labels, vectors = _cheapest(candidates, [graph, *variants]), np.ascontiguousarray(vectors[:, :count])
+            vectors = np.ascontiguousarray(vectors[:, :count])
+            if self.assign_labels in K_MEANS:
+                candidates = self._candidates(graph, spectrum, count)
+                for each in variants:
+                    candidates += self._candidates(each, laplacian_spectrum(each, _piece_counts(count)[-1]), count)
+                labels = _cheapest(candidates, [graph, *variants])
+            else:
+                labels = self._rounded(vectors, graph.node_weights)
         order = heaviest_first(labels, graph.node_weights, labels.max() + 1)
         return GraphCut(np.argsort(order).astype(np.int32)[labels], values, vectors)
+
+    def _rounded(self, vectors: Array, weights: Array) -> Array:
+        labels = round_embedding(vectors, weights, self.assign_labels)
+        if (found := labels.max() + 1) != vectors.shape[1]:
+            raise InputError(f"assign_labels gave {found} clusters, and not {vectors.shape[1]}. Try 'kmeans'.")
+        return labels
 
     def _candidates(self, graph: WeightedGraph, spectrum: Spectrum, count: int) -> list[Array]:
         """Return the labels of k-means on the diffusion map (Coifman and Lafon 2006), and of merging small pieces."""

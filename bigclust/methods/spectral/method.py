@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 from bigclust.centroids.landmarks import choose_landmarks
@@ -15,15 +16,18 @@ from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.kernel_functions import KERNELS, KernelFunction
 from bigclust.graph.affinities import graph_of_edges
+from bigclust.graph.edge_lists import distances_of_edges
 from bigclust.methods.spectral.cut import GraphPartitioner, most_dense_nodes
 from bigclust.methods.spectral.kernel_affinity import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
 from bigclust.methods.spectral.neighbour_affinity import fit_neighbours
-from bigclust.methods.spectral.precomputed_affinity import fit_precomputed
+from bigclust.methods.spectral.precomputed_affinity import fit_precomputed, nearest_as_affinities
+from bigclust.methods.spectral.rounding import ROUNDINGS
 from bigclust.methods.spectral.selection import SpectralFamily
 from bigclust.selection.sweep import Sweep
 
-_GRAPHS = "nearest_neighbors", "precomputed"
+_OF_DISTANCES = "precomputed_nearest_neighbors"
+_GRAPHS = "nearest_neighbors", "precomputed", _OF_DISTANCES
 _AFFINITIES = *_GRAPHS, *(name for name, rule in KERNELS.items() if rule.definite), "gaussian", "poly"
 # Tuned on the quality benchmarks. A kernel takes half as many, because each row costs the square of their number.
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 1000, 20
@@ -45,6 +49,7 @@ class SpectralParameters:
     kernel_params: Mapping[str, Any] | None = None
     max_clusters: int = 20
     n_init: int | str = "auto"
+    assign_labels: Any = "kmeans"
     random_state: Any = None
 
 
@@ -65,6 +70,8 @@ class SpectralMethod(SpectralParameters, Method):
             check_count("n_components, the number of landmarks,", self.n_components, self._candidate_ks[0])
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
+        if not hasattr(self.assign_labels, "fit"):
+            check_choice("assign_labels", self.assign_labels, ROUNDINGS)
         if self.affinity == "sigmoid":
             raise InputError("An affinity cannot be negative, as the sigmoid kernel can. Use 'rbf', or KernelKMeans.")
         if not callable(self.affinity):
@@ -82,10 +89,16 @@ class SpectralMethod(SpectralParameters, Method):
         return self.takes_graph() or has_gamma(self.gamma, self.kernel_params)
 
     def takes_graph(self) -> bool:
-        return self.affinity == "precomputed"
+        return self.affinity in _GRAPHS[1:]
 
     def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
-        return graph_of_edges(engine, edges)
+        return (distances_of_edges if self.affinity == _OF_DISTANCES else graph_of_edges)(engine, edges)
+
+    def affinities(self, blocks: Blocks) -> Blocks:
+        """Return a precomputed graph as affinities. Of distances, each row's nearest get an affinity of 1."""
+        if self.affinity != _OF_DISTANCES:
+            return blocks
+        return blocks.map(partial(nearest_as_affinities, self.n_neighbors), sparse=True, known_profile=blocks.profile)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> SpectralModel:
         if self.n_clusters == "auto":
@@ -97,12 +110,20 @@ class SpectralMethod(SpectralParameters, Method):
         check_enough_rows(blocks, self._candidate_ks[0])
         normalised = self.laplacian == "normalized"
         partitioner = GraphPartitioner(
-            engine, self._candidate_ks, self.max_clusters + 1, self.n_init, normalised, seed.child("cut")
+            engine,
+            self._candidate_ks,
+            self.max_clusters + 1,
+            self.n_init,
+            normalised,
+            seed.child("cut"),
+            self.assign_labels,
         )
         # Threads gain little on matrices this small, and would let the number of cores change their rounding.
         with one_blas_thread():
             model = (
-                fit_precomputed(partitioner, blocks)
+                fit_precomputed(
+                    partitioner, self.affinities(blocks), self.n_neighbors if self.affinity == _OF_DISTANCES else None
+                )
                 if self.takes_graph()
                 else self._fit_landmarks(partitioner, blocks, seed)
             )

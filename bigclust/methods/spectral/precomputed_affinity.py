@@ -1,14 +1,15 @@
 """A precomputed affinity, given as a square matrix or an edge list. Unlike other input, it is held by the driver."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
-from bigclust.core.block import Array, Block, Matrix, dense
+from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError
-from bigclust.core.stored import stored
+from bigclust.core.stored import SAVED_IF_SET, stored
+from bigclust.distances.precomputed import least_entries
 from bigclust.graph.affinities import affinities, gather_affinities
 from bigclust.graph.components import connected_components
 from bigclust.graph.weighted import WeightedGraph, one_hot
@@ -26,6 +27,8 @@ class PrecomputedAffinityModel(SpectralModel):
     """The cluster of each training row."""
     by_position: bool = False
     """Whether the rows to be labelled are the training rows, whose labels are looked up."""
+    n_neighbors: int | None = field(default=None, metadata=SAVED_IF_SET)
+    """If set, the rows hold distances, and each is linked to this many of its nearest."""
 
     @property
     def columns_are_affinities(self) -> bool:
@@ -38,19 +41,24 @@ class PrecomputedAffinityModel(SpectralModel):
         if not self.by_position:
             return super().label(block)
         members, own = one_hot(self.labels, self.n_clusters), slice(block.start, block.start + block.n_rows)
-        support = (_row_normalised(block) @ members).multiply(members[own]).sum(axis=1)
+        support = (self._row_normalised(block) @ members).multiply(members[own]).sum(axis=1)
         return {"cluster": self.labels[own].copy(), "probability": support.astype(block.x.dtype)}
 
     def embed_strip(self, strip: Block) -> Array:
-        return _row_normalised(strip) @ self.vectors
+        return self._row_normalised(strip) @ self.vectors
 
     def label_strip(self, strip: Block) -> dict[str, Array]:
-        votes = dense(_row_normalised(strip) @ one_hot(self.labels, self.n_clusters))
+        votes = dense(self._row_normalised(strip) @ one_hot(self.labels, self.n_clusters))
         support = votes.max(axis=1).astype(strip.x.dtype)
         return {"cluster": np.where(support > 0, votes.argmax(axis=1), -1).astype(np.int32), "probability": support}
 
+    def _row_normalised(self, strip: Block) -> Matrix:
+        x = affinities(strip if self.n_neighbors is None else nearest_as_affinities(self.n_neighbors, strip))
+        degrees = x.sum(axis=1)
+        return sparse.diags_array(1 / np.where(degrees > 0, degrees, 1)) @ x
 
-def fit_precomputed(partitioner: GraphPartitioner, blocks: Blocks) -> PrecomputedAffinityModel:
+
+def fit_precomputed(partitioner: GraphPartitioner, blocks: Blocks, n_neighbors: int | None) -> PrecomputedAffinityModel:
     """Cut the graph's largest components, and attach the remaining rows to the resulting clusters."""
     affinity, weights = gather_affinities(partitioner.engine, blocks, partitioner.ks[-1])
     weighted = sparse.csr_array(affinity * weights * weights[:, None])
@@ -81,11 +89,16 @@ def fit_precomputed(partitioner: GraphPartitioner, blocks: Blocks) -> Precompute
         vectors=vectors,
         weights=np.bincount(labels, weights),
         labels=labels,
+        n_neighbors=n_neighbors,
         warnings=(warning,) if n_unreachable else (),
     )
 
 
-def _row_normalised(strip: Block) -> Matrix:
-    x = affinities(strip)
-    degrees = x.sum(axis=1)
-    return sparse.diags_array(1 / np.where(degrees > 0, degrees, 1)) @ x
+def nearest_as_affinities(n_neighbors: int, block: Block) -> Block:
+    """Turn distances into an affinity of 1 with each row's nearest. A sparse row has only the distances it stores."""
+    x = block.x
+    if not is_sparse(x):
+        is_given = ~np.isnan(x)
+        x = sparse.coo_array((x[is_given], np.nonzero(is_given)), x.shape)
+    rows, columns, _ = least_entries(x, n_neighbors)
+    return block.with_x(sparse.csr_array((np.ones(len(rows), x.dtype), (rows, columns)), x.shape), has_missing=False)

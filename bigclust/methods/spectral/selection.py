@@ -78,7 +78,7 @@ class SpectralFamily(ModelFamily):
     def _fallback_within(self, ks: range) -> Choice | None:
         if not self.method.takes_graph():
             return choose_by_kmeans(self, fallback_sample(self), ks)
-        affinity, weights = gather_affinities(self.engine, self.blocks, 0)
+        affinity, weights = gather_affinities(self.engine, self.method.affinities(self.blocks), 0)
         count = count_communities(WeightedGraph.of(affinity * weights * weights[:, None]), self.seed)
         k = nearest({"k": self.sweep.ks or range(2, max(ks.stop, 3))}, count)
         return Choice(k, "communities", {}, {"communities": k}, None, [])

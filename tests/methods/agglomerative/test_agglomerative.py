@@ -170,7 +170,7 @@ def test_the_dendrogram_shows_true_sizes():
     ("settings", "message"),
     [
         ({"metric": "manhattan"}, "Ward linkage .* not 'manhattan'"),
-        ({"metric": "precomputed", "linkage": "average"}, "bigclust.linkage"),
+        ({"metric": "precomputed"}, "needs rows"),
         ({"summary_size": 1_000_000}, "too small for the distances between 1,000,000 leaves"),
         ({"summary_size": 10, "levels": [11]}, "Raise summary_size"),
         ({"n_clusters": 3, "distance_threshold": 1}, "not both"),

@@ -99,7 +99,7 @@ def test_all_noise():
         ({"min_cluster_size": 1}, "min_cluster_size"),
         ({"min_samples": 11}, "exceeds the total weight of the rows"),
         ({"cluster_selection_epsilon": -1}, "cluster_selection_epsilon"),
-        ({"metric": "hamming"}, "must be one of 'euclidean'"),
+        ({"alpha": 0}, "alpha must be"),
         ({"summary_size": 10**7}, "at most"),
         ({"metric": "haversine_km"}, "latitude 92 of row 1"),
     ],

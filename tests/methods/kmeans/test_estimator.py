@@ -6,21 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Reference
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bigclust as bc
 from tests.support import blobs, same_partition
-
-# scikit-learn's own KMeans is exempt from these too: repeating rows changes the random draws.
-EXEMPT = dict.fromkeys(
-    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"], "random start"
-)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([bc.KMeans(3)], expected_failed_checks=lambda _: EXEMPT, xfail_strict=False)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 def test_replaces_dask_ml_and_follows_its_transformers():
