@@ -2,29 +2,15 @@
 
 import argparse
 import io
+import pkgutil
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from bigclust import __version__
-from bigclust.cli import compiling, data, detach, jobs
-from bigclust.cli.flags import say
+from bigclust.cli.parser import build_parser
 from bigclust.core.errors import InputError, RunError
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="bigclust",
-        description="Cluster data that does not fit in memory. Start with `bigclust demo`; each command has --help.",
-        epilog="Exit codes: 0 success, 1 the run failed, 2 invalid input or settings, 3 drift exceeds the limit.",
-    )
-    parser.add_argument("--version", action="version", version=f"bigclust {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in jobs, detach, data, compiling:
-        module.add_commands(commands)
-    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.arguments = arguments
     try:
         with _raising_on_sigterm():
-            return options.handle(options)
+            return pkgutil.resolve_name(f"bigclust.cli.{options.handler}")(options)
     except InputError as error:
         return _fail(options, str(error), 1 if isinstance(error, RunError) else 2)
     except (RunError, OSError, MemoryError, _Terminated) as error:
@@ -70,7 +56,7 @@ def _raising_on_sigterm() -> Iterator[None]:
 
 def _fail(options: argparse.Namespace, message: str, code: int) -> int:
     from bigclust.io.retries import redact
-    from bigclust.pipeline.progress import log_json
+    from bigclust.pipeline.progress import log_json, say
 
     if getattr(options, "log", None) == "json":
         log_json("error", message=redact(message), exit_code=code)

@@ -2,27 +2,22 @@
 
 import argparse
 import os
+import pkgutil
 import subprocess
 import sys
-from collections.abc import Sequence
 from typing import Any
-
-from bigclust.cli import flags
 
 DETACHED = "BIGCLUST_DETACHED"
 """The environment variable that marks the background process that `submit` starts."""
 _STARTED = "\0started "
 
 
-def add_commands(commands: Any) -> None:
-    status = flags.add_command(commands, "status", _status, "show how the latest run in a result folder went")
-    status.add_argument("folder", metavar="DIR", help="result folder of the run")
-
-
-def submit(arguments: Sequence[str]) -> int:
+def submit(options: argparse.Namespace) -> int:
     """Start the same command in a new session, and relay its output until it has validated its pipeline."""
+    if options.dry_run or os.environ.get(DETACHED):
+        return pkgutil.resolve_name("bigclust.cli.commands:from_file")(options)
     driver = subprocess.Popen(
-        [sys.executable, "-m", "bigclust", *arguments],
+        [sys.executable, "-m", "bigclust", *options.arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -51,12 +46,13 @@ def detach(output: Any) -> None:
             os.dup2(file.fileno(), stream.fileno())
 
 
-def _status(options: argparse.Namespace) -> int:
+def status(options: argparse.Namespace) -> int:
     from bigclust.io.locations import Location
+    from bigclust.pipeline.progress import say
     from bigclust.store.status import statuses
 
     found = statuses(Location.of(options.folder))
     for folder, state, detail in found:
-        flags.say(f"{folder}: {state}: {detail}")
+        say(f"{folder}: {state}: {detail}")
     states = {status.state for status in found}
     return 1 if "failed" in states else 3 if "drifted" in states else 0

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
 from bigclust.core.engine import Progress
 from bigclust.pipeline.time_left import Status, TimeLeft, in_words
@@ -16,6 +16,11 @@ from bigclust.report.formatting import escaped
 
 _SECONDS_BETWEEN_LINES = 8.0
 _LONG_RUN_SECONDS = 3600
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Print `text` with its control characters escaped."""
+    print(printable(text), file=file)
 
 
 def printable(text: str) -> str:
