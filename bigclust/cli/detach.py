@@ -14,7 +14,7 @@ _STARTED = "\0started "
 
 def submit(options: argparse.Namespace) -> int:
     """Start the same command in a new session, and relay its output until it has validated its pipeline."""
-    if options.dry_run or os.environ.get(DETACHED):
+    if options.dry_run or os.environ.get(DETACHED):  # The process that only waits need not load the pipeline.
         return pkgutil.resolve_name("bigclust.cli.commands:from_file")(options)
     driver = subprocess.Popen(
         [sys.executable, "-m", "bigclust", *options.arguments],

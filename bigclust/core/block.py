@@ -1,7 +1,7 @@
 """A block is a run of consecutive rows, with all their columns, held in memory."""
 
-from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -55,12 +55,17 @@ def rows_at(x: Matrix, rows: Array | slice) -> Matrix:
     return x.take(rows, axis=0) if isinstance(x, np.ndarray) and not isinstance(rows, slice) else x[rows]
 
 
+def consecutive_slices(lengths: Iterable[int]) -> Iterator[slice]:
+    """Yield slices of these lengths, each of which starts where the one before it stops."""
+    return starmap(slice, pairwise(accumulate(lengths, initial=0)))
+
+
 def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
     """Split `rows` into one array for each of `count` labels, keeping their order."""
     # NumPy sorts keys of up to 16 bits by radix, in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(count - 1)), kind="stable")
-    ordered, ends = rows[order], np.bincount(labels, minlength=count).cumsum().tolist()
-    return [ordered[start:stop] for start, stop in pairwise([0, *ends])]
+    ordered = rows[order]
+    return [ordered[span] for span in consecutive_slices(np.bincount(labels, minlength=count).tolist())]
 
 
 def filled(x: Matrix, mean: Array) -> Matrix:
@@ -197,13 +202,16 @@ class Block(NamedTuple):
             return np.arange(self.n_rows, dtype=np.int32)
         return np.flatnonzero(~self.is_blank()).astype(np.int32)
 
+    def file_spans(self) -> Iterator[tuple[FileRows, slice]]:
+        """Yield each of `runs` with the slice of the block's rows that came from it."""
+        return zip(self.runs, consecutive_slices(len(run.rows) for run in self.runs), strict=True)
+
     def cut(self, rows: range) -> "Block":
         """Return some consecutive rows, with their ids and their places in the files."""
-        own, runs, first = slice(rows.start, rows.stop), [], 0
-        for file, numbers in self.runs:
-            if len(kept := numbers[max(rows.start - first, 0) : max(rows.stop - first, 0)]):
+        own, runs = slice(rows.start, rows.stop), []
+        for (file, numbers), span in self.file_spans():
+            if len(kept := numbers[max(rows.start - span.start, 0) : max(rows.stop - span.start, 0)]):
                 runs.append(FileRows(file, kept))
-            first += len(numbers)
         return Block(
             self.x[own],
             None if self.weights is None else self.weights[own],
@@ -219,9 +227,7 @@ class Block(NamedTuple):
 
     def locate(self, row: int) -> str:
         """Say where a row is in the input, for an error message."""
-        rest = row
-        for run in self.runs:
-            if rest < len(run.rows):
-                return run.locate(rest)
-            rest -= len(run.rows)
+        for run, span in self.file_spans():
+            if row < span.stop:
+                return run.locate(row - span.start)
         return f"row {max(self.start, 0) + row}"

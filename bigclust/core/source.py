@@ -3,14 +3,14 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bigclust.core.block import Block, is_sparse
+from bigclust.core.block import Block, consecutive_slices, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.markers import MarkerTable, Scan
@@ -75,6 +75,11 @@ class Selection:
     @property
     def width(self) -> int:
         return sum(self.widths)
+
+    @property
+    def spans(self) -> Iterator[tuple[str, slice]]:
+        """Each of `numbers`, with the columns of `Block.x` that hold it."""
+        return zip(self.numbers, consecutive_slices(self.widths), strict=True)
 
     @property
     def categorical(self) -> tuple[str, ...]:

@@ -154,12 +154,10 @@ def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Ite
         "spread": (training.deviation, now.deviation, both * spread),
         "nulls": (*missing, _proportion_change(*missing, training.n_rows, now.n_rows)),
     }
-    first = 0
-    for name, width in zip(preparation.selection.numbers, preparation.selection.widths, strict=True):
+    for name, span in preparation.selection.spans:
         for measure, (before, after, scores) in measures.items():
-            worst = first + scores[first : first + width].argmax()
+            worst = span.start + scores[span].argmax()
             yield name or "(the array)", measure, before[worst], after[worst], scores[worst]
-        first += width
 
 
 def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:

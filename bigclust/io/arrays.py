@@ -59,15 +59,8 @@ class MemorySource(ArraySource):
         self._x = _as_csr(x) if self.sparse else x
 
     def parts(self, selection: Selection, most_rows: int) -> list[Part]:
-        cuts = even_ranges(self._x.shape[0], most_rows)
-        return [
-            Part(
-                partial(cut_blocks, selection, most_rows, "", rows.start),
-                len(rows),
-                (self._x[rows.start : rows.stop],),
-            )
-            for rows in cuts
-        ]
+        load, cuts = partial(cut_blocks, selection, most_rows, ""), even_ranges(self._x.shape[0], most_rows)
+        return [Part(partial(load, rows.start), len(rows), (self._x[rows.start : rows.stop],)) for rows in cuts]
 
     def row_bytes(self, selection: Selection) -> int:
         return matrix_bytes(self._x) // max(self._x.shape[0], 1) if self.sparse else super().row_bytes(selection)

@@ -36,7 +36,7 @@ class ArrowTableSource(TableSource):
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for rows in even_ranges(self._table.num_rows, most_rows):
             held = _Held(self._table.slice(rows.start, len(rows)))
-            yield Piece("", rows.start, len(rows), _read_held, (held,), dialect=self.dialect)
+            yield Piece("", rows.start, len(rows), _read_held, self.dialect, inputs=(held,))
 
 
 class DatasetSource(TableSource):
@@ -56,7 +56,7 @@ class DatasetSource(TableSource):
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for fragment, n_rows in zip(self._fragments, self._counts, strict=True):
-            yield Piece(fragment.path, 0, n_rows, partial(_read_fragment, fragment, self._schema), dialect=self.dialect)
+            yield Piece(fragment.path, 0, n_rows, partial(_read_fragment, fragment, self._schema), self.dialect)
 
 
 class Spool:
@@ -119,7 +119,7 @@ class StreamSource(TableSource):
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         first = 0
         for n_rows, page in self._spool.pages:
-            yield Piece("", first, n_rows, _read_held, (page,), dialect=self.dialect)
+            yield Piece("", first, n_rows, _read_held, self.dialect, inputs=(page,))
             first += n_rows
 
 

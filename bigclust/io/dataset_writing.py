@@ -16,24 +16,14 @@ from bigclust.io.stored_arrays import zarr_store
 
 
 def create_zarr(
-    location: Location, shape: Sequence[int], chunk_rows: int, dtype: Any, fill: float, attributes: Mapping[str, Any]
+    location: Location, shape: Sequence[int], chunks: Sequence[int], dtype: Any, compress: bool = True, **options: Any
 ) -> Any:
-    """Create a Zarr array whose chunks span all columns.
-
-    An absent chunk reads as `fill`, so it should not be a real value.
-    """
+    """Create a Zarr array with checksums. An absent chunk reads as `fill_value`, so that should not be a real value."""
     import zarr
 
-    return zarr.create_array(
-        zarr_store(location, read_only=False),
-        shape=tuple(shape),
-        chunks=(chunk_rows, *shape[1:]),
-        dtype=dtype,
-        fill_value=fill,
-        compressors=[zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"), zarr.codecs.Crc32cCodec()],
-        attributes=dict(attributes),
-        config={"write_empty_chunks": True},
-    )
+    codecs = [zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")] * compress + [zarr.codecs.Crc32cCodec()]
+    options |= {"compressors": codecs, "config": {"write_empty_chunks": True}}
+    return zarr.create_array(zarr_store(location, read_only=False), shape=shape, chunks=chunks, dtype=dtype, **options)
 
 
 def write_parquet(state: tuple[Location, Mapping[str, int]], block: Block, table: pa.Table | None = None) -> int:

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from bigclust.core.block import Array
 from bigclust.io.columns.types import from_numpy
+from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.locations import Location
-from bigclust.io.stored_arrays import zarr_store
 
 
 def free_bytes(folder: Location) -> int | None:
@@ -23,17 +23,8 @@ def free_bytes(folder: Location) -> int | None:
 
 
 def create_matrix(folder: Location, shape: tuple[int, int], chunks: tuple[int, int], dtype: np.dtype[Any]) -> Any:
-    """Create an empty Zarr array, in which a missing chunk reads as NaN.
-
-    It is uncompressed, because the digits of distances hardly compress.
-    """
-    import zarr
-
-    store, settings = zarr_store(folder, read_only=False), {"write_empty_chunks": True}
-    checksum = zarr.codecs.Crc32cCodec()
-    return zarr.create_array(
-        store, shape=shape, chunks=chunks, dtype=dtype, compressors=checksum, fill_value=np.nan, config=settings
-    )
+    """Create an empty Zarr array. It is uncompressed, because the digits of distances hardly compress."""
+    return create_zarr(folder, shape, chunks, dtype, compress=False, fill_value=np.nan)
 
 
 def write_edges(

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 from uuid import uuid4
 
-import pyarrow as pa
-
 from bigclust.core.errors import InputError, RunError, UnfinishedInputError
 from bigclust.core.source import Source
 from bigclust.io.locations import Location, for_each_file
@@ -26,6 +24,8 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FRAMING = b"PAR1", b"ARROW1"
 """A Parquet or Arrow file both starts and ends with one of these."""
 _ENDS_EARLY = re.compile(r"Truncated compressed stream|Expected to (be able to )?read \d+|^EOF: reading array")
+_TIME_KEYS = "mtime", "LastModified", "last_modified"
+_VERSION_KEYS = "ETag", "etag", "generation", *_TIME_KEYS, "Last-Modified", "Content-MD5"
 _ABANDONED_SECONDS = 3600  # This was chosen to outlast a stalled writer.
 
 
@@ -73,9 +73,7 @@ class File(NamedTuple):
         return {unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs}
 
     def open(self) -> Any:
-        """Open a binary stream for reading. A local file is opened by Arrow, which releases the GIL."""
-        fs, path, _ = self.location
-        return pa.OSFile(path) if self.location.is_local else fs.open(path, "rb", cache_type="none")
+        return self.location.open("rb", cache_type="none")
 
     def check_unchanged(self) -> None:
         shown = self.location.shown
@@ -116,6 +114,11 @@ class File(NamedTuple):
 
         return iterate_with_retries(attempt, self.location.shown)
 
+    def read_one(self, parse: Callable[[Any], Item]) -> Item:
+        """Do as `read` does, for a function that gives a single result."""
+        [result] = self.read(lambda stream: iter([parse(stream)]))
+        return result
+
     def _bytes(self, start: int, end: int) -> bytes:
         return self.location.fs.cat_file(self.location.path, start=max(0, start), end=min(end, self.size))
 
@@ -131,22 +134,12 @@ class File(NamedTuple):
 
 
 def _modified(info: Mapping[str, Any]) -> float | None:
-    moment = next((info[key] for key in ("mtime", "LastModified", "last_modified") if key in info), None)
+    moment = next((info[key] for key in _TIME_KEYS if key in info), None)
     return moment.timestamp() if isinstance(moment, datetime) else moment if isinstance(moment, int | float) else None
 
 
 def _version(info: Mapping[str, Any]) -> str:
-    keys = (
-        "ETag",
-        "etag",
-        "generation",
-        "mtime",
-        "LastModified",
-        "last_modified",
-        "Last-Modified",
-        "Content-MD5",
-    )
-    return str(next((info[key] for key in keys if info.get(key) is not None), "")).strip('"')
+    return str(next((info[key] for key in _VERSION_KEYS if info.get(key) is not None), "")).strip('"')
 
 
 def natural_order(name: str) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from bigclust.core.block import FileRows
-from bigclust.core.blocks import Upstream
+from bigclust.core.blocks import Upstream, even_ranges
 from bigclust.core.errors import InputError, listing
 from bigclust.core.source import ARRAY
 from bigclust.io.filters import Span
@@ -32,11 +32,9 @@ class FrameSource(TableSource):
         return {self.name: self._schema}
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
-        # This is lazy because type inference asks for small pieces and reads only the first.
-        n_pieces = -(-len(self._frame) // most_rows)
-        for number in range(n_pieces):
-            first, last = (len(self._frame) * cut // n_pieces for cut in (number, number + 1))
-            yield Piece("", first, last - first, _read, (self._frame.iloc[first:last],), dialect=self.dialect)
+        for rows in even_ranges(len(self._frame), most_rows):
+            frame = self._frame.iloc[rows.start : rows.stop]
+            yield Piece("", rows.start, len(rows), _read, self.dialect, inputs=(frame,))
 
 
 class DaskFrameSource(TableSource):
@@ -53,18 +51,15 @@ class DaskFrameSource(TableSource):
 
     def pieces(self, most_rows: int, could_match: Callable[[int, Span], bool]) -> Iterator[Piece]:
         for number, upstream in enumerate(self._upstreams):
-            yield Piece(f"partition {number}", 0, None, _read, (upstream,), dialect=self.dialect)
+            yield Piece(f"partition {number}", 0, None, _read, self.dialect, inputs=(upstream,))
 
     def first_batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, FileRows]]:
         return FrameSource(self._first_rows, self.options).first_batches(names)
 
     @cached_property
     def _first_rows(self) -> Any:
-        return (
-            self._frame.map_partitions(lambda rows: rows.head(_SAMPLE_ROWS), meta=self._frame._meta)
-            .partitions[0]
-            .compute()
-        )
+        heads = self._frame.map_partitions(lambda rows: rows.head(_SAMPLE_ROWS), meta=self._frame._meta)
+        return heads.partitions[0].compute()
 
 
 def _schema(frame: Any) -> pa.Schema:

@@ -29,7 +29,7 @@ class _Outline(NamedTuple):
 class IpcSource(TableSource, FileBacked):
     def __init__(self, name: str, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(name, options)
-        self.files, self._outlines = files, for_each_file(lambda file: next(iter([*file.read(_outline)])), files)
+        self.files, self._outlines = files, for_each_file(lambda file: file.read_one(_outline), files)
         self.partitions = Partitions.from_folders(files, self.file_schemas().values())
         self.n_rows = sum(entry["rows"] for entry in self.manifest())
         self.index_columns = pandas_index(self._outlines[0].schema)
@@ -48,9 +48,7 @@ class IpcSource(TableSource, FileBacked):
             wanted = range(len(outline.batch_rows) if could_match(number, lambda _: None) else 0)
             for batches, rows in runs_of(outline.batch_rows, wanted, 2**62 if outline.is_stream else most_rows):
                 read = partial(_read, file, outline._replace(batch_rows=[]), batches)
-                yield Piece(
-                    file.name, rows.start, len(rows), read, (), self.partitions.of_file(number), None, self.dialect
-                )
+                yield Piece(file.name, rows.start, len(rows), read, self.dialect, self.partitions.of_file(number))
 
 
 def _batches(stream: Any, is_stream: bool, fields: list[int], numbers: range | None) -> Iterator[pa.RecordBatch]:
@@ -62,13 +60,13 @@ def _batches(stream: Any, is_stream: bool, fields: list[int], numbers: range | N
     return map(reader.get_batch, range(reader.num_record_batches) if numbers is None else numbers)
 
 
-def _outline(stream: Any) -> Iterator[_Outline]:
+def _outline(stream: Any) -> _Outline:
     is_stream = stream.read(len(FILE_MAGIC)) != FILE_MAGIC
     stream.seek(0)
     schema = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(stream).schema
     # Only a batch itself tells its length, so its narrowest column is read.
     narrowest = [position for position, kind in enumerate(schema.types) if pa.types.is_primitive(kind)][:1]
-    yield _Outline(schema, [rows.num_rows for rows in _batches(stream, is_stream, narrowest, None)], is_stream)
+    return _Outline(schema, [rows.num_rows for rows in _batches(stream, is_stream, narrowest, None)], is_stream)
 
 
 def _read(file: File, outline: _Outline, numbers: range, request: Request) -> Iterator[pa.RecordBatch]:

@@ -36,22 +36,19 @@ class LabelWriter(NamedTuple):
 
     def write(self, block: Block, labels: Mapping[str, Array]) -> list[LabelFile]:
         """Write one file for each input file in the block. Writing the same block again gives the same files."""
-        own, written, first = self._own_names(["file", "row", *labels]), [], 0
-        copied = (
-            {name: self._copied_name(name, own) for name in block.ids.column_names} if block.ids is not None else {}
-        )
-        for file, rows in block.runs:
+        own, written = self._own_names(["file", "row", *labels]), []
+        copied = {name: self._copied_name(name, own) for name in getattr(block.ids, "column_names", ())}
+        for (file, rows), span in block.file_spans():
             steps, count = [] if self.delta_token else file.split("/")[:-1], len(rows)
             partitions = dict(step.split("=", 1) for step in steps if "=" in step)
             columns = {own["file"]: _repeated(file, count), own["row"]: from_numpy(row_numbers(rows))}
             # Readers get a partition column from the folder's name.
-            columns |= {new: block.ids[old].slice(first, count) for old, new in copied.items() if old not in partitions}
-            columns |= {own[name]: from_numpy(values[first : first + count]) for name, values in labels.items()}
+            columns |= {new: block.ids[old][span] for old, new in copied.items() if old not in partitions}
+            columns |= {own[name]: from_numpy(values[span]) for name, values in labels.items()}
             folders = "".join(f"{self._copied_name(key, own)}={value}/" for key, value in partitions.items())
             name = f"{folders}{file_stem(file, rows[0])}{self.delta_token and '-'}{self.delta_token}.parquet"
             self._write(self.folder / name, pa.Table.from_arrays(list(columns.values()), list(columns)), own)
             written.append(LabelFile(name, file, count))
-            first += count
         return written
 
     def _own_names(self, names: Sequence[str]) -> dict[str, str]:
@@ -80,7 +77,7 @@ class LabelWriter(NamedTuple):
 
 def id_types_in(file: Location, ids: Sequence[str], kept: Collection[str] = ()) -> dict[str, pa.DataType]:
     """Return the types that the copied columns have in one file of labels."""
-    [schema] = File.at((file, file.name)).read(lambda stream: iter([pq.read_schema(stream)]))
+    schema = File.at((file, file.name)).read_one(pq.read_schema)
     written = {name: f"input_{name}" if f"input_{name}" in schema.names and name not in kept else name for name in ids}
     return {name: schema.field(own).type for name, own in written.items() if own in schema.names}
 

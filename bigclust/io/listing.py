@@ -42,15 +42,14 @@ def is_hidden(step: str) -> bool:
 
 def _list(location: Location) -> Listing:
     info = location.info()
-    is_signed = location.is_web and "?" in location.path
     # Over HTTP, every address is a file, and a folder is a page of links.
-    if info and info["type"] == "file" and (is_signed or "html" not in info.get("mimetype", "")):
+    if info and info["type"] == "file" and (location.is_signed or "html" not in info.get("mimetype", "")):
         return Listing(
             location.parent, [File.of(location, location.path.partition("?")[0].rpartition("/")[2], info)], []
         )
     if info:
         return _under(location, lambda _: True, lambda _: True)
-    if is_signed or not glob.has_magic(location.path):
+    if location.is_signed or not glob.has_magic(location.path):
         raise InputError(f"No such file or folder: {location.shown}")
     root, shown = (re.split(r"[*?\[]", path)[0].rpartition("/")[0] for path in (location.path, location.shown))
     pattern = location.path[len(root) + 1 :]

@@ -5,7 +5,6 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,6 +61,11 @@ class Location(NamedTuple):
         return self.path.startswith(("http://", "https://"))
 
     @property
+    def is_signed(self) -> bool:
+        """Whether it is a web address with a query, to which no name can be added."""
+        return self.is_web and "?" in self.path
+
+    @property
     def is_object_store(self) -> bool:
         """Whether it has only keys, and no real folders. Of fsspec's back ends, these are the asynchronous ones."""
         return self.fs.async_impl and not self.is_web
@@ -96,12 +100,9 @@ class Location(NamedTuple):
         except (NotImplementedError, ValueError) as error:
             raise unsupported from error
 
-    @contextmanager
-    def writing(self) -> Iterator[Any]:
-        """Open a binary stream for writing. A local file is opened by Arrow, which releases the GIL."""
-        self.parent.make_folder()
-        with pa.OSFile(self.path, "wb") if self.is_local else self.fs.open(self.path, "wb") as stream:
-            yield stream
+    def open(self, mode: str, **options: Any) -> Any:
+        """Open a binary stream. A local file is opened by Arrow, which releases the GIL."""
+        return pa.OSFile(self.path, mode) if self.is_local else self.fs.open(self.path, mode, **options)
 
     def info(self) -> dict[str, Any] | None:
         """Return fsspec's details of this path. Return None only if the storage confirms that it does not exist."""
@@ -135,7 +136,8 @@ class Location(NamedTuple):
         """
 
         def attempt() -> None:
-            with self.writing() as stream:
+            self.parent.make_folder()
+            with self.open("wb") as stream:
                 fill(stream)
 
         if not self.is_local:

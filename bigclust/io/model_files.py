@@ -33,13 +33,12 @@ def write_model(folder: Location, description: dict[str, Any], arrays: dict[str,
         write_paged_table(folder, table)
     name = f"arrays-{_digest(packed.getvalue())}.npz"
     text = json.dumps(sealed({"arrays": name, "bulk": list(tables), **description}), indent=1, allow_nan=False)
-    fs = folder.fs
     (folder / name).write(packed.getvalue())
     (folder / ".model.json").write(text.encode())
     (folder / ".model.json").move_to(folder / "model.json")
-    for path in fs.ls(folder.path, detail=False):
-        if (found := _ARRAY_FILE.fullmatch(path.rpartition("/")[2])) and found[0] != name and found[1] not in tables:
-            fs.rm_file(path)
+    for found in filter(None, map(_ARRAY_FILE.fullmatch, folder.names())):
+        if found[0] != name and found[1] not in tables:
+            folder.fs.rm_file((folder / found[0]).path)
 
 
 def check_replaceable(folder: Location) -> None:

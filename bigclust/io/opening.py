@@ -56,12 +56,11 @@ def open_source(location: Location, options: ReadOptions, root: Location | None 
 
 
 def _open(location: Location, options: ReadOptions, root: Location | None) -> Source:
-    is_signed = location.is_web and "?" in location.path
     if table := table_around(location, lake_root(location, partitions=False)):
         return open_snapshot(_snapshot(table, options), options)
     if options.version is not None:
         raise InputError(f"{location.shown} is not a Delta or Iceberg table, so it has no version to choose.")
-    if not is_signed and any((location / marker).exists() for marker in ZARR_MARKERS):
+    if not location.is_signed and any((location / marker).exists() for marker in ZARR_MARKERS):
         options.refuse_filters(location.shown)
         return ZarrSource.open(location)
     kind, files, ignored = _data_files(location, root)
@@ -90,7 +89,7 @@ def iceberg_reader() -> ModuleType:
 
 def lake_root(location: Location, *, partitions: bool = True) -> Location:
     """Return the folder above any file name or pattern that ends the path, and above any `key=value` `partitions`."""
-    if location.is_web and "?" in location.path:
+    if location.is_signed:
         return location
     root = location
     if not root.is_folder():
@@ -154,7 +153,7 @@ def _format(file: File, *, is_named: bool, may_be_json: bool) -> str | None:
     if ending in _UNREADABLE or (ending and not is_named and not (ending == ".json" and may_be_json)):
         return None
     # Hive, Athena and Firehose write files with no ending at all.
-    [magic] = file.read(lambda stream: iter([stream.read(8)]))
+    magic = file.read_one(lambda stream: stream.read(8))
     if magic.startswith((b"PAR1", FILE_MAGIC, STREAM_MAGIC)):
         return "Parquet" if magic.startswith(b"PAR1") else "Arrow"
     if holds_json_lines(first_lines(file, 2**12)):

@@ -51,7 +51,7 @@ def _file(folder: Location, name: str) -> Location:
 
 def _with_file(file: Location, action: Any) -> Any:
     def attempt() -> Any:
-        with pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, "rb") as stream:
+        with file.open("rb") as stream:
             return action(pq.ParquetFile(stream))
 
     return with_retries(attempt, file.shown)

@@ -94,26 +94,28 @@ class ParquetSource(TableSource, FileBacked):
                 within = None if deleted is None else deleted[slice(*deleted.searchsorted([rows.start, rows.stop]))]
                 n_rows = len(rows) - (0 if within is None else len(within))
                 read = partial(_read, file, groups, footer.renamed)
-                yield Piece(file.name, rows.start, n_rows, read, (), constants, within, self.dialect)
+                yield Piece(file.name, rows.start, n_rows, read, self.dialect, constants, within)
+
+
+def _open(stream: Any, **options: Any) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    reader.open(stream, coerce_int96_timestamp_unit="us", page_checksum_verification=True, **options)
+    return reader
 
 
 def _read_footer(
     file: File, mapping: ColumnMapping | None, filter_columns: set[str], seen_schemas: list[pa.Schema]
 ) -> _Footer:
-    def parse(stream: Any) -> Iterator[_Footer]:
-        reader = pq.ParquetReader()
-        reader.open(stream, coerce_int96_timestamp_unit="us")
+    def parse(stream: Any) -> _Footer:
+        reader = _open(stream)
         metadata, schema = reader.metadata, reader.schema_arrow
         renamed = mapping.names_in(schema) if mapping else None
         # Most files have the same schema, so they share one copy of it to save memory.
         if not (same := next((other for other in seen_schemas if other.equals(schema)), None)):
             seen_schemas.append(same := schema)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        leaves = (
-            {name: found[0] for name, found in _leaves(reader, renamed).items() if len(found) == 1}
-            if filter_columns
-            else {}
-        )
+        columns = _leaves(reader, renamed) if filter_columns else {}
+        leaves = {name: found[0] for name, found in columns.items() if len(found) == 1}
         spans: list[dict[str, pa.Array]] = [{} for _ in groups]
         for name in filter_columns & leaves.keys():
             for group, span in zip(groups, spans, strict=True):
@@ -121,10 +123,9 @@ def _read_footer(
                     with suppress(pa.ArrowException, OverflowError):
                         single = pa.float32() if statistics.physical_type == "FLOAT" else None
                         span[name] = pa.array([statistics.min, statistics.max], single)
-        yield _Footer(same, [group.num_rows for group in groups], spans, renamed)
+        return _Footer(same, [group.num_rows for group in groups], spans, renamed)
 
-    [footer] = file.read(parse)
-    return footer
+    return file.read_one(parse)
 
 
 def _leaves(reader: Any, renamed: Mapping[str, str] | None) -> dict[str, list[int]]:
@@ -146,27 +147,18 @@ def _read(file: File, groups: range, renamed: Mapping[str, str] | None, request:
     def batches(stream: Any) -> Iterator[pa.RecordBatch]:
         # Buffered reading bounds the memory for any row group. A small remote file is prefetched, to save requests.
         prefetch = not file.location.is_local and file.size <= _PREFETCH_BYTES
-        options = {
-            "pre_buffer": prefetch,
-            "coerce_int96_timestamp_unit": "us",
-            "page_checksum_verification": True,
-        }
-        options["buffer_size"] = _BUFFER_BYTES * (1 if file.location.is_local else 16)
-        reader = pq.ParquetReader()
-        reader.open(stream, **options)
+        buffering = {"pre_buffer": prefetch, "buffer_size": _BUFFER_BYTES * (1 if file.location.is_local else 16)}
+        reader = _open(stream, **buffering)
         own = _leaves(reader, renamed)
         spelled = zip(request.columns, spelled_as_in(own, request.columns), strict=True)
         leaves = {name: own[stored] for name, stored in spelled if stored in own}
-        metadata = reader.metadata
         text = [leaves[name][0] for name in request.text if name in leaves]
-        if text := [leaf for leaf in text if can_read_as_dictionary(metadata, groups, leaf)]:
-            reader = pq.ParquetReader()
-            reader.open(stream, metadata=metadata, read_dictionary=text, **options)
-        names = list(leaves)
+        if text := [leaf for leaf in text if can_read_as_dictionary(reader.metadata, groups, leaf)]:
+            reader = _open(stream, **buffering, metadata=reader.metadata, read_dictionary=text)
         expected = sum(reader.metadata.row_group(group).num_rows for group in groups)
         for rows in _decode(reader, groups, list(leaves.values()), request.batch_rows):
             expected -= rows.num_rows
-            yield rows if renamed is None and own.keys() >= leaves.keys() else rows.rename_columns(names)
+            yield rows if renamed is None and own.keys() >= leaves.keys() else rows.rename_columns(list(leaves))
         if expected:
             raise InputError(f"{file.location.shown} is corrupt: its pages and its footer differ on its row count.")
 

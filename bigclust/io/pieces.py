@@ -35,12 +35,12 @@ class Piece(NamedTuple):
     n_rows: int | None
     read: Callable[..., Iterator[pa.RecordBatch]]
     """Takes a `Request`, and then `inputs`."""
-    inputs: tuple[Any, ...] = ()
+    dialect: Dialect
     constants: Mapping[str, pa.Array] = {}
     """Columns that have one value in the whole file, each as an array of that value."""
     deleted: Array | None = None
     """The sorted rows of the file that are to be left out, and that `n_rows` does not count."""
-    dialect: Dialect = Dialect()
+    inputs: tuple[Any, ...] = ()
 
     def batches(self, request: Request, inputs: Sequence[Any]) -> Iterator[tuple[pa.RecordBatch, FileRows]]:
         """Yield the live rows as they are stored, with every requested column."""
@@ -48,13 +48,10 @@ class Piece(NamedTuple):
         first = self.first_row
         for rows in self.read(stored, *inputs):
             count = rows.num_rows
-            for name in (
-                set(request.columns).difference(rows.schema.names) if rows.num_columns < len(request.columns) else ()
-            ):
-                value = self.constants.get(name)
-                rows = rows.append_column(
-                    name, pa.nulls(count) if value is None else value.take(from_numpy(np.zeros(count, np.int32)))
-                )
+            if rows.num_columns < len(request.columns):
+                for name in set(request.columns).difference(rows.schema.names):
+                    constant = self.constants.get(name, pa.nulls(1))
+                    rows = rows.append_column(name, constant.take(from_numpy(np.zeros(count, np.int32))))
             run = FileRows(self.file, range(first, first + count))
             if self.deleted is not None:
                 deleted = self.deleted[slice(*self.deleted.searchsorted([first, first + count]))]

@@ -1,8 +1,10 @@
 """Sources for arrays in storage: Zarr and `.npy` files."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -34,7 +36,7 @@ class ZarrSource(ArraySource, FileBacked):
         dtype = self._decode(np.zeros((1, 1), array.dtype)).dtype if self._decode else array.dtype
         super().__init__(name, array.shape, dtype)
         self._array, self._location = array, location
-        self._file = location.path.rpartition("/")[2] if location else ""
+        self._file = location.name if location else ""
         self.files = _files_of(location) if location else []
         if location and not location.is_web:
             _check_is_whole(location, self.files)
@@ -70,7 +72,7 @@ class ZarrSource(ArraySource, FileBacked):
             advice = "Add the name of one to the path." if tables else "None is a 2D array of rows by columns."
             raise InputError(f"{location.shown} is a Zarr group that holds {found}. {advice}")
         [(name, array)] = tables.items()
-        return ZarrSource(array, location / name if name else location)
+        return ZarrSource(array, location / name)
 
     def manifest(self) -> list[dict[str, Any]]:
         encoding: list[Any] = [dict(self._array.attrs)] if self._decode else []
@@ -98,28 +100,31 @@ class ZarrSource(ArraySource, FileBacked):
         return step
 
     def parts(self, selection: Selection, most_rows: int) -> list[Part]:
-        step = self._rows_per_read(most_rows)
-        file_rows, band_files = (self._array.shards or self._array.chunks)[0], self._files_by_band()
+        step, file_rows = self._rows_per_read(most_rows), (self._array.shards or self._array.chunks)[0]
+        band_files = defaultdict(list)
+        for file in self.files:
+            band_files[_band(file)].append(file)
         parts = []
         for first in range(0, self._array.shape[0], step):
             rows = range(first, min(first + step, self._array.shape[0]))
             bands = range(rows.start // file_rows, (rows.stop - 1) // file_rows + 1)
-            files = [file for band in bands for file in band_files.get(band, ())]
+            files = [file for band in bands for file in band_files[band]]
             if files and not files[0].location.is_local:  # Each check is a request, so only a sample is checked.
                 files = files[:: 1 + len(files) // _MAX_CHECKED_CHUNKS]
-            load = partial(
-                _read_zarr, self._array, self._decode, self.name, self._file, files, rows, selection, most_rows
-            )
-            parts.append(Part(load, len(rows)))
+            reader = copy(self)
+            reader.files = files  # A task is sent only its own files.
+            parts.append(Part(partial(reader._load, selection, rows, most_rows), len(rows)))
         return parts
 
-    def _files_by_band(self) -> dict[int, list[File]]:
-        """Group the chunk files by their index along the row axis."""
-        bands: dict[int, list[File]] = {}
+    def _load(self, selection: Selection, rows: range, most_rows: int) -> Iterator[Block]:
+        shown = f"rows {rows.start} to {rows.stop - 1} of {self.name}"
+        x = with_retries(lambda: self._array[rows.start : rows.stop], shown)
+        # A deleted chunk would silently read as the fill value, so check that the files are still there.
         for file in self.files:
-            if (band := _band(file)) is not None:
-                bands.setdefault(band, []).append(file)
-        return bands
+            with_retries(file.check_unchanged, self.name)
+        blocks = cut_blocks(selection, most_rows, self._file, rows.start, self._decode(x) if self._decode else x)
+        # A cached view would keep the whole of a large chunk in memory.
+        return blocks if len(rows) <= most_rows else (block._replace(x=block.x.copy()) for block in blocks)
 
 
 def _check_is_whole(location: Location, files: Sequence[File]) -> None:
@@ -154,28 +159,9 @@ def zarr_store(location: Location, *, read_only: bool) -> Any:
     return open_store(location, read_only=read_only)
 
 
-def _read_zarr(
-    array: Any,
-    decode: Callable[[Array], Array] | None,
-    shown: str,
-    name: str,
-    files: Sequence[File],
-    rows: range,
-    selection: Selection,
-    most_rows: int,
-) -> Iterator[Block]:
-    x = with_retries(lambda: array[rows.start : rows.stop], f"rows {rows.start} to {rows.stop - 1} of {shown}")
-    # A deleted chunk would silently read as the fill value, so check that the files are still there.
-    for file in files:
-        with_retries(file.check_unchanged, shown)
-    blocks = cut_blocks(selection, most_rows, name, rows.start, decode(x) if decode else x)
-    # A cached view would keep the whole of a large chunk in memory.
-    return blocks if len(rows) <= most_rows else (block._replace(x=block.x.copy()) for block in blocks)
-
-
 class NpySource(ArraySource, FileBacked):
     def __init__(self, file: File) -> None:
-        [(self._shape, self._fortran, self._dtype, self._offset)] = file.read(_npy_header)
+        self._shape, self._fortran, self._dtype, self._offset = file.read_one(_npy_header)
         super().__init__(file.location.shown, self._shape, self._dtype)
         if file.size < self._offset + self._shape[0] * self._shape[1] * self._dtype.itemsize:
             raise file.truncated(f"it is too short for an array of shape {self._shape}")
@@ -192,18 +178,17 @@ class NpySource(ArraySource, FileBacked):
     def _load(self, selection: Selection, rows: range) -> Iterator[Block]:
         (n_rows, width), size = self._shape, self._dtype.itemsize
 
-        def read(stream: Any) -> Iterator[Any]:
+        def read(stream: Any) -> Array:
             x = np.empty((width, len(rows)) if self._fortran else (1, len(rows) * width), self._dtype)
             for column, segment in enumerate(x):
                 stream.seek(self._offset + size * (column * n_rows + rows.start * (1 if self._fortran else width)))
                 stream.readinto(memoryview(segment.view(np.uint8)))
-            yield x.T if self._fortran else x.reshape(len(rows), width)
+            return x.T if self._fortran else x.reshape(len(rows), width)
 
-        [x] = self._file.read(read)
-        return cut_blocks(selection, len(rows), self._file.name, rows.start, x)
+        return cut_blocks(selection, len(rows), self._file.name, rows.start, self._file.read_one(read))
 
 
-def _npy_header(stream: Any) -> Iterator[tuple[Any, ...]]:
+def _npy_header(stream: Any) -> tuple[Any, ...]:
     major, _ = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    yield *read_header(stream), stream.tell()
+    return *read_header(stream), stream.tell()

@@ -207,11 +207,8 @@ class TableSource(Source):
 
     def _could_match(self, file_number: int, span: Span) -> bool:
         def known(name: str) -> pa.Array | None:
-            return (
-                self._compared_constants[name].take([file_number] * 2)
-                if name in self._compared_constants
-                else span(name)
-            )
+            constants = self._compared_constants.get(name)
+            return span(name) if constants is None else constants.take([file_number] * 2)
 
         return self.filter is None or self.filter.could_match(known)
 

@@ -80,8 +80,8 @@ def _to_zarr(recipe: Recipe, engine: Engine, dataset: Dataset, stage: Location) 
     for note in *column_notes(preparation), *preparation.notes, *preparation.warnings:
         engine.progress.tell(note)
     n_rows, width = raw.starts[-1], preparation.width
-    chunk_rows = block_rows(width * raw.dtype.itemsize, n_rows)
-    array = create_zarr(stage, (n_rows, width), chunk_rows, raw.dtype, np.nan, {"columns": preparation.names})
+    chunks, attributes = (block_rows(width * raw.dtype.itemsize, n_rows), width), {"columns": preparation.names}
+    array = create_zarr(stage, (n_rows, width), chunks, raw.dtype, fill_value=np.nan, attributes=attributes)
     store(preparation.sized(raw), preparation.matrix, array, engine.plan.threads)
     return n_rows
 

@@ -77,7 +77,8 @@ class Labeller(NamedTuple):
 
     def write_zarr(self, engine: Engine, raw: Blocks) -> None:
         n_rows = (raw := counted(engine, raw)).starts[-1]
-        array = create_zarr(self.stage / "labels.zarr", (n_rows,), block_rows(4, n_rows), np.int32, _NO_LABEL, {})
+        chunks = (block_rows(4, n_rows),)
+        array = create_zarr(self.stage / "labels.zarr", (n_rows,), chunks, np.int32, fill_value=_NO_LABEL)
         store(raw, self.fitted.clusters, array, engine.plan.threads)
 
     def tallies(self, raw: Block, labels: Mapping[str, Array], kinds: Array) -> dict[str, Tally]:

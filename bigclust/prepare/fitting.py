@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,11 +109,8 @@ def fit_preparation(
     profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
-    if (
-        needs.chooser == "judge"
-        and source.has_names
-        and (dropped := _uninformative_columns(selection, profile, categories, named))
-    ):
+    may_drop = needs.chooser == "judge" and source.has_names
+    if may_drop and (dropped := _uninformative_columns(selection, profile, categories, named)):
         left_out.update(dropped)
         selection, raw, profile, categories = _drop_columns(dropped, selection, raw, profile, categories)
     schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
@@ -185,16 +183,13 @@ def _uninformative_columns(
     selection: Selection, profile: Profile, categories: list[Categories], named: set[str]
 ) -> dict[str, str]:
     """Return the constant and empty columns and any year of record, each with its reason. Some column always stays."""
-    starts = np.cumsum((0, *selection.widths))
-    levels = {
-        name: 0 if not profile.seen[first:last].any() else 1 + (profile.high > profile.low)[first:last].any()
-        for name, first, last in zip(selection.numbers, starts, starts[1:], strict=False)
-    }
+    varies = profile.high > profile.low
+    levels = {name: 1 + varies[span].any() if profile.seen[span].any() else 0 for name, span in selection.spans}
     levels.update({name: len(column.levels) for name, column in zip(selection.text, categories, strict=True)})
     constant = {
         name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named
     }
-    ranges = zip(selection.numbers, profile.low[starts[:-1]], profile.high[starts[:-1]], strict=True)
+    ranges = ((name, profile.low[span.start], profile.high[span.start]) for name, span in selection.spans)
     years = {name: OCCASION for name, *ends in ranges if name not in named and is_year_of_record(name, *ends)}
     return next(found for found in (constant | years, constant, {}) if len(found) < len(levels))
 
@@ -203,17 +198,11 @@ def _drop_columns(
     names: Mapping[str, str], selection: Selection, raw: Blocks, profile: Profile, categories: list[Categories]
 ) -> tuple[Selection, Blocks, Profile, list[Categories]]:
     """Drop the named columns from the selection, the blocks and their statistics."""
-    numbers = [
-        (name, width) for name, width in zip(selection.numbers, selection.widths, strict=True) if name not in names
-    ]
-    columns = np.flatnonzero(np.repeat([name not in names for name in selection.numbers], selection.widths))
+    is_kept = [name not in names for name in selection.numbers]
+    columns = np.flatnonzero(np.repeat(is_kept, selection.widths))
     text = [position for position, name in enumerate(selection.text) if name not in names]
-    selection = replace(
-        selection,
-        numbers=tuple(name for name, _ in numbers),
-        widths=tuple(width for _, width in numbers),
-        text=tuple(selection.text[position] for position in text),
-    )
+    numbers, widths = tuple(compress(selection.numbers, is_kept)), tuple(compress(selection.widths, is_kept))
+    selection = replace(selection, numbers=numbers, widths=widths, text=tuple(selection.text[n] for n in text))
     profile = Profile(*(field[columns] if isinstance(field, np.ndarray) else field for field in profile))  # type: ignore[arg-type]
     narrowed = partial(_keep_columns, columns, text)
     raw = raw.map(narrowed, width=selection.width, names=selection.names, text_names=selection.text)
@@ -233,16 +222,10 @@ def _treatments(
     scale: str,
 ) -> dict[str, str]:
     """Describe for the user how each column is prepared."""
-    treatments, first, heavy_tailed = {}, 0, set(heavy)
-    for name, width in zip(selection.numbers, selection.widths, strict=True):
-        how = "scaled to 0..1" if scale == "minmax" else "standardised"
-        how = (
-            "heavy tail: asinh, standardised, clipped"
-            if first in heavy_tailed
-            else how
-            if scaled[first]
-            else "as it is"
-        )
+    treatments, heavy_tailed = {}, set(heavy)
+    for name, span in selection.spans:
+        how = "as it is" if not scaled[span.start] else "scaled to 0..1" if scale == "minmax" else "standardised"
+        how = "heavy tail: asinh, standardised, clipped" if span.start in heavy_tailed else how
+        width = span.stop - span.start
         treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
-        first += width
     return treatments | {name: column.treatment for name, column in zip(selection.text, categories, strict=True)}

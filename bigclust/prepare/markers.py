@@ -102,9 +102,8 @@ def with_observed_ranges(
 ) -> InputSchema:
     """Record each numeric column's range, by which later inputs are checked for markers that training never met."""
     columns: dict[str, ColumnSchema] = {}
-    ends = np.cumsum(selection.widths)
-    for name, first, last in zip(selection.numbers, ends - selection.widths, ends, strict=True):
-        low, high = float(profile.low[first:last].min()), float(profile.high[first:last].max())
+    for name, span in selection.spans:
+        low, high = float(profile.low[span].min()), float(profile.high[span].max())
         if detects(name) and low <= high:
             columns[name] = replace(schema.columns[name], observed_range=(low, high))
     return schema.with_columns(columns)

@@ -45,12 +45,11 @@ class KeptRows(NamedTuple):
     @staticmethod
     def of(block: Block, codes: Sequence[Array], clusters: Array, rows: Array) -> "KeptRows":
         """Keep the rows of `block` at the ascending positions `rows`."""
-        files, positions, first = np.full(len(rows), "", object), rows.astype(np.int64), 0
-        for file, run in block.runs:
-            own = slice(*np.searchsorted(rows, [first, first + len(run)]))
-            offsets = rows[own] - first
+        files, positions = np.full(len(rows), "", object), rows.astype(np.int64)
+        for (file, run), span in block.file_spans():
+            own = slice(*np.searchsorted(rows, [span.start, span.stop]))
+            offsets = rows[own] - span.start
             files[own], positions[own] = file, offsets + run.start if isinstance(run, range) else run[offsets]
-            first += len(run)
         return KeptRows(
             x=block.x[rows],
             codes=np.array([column[rows] for column in codes], np.int32).reshape(len(codes), len(rows)).T,

@@ -1,6 +1,6 @@
 """Converts the columns of a file's batches from the types in which they arrive to what the input schema says."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.parsing import TextParser
 from bigclust.io.columns.readings import Hints
-from bigclust.io.columns.spellings import without_words
+from bigclust.io.columns.spellings import MISSING_WORDS, without_words
 from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
 Use = Literal["number", "range", "category", "value"]
@@ -62,15 +62,14 @@ class Converter:
             suits = suits or (found == "time" and (use == "category" or schema.kind == "text"))
             return None if suits else partial(_refuse, name, schema)
         was_text = schema.kind in ("text", "other") or "string" in schema.type
-        as_text = partial(_as_text, schema) if self._dialect.is_untyped else None
+        unparsed = partial(_without, MISSING_WORDS)
         if use == "range" and schema.kind == "vector":  # Intervals look like lists of two numbers.
-            return _without_missing_words
-        if use == "range":
-            return partial(_first_that_fits, self._parser(name), _without_missing_words)
+            return unparsed
         if (use == "category" and was_text) or (use == "value" and schema.kind in ("text", "other")):
-            return as_text
-        if use == "category" and schema.kind in ("integer", "boolean"):  # A new level need not be a number.
-            return partial(_first_that_fits, self._parser(name), _without_missing_words)
+            return partial(_without, ("", *schema.missing_text)) if self._dialect.is_untyped else None
+        # An interval is not a number, and a new level need not be one.
+        if use == "range" or (use == "category" and schema.kind in ("integer", "boolean")):
+            return partial(_first_that_fits, self._parser(name), unparsed)
         return self._parser(name)
 
     def _parser(self, name: str) -> Convert:
@@ -80,12 +79,8 @@ class Converter:
         return self._parsers[name]
 
 
-def _as_text(schema: ColumnSchema, cells: pa.Array, _: Locate) -> pa.Array:
-    return without_words(decoded(cells), ("", *schema.missing_text))
-
-
-def _without_missing_words(cells: pa.Array, _: Locate) -> pa.Array:
-    return without_words(decoded(cells))
+def _without(words: Collection[str], cells: pa.Array, _: Locate) -> pa.Array:
+    return without_words(decoded(cells), words)
 
 
 def _first_that_fits(first: Convert, second: Convert, cells: pa.Array, locate: Locate) -> pa.Array:

@@ -31,16 +31,13 @@ _ID, _PHYSICAL_NAME = b"delta.columnMapping.id", b"delta.columnMapping.physicalN
 
 def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
     """Read the log at `version`, or at the latest one."""
-    try:
-        from deltalake import DeltaTable
-    except ImportError:
-        raise table.refuse("Reading it needs bigclust's `delta` extra.") from None
     if version is not None:
         check_count("version", version, least=0)
 
-    root = table.root
-    url, options = delta_address(root)
-    log = with_retries(lambda: DeltaTable(url, version=version, storage_options=options), root.shown)
+    try:
+        log = open_log(root := table.root, version)
+    except ImportError:
+        raise table.refuse("Reading it needs bigclust's `delta` extra.") from None
     actions = with_retries(lambda: pa.table(log.get_add_actions(flatten=False)), root.shown)
     names = [unquote(path) for path in actions["path"].to_pylist()]
     prefix, order, files = files_within(root, table.within, [(root / name, name) for name in names])
@@ -53,6 +50,13 @@ def delta_snapshot(table: LoggedTable, version: Any) -> TableSnapshot:
     mapping = _mapping(schema, log.metadata().configuration.get("delta.columnMapping.mode", "none"))
     changes = partial(_changes, root, log.version())
     return TableSnapshot(DELTA, log.version(), root, prefix, schema, mapping, files, keys, constants, deleted, changes)
+
+
+def open_log(root: Location, version: int | None = None) -> Any:
+    from deltalake import DeltaTable
+
+    url, options = delta_address(root)
+    return with_retries(lambda: DeltaTable(url, version=version, storage_options=options), root.shown)
 
 
 def delta_address(root: Location) -> tuple[str, dict[str, str]]:

@@ -12,7 +12,7 @@ from pyarrow import types
 from bigclust import __version__
 from bigclust.core.errors import InputError
 from bigclust.io.locations import Location, for_each_file
-from bigclust.io.logs.delta import delta_address
+from bigclust.io.logs.delta import delta_address, open_log
 from bigclust.io.retries import with_retries
 
 LOG = "_delta_log"
@@ -78,9 +78,6 @@ def _described(stage: Location) -> list[dict[str, Any]]:
 
 def _state(table: Location) -> tuple[int, set[str], str]:
     """Return the table's next version, its present files and its id."""
-    from deltalake import DeltaTable
-
-    url, options = delta_address(table)
-    log = with_retries(lambda: DeltaTable(url, storage_options=options), table.shown)
+    log = open_log(table)
     paths = pa.table(log.get_add_actions(flatten=False))["path"].to_pylist()
     return log.version() + 1, set(map(unquote, paths)), str(log.metadata().id)

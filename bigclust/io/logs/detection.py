@@ -41,7 +41,7 @@ class LoggedTable(NamedTuple):
 
 def table_around(location: Location, folder: Location) -> LoggedTable | None:
     """Return the table that `location` is, or lies within. `folder` is the deepest folder that the path names."""
-    if location.is_web and "?" in location.path:  # A name added to the path would join the query.
+    if location.is_signed:
         return None
     folders = list(_upwards(folder))
     for above, table_format in zip(folders, for_each_file(_format_of, folders, location.is_local), strict=True):

@@ -1,8 +1,10 @@
 """Iceberg tables, whose metadata is read by pyiceberg. Import this only where that is installed."""
 
 import io
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -121,14 +123,10 @@ def _changes(files: "_Files", metadata: Any, current: Any, since: int) -> TableC
             if manifest.added_snapshot_id == snapshot.snapshot_id and manifest.content == ManifestContent.DATA
             for entry in manifest.fetch_manifest_entry(files, discard_deleted=False)
         ]
-        added, removed = (
-            {
-                files.place(one.data_file.file_path)[1]: one.data_file.record_count
-                for one in entries
-                if one.status == status
-            }
-            for status in (ManifestEntryStatus.ADDED, ManifestEntryStatus.DELETED)
-        )
+        by_status = defaultdict[Any, dict[str, int]](dict)
+        for entry in entries:
+            by_status[entry.status][files.place(entry.data_file.file_path)[1]] = entry.data_file.record_count
+        added, removed = by_status[ManifestEntryStatus.ADDED], by_status[ManifestEntryStatus.DELETED]
         appended.update(added if operation == "append" else ())
         rewritten.update(removed if added else ())
         counts.append(
@@ -148,29 +146,21 @@ def _identity_values(metadata: Any, task: Any, names: Mapping[int, str]) -> dict
 
 def _deleted_rows(files: "_Files", tasks: Sequence[Any]) -> list[Array]:
     """Return the rows of each task's file that position deletes or deletion vectors remove."""
-    positions: dict[tuple[str, str], Array] = {}
+    positions = defaultdict(list)
     for path, kind in {(delete.file_path, delete.file_format.name) for task in tasks for delete in task.delete_files}:
         content = files.new_input(path).open()
         if kind == "PUFFIN":
-            vectors = deletion_vectors_from_puffin_file(PuffinFile(content.read()))
-            positions |= {(path, vector.referenced_data_file): vector.to_vector().to_numpy() for vector in vectors}
+            for vector in deletion_vectors_from_puffin_file(PuffinFile(content.read())):
+                positions[path, vector.referenced_data_file].append(vector.to_vector().to_numpy())
         elif kind == "PARQUET":
-            grouped = (
-                pq.read_table(content, columns=["file_path", "pos"]).group_by("file_path").aggregate([("pos", "list")])
-            )
+            table = pq.read_table(content, columns=["file_path", "pos"])
+            grouped = table.group_by("file_path").aggregate([("pos", "list")])
             for target, rows in zip(grouped["file_path"], grouped["pos_list"], strict=True):
-                positions[path, target.as_py()] = rows.values.to_numpy()
+                positions[path, target.as_py()].append(rows.values.to_numpy())
         else:
             raise InputError(f"{redact(path)} lists deleted rows in the {kind} format, which bigclust cannot read.")
-    none = np.empty(0, np.int64)
-    return [
-        np.unique(
-            np.concatenate(
-                [none, *(positions.get((d.file_path, task.file.file_path), none) for d in task.delete_files)]
-            )
-        )
-        for task in tasks
-    ]
+    by_task = ((positions[delete.file_path, task.file.file_path] for delete in task.delete_files) for task in tasks)
+    return [np.unique(np.concatenate([np.empty(0, np.int64), *chain(*lists)])) for lists in by_task]
 
 
 class _Files(FileIO):

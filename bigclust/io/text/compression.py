@@ -43,14 +43,12 @@ def _only_member(file: File, names: list[str]) -> str:
 def first_lines(file: File, least: int) -> bytes:
     """Return the start of a file: whole lines of about `least` bytes, and at least two if it has them."""
 
-    def read(stream: Any) -> Any:
+    def read(stream: Any) -> bytes:
         stream, head = decompressed(file, stream), b""
         while more := stream.read(max(least, len(head))):
             head += more
             if len(head) >= least and (head.count(b"\n") > 4 or head.count(b"\r") > 4 or len(head) > 256 * least):
-                yield head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
-                return
-        yield head
+                return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
+        return head
 
-    [head] = file.read(read)
-    return head
+    return file.read_one(read)

@@ -1,6 +1,6 @@
 """CSV and TSV files."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bigclust.core.block import FileRows
 from bigclust.core.errors import InputError
 from bigclust.core.schema import InputSchema
 from bigclust.core.source import spelled_as_in
@@ -20,7 +19,6 @@ from bigclust.io.files import File
 from bigclust.io.text.compression import decompressed
 from bigclust.io.text.csv_layout import ROW_NAMES, CsvLayout, Expected, find_layout, swallowed_rows, undecodable
 from bigclust.io.text.source import TextSource
-from bigclust.io.unification import select_columns
 
 _BATCH_BYTES = 2**22
 _TOTALS = pa.array(
@@ -46,7 +44,7 @@ class CsvFile(NamedTuple):
     def names(self) -> list[str]:
         return self.layout.names
 
-    def batches(self, names: list[str] | None, remarks: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, tell: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         """Yield cells as text. A row with nothing in any cell is no row."""
         n_rows, n_blank, n_totals, last = 0, 0, 0, pa.record_batch({})
         for cells in self.file.read(self._parse):
@@ -56,19 +54,17 @@ class CsvFile(NamedTuple):
             n_rows += cells.num_rows
             n_totals += sum(count_totals(column) for column in cells.columns[:_COLUMNS_THAT_NAME_TOTALS])
             last = cells[-1:] if cells.num_rows else last
-            yield cells if names is None else select_columns(cells, names)
+            yield cells
         shown = self.file.location.shown
         for column in last.columns[:_COLUMNS_THAT_NAME_TOTALS] if n_totals == 1 and self.may_end_in_totals else ():
             if count_totals(column):
                 raise InputError(f"The last row of {shown} ({column[0].as_py()!r}) seems to hold totals. Remove it.")
-        if remarks is not None:
-            remarks += [
-                f"Skipped the {n} line(s) above the table in {shown}." for n in [self.layout.n_title_lines] if n
-            ]
-            remarks += [f"{shown} has no header, so its columns are called x0, x1 and so on."] * (
-                not self.layout.has_header
-            )
-            remarks += [f"Skipped {n_blank:,} row(s) of {shown} that have nothing in any cell."] * bool(n_blank)
+        if count := self.layout.n_title_lines:
+            tell(f"Skipped the {count} line(s) above the table in {shown}.")
+        if not self.layout.has_header:
+            tell(f"{shown} has no header, so its columns are called x0, x1 and so on.")
+        if n_blank:
+            tell(f"Skipped {n_blank:,} row(s) of {shown} that have nothing in any cell.")
 
     def _check_quotes(self, cells: pa.RecordBatch, n_earlier: int) -> None:
         for position, column in enumerate(cells.columns):
@@ -122,6 +118,13 @@ class CsvFile(NamedTuple):
             return self.file.truncated("its last line has too few cells")
         advice = f"\n{_QUOTING_ADVICE}" if '"' in row.text else ""
         return InputError(f"Cannot read {self.file.location.shown}: {error}{advice}")
+
+
+class _CsvEvidence(Evidence):
+    def see(self, cells: pa.Array, locate: Callable[[int], str], n_earlier: int = 0) -> None:
+        super().see(cells, locate, n_earlier)
+        self.has_totals = self.has_totals or (not self.viable and count_totals(cells) > 0)
+        self.are_whole_ids = self.are_whole_ids and are_whole_numbers(cells)
 
 
 class CsvSource(TextSource):
@@ -178,19 +181,13 @@ class CsvSource(TextSource):
         # Another delimiter means another writer, which may well have another decimal mark.
         return hints._replace(distrusted=(*hints.distrusted, ".", ",")) if self.stored_schema else hints
 
-    def see(self, evidence: Evidence, name: str, cells: pa.Array, run: FileRows) -> None:
-        super().see(evidence, name, cells, run)
-        evidence.has_totals = evidence.has_totals or (not evidence.viable and count_totals(cells) > 0)
-        if name.casefold() in self._folded_ids:
-            evidence.are_whole_ids = evidence.are_whole_ids and are_whole_numbers(cells)
+    def new_evidence(self, name: str) -> Evidence:
+        is_id = name.casefold() in map(str.casefold, self.options.ids)
+        return _CsvEvidence(super().new_evidence(name).missing_words, are_whole_ids=is_id)
 
     @property
     def _learnt(self) -> Any:
         return self.stored_schema.csv if self.stored_schema else {}
-
-    @cached_property
-    def _folded_ids(self) -> Collection[str]:
-        return {name.casefold() for name in self.options.ids}
 
     def _own_id_type(self, name: str) -> pa.DataType:
         """Ids are integers if that loses nothing. Under a model's schema, only the first rows can be asked."""

@@ -1,7 +1,7 @@
 """JSON Lines: one object on each line."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from bigclust.io.columns.types import kind_of
 from bigclust.io.files import File
 from bigclust.io.text.compression import decompressed, first_lines
 from bigclust.io.text.source import TextSource
-from bigclust.io.unification import select_columns
 
 _HEAD_BYTES = 2**16
 _BATCH_BYTES = 2**22
@@ -30,10 +29,9 @@ class JsonLinesFile(NamedTuple):
     def names(self) -> list[str]:
         return self.first_rows.schema.names
 
-    def batches(self, names: list[str] | None, remarks: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, tell: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
         """Yield the objects as rows. Each batch has the types that its own values call for."""
-        for rows in self.file.read(self._parse):
-            yield rows if names is None else select_columns(rows, names)
+        return self.file.read(self._parse)
 
     def _parse(self, stream: Any) -> Iterator[pa.RecordBatch]:
         stream, rest, n_lines, text = decompressed(self.file, stream), b"", 0, _text_fields(self.first_rows.schema)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bigclust.core.block import FileRows
 from bigclust.core.errors import InputError
-from bigclust.core.schema import InputSchema
+from bigclust.core.schema import ColumnSchema, InputSchema
 from bigclust.core.source import spelled_as_in
 from bigclust.io.columns.conversion import Dialect
 from bigclust.io.columns.inference import Evidence, infer
@@ -24,6 +24,7 @@ from bigclust.io.options import ReadOptions
 from bigclust.io.partitions import Partitions
 from bigclust.io.pieces import Piece, Request
 from bigclust.io.table import TableSource
+from bigclust.io.unification import select_columns
 
 _MOST_NOTES = 10
 
@@ -37,8 +38,8 @@ class TextFile(Protocol):
     @property
     def names(self) -> list[str]: ...
 
-    def batches(self, names: list[str] | None, remarks: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Yield the named columns, or all of them. What the user should know of the file is added to `remarks`."""
+    def batches(self, tell: Callable[[str], None]) -> Iterator[pa.RecordBatch]:
+        """Yield all the columns, and call `tell` with whatever the user should know of the file."""
 
 
 class FileSurvey(NamedTuple):
@@ -63,11 +64,11 @@ class TextSource(TableSource, FileBacked):
     def examine(self, file: File) -> TextFile | None:
         """Examine the first lines of a file. Return None if it has nothing but blank ones."""
 
+    def new_evidence(self, name: str) -> Evidence:
+        return Evidence(MISSING_WORDS.union(self.missing.given(name) or ()))
+
     def hints_for(self, table: Any) -> Hints:
         return self.dialect.hints
-
-    def see(self, evidence: Evidence, name: str, cells: pa.Array, run: FileRows) -> None:
-        evidence.see(cells, run.locate, run.rows[0])
 
     @cached_property
     def tables(self) -> list[Any]:
@@ -78,9 +79,7 @@ class TextSource(TableSource, FileBacked):
     @cached_property
     def surveys(self) -> list[FileSurvey]:
         """The outcome of reading every cell, for each of `tables`."""
-        surveys = for_each_file(
-            lambda table: _survey(self.see, self._new_evidence, self.hints_for(table), table), self.tables
-        )
+        surveys = for_each_file(lambda table: _survey(table, self.hints_for(table), self.new_evidence), self.tables)
         if not any(survey.n_rows for survey in surveys):
             raise InputError(f"There are no rows in {self.name}.")
         return surveys
@@ -112,12 +111,9 @@ class TextSource(TableSource, FileBacked):
             {name: replace(one, missing_text=(*one.missing_text, *words)) for name, one in text.items()}
         )
 
-    def column_schema(self, name: str) -> Any:
-        return (
-            super().column_schema(name)
-            if self.stored_schema or name not in self.schema.columns
-            else self.schema.columns[name]
-        )
+    def column_schema(self, name: str) -> ColumnSchema:
+        own = None if self.stored_schema else self.schema.columns.get(name)
+        return own or super().column_schema(name)
 
     def manifest(self) -> list[dict[str, Any]]:
         """Under a model's schema the rows have not been counted, and are None."""
@@ -131,16 +127,7 @@ class TextSource(TableSource, FileBacked):
             if could_match(number, lambda _: None):
                 hints, n_rows = self.hints_for(table), None if self.stored_schema else self.surveys[number].n_rows
                 dialect = Dialect(hints, partial(_survey_of, table, hints), self.is_untyped)
-                yield Piece(
-                    table.file.name,
-                    0,
-                    n_rows,
-                    partial(_read, table),
-                    (),
-                    self.partitions.of_file(number),
-                    None,
-                    dialect,
-                )
+                yield Piece(table.file.name, 0, n_rows, partial(_read, table), dialect, self.partitions.of_file(number))
 
     def text_bytes(self, names: Iterable[str]) -> int:
         return 0  # A text file is read a few megabytes at a time, however long its cells are.
@@ -154,20 +141,17 @@ class TextSource(TableSource, FileBacked):
     def _infer(self, name: str) -> Reading:
         return super()._infer(name) if name in self.partitions.constants else infer(name, list(self.evidence(name)))
 
-    def _new_evidence(self, name: str) -> Evidence:
-        return Evidence(MISSING_WORDS.union(self.missing.given(name) or ()))
-
 
 def _read(table: TextFile, request: Request) -> Iterator[pa.RecordBatch]:
-    return table.batches(request.columns)
+    return (select_columns(rows, request.columns) for rows in table.batches(lambda _: None))
 
 
-def _survey(see: Callable[..., None], new: Callable[[str], Evidence], hints: Hints, table: TextFile) -> FileSurvey:
+def _survey(table: TextFile, hints: Hints, new: Callable[[str], Evidence]) -> FileSurvey:
     columns, n_rows, remarks = {name: new(name) for name in table.names}, 0, list[str]()
-    for rows in table.batches(None, remarks):
+    for rows in table.batches(remarks.append):
         run = FileRows(table.file.location.shown, range(n_rows, n_rows + rows.num_rows))
         for name, cells in zip(rows.schema.names, rows.columns, strict=True) if rows.num_rows else ():
-            see(columns.get(name) or columns.setdefault(name, new(name)), name, cells, run)
+            (columns.get(name) or columns.setdefault(name, new(name))).see(cells, run.locate, n_rows)
         n_rows += rows.num_rows
     for name, evidence in columns.items():
         if evidence.stray and not evidence.is_damaged:
@@ -180,10 +164,5 @@ def _survey(see: Callable[..., None], new: Callable[[str], Evidence], hints: Hin
 
 
 def _survey_of(table: TextFile, hints: Hints, name: str) -> tuple[Evidence, Hints]:
-    survey = _survey(
-        lambda evidence, _, cells, run: evidence.see(cells, run.locate),
-        lambda _: Evidence(keeps_codes=False),
-        hints,
-        table,
-    )
+    survey = _survey(table, hints, lambda _: Evidence(keeps_codes=False))
     return survey.columns[spelled_as_in(survey.columns, [name])[0]], survey.hints
