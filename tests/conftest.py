@@ -28,6 +28,15 @@ def cluster():
 
 
 @pytest.fixture
+def no_verdicts():
+    """For modules that run many jobs, and never look at how good their clusters are."""
+    from tests.support import without_verdicts
+
+    with without_verdicts():
+        yield
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process, and returns its exit code and all that it printed."""
     from bigclust.cli import main

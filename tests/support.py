@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,13 @@ def on(cluster):
 
     with Client(cluster) as client:
         yield client
+
+
+def without_verdicts():
+    """Skips the verdict on the clusters, which takes half the time of a job on a few rows."""
+    from bigclust.report.verdict.judgement import Evidence
+
+    return mock.patch("bigclust.report.profile.evidence_from", lambda _: Evidence("unknown"))
 
 
 def peak_memory(*arguments):

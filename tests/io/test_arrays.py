@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 import bigclust as bc
 from tests.support import blobs, frame, matrix, read_labels
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 X = np.round(blobs(103, 7, 3)[0])
 
 

@@ -18,6 +18,8 @@ from bigclust.io.transient import is_transient
 from tests.servers import WebServer
 from tests.support import blobs, frame, free_ports, matrix
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 TABLE = frame(blobs(200, 3, 2)[0])
 WRITERS = {
     "a.parquet": TABLE.to_parquet,

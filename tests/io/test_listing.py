@@ -11,6 +11,8 @@ import pytest
 import bigclust as bc
 from tests.support import blobs, contents, frame, matrix, read_labels, read_record, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 TABLE = frame(blobs(90, 3, 3)[0])
 
 

@@ -17,6 +17,8 @@ import bigclust as bc
 from bigclust.io import files, retries
 from tests.support import blobs, frame, matrix, peak_memory, read_labels, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 X = blobs(120, 3, 3)[0]
 
 

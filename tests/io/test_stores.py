@@ -19,6 +19,8 @@ from bigclust.store import lease
 from tests.servers import WebServer
 from tests.support import blobs, frame, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 X = blobs(200, 3, 2)[0]
 
 

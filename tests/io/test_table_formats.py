@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 import bigclust as bc
 from tests.support import blobs, frame, matrix, read_labels, read_record, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 X = blobs(120, 3, 3)[0]
 ROWS = pa.Table.from_pandas(frame(X).assign(month=np.repeat([1, 2], 60)), preserve_index=False)
 

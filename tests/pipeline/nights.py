@@ -16,7 +16,7 @@ import bigclust as bc
 from bigclust.cli import main
 from bigclust.pipeline.labelling import Labeller
 from bigclust.store.publisher import Publisher
-from tests.support import read_labels, read_record
+from tests.support import read_labels, read_record, without_verdicts
 
 CENTRES = np.array([[0, 0, 0], [8, 0, 3], [0, 8, 6]])
 KILL_POINTS = [(Labeller, "tallies"), *((Publisher, name) for name in ("publish", "_remove", "_bring", "_prune"))]
@@ -188,7 +188,8 @@ class Nights:
 
 
 def play(seed, folder, n_nights=5):
-    Nights((PlainLake, DeltaLake)[seed % 2], Path(folder), seed).play(n_nights)
+    with without_verdicts():
+        Nights((PlainLake, DeltaLake)[seed % 2], Path(folder), seed).play(n_nights)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ import bigclust as bc
 from tests.conftest import ROOT
 from tests.support import blobs, frame, read_record
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 deltalake = pytest.importorskip("deltalake")
 SEEDS = count(1)
 

@@ -11,6 +11,8 @@ import bigclust as bc
 from bigclust.store.publisher import Publisher
 from tests.support import blobs, frame, read_labels
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 deltalake = pytest.importorskip("deltalake")
 
 TABLE = frame(blobs(600, 2, 3)[0]).assign(

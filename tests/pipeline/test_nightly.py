@@ -9,6 +9,8 @@ import bigclust as bc
 from tests.conftest import ROOT
 from tests.support import blobs, contents, frame, read_labels, read_record, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 TABLE = frame(blobs(3000, 3, 4)[0])
 
 

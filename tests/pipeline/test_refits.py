@@ -10,6 +10,8 @@ from bigclust.store.publisher import Publisher
 from tests.stored.kinds import FOLDER
 from tests.support import blobs, frame, read_labels, read_record
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 TABLE = frame(blobs(900, 3, 3)[0]).assign(shop=["x", "y", "z"] * 300)
 
 

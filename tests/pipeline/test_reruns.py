@@ -18,6 +18,8 @@ from bigclust.io.locations import Location
 from bigclust.store import lease, publisher
 from tests.support import blobs, contents, frame, read_labels, read_record, write_lake
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 
 class Crash(BaseException):
     pass

@@ -17,6 +17,8 @@ from bigclust.cli import build_parser
 from tests.stored.kinds import FOLDER
 from tests.support import blobs, contents, frame, read_labels, read_record
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 TABLE = frame(blobs(600, 3, 3)[0])
 
 

@@ -11,6 +11,8 @@ from tests.conftest import ROOT
 from tests.methods.streaming.test_streaming import CENTRES, batches
 from tests.support import frame, read_labels, read_record
 
+pytestmark = pytest.mark.usefixtures("no_verdicts")
+
 
 @pytest.fixture
 def lake(tmp_path):
