@@ -1,16 +1,16 @@
-"""Approximate neighbours beside their peers: `python -m benchmarks.neighbours [ROWS ...]`.
+"""Approximate neighbours beside their peers: `python -m benchmarks.neighbours [ours] [pynndescent] [evoc]`.
 
 The rows are the first of tokens.npy in the benchmarks' work folder, as text/embed.py in the data folder writes it.
 """
 
 import sys
-import time
+from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import WORK, isolated, print_header, print_row
+from benchmarks.harness import WORK, best_time, isolated, print_header, print_row
 
-K, RECALL = 15, 0.95
+K, RECALL, SIZES = 15, 0.95, (100_000, 320_000)
 
 
 def ours(x):
@@ -39,18 +39,18 @@ def recall_of(x, found, n_queries=500):
     return float(np.mean(np.take_along_axis(scores, found[rows], axis=1) <= limits + 1e-6))
 
 
-def measure(name, n_rows):
-    x, search = np.load(WORK / "tokens.npy", mmap_mode="r")[:n_rows].astype(np.float32), globals()[name]
-    x /= np.linalg.norm(x, axis=1, keepdims=True)
-    search(x[:21_000])  # Compiles the kernels.
-    started = time.perf_counter()
-    found = search(x)
-    return {"seconds": time.perf_counter() - started, "recall": recall_of(x, found)}
+def measure(name):
+    tokens, search, results = np.load(WORK / "tokens.npy", mmap_mode="r"), globals()[name], {}
+    search(tokens[:21_000].astype(np.float32))  # Compiles the kernels.
+    for size in SIZES:
+        x = tokens[:size].astype(np.float32)
+        seconds, found = best_time(partial(search, x), repeats=1)
+        results[f"{size:,}"] = seconds, recall_of(x, found)
+    return {"results": results}
 
 
 if __name__ == "__main__":
     print_header("15 neighbours of token vectors", "Rows", "Seconds", "Recall")
-    for size in map(int, sys.argv[1:] or [100_000, 320_000]):
-        for contender in "ours", "pynndescent", "evoc":
-            result = isolated(measure, contender, size)
-            print_row(contender, f"{size:,}", result["seconds"], result["recall"])
+    for contender in sys.argv[1:] or ["ours", "pynndescent", "evoc"]:
+        for rows, figures in isolated(measure, contender)["results"].items():
+            print_row(contender, rows, *figures)
