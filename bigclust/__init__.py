@@ -18,6 +18,7 @@ _EXPORTS = {
     "linkage": "api.linkage",
     "distance_sums": "api.distances",
     "euclidean_distances": "api.distances",
+    "find_duplicates": "api.distances",
     "nearest_neighbors": "api.distances",
     "pairwise_distances": "api.distances",
     "pairwise_distances_argmin_min": "api.distances",

@@ -3,6 +3,7 @@ from bigclust import metrics as metrics
 from bigclust.api.base import load as load
 from bigclust.api.distances import distance_sums as distance_sums
 from bigclust.api.distances import euclidean_distances as euclidean_distances
+from bigclust.api.distances import find_duplicates as find_duplicates
 from bigclust.api.distances import nearest_neighbors as nearest_neighbors
 from bigclust.api.distances import pairwise_distances as pairwise_distances
 from bigclust.api.distances import pairwise_distances_argmin_min as pairwise_distances_argmin_min

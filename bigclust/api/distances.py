@@ -22,6 +22,7 @@ from bigclust.engine.lazy import alongside
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import Dataset, as_dataset
 from bigclust.fit.pairwise import results
+from bigclust.fit.pairwise.deduplication import Deduplication
 from bigclust.fit.pairwise.inputs import PairwiseInputs, in_memory, open_inputs
 from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.fit.weights import one_for_each_row, with_weights
@@ -244,6 +245,57 @@ def nearest_neighbors(
             found = results.approximate_neighbours(engine, inputs, k, recall)
     found = _chunked_like(X, found)
     return found[:, :k].astype(inputs.dtype), found[:, k:].astype(np.int64)
+
+
+def find_duplicates(
+    X: Any,
+    threshold: float,
+    metric: NameOrFunction = "euclidean",
+    *,
+    priority: Any = None,
+    recall: float | None = 0.99,
+    **kwargs: Any,
+) -> Any:
+    """Choose rows to keep, so that every other row lies within a threshold of one of them.
+
+    In order of priority, a row is dropped if a row that was kept is within the threshold.
+
+    Parameters
+    ----------
+    X : array, sparse matrix, data frame, path or dataset
+        Any input that an estimator takes.
+    threshold : float
+        The greatest distance between a dropped row and the kept row that it duplicates.
+    metric : str or callable, default="euclidean"
+        A metric of `pairwise_distances`.
+    priority : str or array of shape (n_rows,), optional
+        A column, or a number for each row. The highest comes first, and otherwise the earliest row does.
+    recall : float or None, default=0.99
+        The share of the close pairs to find. The search is exact with None, and where an index would not help.
+    **kwargs
+        The parameters of the metric.
+
+    Returns
+    -------
+    duplicates : DataFrame
+        For each row: whether to `keep` it; as `cluster`, the position of the kept row that it duplicates, or its own;
+        and the `distance` to that row.
+
+    Examples
+    --------
+    >>> import bigclust as bc
+    >>> found = bc.find_duplicates([[0], [1], [2], [2], [9]], 1)
+    >>> found["keep"].tolist(), found["cluster"].tolist()
+    ([True, False, True, False, True], [0, 0, 2, 2, 4])
+    """
+    import pandas as pd
+
+    task, function = Deduplication(threshold, priority, recall), _metric(metric, kwargs)
+    task.check()
+    with _opened(task.without_priority(_dataset(X, function)), None, function) as (engine, inputs):
+        keepers, distances, *_ = task.run(engine, inputs.prepared(engine).map(engine.cache))
+    columns = {"keep": keepers == np.arange(len(keepers)), "cluster": keepers, "distance": distances}
+    return pd.DataFrame(columns, X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
 
 
 def distance_sums(

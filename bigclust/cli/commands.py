@@ -14,6 +14,7 @@ from bigclust.io.locations import Location
 from bigclust.pipeline import documents, inspection
 from bigclust.pipeline.compiling import compile_kernels
 from bigclust.pipeline.convert import convert as write_copy
+from bigclust.pipeline.deduplication import run_deduplication
 from bigclust.pipeline.demo import SEGMENTS, write_demo_lake
 from bigclust.pipeline.distances import run_distances
 from bigclust.pipeline.progress import log_json, say, show_progress
@@ -55,6 +56,15 @@ def inspect(options: argparse.Namespace) -> int:
 def distances(options: argparse.Namespace) -> int:
     with show_progress() as progress:
         summary = run_distances(_checked_document(options, "distances", "input.weight", "input.known"), progress)
+    say(summary)
+    return 0
+
+
+def dedup(options: argparse.Namespace) -> int:
+    unused = ["input.weight", "input.known", *(key for key in _ONLY_FOR_JOBS if key != "output.report")]
+    refuse_unused(document := _document_of(options), unused, "`bigclust dedup`")
+    with show_progress() as progress:
+        summary = run_deduplication(document, progress)
     say(summary)
     return 0
 

@@ -113,6 +113,10 @@ def _add_data_commands(commands: Any) -> None:
     distances = _add_command(commands, "distances", "commands:distances", summary)
     _add_distance_flags(distances)
 
+    summary = "find the rows that are near-duplicates of others, and choose which to keep"
+    dedup = _add_command(commands, "dedup", "commands:dedup", summary)
+    _add_dedup_flags(dedup)
+
     summary = "copy an input, with its missing values imputed by a mixture model"
     impute = _add_command(commands, "impute", "commands:impute", summary)
     _add_saved_model(impute)
@@ -121,7 +125,7 @@ def _add_data_commands(commands: Any) -> None:
     _add_overwrite(impute)
     _add_roles(impute, "id")
 
-    for parser in inspect, convert, distances, impute:
+    for parser in inspect, convert, distances, dedup, impute:
         _add_running(parser, has_seed=False, has_cluster=parser is not inspect)
 
 
@@ -143,8 +147,25 @@ def _add_distance_flags(parser: Any) -> None:
     recall = "search approximately, for this share of the true edges, such as 0.95 (default: an exact search)"
     _add_flag(edges, "--recall", "model.recall", recall, type=float, metavar="SHARE")
     _add_scale(parser, auto="does not scale the columns")
-    ids = "id columns, which are left out of the distances"
+    ids = "id columns, which are left out of the distances and copied to an edge list"
     _add_roles(parser, "columns", "exclude", "categorical", "coordinates", "id", id=ids)
+
+
+def _add_dedup_flags(parser: Any) -> None:
+    _add_input(parser)
+    threshold = "drop a row if a kept one is at most this far away"
+    _add_flag(parser, "--threshold", "model.threshold", threshold, type=float, metavar="T", required=True)
+    _add_flag(parser, "--metric", "model.metric", "distance metric (default: euclidean)", metavar="M")
+    priority = "column whose highest value marks the row to keep (default: keep the earliest)"
+    _add_flag(parser, "--priority", "model.priority", priority, metavar="A")
+    recall = "share of the close pairs to find; 1 is an exact search (default: 0.99)"
+    _add_flag(parser, "--recall", "model.recall", recall, type=float, metavar="SHARE")
+    _add_scale(parser, auto="does not scale the columns")
+    _add_flag(parser, "--out", "output.path", "folder to write the result to", metavar="DIR", required=True)
+    _add_overwrite(parser)
+    _add_flag(parser, "--no-report", "output.report", "do not write report.html", action="store_false")
+    shown = "columns to show in the report's examples (default: the first three of text)"
+    _add_roles(parser, "columns", "exclude", "categorical", "coordinates", "id", "describe", describe=shown)
 
 
 def _add_command(commands: Any, name: str, handler: str, summary: str) -> Any:

@@ -1,8 +1,10 @@
 """Weighted samples that represent all the rows and fit in the driver's memory, and ways to slice and join blocks."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +79,19 @@ def part(block: Block, rows: slice | Array) -> Block:
     return take(block, rows, None if block.weights is None else block.weights[rows])
 
 
+def subset(engine: Engine, blocks: Blocks, positions: Array) -> Blocks:
+    """Return, cached, the rows of cached blocks at the sorted, distinct `positions`. The result is another object."""
+    if len(positions) == blocks.starts[-1]:
+        return replace(blocks)
+    groups = np.split(positions, np.searchsorted(positions, blocks.starts[1:-1]))
+    parts = [
+        one._replace(load=partial(_load_rows, one.load, rows - start), n_rows=len(rows))
+        for one, start, rows in zip(blocks.parts, blocks.starts, groups, strict=False)
+        if len(rows)
+    ]
+    return engine.cache(replace(blocks, parts=parts, borrowed=False, known_profile=None), "Selecting")
+
+
 def rows_among(positions: Array, block: Block) -> Matrix:
     """Return the values of those of the block's rows whose place in the input is among the sorted `positions`."""
     first, last = np.searchsorted(positions, [block.start, block.start + block.n_rows])
@@ -127,6 +142,11 @@ def _join_text(columns: Sequence[CategoryCodes]) -> CategoryCodes:
 
 def _uniform_sample(state: tuple[float, Seed], block: Block) -> Block:
     return importance_sample(block, np.full(block.n_rows, state[0]), state[1])
+
+
+def _load_rows(load: Callable[..., Iterable[Block]], rows: Array, *inputs: Any) -> list[Block]:
+    [block] = load(*inputs)
+    return [part(block, rows)]
 
 
 def _sample(state: tuple[Seed, float | None], block: Block) -> list[Block]:

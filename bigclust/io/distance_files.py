@@ -28,13 +28,26 @@ def create_matrix(folder: Location, shape: tuple[int, int], chunks: tuple[int, i
 
 
 def write_edges(
-    folder: Location, dtype: Any, name: tuple[int, int], sources: Array, targets: Array, distances: Array
+    folder: Location,
+    dtype: Any,
+    ids: tuple[pa.Table, pa.Table],
+    name: tuple[int, int],
+    sources: Array,
+    targets: Array,
+    distances: Array,
 ) -> None:
-    """Write one file of an edge list. Writing the same `name` again replaces the file."""
+    """Write one file of an edge list. Writing the same `name` again replaces the file.
+
+    `ids` has the id columns, if any, of all the sources and of all the targets.
+    """
     arrays = [from_numpy(sources), from_numpy(targets), from_numpy(distances.astype(dtype))]
+    table = pa.Table.from_arrays(arrays, ["source", "target", "distance"])
+    for side, own in zip(("source", "target"), ids, strict=True):
+        for column in own.column_names:
+            table = table.append_column(f"{side}_{column}", own[column].take(table[side]))
     write = partial(
         pq.write_table,
-        pa.Table.from_arrays(arrays, ["source", "target", "distance"]),
+        table,
         use_dictionary=False,
         column_encoding={"source": "DELTA_BINARY_PACKED", "target": "DELTA_BINARY_PACKED"},
         write_statistics=["source"],

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, FileRows
 from bigclust.io.arrow import row_numbers
 from bigclust.io.columns.types import from_numpy, kind_of
 from bigclust.io.files import File
@@ -73,6 +73,18 @@ class LabelWriter(NamedTuple):
         if self.delta_token:
             table = table.cast(pa.schema((field.name, delta_type(field.type)) for field in table.schema), safe=False)
         location.write_with(partial(pq.write_table, table, **options))
+
+
+def identities_among(positions: Array, block: Block) -> pa.Table:
+    """Return the file, the row number and the ids of the block's rows that are among the sorted `positions`."""
+    own = positions[slice(*np.searchsorted(positions, [block.start, block.start + block.n_rows]))] - block.start
+    runs = block.runs or (FileRows("", range(block.start, block.start + block.n_rows)),)
+    run_numbers = np.searchsorted(np.cumsum([len(run.rows) for run in runs]), own, "right")
+    files = pa.array([run.file for run in runs], pa.string()).take(run_numbers)
+    table = pa.table({"file": files, "row": np.concatenate([row_numbers(run.rows) for run in runs])[own]})
+    for name in () if block.ids is None else block.ids.column_names:
+        table = table.append_column(name, block.ids[name].take(own))
+    return table
 
 
 def id_types_in(file: Location, ids: Sequence[str], kept: Collection[str] = ()) -> dict[str, pa.DataType]:

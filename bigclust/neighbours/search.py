@@ -37,6 +37,7 @@ _FEWEST_TARGETS, _FEWEST_QUERIES = 20_000, 5000  # With fewer, the exact search 
 _COPIES = 4  # A task holds its targets as they arrive, sorted by cell, and packed for the screen.
 _MAX_PARTITION_BYTES = 16 * BLOCK_BYTES
 _CROWDED = 8  # A cell with this multiple of the mean number of rows may be full of copies of one row.
+_ROUNDING = 1e-9
 _SEED = Seed(0).child("neighbours")
 
 
@@ -73,28 +74,29 @@ def check_recall(recall: float | None, function: PairwiseFunction) -> None:
 
 
 def nearest_rows(
-    engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float | None
+    engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float | None, radius: float = np.inf
 ) -> tuple[Blocks, float]:
     """Find about the share `recall` of each left row's `k` nearest right rows, or with None all of them.
 
     Both sides are cached, embedded and complete. If they are one object, no row is its own neighbour. Returns blocks as
-    `Nearest` gives them, and the recall that was measured on a sample.
+    `Nearest` gives them, and the recall that was measured on a sample. Rows beyond `radius` may be left out.
     """
-    found = None if recall is None else approximate_nearest(engine, left, right, metric, k, recall)
+    found = None if recall is None else approximate_nearest(engine, left, right, metric, k, recall, radius)
     return found or (engine.tiles(left, right, Nearest(metric, k, left is right)), 1.0)
 
 
 def approximate_nearest(
-    engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float
+    engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float, radius: float = np.inf
 ) -> tuple[Blocks, float] | None:
     """Do as `nearest_rows` does, or return None if an index would not help. The blocks outlive the engine."""
     is_same, cells = left is right, _cells(engine, left, right, metric, recall, k + 1)
-    tuning = cells and Tuner(engine, left, right, metric, cells, _SEED).for_nearest(k + is_same, recall)
+    tuning = cells and Tuner(engine, left, right, metric, cells, _SEED).for_nearest(k + is_same, radius, recall)
     if not (cells and tuning):
         return None
     search = _PartitionSearch.after_shuffle(engine, left, right, cells, tuning, 16 * (k + 1))
     store = engine.new_store(int(left.starts[-1] * min(tuning.n_probes, search.n_partitions) * 16 * (k + 1)))
-    engine.map(partial(search.nearest, k + is_same, store), range(search.n_partitions), "Searching", [store])
+    limit = np.inf if np.isinf(radius) else np.nextafter(metric.to_squares(radius) * (1 + _ROUNDING), np.inf)
+    engine.map(partial(search.nearest, k + is_same, limit, store), range(search.n_partitions), "Searching", [store])
     merge = partial(_merged, store, search.n_partitions, metric, k, is_same)
     parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in pairwise(left.starts)]
     return Blocks(parts, 2 * k, np.dtype(np.float64)), tuning.recall
@@ -153,14 +155,14 @@ class _PartitionSearch:
         crowded = _CROWDED * right.starts[-1] / len(cells)
         return _PartitionSearch(queries, targets, count, crowded, BLOCK_BYTES // 2 // (row_bytes + result_bytes))
 
-    def nearest(self, k: int, store: ShuffleStore, partition: int) -> None:
-        """Store, for each block, its queries' heaps of the `k` nearest targets in this partition."""
+    def nearest(self, k: int, limit: float, store: ShuffleStore, partition: int) -> None:
+        """Store, for each block, heaps of its queries' `k` nearest targets under the squared distance `limit`."""
         cells = {
             cell: _distinct(rows, k) if len(rows.x) > self.crowded else rows for cell, rows in self._cells(partition)
         }
         panels = {cell: Points(rows.x).panel for cell, rows in cells.items()}
         for starts, queries in self._batches(partition):
-            squares, indices = np.full((len(queries.x), k), np.inf), np.full((len(queries.x), k), -1, np.int64)
+            squares, indices = np.full((len(queries.x), k), limit), np.full((len(queries.x), k), -1, np.int64)
             # A row's own cell comes first, as what it finds there rules out most of the other cells' rows.
             for probes in queries.cells[:, :1], queries.cells[:, 1:]:
                 for cell, rows in _by_cell(probes, list(cells)):

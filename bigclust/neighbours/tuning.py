@@ -51,12 +51,20 @@ class Tuner:
         np.put_along_axis(levels, order, sorted_levels, axis=1)
         self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
 
-    def for_nearest(self, k: int, recall: float) -> Tuning | None:
-        """Tune for `k` neighbours, which include the row itself if it is a target. None means an exact search."""
+    def for_nearest(self, k: int, radius: float, recall: float) -> Tuning | None:
+        """Tune for `k` neighbours within `radius`, or return None for an exact search.
+
+        `k` includes the row itself if it is a target. If the sample has few pairs within the radius, its closest others
+        count too, and those are harder to find.
+        """
         queries, stage = self._queries, "Measuring the recall"
         found = self._engine.fold(self._right, _search, NeighbourSearch.merged, (self._metric, queries.rows, k), stage)
-        nearest = found.finish().indices
-        own, places = np.nonzero((nearest >= 0) & (nearest != queries.positions[:, None]))
+        distances, nearest = found.finish()
+        is_pair = (nearest >= 0) & (nearest != queries.positions[:, None])
+        if np.isfinite(radius):
+            is_pair &= distances > 0  # A row's copies are always found, and so would flatter the recall.
+            radius = max(radius, np.sort(distances[is_pair])[: 3 * _FEWEST_PAIRS].max(initial=0))
+        own, places = np.nonzero(is_pair & (distances <= radius))
         targets, which = np.unique(nearest[own, places], return_inverse=True)
         homes = np.concatenate(collect(self._engine, self._right, _homes_at, (self._cells, targets), stage))
         return self._tuned(_counts(queries, own, homes[which]), recall)
@@ -69,7 +77,8 @@ class Tuner:
 
     def _tuned(self, counts: Array, aim: float) -> Tuning | None:
         found = counts.cumsum(axis=1, dtype=np.float64)
-        totals = found[:, -1:]
+        if not (totals := found[:, -1:]).any():
+            return Tuning(0, 1, 1)
         recalls = found.sum(axis=0) / totals.sum()
         errors = np.linalg.norm(found - recalls * totals, axis=0) / totals.sum()
         last = int(np.argmax(recalls - _MARGIN * errors >= aim))

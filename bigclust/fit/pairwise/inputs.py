@@ -39,6 +39,7 @@ class PairwiseInputs:
     left_out: Mapping[str, str]
     """The columns that were not chosen, each with the reason."""
     in_memory: bool
+    y: Dataset | None
 
     @property
     def metric(self) -> Metric:
@@ -108,7 +109,7 @@ def open_inputs(
         theirs = _matching_selection(engine, x, own, left_out, y, chooser)
         own = replace(own, dtype=max(own.dtype, theirs.dtype))
         left, right = _blocks(engine, x, own, judge), _blocks(engine, y, replace(theirs, dtype=own.dtype), judge)
-    return PairwiseInputs(function, left, right, x, own, left_out, in_memory(x, y))
+    return PairwiseInputs(function, left, right, x, own, left_out, in_memory(x, y), y)
 
 
 def in_memory(x: Dataset, y: Dataset | None) -> bool:

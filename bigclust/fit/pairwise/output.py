@@ -21,6 +21,7 @@ from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
 from bigclust.distances.reductions import EdgeSink, Nearest
 from bigclust.engine.bands import tile_shape
+from bigclust.fit.pairwise.identities import edge_ids
 from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours, tell_if_slow
 from bigclust.io import distance_files
@@ -126,12 +127,15 @@ class DistanceOutput:
             )
 
     def _write_edges(self, engine: Engine, inputs: PairwiseInputs, stage: Location) -> dict[str, Any]:
-        sink, sides = partial(distance_files.write_edges, stage, inputs.dtype), (inputs.left, inputs.right)
+        sink, sides = (
+            partial(distance_files.write_edges, stage, inputs.dtype, edge_ids(engine, inputs)),
+            (inputs.left, inputs.right),
+        )
         radius = np.inf if self.radius is None else self.radius
         if self.recall is None:
             tell_if_slow(engine, inputs)
         if self.n_neighbors:
-            found, recall = nearest_rows(engine, *sides, inputs.metric, self.n_neighbors, self.recall)
+            found, recall = nearest_rows(engine, *sides, inputs.metric, self.n_neighbors, self.recall, radius)
             n_edges = engine.fold(found, call, add, partial(_write_nearest, sink, radius), "Writing edges")
         else:
             n_edges, recall = rows_within(engine, *sides, inputs.metric, radius, self.recall, sink)

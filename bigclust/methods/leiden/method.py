@@ -1,7 +1,7 @@
 """The settings of Leiden, and the fit: build or read the graph, and find its communities on the driver."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -13,8 +13,8 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import part, rows_among
-from bigclust.distances.metrics import Metric, resolve
+from bigclust.core.summary import rows_among, subset
+from bigclust.distances.metrics import resolve
 from bigclust.distances.reductions import Nearest
 from bigclust.graph.affinities import gather_affinities, graph_of_edges
 from bigclust.graph.leiden import leiden, modularity, outer_degrees
@@ -86,7 +86,9 @@ class LeidenMethod(LeidenParameters, Method):
         if reservation := self.reservation(profile.n_rows):
             engine.reserve(*reservation)
         weights = np.concatenate(collect(engine, blocks, call, Block.usable_mass))
-        rows = _graph_rows(engine, blocks, metric)
+        rows = subset(engine, blocks, np.flatnonzero(weights))
+        rows = rows.map(partial(completed, mean=profile.mean)) if profile.has_missing else rows
+        rows = engine.cache(metric.embed_all(rows), "Preparing")
         k = max(min(self.n_neighbors, profile.n_usable - 1), 1)
         nearest, recall = nearest_rows(engine, rows, rows, metric, k, self.recall)
         neighbours = np.concatenate(collect(engine, nearest, call, _positions, "Building the graph"))
@@ -118,21 +120,6 @@ class LeidenMethod(LeidenParameters, Method):
             "modularity": modularity(graph, labels, self.resolution),
             "training_labels": {"cluster": clusters, "probability": shares},
         }
-
-
-def _graph_rows(engine: Engine, blocks: Blocks, metric: Metric) -> Blocks:
-    """Return, cached and embedded, the rows that have a value and a weight."""
-    profile = blocks.profile
-    if profile.has_missing or profile.n_usable < profile.n_rows:
-        parts = [one._replace(load=partial(_usable, one.load, profile.mean), n_rows=None) for one in blocks.parts]
-        blocks = replace(blocks, parts=parts, borrowed=False, known_profile=None)
-    return engine.cache(metric.embed_all(blocks), "Preparing")
-
-
-def _usable(load: Callable[..., Iterable[Block]], mean: Array, *inputs: Any) -> Iterator[Block]:
-    for block in load(*inputs):
-        if (rows := np.flatnonzero(block.usable_mass())).size:
-            yield completed(part(block, rows), mean)
 
 
 def _positions(found: Block) -> Array:

@@ -1,0 +1,56 @@
+"""The settings of a de-duplication, and its run on an opened input."""
+
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, stack
+from bigclust.core.engine import Engine, call, collect
+from bigclust.core.errors import InputError, check_number, suggestion
+from bigclust.core.source import Selection
+from bigclust.distances.metrics import SQUARES
+from bigclust.fit.dataset import Dataset
+from bigclust.fit.pairwise.inputs import PairwiseInputs
+from bigclust.neighbours.duplicates import Duplicates, find_duplicates
+from bigclust.neighbours.search import check_recall
+
+DEFAULT_RECALL = 0.99
+
+
+@dataclass(frozen=True)
+class Deduplication:
+    threshold: float
+    priority: Any = None
+    """The name of a column, or a number for each row."""
+    recall: float | None = DEFAULT_RECALL
+
+    def check(self) -> None:
+        check_number("threshold", self.threshold)
+        check_recall(self.recall, SQUARES)  # Under a metric that has no index, the search is exact.
+
+    def without_priority(self, dataset: Dataset) -> Dataset:
+        """Return the input with the column of priorities left out of the distances."""
+        if not isinstance(self.priority, str):
+            return dataset
+        if self.priority not in (names := dataset.source.names):
+            raise InputError(f"There is no column {self.priority!r} of priorities. {suggestion(self.priority, names)}")
+        if (column := dataset.source.column(self.priority)).kind not in ("integer", "float", "boolean", "time"):
+            raise InputError(f"The priorities in {self.priority!r} must be numbers or times, not {column.type}.")
+        return Dataset(dataset.source, replace(dataset.roles, exclude=(*dataset.roles.exclude, self.priority)))
+
+    def run(self, engine: Engine, inputs: PairwiseInputs) -> Duplicates:
+        """De-duplicate prepared, cached inputs."""
+        priorities = self._priorities(engine, inputs)
+        return find_duplicates(engine, inputs.left, inputs.metric, self.threshold, priorities, self.recall)
+
+    def _priorities(self, engine: Engine, inputs: PairwiseInputs) -> Array | None:
+        if isinstance(self.priority, str):
+            blocks = inputs.x.source.blocks(Selection((self.priority,), (1,), "float64"))
+            return stack(collect(engine, blocks, call, attrgetter("x"), "Reading priorities"))[:, 0]
+        if self.priority is None:
+            return None
+        if (values := np.asarray(self.priority)).shape != inputs.shape[:1] or values.dtype.kind not in "fiub":
+            raise InputError(f"priority must name a column, or give a number for each of {inputs.shape[0]:,} rows.")
+        return values.astype(np.float64)
