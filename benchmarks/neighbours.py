@@ -1,5 +1,7 @@
 """Approximate neighbours beside their peers: `python -m benchmarks.neighbours [ours] [pynndescent] [evoc]`.
 
+With `scaling` in their place, it times the command line on ten times the rows, within a budget.
+
 The rows are the first of tokens.npy in the benchmarks' work folder, as text/embed.py in the data folder writes it.
 """
 
@@ -8,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import WORK, best_time, isolated, print_header, print_row
+from benchmarks.harness import WORK, best_time, command_line, isolated, lake, print_header, print_row
 
 K, RECALL, SIZES = 15, 0.95, (100_000, 320_000)
 
@@ -49,7 +51,24 @@ def measure(name):
     return {"results": results}
 
 
+def mixed_tokens(number):
+    """A file of 100,000 rows, each the first 128 columns of a token plus a third of another's."""
+    tokens = np.load(WORK / "tokens.npy", mmap_mode="r")
+    first, second = np.random.default_rng(number).integers(len(tokens), size=(2, 100_000))
+    return (tokens[first, :128] + tokens[second, :128] / 3).astype(np.float32)
+
+
+def scaling():
+    print_header("128 columns, --memory 2GB", "Seconds", "Peak MB")
+    for n_files in 3, 30:
+        flags = "--neighbors", K, "--recall", RECALL, "--memory", "2GB", "--overwrite", "--out", WORK / "neighbours"
+        run = isolated(command_line, "distances", lake(f"tokens-{n_files}", n_files, mixed_tokens), *flags)
+        print_row(f"{100_000 * n_files:,} rows", run["wall"], run["peak"] // 10**6)
+
+
 if __name__ == "__main__":
+    if sys.argv[1:] == ["scaling"]:
+        sys.exit(scaling())
     print_header("15 neighbours of token vectors", "Rows", "Seconds", "Recall")
     for contender in sys.argv[1:] or ["ours", "pynndescent", "evoc"]:
         for rows, figures in isolated(measure, contender)["results"].items():

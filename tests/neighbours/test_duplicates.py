@@ -75,8 +75,8 @@ def test_the_command_names_the_kept_rows(lake, cli, tmp_path):
     assert "&lt;b&gt;one" in page
     assert "nearly one" in page
     assert "already holds" in cli("dedup", lake, *flags)[1]
-    assert cli("dedup", lake, *flags, "--threshold", 1)[0] == 2
     assert cli("status", tmp_path / "out")[0] == 0
+    assert cli("dedup", lake, *flags, "--threshold", 1)[0] == 2
     assert cli("predict", tmp_path / "out", lake, "--out", tmp_path / "other")[0] == 2
     fit = "fit", lake, "-k", 2, "--columns", "x0,x1", "--no-report", "--out", tmp_path / "out"
     assert (cli(*fit)[0], cli(*fit, "--overwrite")[0]) == (2, 0)
