@@ -6,6 +6,7 @@ small batches and heavy tails raise no false alarms.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ _MIN_REPORTED_SCORE = 0.1
 _STANDARD_ERRORS = 3
 _MAX_WORST, _MAX_FINDINGS = 30, 20
 _MIN_ROWS_FOR_DISTANCE = 100
+
+_ARRAY = "(the array)"
 
 
 @stored("snapshot", max_deviation="reach")
@@ -104,9 +107,18 @@ class Tally(NamedTuple):
 
 
 def compare(
-    preparation: Preparation, training: Snapshot, now: Snapshot, ignored: Collection[str] = (), group: str = ""
+    preparation: Preparation,
+    training: Snapshot,
+    now: Snapshot,
+    ignored: Collection[str] = (),
+    group: str = "",
+    among: Snapshot | None = None,
 ) -> dict[str, Any]:
-    """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`."""
+    """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`.
+
+    If the rows were picked from `among` others, as by an update, they are no fair sample. A score is then at most that
+    of all those rows, unless no choice of ordinary rows could give it.
+    """
     sections: dict[str, Any] = {"columns": {}, "clusters": {}, "overall": {}}
     scored: list[dict[str, Any]] = []
 
@@ -119,10 +131,14 @@ def compare(
             finding = f"Drift of {score:.2f} in {where}: {_describe(measure, before, after)}."
             scored.append({"score": score, "column": column, "finding": finding})
 
-    for name, *change in (*_numbers(preparation, training, now), *_categories(preparation, training, now)):
+    columns, clusters = _columns(preparation, training, now), list(_clusters(training, now))
+    if among:
+        columns = _capped(columns, _columns(preparation, training, among), _unprecedented(preparation, training, now))
+        clusters = _capped(clusters, list(_clusters(training, among)), ())
+    for name, *change in columns:
         if name not in ignored:
             add(sections["columns"].setdefault(name, {}), f"column {name!r}", name, *change)
-    for cluster, *change in _clusters(training, now):
+    for cluster, *change in clusters:
         if cluster is None:
             add(sections["overall"], "the clusters", None, *change)
         else:
@@ -136,6 +152,23 @@ def summary(scored: list[dict[str, Any]]) -> dict[str, Any]:
     findings = [drift["finding"] for drift in scored if drift["score"] >= _MIN_REPORTED_SCORE][:_MAX_FINDINGS]
     worst = scored[:_MAX_WORST]
     return {"score": worst[0]["score"] if worst else 0.0, "worst": worst, "findings": findings}
+
+
+def _columns(preparation: Preparation, training: Snapshot, now: Snapshot) -> list[tuple[Any, ...]]:
+    return [*_numbers(preparation, training, now), *_categories(preparation, training, now)]
+
+
+def _capped(own: list[tuple[Any, ...]], wider: list[tuple[Any, ...]], exempt: Collection[Any]) -> list[tuple[Any, ...]]:
+    caps = {measure[:2]: measure[-1] for measure in wider if measure[:2] not in exempt}
+    return [(*measure, min(score, caps.get(tuple(measure[:2]), score))) for *measure, score in own]
+
+
+def _unprecedented(preparation: Preparation, training: Snapshot, now: Snapshot) -> set[tuple[str, str]]:
+    """Return the (column, measure) pairs whose scores cannot come from choosing among the training rows."""
+    is_beyond = (np.hypot(now.mean - training.mean, now.deviation) > training.max_deviation) & (now.missing < 1)
+    selection = preparation.selection
+    names = np.repeat([name or _ARRAY for name in selection.numbers], selection.widths)[is_beyond].tolist()
+    return {*product(names, ("mean", "spread")), *product(selection.text, ["new categories"])}
 
 
 def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
@@ -157,7 +190,7 @@ def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Ite
     for name, span in preparation.selection.spans:
         for measure, (before, after, scores) in measures.items():
             worst = span.start + scores[span].argmax()
-            yield name or "(the array)", measure, before[worst], after[worst], scores[worst]
+            yield name or _ARRAY, measure, before[worst], after[worst], scores[worst]
 
 
 def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:

@@ -8,6 +8,7 @@ import numpy as np
 from bigclust.core.block import Array
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.source import spelled_as_in
 from bigclust.fit.dataset import Dataset
@@ -35,6 +36,10 @@ def prepare_again(
     source = dataset.source.read_as(earlier.schema)
     roles = with_roles_of(Dataset(source, dataset.roles), earlier).roles
     selection = replace(earlier.select(source, roles), known=next(iter(roles.known), None))
+    if earlier.scaling:
+        scaled = np.repeat(selection.numbers, selection.widths)[earlier.scaling.scale != 1]
+        if names := set(roles.coordinates).intersection(scaled.tolist()):
+            raise InputError(f"Column {min(names)!r} cannot become a coordinate: the model scales it. Fit afresh.")
     needs.check_suits(blocks := source.blocks(selection))
     raw, schema = engine.cache(adjust(blocks)), earlier.schema.with_missing(source.missing).renamed(source.names)
     return Prepared(replace(earlier, selection=selection, schema=schema), raw, raw.profile)

@@ -14,15 +14,11 @@ from bigclust.io.opening import lake_root
 from bigclust.io.overlap import check_apart
 from bigclust.pipeline.changes.account import Seen
 from bigclust.pipeline.changes.files import Entry, find_increment, fingerprint_files, label_files, without_fingerprints
-from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
 from bigclust.pipeline.kept_columns import kept_columns
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.roles import check_names
 from bigclust.store.digests import damaged_files
-from bigclust.store.records import RESULT, result_with_model
-
-_OWNED = "labels", "labels.zarr", "model", ".bigclust", FINGERPRINTS
-"""The folders of a result whose contents a run may replace."""
+from bigclust.store.records import RESULT, RESULT_FOLDERS, result_with_model
 
 
 class Backlog:
@@ -31,19 +27,20 @@ class Backlog:
         self.pipeline, self.earlier, self._output = pipeline, earlier, pipeline.output_location()
         given, self.saved = pipeline.input_location(), pipeline.load_model()
         self.root = self._find_root(given)
-        check_apart(self._output, given, _OWNED)
+        check_apart(self._output, given, RESULT_FOLDERS)
         if self.saved:
             dataset = pipeline.open_input(None if pipeline.is_fit else self.root, self.saved)
             self.dataset = dataset = dataset.with_ids_of(self.saved.preparation)
         else:
             self.dataset = dataset = shared or pipeline.open_input()
         dataset.source.check()
-        pipeline.check_output_is_apart(dataset, _OWNED)
+        pipeline.check_output_is_apart(dataset, RESULT_FOLDERS)
         check_names(dataset.source, pipeline.drift["ignore"] if dataset.source.has_names else (), "drift.ignore")
         self.scope = given.path[len(self.root.path) :].strip("/")
         if snapshot := getattr(dataset.source, "snapshot", None):  # Its log names the files, however it was reached.
             self.root, self.scope = snapshot.root, snapshot.prefix.rstrip("/")
-        self.settings, self.kept_columns = pipeline.record(), kept_columns(pipeline, dataset)
+        self.settings = pipeline.record(earlier["settings"] if earlier and not pipeline.overwrite else None)
+        self.kept_columns = kept_columns(pipeline, dataset)
         if earlier and earlier["labelling"].get("format") and not pipeline.writes_delta:
             raise InputError(
                 f"The labels in {self._output.shown} are a Delta table. Keep that format, or use another folder."
@@ -123,6 +120,8 @@ class Backlog:
             return Seen(folder, [], {})
         kept = {entry["file"] for entry in self.increment.kept}
         entries = [_intact(entry, damaged) for entry in record["manifest"] if entry["file"] not in kept]
+        if record["labelling"].get("filters") != self.labelling("")["filters"]:  # The same files now give other rows.
+            entries = [entry | {"version": None} for entry in entries]
         version: dict[str, Any] = next(
             (run["input"] for run in reversed(record["history"]) if run["scope"] == self.scope), {}
         )
@@ -152,7 +151,9 @@ class Backlog:
         if self.earlier is None or self.pipeline.overwrite:
             return False
         if self._adds:
-            return not self.increment.fresh and len(self.increment.kept) == len(self.earlier["manifest"])
+            is_whole = self.damaged.isdisjoint(fingerprint_files(self.earlier["manifest"]))
+            is_current = not self.increment.fresh and len(self.increment.kept) == len(self.earlier["manifest"])
+            return is_current and (is_whole or not self.increment.without_fingerprints)
         return not self.damaged and set(self.reports) <= set(self.earlier["files"])
 
 

@@ -1,7 +1,7 @@
 """The drift of each run that changed a folder's labels, and the history of those runs in run.json."""
 
 from collections.abc import Collection, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from bigclust.fit import drift
@@ -9,6 +9,7 @@ from bigclust.pipeline.changes.partitions import OTHERS
 from bigclust.prepare.preparation import Preparation
 
 CORRECTIONS = "the corrected rows"
+BESIDE_CORRECTIONS = "the rewritten rows of the files that have corrections"
 _MAX_RUNS = 1000
 _MIN_GROUP_ROWS = 30  # Among many smaller groups, some would pass three standard errors by chance.
 
@@ -16,23 +17,33 @@ _MIN_GROUP_ROWS = 30  # Among many smaller groups, some would pass three standar
 def score_drift(
     preparation: Preparation, training: drift.Snapshot, tallies: Mapping[str, drift.Tally], ignored: Collection[str]
 ) -> dict[str, Any]:
-    """Return run.json's `drift`: the measures of all new and corrected rows, and the worst of any group of them."""
-    if not tallies:
-        return {**drift.summary([]), "columns": {}, "clusters": {}, "overall": {}, "n_rows": 0, "partitions": {}}
-    whole = reduce(drift.Tally.merge, tallies.values())
-    section = drift.compare(preparation, training, whole.snapshot(), ignored)
+    """Return run.json's `drift`: the measures of the new rows, or else the corrected, and the worst of any group."""
     groups: dict[str, drift.Tally] = {}
     for name, tally in tallies.items():
-        name = name if tally.n_rows >= _MIN_GROUP_ROWS or name == CORRECTIONS else OTHERS
-        groups[name] = groups[name].merge(tally) if name in groups else tally
-    worst, partitions = list(section["worst"]), {}
-    for name, tally in groups.items():
-        own = section
-        if len(groups) > 1:
-            own = drift.compare(preparation, training, tally.snapshot(), ignored, name)
-            worst += own["worst"]
-        partitions[name] = {"n_rows": tally.n_rows, "score": own["score"], "findings": own["findings"][:3]}
-    return {**section, **drift.summary(worst), "n_rows": whole.n_rows, "partitions": partitions}
+        if name not in (CORRECTIONS, BESIDE_CORRECTIONS):
+            name = name if tally.n_rows >= _MIN_GROUP_ROWS else OTHERS
+            groups[name] = groups[name].merge(tally) if name in groups else tally
+    compare = partial(drift.compare, preparation, training, ignored=ignored)
+    sections = [compare(reduce(drift.Tally.merge, groups.values()).snapshot())] if groups else []
+    scored = {
+        name: compare(tally.snapshot(), group=name) if len(groups) > 1 else sections[0]
+        for name, tally in groups.items()
+    }
+    if corrected := tallies.get(CORRECTIONS):
+        beside, groups[CORRECTIONS] = tallies.get(BESIDE_CORRECTIONS), corrected
+        among = beside and corrected.merge(beside).snapshot()
+        scored[CORRECTIONS] = compare(corrected.snapshot(), group=CORRECTIONS, among=among)
+    sections += [section for section in scored.values() if section not in sections[:1]]
+    partitions = {
+        name: {"n_rows": groups[name].n_rows, "score": own["score"], "findings": own["findings"][:3]}
+        for name, own in scored.items()
+    }
+    return {
+        **(sections[0] if sections else {"columns": {}, "clusters": {}, "overall": {}}),
+        **drift.summary([measure for section in sections for measure in section["worst"]]),
+        "n_rows": sum(tally.n_rows for tally in groups.values()),
+        "partitions": partitions,
+    }
 
 
 def extended_history(history: list[dict[str, Any]], record: Mapping[str, Any], scope: str) -> list[dict[str, Any]]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import listing
 from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
@@ -22,7 +21,6 @@ from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.changes.account import Account
 from bigclust.pipeline.changes.files import fingerprint_files, label_files, with_fingerprints, with_labels
-from bigclust.pipeline.changes.fingerprints import FOLDER as FINGERPRINTS
 from bigclust.pipeline.findings import result_record, row_notes
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
 from bigclust.pipeline.labelling import Labelled, Labeller, only_ids
@@ -32,6 +30,7 @@ from bigclust.report.extras import read_extras
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.samples import ClusterSamples
 from bigclust.store.publisher import Publisher
+from bigclust.store.records import FINGERPRINTS
 
 _KINDS = "n_appended", "n_corrected", "n_rewritten"
 _LIBRARIES = "bigclust", "numpy", "numba", "dask", "pyarrow"
@@ -52,10 +51,6 @@ class Job(ABC):
 
     def run(self, engine: Engine) -> dict[str, Any]:
         """Do the work, and return what is in run.json."""
-        if damaged := self.backlog.damaged:
-            engine.progress.tell(
-                f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(damaged))}."
-            )
         with explaining_emptiness(self.dataset):
             record = self._work(engine)
         for line in *row_notes(record), *(f"Warning: {warning}" for warning in record["warnings"]):
@@ -92,7 +87,11 @@ class Job(ABC):
         described = described_columns(engine, self.dataset, labeller.fitted.preparation)
         kept, token = self.backlog.kept_columns, self.folder.lease.token if self.pipeline.writes_delta else ""
         labeller = labeller._replace(
-            n_described_columns=len(described.names), kept=kept, ids=self.dataset.roles.id, delta_token=token
+            n_described_columns=len(described.names),
+            kept=kept,
+            ids=self.dataset.roles.id,
+            delta_token=token,
+            files_with_corrections=account.kinds.files_with_corrections(),
         )
         with self._timed("label"):
             labelled = labeller.label_all(engine, raw, account.fingerprints)

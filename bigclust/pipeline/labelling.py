@@ -1,6 +1,6 @@
 """The last pass of a job, which writes each block's labels and collects what the report and drift need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +19,8 @@ from bigclust.io.labels import LabelFile, LabelWriter
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
 from bigclust.pipeline.changes.partitions import OTHERS
-from bigclust.pipeline.changes.rows import CORRECTED, NEW, RowKinds
-from bigclust.pipeline.history import CORRECTIONS
+from bigclust.pipeline.changes.rows import CORRECTED, NEW, REWRITTEN, RowKinds
+from bigclust.pipeline.history import BESIDE_CORRECTIONS, CORRECTIONS
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
 
 _NO_LABEL = -2
@@ -64,6 +64,7 @@ class Labeller(NamedTuple):
     """The columns of `Block.ids` to copy under their own names. Only `ids` identify the rows."""
     ids: Sequence[str] = ()
     delta_token: str = ""
+    files_with_corrections: Collection[str] = ()
 
     def label_all(self, engine: Engine, raw: Blocks, written: list[FingerprintFile] | None = None) -> Labelled:
         """Label the rows. Their fingerprints may have been `written` already."""
@@ -87,10 +88,13 @@ class Labeller(NamedTuple):
         if self.profile or (len(set(names)) == 1 and (kinds == NEW).all()):
             return {names[0]: Tally.of(preparation, n_clusters, raw, labels, needs_profile=not self.profile)}
         distinct, numbers = np.unique(names, return_inverse=True)
-        numbers = np.where(kinds == NEW, numbers.repeat([len(run.rows) for run in raw.runs]), -1)
+        lengths = [len(run.rows) for run in raw.runs]
+        numbers = np.where(kinds == NEW, numbers.repeat(lengths), -1)
+        is_beside = np.repeat([run.file in self.files_with_corrections for run in raw.runs], lengths)
         masks = {name: numbers == number for number, name in enumerate(distinct.tolist())}
+        masks |= {CORRECTIONS: kinds == CORRECTED, BESIDE_CORRECTIONS: is_beside & (kinds == REWRITTEN)}
         tallies = {}
-        for name, mask in {**masks, CORRECTIONS: kinds == CORRECTED}.items():
+        for name, mask in masks.items():
             if len(rows := np.flatnonzero(mask)):
                 own = {column: values[rows] for column, values in labels.items()}
                 tallies[name] = Tally.of(preparation, n_clusters, part(raw, rows), own)

@@ -44,8 +44,7 @@ class PredictJob(Job):
     def _add_fingerprints(self, engine: Engine, fitted: Fitted) -> None:
         """Read, once, any unchanged files that were labelled without fingerprints, as by a fit or by version 1."""
         increment, source = self.backlog.increment, self.dataset.source
-        lacking = {e["file"] for e in increment.unchanged if "fingerprints" not in e and e["n_labelled"]}
-        if lacking:
+        if lacking := increment.without_fingerprints:
             source.skipped_files = {entry["file"] for entry in source.manifest()} - lacking
             raw, stage = fitted.blocks(self.dataset), self.folder.stage
             written = engine.fold(raw, write_fingerprints, operator.add, stage, "Fingerprinting earlier files")

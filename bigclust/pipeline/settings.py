@@ -116,8 +116,11 @@ class Pipeline:
         layout = {"format": self.writes_delta and "delta", "keep_columns": list(self.output["keep_columns"])}
         return {key: value for key, value in layout.items() if value}
 
-    def record(self) -> dict[str, Any]:
-        """Return, as JSON values, the settings that decide the result. Credentials are not among them."""
+    def record(self, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return, as JSON values, the settings that decide the result. Credentials are not among them.
+
+        A parameter that is newer than an `earlier` record is left out while it has its default, so that the two match.
+        """
         given = {key: value for key, value in self.input.items() if key not in ("storage_options", "catalog")}
         given.update({key: list(getattr(Roles.of(**{key: given[key]}), key)) for key in _ROLES if key in given})
         settings: dict[str, Any] = {"input": given}
@@ -126,6 +129,10 @@ class Pipeline:
         else:
             settings["prepare"] = dataclasses.asdict(self.recipe)
             settings["model"] = {"method": self.method.name, **vars(self.method)}
+            if earlier and earlier["model"].get("method") == self.method.name:
+                for field in dataclasses.fields(self.method):
+                    if field.name not in earlier["model"] and plain(vars(self.method)[field.name]) == field.default:
+                        del settings["model"][field.name]
             settings["model"] |= self.sweep.record(self.method) if self.sweep else {}
             settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
         settings["output"] = {"labels": self.output.get("labels", "parquet"), **self.labels_layout()}

@@ -36,6 +36,8 @@ class UpdateJob(PredictJob):
         assert self._saved is not None
         self.dataset = with_roles_of(self.dataset, self._saved.preparation)
         self.backlog.settings, self._is_incremental = pipeline.record(), True
+        # Once a file has been compacted away, it is too late to make its fingerprints.
+        self.backlog.is_empty &= not self.backlog.increment.without_fingerprints
 
     def _updated(self, engine: Engine, fitted: Fitted, raw: Blocks, kinds: RowKinds) -> Fitted:
         with self._timed("fit"), suppress(NoRowsError):

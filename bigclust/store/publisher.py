@@ -18,7 +18,15 @@ from bigclust.io.locations import Location, for_each_file
 from bigclust.io.retries import redact
 from bigclust.store.digests import damaged_files, digests_of
 from bigclust.store.lease import Lease
-from bigclust.store.records import DATASET, RESULT, OutputKind, files_under, is_whole, read_record
+from bigclust.store.records import (
+    DATASET,
+    RESULT,
+    OutputKind,
+    check_outside_results,
+    files_under,
+    is_whole,
+    read_record,
+)
 
 _SWAP = "swap.json"
 _TABLE_LOG = "labels/_delta_log"
@@ -156,6 +164,8 @@ def claim(location: Location, kind: OutputKind = RESULT) -> Iterator[Publisher]:
     """
     if (existed := location.exists()) and not location.is_folder():
         raise InputError(f"{location.shown} is a file that was not written by bigclust, and the output needs a folder.")
+    if kind.record not in location.names():
+        check_outside_results(location)
     lease = Lease(work := kind.work_folder(location), location.shown)
     publisher, failure, succeeded = None, None, False
     try:

@@ -162,6 +162,96 @@ def test_each_new_partition_is_scored_and_history_is_kept(night, lake, cli, tmp_
     assert cli("status", tmp_path / "out")[0] == 0
 
 
+@pytest.mark.parametrize(
+    "layout", ["month={}/day={}/part.parquet", "2013/{}/{}/part.parquet", "2013-{:02}-{:02}.parquet"]
+)
+def test_one_bad_day_stands_out_however_days_are_named(night, lake, layout):
+    for month, code in (1, 0), (2, 3):
+        for day in range(1, 9):
+            put(lake / layout.format(month, day), measured(100) * (2 if (month, day) == (2, 5) else 1))
+        night("--max-drift", 0.6, code=code)
+
+
+def test_regions_are_scored_together_though_training_had_no_partitions(night, lake, tmp_path):
+    put(tmp_path / "sample.parquet", rows := measured(900))
+    night(path=tmp_path / "sample.parquet")
+    for region, own in rows.groupby(pd.qcut(rows.x0, 3, labels=["north", "east", "west"]), observed=True):
+        put(lake / f"region={region}/part.parquet", own)
+    night("--overwrite")
+
+
+def test_an_update_of_unusual_rows_is_no_drift_unless_their_values_are_unheard_of(night, lake):
+    deltalake.write_deltalake(lake, rows := measured(2000))
+    night()
+    highest = f"x0 > {rows.x0.quantile(0.97)}"
+    deltalake.DeltaTable(lake).update({"x1": "x1 + 0.01"}, predicate=highest)
+    assert night() == (0, 60, 1940)
+    deltalake.DeltaTable(lake).update({"x1": f"x1 + {rows.x1.std() * 5}"}, predicate=highest)
+    night(code=3)
+
+
+def test_a_day_that_is_written_again_under_another_name_is_corrected(night, lake):
+    put(lake / "day=1/a.parquet", rows := measured(300))
+    night()
+    (lake / "day=1/a.parquet").unlink()
+    put(lake / "day=1/b.parquet", rows.assign(x1=rows.x1 + 0.01)[::-1])
+    assert night() == (0, 300, 0)
+    (lake / "day=1/b.parquet").unlink()
+    put(lake / "day=1/c.parquet", measured(300))
+    assert night() == (300, 0, 0)
+
+
+def test_ids_tell_corrections_in_any_order_unless_they_repeat(night, lake):
+    put(lake / "all.parquet", rows := measured(300).assign(key=range(300)))
+    night("--id", "key")
+    rows = pd.concat([rows[20:], measured(50).assign(key=[*range(20), *range(300, 330)])]).sort_values("x0")
+    put(lake / "all.parquet", rows)
+    assert night("--id", "key") == (30, 20, 280)
+    put(lake / "all.parquet", pd.concat([measured(40).assign(key=range(40)), rows]))
+    assert night("--id", "key") == (40, 0, 330)
+
+
+def test_a_day_that_ages_out_does_not_hide_a_new_one_that_is_like_it(night, lake):
+    steady = measured(200)
+    for day in 1, 2, 3:
+        put(lake / f"date=2013-01-0{day}/part.parquet", pd.concat([steady, measured(100)]))
+        shutil.rmtree(lake / f"date=2013-01-0{day - 2}", ignore_errors=True)
+        assert night() == (300, 0, 0)
+
+
+def test_a_changed_file_without_fingerprints_is_scored_and_lost_ones_are_made_again(night, lake, tmp_path):
+    put(lake / "latest.parquet", rows := measured(300))
+    night()
+    shutil.rmtree(tmp_path / "out/_fingerprints")
+    night()
+    put(lake / "latest.parquet", pd.concat([rows, measured(50)]))
+    assert night() == (50, 0, 300)
+    shutil.rmtree(tmp_path / "out/_fingerprints")
+    put(lake / "latest.parquet", rows * 10)
+    assert night(code=3) == (0, 300, 0)
+
+
+def test_a_stream_has_each_row_once_after_a_restore_and_a_wider_filter(cli, lake, tmp_path):
+    out, first, other = tmp_path / "out", measured(300), measured(100)
+    flags = "--method", "streaming", "-k", 3, "--no-report"
+    for rows in first, other, first:
+        put(lake / "latest.parquet", rows)
+        assert cli("fit", lake, *flags, "--out", out)[0] == 0
+    assert bc.load(out).n_samples_seen_ == 400
+    cli("fit", lake, *flags, "--set", f'input.filters=[[x0, ">", {first.x0.median()}]]', "--out", out, "--overwrite")
+    cli("fit", lake, "--warm-start", out, "--set", "input.filters=[]", "--no-report", "--out", tmp_path / "wider")
+    assert [bc.load(folder).n_samples_seen_ for folder in (out, tmp_path / "wider")] == [150, 300]
+
+
+@pytest.mark.parametrize("inner", ["labels", "model", "labels/day=1/more"])
+def test_no_result_is_written_into_the_labels_or_the_model_of_another(night, cli, lake, tmp_path, inner):
+    put(lake / "day=1/part.parquet", measured(100))
+    night()
+    code, printed = cli("predict", tmp_path / "model", lake, "--out", tmp_path / "model" / inner, "--overwrite")
+    assert code == 2
+    assert "belongs to the result in" in printed
+
+
 def test_a_fit_s_own_folder_gains_fingerprints(cli, lake, tmp_path):
     put(lake / "0.parquet", first := measured(500))
     cli("fit", lake, "-k", 3, "--no-report", "--out", (out := tmp_path / "out"))

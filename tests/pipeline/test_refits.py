@@ -1,11 +1,13 @@
 """A refit obeys or refuses each setting, and learns new categories."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import bigclust as bc
+from bigclust.pipeline.settings import Pipeline
 from bigclust.store.publisher import Publisher
 from tests.stored.kinds import FOLDER
 from tests.support import blobs, frame, read_labels, read_record
@@ -29,6 +31,7 @@ def fit(cli, tmp_path, monkeypatch):
         ["--columns", "x0,x1"],
         ["--columns", "x0,x1,x2,shop"],
         ["--categorical", "x0"],
+        ["--coordinates", "x0,x1,x2"],
         ["--scale", "minmax"],
         ["--set", "model.metric=cosine"],
         ["--set", "model.n_init=5"],
@@ -96,3 +99,11 @@ def test_a_refit_in_place_that_is_killed_in_the_swap_finishes(fit, cli, tmp_path
 def test_a_version_1_result_can_be_refitted(fit, tmp_path):
     shutil.copytree(FOLDER / "version-1/result", "a")
     assert fit("--warm-start", "a", "--out", "a", "--overwrite", data=FOLDER / "version-1/rows.csv")[0] == 0
+
+
+def test_a_parameter_that_is_newer_than_a_result_does_not_make_it_another():
+    earlier = json.loads((FOLDER / "version-1/result/run.json").read_text())["settings"]
+    document = earlier | {"output": "out"}
+    assert Pipeline.of(document).record(earlier) == earlier
+    document["model"] = earlier["model"] | {"effort": "thorough"}
+    assert Pipeline.of(document).record(earlier) != earlier

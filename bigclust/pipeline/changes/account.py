@@ -11,8 +11,8 @@ from bigclust.core.source import Source, TableChanges
 from bigclust.engine import open_engine
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.files import Entry, content_digests, is_same_file
-from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
-from bigclust.pipeline.changes.matching import Stretch
+from bigclust.pipeline.changes.fingerprints import FingerprintFile, Stretch, write_fingerprints
+from bigclust.pipeline.changes.partitions import aged_out
 from bigclust.pipeline.changes.rows import RowKinds, classify_rows
 
 
@@ -32,38 +32,34 @@ class Seen(NamedTuple):
     table_version: Mapping[str, Any]
     """What the earlier run recorded of a table with a log."""
     expired: Collection[str] = ()
-    """The content digests of files that had gone before, and that are not to count again if they come back."""
+    """The content digests of files that have gone or changed, which are not to count again if they come back."""
 
     def compare(self, engine: Engine, source: Source, raw: Blocks, stage: Location) -> Account:
         """Classify the rows of `raw`. They are read only if some file has changed or gone."""
-        present = {entry["file"] for entry in source.manifest()}
-        gone = [entry for entry in self.entries if entry["file"] not in present and entry["n_labelled"]]
-        if unknown := [entry["file"] for entry in gone if "fingerprints" not in entry]:
-            engine.progress.tell(f"Warning: {listing(unknown)} left no fingerprints to compare the new files with.")
-        expired = sorted({*self.expired, *(entry["content"] for entry in gone if "content" in entry)})
-        return self._classify(engine, source, raw, stage)._replace(expired=expired)
-
-    def _classify(self, engine: Engine, source: Source, raw: Blocks, stage: Location) -> Account:
-        listed = {entry["file"]: entry for entry in source.manifest() if entry["file"] not in source.skipped_files}
-        rewritten, old = set(), list[Stretch]()
-        for entry in self.entries:
-            name = entry["file"]
-            # Without fingerprints, nothing tells a changed file's new rows from its old ones.
-            if name in listed and (is_same_file(entry, listed[name]) or "fingerprints" not in entry):
-                rewritten.add(name)
-            else:
-                old += [Stretch(name, self.folder / own, n_rows) for own, n_rows in entry.get("fingerprints", ())]
-        if not (old or self.expired) or rewritten == listed.keys():
-            return Account(RowKinds(rewritten))
+        present = {entry["file"]: entry for entry in source.manifest()}
+        listed = present.keys() - set(source.skipped_files)
+        same = {e["file"] for e in self.entries if e["file"] in present and is_same_file(e, present[e["file"]])}
+        left = [entry for entry in self.entries if entry["file"] not in same and entry["n_labelled"]]
+        if unknown := [entry["file"] for entry in left if "fingerprints" not in entry]:
+            engine.progress.tell(
+                f"Warning: {listing(unknown)} left no fingerprints. A changed file's rows count as corrected, and a "
+                "new file's as appended."
+            )
+        kinds = RowKinds(same, corrected_files=listed.intersection(unknown))
+        expired = sorted({*self.expired, *(entry["content"] for entry in left if "content" in entry)})
+        old = [Stretch(e["file"], self.folder / own, n) for e in left for own, n in e.get("fingerprints", ())]
+        if not (old or self.expired) or same >= listed:
+            return Account(kinds, None, expired)
         written = engine.fold(raw, write_fingerprints, operator.add, stage, "Looking for rewritten rows")
-        rewritten |= {name for name, digest in content_digests(written).items() if digest in self.expired}
-        if not old or not (unknown := [own for own in written if own.file not in rewritten]):
-            return Account(RowKinds(rewritten), written)
-        # Fingerprints are small beside the rows, and joining them here needs no storage that workers share.
-        with open_engine(engine.plan.budget, engine.progress, local=True) as local:
-            local.reserve(engine.plan.cache, "the rows that the run has cached")
-            mixed = classify_rows(local, old, stage, unknown, self._log(source))
-        return Account(RowKinds(rewritten, mixed), written)
+        same |= {name for name, digest in content_digests(written).items() if digest in self.expired}
+        kinds = kinds._replace(rewritten_files=same)
+        if old and (new := [own for own in written if own.file not in same]):
+            aged = aged_out((entry["file"] for entry in left), listed, present)
+            # Fingerprints are small beside the rows, and joining them here needs no storage that workers share.
+            with open_engine(engine.plan.budget, engine.progress, local=True) as local:
+                local.reserve(engine.plan.cache, "the rows that the run has cached")
+                kinds = kinds._replace(mixed=classify_rows(local, old, stage, new, self._log(source), aged))
+        return Account(kinds, written, expired)
 
     def _log(self, source: Source) -> TableChanges:
         is_same_table = source.table_version and self.table_version.get("location") == source.table_version["location"]

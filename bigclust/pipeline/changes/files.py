@@ -29,6 +29,11 @@ class Increment(NamedTuple):
     def kept(self) -> list[Entry]:
         return self.unchanged + self.elsewhere
 
+    @property
+    def without_fingerprints(self) -> set[str]:
+        """The unchanged files that a fit or version 1 labelled, or whose fingerprints are damaged."""
+        return {entry["file"] for entry in self.unchanged if "fingerprints" not in entry and entry["n_labelled"]}
+
     def __str__(self) -> str:
         gone = f", {len(self.gone):,} gone, whose labels go too" if self.gone else ""
         return f"Files: {len(self.fresh):,} to label, {len(self.kept):,} labelled already{gone}."

@@ -1,7 +1,8 @@
 """Row fingerprints: 64 bits of each labelled row, by which a later run recognises it in a rewritten file.
 
 The upper 48 bits are a hash of the whole row. The lower 16 are four hashes of 4 bits: one for each third of the
-columns, and one for the ids and the weight. They show that many rows were corrected in some columns only.
+columns, and one for the ids and the weight. They show that many rows were corrected in some columns only. If the
+rows have ids, a file of fingerprints goes on with a hash of each row's ids alone.
 """
 
 import zlib
@@ -15,8 +16,8 @@ from bigclust.io.labels import file_stem
 from bigclust.io.locations import Location
 from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.random import mix
+from bigclust.store.records import FINGERPRINTS
 
-FOLDER = "_fingerprints"
 COLUMN_GROUP_MASKS = 0xF, 0xF0, 0xF00, 0xF000
 _ID_GROUP = 3
 
@@ -36,19 +37,30 @@ def write_fingerprints(result: Location, raw: Block) -> list[FingerprintFile]:
     """Write one file for each input file in the block. Writing the same block again gives the same files."""
     values, written, first = fingerprints(raw), [], 0
     for file, rows in raw.runs:
-        own, first = values[first : first + len(rows)], first + len(rows)
-        name = f"{FOLDER}/{file_stem(file, rows[0])}.u64"
+        own, first = values[:, first : first + len(rows)], first + len(rows)
+        name = f"{FINGERPRINTS}/{file_stem(file, rows[0])}.u64"
         (result / name).write(own.astype("<u8").tobytes())
-        written.append(FingerprintFile(name, file, int(rows[0]), len(rows), int(own.sum())))
+        written.append(FingerprintFile(name, file, int(rows[0]), len(rows), int(own[0].sum())))
     return written
 
 
-def read_fingerprints(file: Location) -> Array:
-    return np.frombuffer(file.read(), "<u8")
+class Stretch(NamedTuple):
+    """Consecutive labelled rows of one input file."""
+
+    file: str
+    path: Location
+    n_rows: int
+
+    def fingerprints(self) -> Array:
+        return np.frombuffer(self.path.read(), "<u8", self.n_rows)
+
+    def id_hashes(self) -> Array:
+        """Return a hash of each row's ids, or nothing if the rows have none."""
+        return np.frombuffer(self.path.read(), "<u8")[self.n_rows :]
 
 
 def fingerprints(raw: Block) -> Array:
-    """Hash the values that a model reads from each row, with the row's ids and weight."""
+    """Hash the values that a model reads from each row, with its ids and weight. A second line hashes the ids."""
     groups = np.zeros((raw.n_rows, 4), np.uint64)
     if is_sparse(raw.x):
         _add_sparse(raw.x.indptr.astype(np.int64), raw.x.indices.astype(np.int64), raw.x.data.astype(float), groups)
@@ -57,11 +69,12 @@ def fingerprints(raw: Block) -> Array:
     for column, (codes, levels) in enumerate(raw.text, raw.x.shape[1]):
         hashes = [zlib.crc32(level.strip().casefold().encode()) for level in levels]
         _add_hashes(np.array([*hashes, 0], np.uint64)[codes], column, groups, column % _ID_GROUP)
-    if raw.weights is not None:
-        _add_hashes(raw.weights.view(np.uint64).copy(), 0, groups, _ID_GROUP)
     for column, ids in enumerate(raw.ids.columns if raw.ids is not None else (), 1):
         _add_hashes(_hash_ids(ids.combine_chunks()), column, groups, _ID_GROUP)
-    return _combine(groups)
+    id_hashes = [] if raw.ids is None else [groups[:, _ID_GROUP].copy()]
+    if raw.weights is not None:
+        _add_hashes(raw.weights.view(np.uint64).copy(), 0, groups, _ID_GROUP)
+    return np.stack([_combine(groups), *id_hashes])
 
 
 def _hash_ids(ids: pa.Array) -> Array:

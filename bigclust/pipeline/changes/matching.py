@@ -1,6 +1,6 @@
 """Finds the rows of removed files again in new ones: a hash join of their fingerprints, in bounded memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,19 +10,11 @@ import numpy as np
 from bigclust.core.block import Array, grouped
 from bigclust.core.engine import Engine
 from bigclust.core.shuffle import ShuffleStore
-from bigclust.io.locations import Location
-from bigclust.pipeline.changes.fingerprints import read_fingerprints
+from bigclust.pipeline.changes.fingerprints import Stretch
 
 _ROWS_PER_PARTITION = 2**20  # Joining this many takes some 60 MB.
 _RUN_LENGTH = 16  # So many rows in the same order are no accident, even among very few distinct ones.
-
-
-class Stretch(NamedTuple):
-    """Consecutive labelled rows of one input file."""
-
-    file: str
-    fingerprints: Location
-    n_rows: int
+_Read = Callable[[Stretch], Array]
 
 
 class Matches(NamedTuple):
@@ -36,6 +28,7 @@ class Matches(NamedTuple):
     """For each old stretch, whether its first rows follow one another in a new one too."""
     n_distinct: int
     """The number of distinct old rows."""
+    n_distinct_new: int
 
     def sources(self, number: int, fingerprints: Array) -> Array:
         """Return, for each row of a new stretch, the number of the old row that it equals, or -1."""
@@ -45,20 +38,24 @@ class Matches(NamedTuple):
         return sources
 
 
-def match_rows(engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], is_preferred: Array) -> Matches:
-    """Pair equal rows, in order. Old stretches that are preferred, or found in order, are used up first."""
+def match_rows(
+    engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], is_preferred: Array, read: _Read
+) -> Matches:
+    """Pair rows of equal hash, in order. Old stretches that are preferred, or found in order, are used up first."""
     n_rows = sum(stretch.n_rows for stretch in (*old, *new))
     store, n_partitions = engine.new_store(20 * n_rows), 1 + n_rows // _ROWS_PER_PARTITION
     starts = list(accumulate((stretch.n_rows for stretch in old), initial=0))
     items = [(number, stretch, starts[number]) for number, stretch in enumerate(old)]
-    first_runs = np.array(engine.map(partial(_scatter_old, store, n_partitions), items, writes=[store]), np.uint64)
-    scatter = partial(_scatter_new, store, n_partitions, np.unique(first_runs[first_runs > 0]))
+    first_runs = np.array(
+        engine.map(partial(_scatter_old, read, store, n_partitions), items, writes=[store]), np.uint64
+    )
+    scatter = partial(_scatter_new, read, store, n_partitions, np.unique(first_runs[first_runs > 0]))
     is_found = np.isin(first_runs, np.concatenate(engine.map(scatter, list(enumerate(new)), writes=[store])))
     order = np.argsort(~(is_preferred | is_found), kind="stable").tolist()
     join = partial(_join, store, order, np.array(starts), len(new))
     counts = engine.map(join, range(n_partitions), "Matching rewritten rows", [store])
-    n_matched, n_distinct = map(sum, zip(*counts, strict=True))
-    return Matches(store, n_partitions, np.asarray(n_matched), is_found, n_distinct)
+    n_matched, n_distinct, n_distinct_new = map(sum, zip(*counts, strict=True))
+    return Matches(store, n_partitions, np.asarray(n_matched), is_found, n_distinct, n_distinct_new)
 
 
 def _partitioned(fingerprints: Array, n_partitions: int) -> list[Array]:
@@ -75,23 +72,25 @@ def _run_hashes(fingerprints: Array) -> Array:
     return hashes
 
 
-def _scatter_old(store: ShuffleStore, n_partitions: int, item: tuple[int, Stretch, int]) -> int:
+def _scatter_old(read: _Read, store: ShuffleStore, n_partitions: int, item: tuple[int, Stretch, int]) -> int:
     """Return the hash of the stretch's first run of rows, or 0 if it is too short."""
     number, stretch, start = item
-    values = read_fingerprints(stretch.fingerprints)
+    values = read(stretch)
     store.put(("old", number), *((values[rows], start + rows) for rows in _partitioned(values, n_partitions)))
     return int(_run_hashes(values[:_RUN_LENGTH]).sum())
 
 
-def _scatter_new(store: ShuffleStore, n_partitions: int, first_runs: Array, item: tuple[int, Stretch]) -> Array:
+def _scatter_new(
+    read: _Read, store: ShuffleStore, n_partitions: int, first_runs: Array, item: tuple[int, Stretch]
+) -> Array:
     """Return those of `first_runs` that occur in the stretch."""
     number, stretch = item
-    values = read_fingerprints(stretch.fingerprints)
+    values = read(stretch)
     store.put(("new", number), *(values[rows] for rows in _partitioned(values, n_partitions)))
     return first_runs[np.isin(first_runs, _run_hashes(values))]
 
 
-def _join(store: ShuffleStore, order: list[int], starts: Array, n_new: int, partition: int) -> tuple[Array, int]:
+def _join(store: ShuffleStore, order: list[int], starts: Array, n_new: int, partition: int) -> tuple[Array, int, int]:
     """Pair the i-th new copy of each row with its i-th old copy. Return this partition's share of the counts."""
     old, numbers = map(np.concatenate, zip(*(store.get(("old", n), partition) for n in order), strict=True))
     by_value = np.argsort(old, kind="stable")
@@ -104,4 +103,8 @@ def _join(store: ShuffleStore, order: list[int], starts: Array, n_new: int, part
     sources[by_value] = numbers[np.where(places < np.searchsorted(old, new, "right"), places, -1)]
     store.put(("sources", partition), *np.split(sources, np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int)))
     stretches = np.searchsorted(starts, sources[sources >= 0], "right") - 1
-    return np.bincount(stretches, minlength=len(order)), len(old) - int(np.count_nonzero(old[1:] == old[:-1]))
+    return np.bincount(stretches, minlength=len(order)), _n_distinct(old), _n_distinct(new)
+
+
+def _n_distinct(ordered: Array) -> int:
+    return len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))

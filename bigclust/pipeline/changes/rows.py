@@ -1,9 +1,10 @@
 """Tells which rows of the files to label are new, which are corrections, and which have only been rewritten."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,17 @@ from bigclust.core.engine import Engine
 from bigclust.core.source import TableChanges
 from bigclust.core.summary import part
 from bigclust.io.locations import Location
-from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, FingerprintFile, read_fingerprints
-from bigclust.pipeline.changes.matching import Matches, Stretch, match_rows
+from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, FingerprintFile, Stretch
+from bigclust.pipeline.changes.matching import Matches, match_rows
+from bigclust.pipeline.changes.partitions import date_of, folder_of
 
 NEW, CORRECTED, REWRITTEN = range(3)
 _MIN_DISTINCT_SHARE = 0.99  # With more repeated rows than this leaves, a new row may well equal an old one by chance.
 _MAX_DELETED_BESIDE = 8  # How many deleted rows may stand between a corrected row and the last one found.
 _MIN_FOUND_SHARE = 0.05  # This is five times what those chance matches could give.
 _MIN_ROWS_TO_COMPARE_COLUMNS = 8  # Their 4-bit hashes then agree by chance once in four billion times.
+_MIN_ROWS_TO_COMPARE_COUNTS = 24  # Their hashes' counts then agree by chance about once in a hundred million times.
+_MIN_DISTINCT_HASHES = 8  # Columns with fewer values could have the same counts by design.
 
 
 class RowKinds(NamedTuple):
@@ -29,23 +33,34 @@ class RowKinds(NamedTuple):
     rewritten_files: Collection[str] = ()
     mixed: Mapping[tuple[str, int], bytes] = {}
     """By file and first row, the compressed kinds of a stretch of rows."""
+    corrected_files: Collection[str] = ()
 
     def of(self, block: Block) -> Array:
         kinds, first = np.full(block.n_rows, NEW, np.uint8), 0
         for file, rows in block.runs:
             if file in self.rewritten_files:
                 kinds[first : first + len(rows)] = REWRITTEN
+            elif file in self.corrected_files:
+                kinds[first : first + len(rows)] = CORRECTED
             elif packed := self.mixed.get((file, rows[0])):
                 kinds[first : first + len(rows)] = _unpacked(packed)
             first += len(rows)
         return kinds
+
+    def files_with_corrections(self) -> set[str]:
+        return {file for (file, _), packed in self.mixed.items() if CORRECTED in _unpacked(packed)}
 
     def new_rows(self, block: Block) -> Block:
         return part(block, np.flatnonzero(self.of(block) == NEW))
 
 
 def classify_rows(
-    engine: Engine, old: Sequence[Stretch], stage: Location, written: Sequence[FingerprintFile], log: TableChanges
+    engine: Engine,
+    old: Sequence[Stretch],
+    stage: Location,
+    written: Sequence[FingerprintFile],
+    log: TableChanges,
+    aged_out: Collection[str],
 ) -> dict[tuple[str, int], bytes]:
     """Compare the rows of new and changed files with the `old` ones that have left. Return `RowKinds.mixed`."""
     # Where rows are alike, those of a rewritten file have the first claim to be the old ones.
@@ -54,19 +69,80 @@ def classify_rows(
     is_logged = np.array([stretch.file in log.rewritten for stretch in old])
     new_names = {stretch.file for stretch in new}
     is_known = is_logged | [stretch.file in new_names for stretch in old]
-    matches = match_rows(engine, old, new, is_known)
-    is_source = is_known | _were_rewritten(old, new, matches)
+    matches = match_rows(engine, old, new, is_known, Stretch.fingerprints)
+    is_source = is_known | _were_rewritten(old, new, matches, aged_out)
     old_rows, items, seen = _OldRows.of(old), [], Counter[str]()
     for number, stretch in enumerate(new):
         items.append((number, stretch, seen[stretch.file], stretch.file in log.appended))
         seen[stretch.file] += stretch.n_rows
     packed = engine.map(partial(_classify, matches, old_rows, is_source, is_logged), items)
+    if any(NEW in _unpacked(kinds) for kinds in packed):
+        is_replaced = is_source | _share_a_dated_folder(old, new)
+        replaced = list(compress(old, is_replaced))
+        packed = _correct_by_ids(engine, replaced, new, packed)
+        packed = _correct_by_counts(replaced, new, packed, log.appended)
     if log.n_inserted is not None:
         _limit_new_rows(packed, [stretch.file in log.appended for stretch in new], log.n_inserted)
     return {(own.file, own.first_row): kinds for own, kinds in zip(written, packed, strict=True)}
 
 
-def _were_rewritten(old: Sequence[Stretch], new: Sequence[Stretch], matches: Matches) -> Array:
+def _share_a_dated_folder(stretches: Sequence[Stretch], others: Sequence[Stretch]) -> Array:
+    folders = {folder_of(other.file) for other in others if date_of(other.file)}
+    return np.array([folder_of(stretch.file) in folders for stretch in stretches])
+
+
+def _correct_by_ids(engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], packed: list[bytes]) -> list[bytes]:
+    """Take an unknown row for a correction if it has the ids of an old one, provided that ids tell rows apart."""
+    old = [stretch for stretch in old if len(stretch.id_hashes())] if len(new[0].id_hashes()) else []
+    if not old:
+        return packed
+    matches = match_rows(engine, old, new, np.ones(len(old), bool), Stretch.id_hashes)
+    if matches.n_distinct + matches.n_distinct_new < sum(stretch.n_rows for stretch in (*old, *new)):
+        return packed
+    return [
+        _corrected(kinds, matches.sources(number, stretch.id_hashes()) >= 0)
+        for number, (stretch, kinds) in enumerate(zip(new, packed, strict=True))
+    ]
+
+
+def _correct_by_counts(
+    old: Sequence[Stretch], new: Sequence[Stretch], packed: list[bytes], appended: Collection[str]
+) -> list[bytes]:
+    """Take a folder's unknown rows for corrections if a group of its columns has the same values, in any order."""
+    surplus, unknown = (defaultdict[str, Array](lambda: np.zeros((4, 16), np.int64)) for _ in range(2))
+    may_replace = _share_a_dated_folder(new, old) | [stretch.file not in appended for stretch in new]
+    for stretch, kinds in compress(zip(new, packed, strict=True), may_replace):
+        surplus[folder_of(stretch.file)] += _hash_counts(values := stretch.fingerprints())
+        unknown[folder_of(stretch.file)] += _hash_counts(values[_unpacked(kinds) == NEW])
+    for stretch in old:
+        surplus[folder_of(stretch.file)] -= _hash_counts(stretch.fingerprints())
+    corrected = {
+        folder
+        for folder, counts in unknown.items()
+        if counts[0].sum() >= _MIN_ROWS_TO_COMPARE_COUNTS
+        and (~surplus[folder].any(axis=1) & (np.count_nonzero(counts, axis=1) >= _MIN_DISTINCT_HASHES)).any()
+    }
+    return [
+        _corrected(kinds, may and folder_of(stretch.file) in corrected)
+        for stretch, kinds, may in zip(new, packed, may_replace, strict=True)
+    ]
+
+
+def _hash_counts(fingerprints: Array) -> Array:
+    """For each group of columns, count the rows that have each of its 16 hashes."""
+    hashes = ((fingerprints & mask) // (mask // 0xF) for mask in COLUMN_GROUP_MASKS)
+    return np.array([np.bincount(own.astype(np.intp), minlength=16) for own in hashes])
+
+
+def _corrected(packed: bytes, is_known: Array | bool) -> bytes:
+    kinds = _unpacked(packed).copy()
+    kinds[(kinds == NEW) & is_known] = CORRECTED
+    return zlib.compress(kinds.tobytes(), 1)
+
+
+def _were_rewritten(
+    old: Sequence[Stretch], new: Sequence[Stretch], matches: Matches, aged_out: Collection[str]
+) -> Array:
     """Mark the stretches of the files that live on in others, as opposed to those that have expired."""
     files = np.unique([stretch.file for stretch in old], return_inverse=True)[1]
     lengths = np.array([stretch.n_rows for stretch in old])
@@ -74,7 +150,8 @@ def _were_rewritten(old: Sequence[Stretch], new: Sequence[Stretch], matches: Mat
         return np.ones(len(old), bool)
     is_often_found = np.bincount(files, matches.n_matched) >= _MIN_FOUND_SHARE * np.bincount(files, lengths)
     is_distinct = matches.n_distinct >= _MIN_DISTINCT_SHARE * lengths.sum()
-    return ((np.bincount(files, matches.is_found_in_order) > 0) | (is_often_found & is_distinct))[files]
+    lives_on = (np.bincount(files, matches.is_found_in_order) > 0) | (is_often_found & is_distinct)
+    return lives_on[files] & [stretch.file not in aged_out for stretch in old]
 
 
 class _OldRows(NamedTuple):
@@ -96,7 +173,7 @@ class _OldRows(NamedTuple):
         values, stretches = np.empty(len(numbers), np.uint64), np.searchsorted(self.starts, numbers, "right") - 1
         for number in np.unique(stretches):
             own = stretches == number
-            values[own] = read_fingerprints(self.stretches[number].fingerprints)[numbers[own] - self.starts[number]]
+            values[own] = self.stretches[number].fingerprints()[numbers[own] - self.starts[number]]
         return values
 
     def at(self, file: str, first: int, count: int) -> Array:
@@ -109,7 +186,7 @@ def _classify(
     matches: Matches, old: _OldRows, is_source: Array, is_logged: Array, item: tuple[int, Stretch, int, bool]
 ) -> bytes:
     number, stretch, first, is_appended = item
-    values = read_fingerprints(stretch.fingerprints)
+    values = stretch.fingerprints()
     sources = matches.sources(number, values)
     may_be_source = is_source & ~is_logged if is_appended else is_source
     sources[~np.append(may_be_source, False)[np.searchsorted(old.starts, sources, "right") - 1]] = -1
