@@ -13,6 +13,7 @@ from bigclust.core.errors import InputError, RunError
 from bigclust.core.paged_table import PagedTable
 from bigclust.io.checksums import damaged, read_document, sealed
 from bigclust.io.locations import Location
+from bigclust.io.overlap import check_outside_results
 from bigclust.io.paged_table_files import read_paged_table, write_paged_table
 
 _KEYS = "format_version", "arrays", "method", "parameters", "preparation", "model", "training"
@@ -45,10 +46,11 @@ def check_replaceable(folder: Location) -> None:
     """Raise unless saving a model in `folder` would lose nothing but an earlier saved model."""
     if folder.exists() and not folder.is_folder():
         raise InputError(f"{folder.shown} is a file, and a model needs a folder.")
-    if (folder / "run.json").exists() or (folder.name == "model" and (folder.parent / "run.json").exists()):
+    if (folder / "run.json").exists():
         raise InputError(
             f"{folder.shown} belongs to a result, whose labels go with its own model. Choose another folder."
         )
+    check_outside_results(folder)
     if (file := folder / "model.json").exists() and b'"bigclust"' not in file.read():
         raise InputError(f"{file.shown} was not written by bigclust. Choose another folder.")
 
@@ -57,7 +59,8 @@ def read_model(location: Location) -> tuple[dict[str, Any], dict[str, Array | Pa
     """Return the description and the arrays of a saved model, or of the model in a finished result folder."""
     if (location / ".bigclust/swap.json").exists() and not (location / "run.json").exists():
         raise RunError(f"The result in {location.shown} is being replaced. If that run was killed, run it again.")
-    folder = location / "model" if (location / "run.json").exists() else location
+    has_own = (location / "run.json").exists() and (location / "model/model.json").exists()
+    folder = location / "model" if has_own else location  # Labels may have been written beside a saved model.
     if not (folder / "model.json").exists():
         raise InputError(f"{location.shown} is neither a saved model nor a finished result with one.")
     description = read_document(folder / "model.json", _MARKS, _KEYS)

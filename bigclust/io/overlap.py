@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from fsspec.utils import glob_translate
 
@@ -13,6 +14,9 @@ from bigclust.io.listing import is_hidden
 from bigclust.io.locations import Location
 
 _TYPICAL_FILES = "run.json", "labels/part.parquet", "labels/key=value/part.parquet", "model/centers.csv"
+FINGERPRINTS = "_fingerprints"
+RESULT_FOLDERS = "labels", "labels.zarr", "model", ".bigclust", FINGERPRINTS
+"""The folders of a result whose contents a run may replace."""
 
 
 def check_apart(output: Location, given: Location, owned: Collection[str] | None = None) -> None:
@@ -43,6 +47,21 @@ def check_source_apart(output: Location, source: Source, owned: Collection[str] 
     target = _resolved(output)
     for file in getattr(source, "files", ()):
         _check_is_not_replaced(output, target, file.location.shown, _resolved(file.location), owned)
+
+
+def check_outside_results(output: Location) -> None:
+    """Raise if `output` is, or lies in, the labels or the model of another result, whose readers would then fail."""
+    place = Location.of(os.path.realpath(output.path)) if output.is_local else output
+    while (parent := place.parent).name and parent.path != place.path:
+        if place.name in RESULT_FOLDERS and _holds_a_result(parent):
+            raise InputError(f"{output.shown} belongs to a result, in {parent.shown}. Choose another folder.")
+        place = parent
+
+
+def _holds_a_result(folder: Location) -> bool:
+    with suppress(InputError, OSError):  # A job may have no right to read above its output.
+        return (record := folder / "run.json").exists() and b'"fingerprint"' in record.read()
+    return False
 
 
 def _check_is_not_replaced(output: Location, target: str, shown: str, path: str, owned: Collection[str] | None) -> None:

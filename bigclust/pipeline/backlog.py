@@ -11,14 +11,14 @@ from bigclust.io.checksums import digest
 from bigclust.io.labels import id_types_in
 from bigclust.io.locations import Location
 from bigclust.io.opening import lake_root
-from bigclust.io.overlap import check_apart
+from bigclust.io.overlap import RESULT_FOLDERS, check_apart
 from bigclust.pipeline.changes.account import Seen
 from bigclust.pipeline.changes.files import Entry, find_increment, fingerprint_files, label_files, without_fingerprints
 from bigclust.pipeline.kept_columns import kept_columns
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.roles import check_names
 from bigclust.store.digests import damaged_files
-from bigclust.store.records import RESULT, RESULT_FOLDERS, result_with_model
+from bigclust.store.records import RESULT, result_with_model
 
 
 class Backlog:

@@ -9,7 +9,7 @@ from bigclust.pipeline.changes.partitions import OTHERS
 from bigclust.prepare.preparation import Preparation
 
 CORRECTIONS = "the corrected rows"
-BESIDE_CORRECTIONS = "the rewritten rows of the files that have corrections"
+BESIDE_CORRECTIONS = "the rewritten rows of the folders that have corrections"
 _MAX_RUNS = 1000
 _MIN_GROUP_ROWS = 30  # Among many smaller groups, some would pass three standard errors by chance.
 

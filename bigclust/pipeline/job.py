@@ -6,17 +6,20 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.core.errors import InputError
 from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
 from bigclust.io.files import natural_order
 from bigclust.io.logs.delta_writing import stage_commit
+from bigclust.io.overlap import FINGERPRINTS
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.changes.account import Account
@@ -30,7 +33,6 @@ from bigclust.report.extras import read_extras
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.samples import ClusterSamples
 from bigclust.store.publisher import Publisher
-from bigclust.store.records import FINGERPRINTS
 
 _KINDS = "n_appended", "n_corrected", "n_rewritten"
 _LIBRARIES = "bigclust", "numpy", "numba", "dask", "pyarrow"
@@ -46,6 +48,8 @@ class Job(ABC):
         self._is_incremental = bool(pipeline.method and pipeline.method.is_incremental)
         self._expired: Sequence[str] = ()
         written = {"labels", "labels.zarr", FINGERPRINTS, *(["model"] if pipeline.is_fit else []), *backlog.reports}
+        if pipeline.is_fit and not (folder.earlier or pipeline.overwrite) and "model.json" in folder.location.names():
+            raise InputError(f"{folder.location.shown} holds a saved model, which a fit would hide. Add --overwrite.")
         # The user may have added files to an earlier result's folders, but those must not be mixed with a first one.
         folder.check_free(list(written - {name.partition("/")[0] for name in (folder.earlier or {}).get("files", ())}))
 
@@ -91,7 +95,7 @@ class Job(ABC):
             kept=kept,
             ids=self.dataset.roles.id,
             delta_token=token,
-            files_with_corrections=account.kinds.files_with_corrections(),
+            folders_with_corrections=account.kinds.folders_with_corrections(),
         )
         with self._timed("label"):
             labelled = labeller.label_all(engine, raw, account.fingerprints)
@@ -124,6 +128,8 @@ class Job(ABC):
         (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:
+        if not fitted.model.measures_from_centres:  # A training row's nearest row was often itself.
+            training = replace(training, distances=None)
         return score_drift(fitted.preparation, training, labelled.tallies, self.pipeline.drift["ignore"])
 
     def _swap_in(self, record: dict[str, Any], fitted: Fitted, new: Labelled | None, kept: list[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.labels import LabelFile, LabelWriter
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
-from bigclust.pipeline.changes.partitions import OTHERS
+from bigclust.pipeline.changes.partitions import OTHERS, folder_of
 from bigclust.pipeline.changes.rows import CORRECTED, NEW, REWRITTEN, RowKinds
 from bigclust.pipeline.history import BESIDE_CORRECTIONS, CORRECTIONS
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
@@ -64,7 +64,7 @@ class Labeller(NamedTuple):
     """The columns of `Block.ids` to copy under their own names. Only `ids` identify the rows."""
     ids: Sequence[str] = ()
     delta_token: str = ""
-    files_with_corrections: Collection[str] = ()
+    folders_with_corrections: Collection[str] = ()
 
     def label_all(self, engine: Engine, raw: Blocks, written: list[FingerprintFile] | None = None) -> Labelled:
         """Label the rows. Their fingerprints may have been `written` already."""
@@ -90,7 +90,7 @@ class Labeller(NamedTuple):
         distinct, numbers = np.unique(names, return_inverse=True)
         lengths = [len(run.rows) for run in raw.runs]
         numbers = np.where(kinds == NEW, numbers.repeat(lengths), -1)
-        is_beside = np.repeat([run.file in self.files_with_corrections for run in raw.runs], lengths)
+        is_beside = np.repeat([folder_of(run.file) in self.folders_with_corrections for run in raw.runs], lengths)
         masks = {name: numbers == number for number, name in enumerate(distinct.tolist())}
         masks |= {CORRECTIONS: kinds == CORRECTED, BESIDE_CORRECTIONS: is_beside & (kinds == REWRITTEN)}
         tallies = {}

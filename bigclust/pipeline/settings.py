@@ -130,9 +130,9 @@ class Pipeline:
             settings["prepare"] = dataclasses.asdict(self.recipe)
             settings["model"] = {"method": self.method.name, **vars(self.method)}
             if earlier and earlier["model"].get("method") == self.method.name:
-                for field in dataclasses.fields(self.method):
-                    if field.name not in earlier["model"] and plain(vars(self.method)[field.name]) == field.default:
-                        del settings["model"][field.name]
+                for name in vars(self.method).keys() - earlier["model"].keys():
+                    if plain(vars(self.method)[name]) == getattr(type(self.method), name, None):
+                        del settings["model"][name]
             settings["model"] |= self.sweep.record(self.method) if self.sweep else {}
             settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
         settings["output"] = {"labels": self.output.get("labels", "parquet"), **self.labels_layout()}
@@ -142,7 +142,7 @@ class Pipeline:
 def result_folders(document: Mapping[str, Any]) -> list[Location]:
     """Return where each model's result goes, without checking any other setting."""
     with locating_errors(document):
-        output, names = _located(document, "output", _OUTPUT_KEYS), _section(document, "models")
+        output, names = _located(document, "output", None), _section(document, "models")
     folder = Location.of(output["path"], output.get("storage_options"))
     return [folder / str(name) for name in names if re.fullmatch(_MODEL_NAME, str(name))] or [folder]
 
@@ -220,7 +220,7 @@ def _section(document: Mapping[str, Any], name: str, known: Collection[str] | No
     return dict(section)
 
 
-def _located(document: Mapping[str, Any], name: str, known: Collection[str]) -> dict[str, Any]:
+def _located(document: Mapping[str, Any], name: str, known: Collection[str] | None) -> dict[str, Any]:
     """Return a section that may be given as just its path."""
     value = document.get(name)
     section = _section(document, name, known) if isinstance(value, Mapping) else {"path": value}

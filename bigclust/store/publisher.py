@@ -15,18 +15,11 @@ from bigclust import __version__
 from bigclust.core.errors import InputError, RunError
 from bigclust.io.checksums import sealed
 from bigclust.io.locations import Location, for_each_file
+from bigclust.io.overlap import check_outside_results
 from bigclust.io.retries import redact
 from bigclust.store.digests import damaged_files, digests_of
 from bigclust.store.lease import Lease
-from bigclust.store.records import (
-    DATASET,
-    RESULT,
-    OutputKind,
-    check_outside_results,
-    files_under,
-    is_whole,
-    read_record,
-)
+from bigclust.store.records import DATASET, RESULT, OutputKind, files_under, is_whole, read_record
 
 _SWAP = "swap.json"
 _TABLE_LOG = "labels/_delta_log"

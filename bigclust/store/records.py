@@ -1,11 +1,8 @@
 """The record in an output folder, which lists the files that bigclust wrote there."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bigclust.core.errors import InputError
 from bigclust.io.checksums import DATASET_RECORD, read_document
 from bigclust.io.locations import Location
 
@@ -25,25 +22,6 @@ RESULT = OutputKind("run.json", "{}/.bigclust")
 """A folder of labels, a model and a report, which may hold the user's own files too."""
 DATASET = OutputKind(DATASET_RECORD, ".{}-staging")
 """A Parquet or Zarr folder that other programs read as it stands. Their readers pass over a record of this name."""
-
-FINGERPRINTS = "_fingerprints"
-RESULT_FOLDERS = "labels", "labels.zarr", "model", ".bigclust", FINGERPRINTS
-"""The folders of a result whose contents a run may replace."""
-
-
-def check_outside_results(output: Location) -> None:
-    """Raise if `output` is, or lies in, the labels or the model of another result, whose readers would then fail."""
-    place = Location.of(os.path.realpath(output.path)) if output.is_local else output
-    while (parent := place.parent).name and parent.path != place.path:
-        if place.name in RESULT_FOLDERS and _holds_a_result(parent):
-            raise InputError(f"{output.shown} belongs to the result in {parent.shown}. Choose another output.")
-        place = parent
-
-
-def _holds_a_result(folder: Location) -> bool:
-    with suppress(InputError, OSError):  # A job may have no right to read above its output.
-        return (record := folder / RESULT.record).exists() and b'"fingerprint"' in record.read()
-    return False
 
 
 def read_record(location: Location, kind: OutputKind = RESULT) -> dict[str, Any] | None:

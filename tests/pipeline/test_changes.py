@@ -139,6 +139,17 @@ def test_an_iceberg_table(night, tmp_path):
     assert night(path=path)[0] == 300
 
 
+def test_an_iceberg_upsert_is_known_by_its_ids(night, tmp_path):
+    sql = pytest.importorskip("pyiceberg.catalog.sql")
+    (catalog := sql.SqlCatalog("c", uri="sqlite://", warehouse=f"file://{tmp_path}")).create_namespace("n")
+    rows = measured(500).sort_values("x0", ignore_index=True).assign(key=range(500))
+    (table := catalog.create_table("n.t", pa.Table.from_pandas(rows).schema)).append(pa.Table.from_pandas(rows))
+    night("--id", "key", path=table.location())
+    changes = pd.concat([rows[:20].assign(x1=rows.x1 + 0.01), measured(10).assign(key=range(500, 510))])
+    table.upsert(pa.Table.from_pandas(changes, preserve_index=False), join_cols=["key"])
+    assert night("--id", "key", path=table.location()) == (10, 20, 480)
+
+
 def test_each_new_partition_is_scored_and_history_is_kept(night, lake, cli, tmp_path):
     def arrive(day, factor=1):
         batch = measured(900) * factor
@@ -249,7 +260,26 @@ def test_no_result_is_written_into_the_labels_or_the_model_of_another(night, cli
     night()
     code, printed = cli("predict", tmp_path / "model", lake, "--out", tmp_path / "model" / inner, "--overwrite")
     assert code == 2
-    assert "belongs to the result in" in printed
+    assert "belongs to a result" in printed
+    with pytest.raises(bc.InputError, match="belongs to a result"):
+        bc.load(tmp_path / "model").save(tmp_path / "model" / inner)
+
+
+def test_a_saved_model_is_not_hidden_by_a_result_in_its_folder(cli, lake, tmp_path):
+    put(lake / "part.parquet", measured(100))
+    bc.KMeans(3).fit(lake).save(saved := tmp_path / "saved")
+    assert cli("fit", lake, "-k", 2, "--no-report", "--out", saved)[0] == 2
+    assert cli("predict", saved, lake, "--no-report", "--out", saved)[0] == 0
+    assert bc.load(saved).n_clusters == 3
+    assert cli("predict", saved, lake, "--set", "output.typo=1", "--out", saved)[0] == 2
+    assert cli("status", saved)[0] == 1
+
+
+def test_distances_to_core_points_are_no_drift(night, cli, lake, tmp_path):
+    put(lake / "0.parquet", measured(600))
+    cli("fit", lake, "--method", "dbscan", "--no-report", "--out", tmp_path / "model")
+    put(lake / "0.parquet", measured(600))
+    assert night() == (600, 0, 0)
 
 
 def test_a_fit_s_own_folder_gains_fingerprints(cli, lake, tmp_path):

@@ -14,9 +14,9 @@ import pyarrow as pa
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.io.labels import file_stem
 from bigclust.io.locations import Location
+from bigclust.io.overlap import FINGERPRINTS
 from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.random import mix
-from bigclust.store.records import FINGERPRINTS
 
 COLUMN_GROUP_MASKS = 0xF, 0xF0, 0xF00, 0xF000
 _ID_GROUP = 3

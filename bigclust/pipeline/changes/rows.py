@@ -47,8 +47,8 @@ class RowKinds(NamedTuple):
             first += len(rows)
         return kinds
 
-    def files_with_corrections(self) -> set[str]:
-        return {file for (file, _), packed in self.mixed.items() if CORRECTED in _unpacked(packed)}
+    def folders_with_corrections(self) -> set[str]:
+        return {folder_of(file) for (file, _), packed in self.mixed.items() if CORRECTED in _unpacked(packed)}
 
     def new_rows(self, block: Block) -> Block:
         return part(block, np.flatnonzero(self.of(block) == NEW))
