@@ -21,6 +21,8 @@ class Effort(NamedTuple):
     swap_rounds: int
     """The number of rounds of merging and splitting once all the clusters exist."""
     steps_per_round: int
+    max_missed: float
+    """Once the candidates leave this share of the inertia unsaved, a step compares all far rows with all centres."""
 
     def for_growing(self, n_clusters: int, width: int) -> "Effort":
         """Search narrow rows for longer. Their steps are cheap, and each carries a change only to adjacent clusters."""
@@ -35,7 +37,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1),
-    "balanced": Effort(0.2, 1, 10, 256, 1.6, 3, 2),
-    "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3),
+    "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1, 0.15),
+    "balanced": Effort(0.2, 1, 10, 256, 1.6, 3, 2, 0.025),
+    "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3, 0.004),
 }

@@ -48,13 +48,14 @@ class Clusters(NamedTuple):
     """For each half, the sum of its rows' differences from the centre. They are small, so the rows' type suffices."""
     halves: Array
     """The half that each row is in."""
+    n_steps: int
+    """The number of steps that led here."""
 
-    @staticmethod
-    def at_means(centres: Array, sums: Sums, halves: Array, spherical: bool) -> "Clusters":
-        """Move `centres` to the means of their rows. `sums` is updated in place."""
-        means, masses = np.empty_like(centres), np.empty(len(centres))
-        kernels.recentre(frozen(centres), sums, spherical, means, masses)
-        return Clusters(means, masses, sums, halves)
+    def at_means(self, spherical: bool) -> "Clusters":
+        """Move the centres to the means of their rows. The sums are updated in place."""
+        means, masses = np.empty_like(self.centres), np.empty(len(self.centres))
+        kernels.recentre(frozen(self.centres), self.sums, spherical, means, masses)
+        return self._replace(centres=means, masses=masses)
 
     @property
     def weights(self) -> Array:
@@ -82,4 +83,4 @@ class Clusters(NamedTuple):
         targets, centres = swaps.new_halves(), np.repeat(self.centres, swaps.n_parts, axis=0)
         sums = Sums.zeros(2 * len(centres), centres.shape[1], centres.dtype)
         kernels.regroup(frozen(self.centres), self.sums, targets, frozen(centres), sums)
-        return Clusters.at_means(centres, sums, targets[self.halves], spherical)
+        return self._replace(centres=centres, sums=sums, halves=targets[self.halves]).at_means(spherical)

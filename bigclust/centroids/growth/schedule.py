@@ -12,9 +12,6 @@ _OPTIMISM_WHILE_GROWING, _FIRST_OPTIMISM = 1.5, 3
 
 
 class Round(NamedTuple):
-    first_turn: int
-    """The number of steps in the earlier rounds."""
-    n_steps: int
     n_clusters: int
     """The number of clusters that the round should leave."""
     optimism: float
@@ -26,9 +23,8 @@ def plan_rounds(n_seeds: int, n_clusters: int, effort: Effort) -> list[Round]:
     n_growing = math.ceil(math.log(n_clusters / n_seeds, effort.growth_rate))
     sizes = np.geomspace(n_seeds, n_clusters, n_growing + 1)[1:]
     optimisms = np.geomspace(1, _FIRST_OPTIMISM, effort.swap_rounds + 1, endpoint=False)[:0:-1]
-    aims = [(round(size), _OPTIMISM_WHILE_GROWING) for size in sizes] + [(n_clusters, value) for value in optimisms]
-    n_steps = effort.steps_per_round
-    return [Round(number * n_steps, n_steps, *aim) for number, aim in enumerate(aims)]
+    growing = [Round(round(size), _OPTIMISM_WHILE_GROWING) for size in sizes]
+    return growing + [Round(n_clusters, optimism) for optimism in optimisms]
 
 
 def exact_pass_work(n_rows: int, n_centres: int, width: int) -> float:
@@ -41,6 +37,6 @@ def step_work(n_rows: int, width: int) -> float:
     return n_rows * (40 + 1.2 * width)
 
 
-def search_work(rounds: list[Round], n_rows: int, width: int) -> float:
+def search_work(rounds: list[Round], n_steps: int, n_rows: int, width: int) -> float:
     """Estimate the work of some rounds, each of which also finds the centres near each centre."""
-    return sum(n_steps * step_work(n_rows, width) + exact_pass_work(k, 2 * k, width) for _, n_steps, k, _ in rounds)
+    return sum(n_steps * step_work(n_rows, width) + exact_pass_work(k, 2 * k, width) for k, _ in rounds)

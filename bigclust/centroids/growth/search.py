@@ -71,32 +71,33 @@ class GrowingSearch:
             clusters = first_clusters(self._lloyd, self._lloyd.project(seeds))
         for number in range(len(rounds)):
             clusters = engine.checkpointed("Searching", partial(self._round, clusters, rounds[number:], seed))
-        turn = sum(plan.n_steps for plan in rounds)
-        return engine.checkpointed("Settling", partial(self._settle, clusters, turn, max_iter, tolerance, seed))
+        return engine.checkpointed("Settling", partial(self._settle, clusters, max_iter, tolerance, seed))
 
     def _round(self, clusters: Clusters, rounds: list[Round], seed: Seed) -> Clusters:
         """Carry out the first of the remaining `rounds`."""
-        plan, steps = rounds[0], CandidateLloyd(self._lloyd, clusters, rounds[0].first_turn, seed, "Searching")
+        plan, steps = rounds[0], CandidateLloyd(self._lloyd, clusters, self._effort.max_missed, seed, "Searching")
         with steps.engine.progress.expecting(self._work_left(rounds) / step_work(*self._shape)):
-            steps.take_steps(plan.n_steps, Tolerance(relative_gain=-np.inf))
+            steps.take_steps(self._effort.steps_per_round)
+            while steps.misses_much:
+                steps.take_steps(2)
         return steps.clusters.after(steps.choose_swaps(plan.n_clusters, plan.optimism), steps.spherical)
 
     def _work_left(self, rounds: list[Round]) -> float:
-        return search_work(rounds, *self._shape) + self._work_afterwards
+        return search_work(rounds, self._effort.steps_per_round, *self._shape) + self._work_afterwards
 
     def _settle(
-        self, clusters: Clusters, turn: int, max_iter: int, tolerance: Tolerance, seed: Seed
+        self, clusters: Clusters, max_iter: int, tolerance: Tolerance, seed: Seed
     ) -> tuple[float, IterationResult[LloydState]]:
         """Take steps to convergence, and go on while clusters are lacking or a swap would clearly repair a fault."""
         for n_repairs in itertools.count():
-            steps = CandidateLloyd(self._lloyd, clusters, turn, seed, "Settling")
+            steps = CandidateLloyd(self._lloyd, clusters, self._effort.max_missed / 2, seed, "Settling")
             with steps.engine.progress.expecting(_USUAL_STEPS + self._work_afterwards / step_work(*self._shape)):
                 state, n_iter, converged = steps.take_steps(max_iter, tolerance)
             swaps = steps.choose_swaps(self._n_clusters, _CLEAR_FAULT)
             is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain / 10 * steps.inertia
             if swaps.n_parts.sum() == len(clusters.centres) and not is_worthwhile:
                 break
-            clusters, turn = steps.clusters.after(swaps, steps.spherical), turn + n_iter
+            clusters = steps.clusters.after(swaps, steps.spherical)
         # With too few distinct rows, some centres are repeated, and their clusters stay empty.
         order = np.resize(np.argsort(-steps.clusters.weights, kind="stable"), self._n_clusters)
         return steps.inertia, IterationResult(

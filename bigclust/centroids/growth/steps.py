@@ -14,6 +14,9 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.sums import Sums
 
+_NEVER = Tolerance(relative_gain=-np.inf)
+_MAX_WIDE_SEARCHES = 3  # Each costs half an exact pass. The limit is a heuristic.
+
 
 class CandidateLloyd(Lloyd):
     """Steps that improve `clusters`, using up its sums.
@@ -25,44 +28,48 @@ class CandidateLloyd(Lloyd):
     block_statistic = staticmethod(next_moves)
     merge = staticmethod(add_fields)
 
-    def __init__(self, plain: Lloyd, clusters: Clusters, first_turn: int, seed: Seed, stage: str) -> None:
+    def __init__(self, plain: Lloyd, clusters: Clusters, max_missed: float, seed: Seed, stage: str) -> None:
+        """`max_missed` is as in `Effort`."""
         super().__init__(plain.engine, plain.blocks, plain.spherical)
-        self.stage, self._first_turn, self._generator = (
-            f"{stage}, step",
-            first_turn,
-            seed.child("planes", first_turn).generator(),
-        )
+        self.stage, self._max_missed, self._seed = f"{stage}, step", max_missed, seed
         self.near = NearCentres.of(self.engine, clusters.centres)
-        self.clusters, self.planes, self.inertia = clusters, clusters.planes(self._generator), np.inf
+        self.inertia, self.misses_much, self._n_wide = np.inf, False, 0
+        self._adopt(clusters)
 
-    def take_steps(self, max_iter: int, tolerance: Tolerance) -> IterationResult[LloydState]:
-        start = LloydState(Points(self.clusters.centres), extra=self._input(0))
-        [outcome] = self.resume([start], max_iter, tolerance)
+    def take_steps(self, max_iter: int, tolerance: Tolerance = _NEVER) -> IterationResult[LloydState]:
+        [outcome] = self.resume([self._state(())], max_iter, tolerance)
         return outcome._replace(state=outcome.state._replace(extra=None))
 
     def update(self, tolerance: Tolerance, state: LloydState, moves: Moves) -> tuple[LloydState, bool]:
         """Hartigan's rule can keep rows moving for ever, so a step also converges if the last one gained little."""
-        self.clusters = _after(moves, self.clusters, self.spherical)
-        self.planes = self.clusters.planes(self._generator)
+        self._adopt(_after(moves, self.clusters, self.spherical))
         squares = state.squared_moves(self.clusters.centres)
         gain, self.inertia = min((squares * self.clusters.masses).sum(), self.inertia - moves.inertia), moves.inertia
-        shifts, extra = (*state.shifts, float(squares.sum())), self._input(len(state.shifts) + 1)
-        state = LloydState(Points(self.clusters.centres), shifts=shifts, extra=extra)
-        return state, gain <= tolerance.relative_gain * moves.inertia
+        # After a wide search, an ordinary step must show whether much is still being missed.
+        was_wide = state.extra.searches_widely
+        self._n_wide += was_wide
+        may_widen = not was_wide and self._n_wide < _MAX_WIDE_SEARCHES
+        self.misses_much = may_widen and moves.missed > self._max_missed * moves.inertia
+        converged = gain <= tolerance.relative_gain * moves.inertia and not (self.misses_much or was_wide)
+        return self._state((*state.shifts, float(squares.sum()))), converged
 
     def choose_swaps(self, n_clusters: int, optimism: float) -> Swaps:
         return self.clusters.choose_swaps(self.planes.gains, self.near.indices, n_clusters, optimism)
 
-    def _input(self, step: int) -> StepInput:
-        centres, masses, _, halves = self.clusters
-        return StepInput(centres, masses, self.planes, self.near, halves, self._first_turn + step)
+    def _adopt(self, clusters: Clusters) -> None:
+        self.clusters, self.planes = clusters, clusters.planes(self._seed.child("planes", clusters.n_steps).generator())
+
+    def _state(self, shifts: tuple[float, ...]) -> LloydState:
+        centres, masses, _, halves, n_steps = self.clusters
+        extra = StepInput(centres, masses, self.planes, self.near, halves, n_steps, self.misses_much)
+        return LloydState(Points(centres), shifts=shifts, extra=extra)
 
 
 def first_clusters(lloyd: Lloyd, centres: Array) -> Clusters:
     """Assign every row to the nearest of `centres`, and move those to the means."""
     moves = lloyd.engine.fold(lloyd.blocks, first_moves, add_fields, Points(centres), "Seeding")
     sums = Sums.zeros(2 * len(centres), centres.shape[1], centres.dtype)
-    empty = Clusters(centres, np.zeros(len(centres)), sums, np.empty(lloyd.blocks.profile.n_rows, np.int32))
+    empty = Clusters(centres, np.zeros(len(centres)), sums, np.empty(lloyd.blocks.profile.n_rows, np.int32), 0)
     return _after(moves, empty, lloyd.spherical)
 
 
@@ -71,4 +78,4 @@ def _after(moves: Moves, clusters: Clusters, spherical: bool) -> Clusters:
     for rows, new in zip(moves.rows, moves.halves, strict=True):
         halves[rows] = new
     moves.sums.add_to(clusters.sums)
-    return Clusters.at_means(clusters.centres, clusters.sums, halves, spherical)
+    return clusters._replace(halves=halves, n_steps=clusters.n_steps + 1).at_means(spherical)
