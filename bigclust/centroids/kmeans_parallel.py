@@ -1,20 +1,19 @@
 """k-means|| (Bahmani et al. 2012): D² sampling over cached blocks, with many rows drawn in each pass."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, filled, stack
-from bigclust.core.blocks import Blocks, read_part
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import importance_sample, join, take
+from bigclust.core.summary import importance_sample, join, take, thinned
 
 _MAX_EXTRA_ROUNDS = 20  # A safeguard, which is seldom reached.
 
@@ -75,22 +74,13 @@ def importance_round(engine: Engine, blocks: Blocks, centres: Array, size: int, 
 
 def importance_blocks(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> Blocks:
     """Draw the rows that `importance_round` does, but lazily, so that they can stay where their blocks are."""
-    task = _importance_draw(engine, blocks, centres, size, seed)
-    parts = [
-        part._replace(load=partial(_load_drawn, task, partial(read_part, part.load, start)), n_rows=None)
-        for part, start in zip(blocks.parts, blocks.starts, strict=False)
-    ]
-    return replace(blocks, parts=parts, borrowed=False, known_profile=None)
+    return thinned(blocks, partial(_last_draw, _importance_draw(engine, blocks, centres, size, seed)))
 
 
 def _importance_draw(engine: Engine, blocks: Blocks, centres: Array, size: int, seed: Seed) -> _Draw:
     candidates = _Candidates((Points(centres),), seed)
     cost, _ = engine.fold(blocks, _cost_and_weights, add_fields, candidates, "Seeding")
     return _Draw(candidates, size / 2 / cost if cost else 0.0, size / 2 / blocks.profile.weight, seed)
-
-
-def _load_drawn(task: _Draw, load: Callable[..., Iterable[Block]], *inputs: Any) -> Iterator[Block]:
-    return (drawn for block in load(*inputs) for drawn in _last_draw(task, block) if drawn.n_rows)
 
 
 def _first_row(seed: Seed, block: Block) -> tuple[float, Matrix]:

@@ -74,11 +74,13 @@ class MembershipModel(Model):
         return len(self.embedded)
 
     def label(self, block: Block) -> dict[str, Array]:
+        if self.m is None:
+            clusters, squares = self._nearest(block)
+            return {"cluster": clusters, "distance": np.sqrt(squares).astype(block.x.dtype)}
+
         def of_strip(strip: Block) -> dict[str, Array]:
             squares = self.measure(strip)[1]
             columns = {"cluster": squares.argmin(axis=0).astype(np.int32)}
-            if self.m is None:
-                return {**columns, "distance": np.sqrt(squares.min(axis=0)).astype(block.x.dtype)}
             memberships = self._normalised(squares).astype(block.x.dtype)
             columns["probability"] = memberships.max(axis=0)
             if self.threshold is not None:
@@ -90,6 +92,8 @@ class MembershipModel(Model):
         return for_strips(self.measurable(block), self.cells_per_row, of_strip)
 
     def clusters(self, block: Block) -> Array:
+        if self.m is None:
+            return self._nearest(block)[0]
         return self._each_row(block, lambda squares: squares.argmin(axis=0).astype(np.int32))
 
     def memberships(self, block: Block) -> Array:
@@ -118,6 +122,20 @@ class MembershipModel(Model):
             return []
         cause = "too few distinct rows exist" + ("" if self.m is None else ", or m is too large for this many columns")
         return [f"Only {self.n_distinct} of the {self.n_clusters} centres stand apart: {cause}."]
+
+    def _nearest(self, block: Block) -> tuple[Array, Array]:
+        """Return each row's nearest centre and squared distance. A cached block remembers them for the labelling."""
+
+        def of_strip(strip: Block) -> dict[str, Array]:
+            squares = self.measure(strip)[1]
+            return {"cluster": squares.argmin(axis=0).astype(np.int32), "square": squares.min(axis=0)}
+
+        known = block.memo.take("nearest")
+        if not (known and np.array_equal(known[0], self.embedded)):
+            known = self.embedded, *for_strips(self.measurable(block), self.cells_per_row, of_strip).values()
+        _, clusters, squares = known
+        block.memo.put("nearest", known, clusters.nbytes + squares.nbytes)
+        return clusters.copy(), squares
 
     def _each_row(self, block: Block, of_squares: Callable[[Array], Array]) -> Array:
         return array_for_strips(
@@ -157,10 +175,14 @@ class MembershipModel(Model):
         return _WeightedSums(sums, totals)
 
     def _costs(self, block: Block) -> _FuzzyCosts:
+        if self.m is None:
+            clusters, squares = self._nearest(block)
+            inertia = float(block.weighted(squares)[clusters >= 0].sum())
+            return _FuzzyCosts(inertia, inertia, np.bincount(clusters + 1, block.mass(), self.n_clusters + 1)[1:])
         costs = _FuzzyCosts(0.0, 0.0, np.zeros(self.n_clusters))
         for _, squares, mass in self._measured(block):
             nearest, weights = mass * squares.min(axis=0), np.bincount(squares.argmin(axis=0), mass, len(squares))
-            terms = nearest if self.m is None else nearest * self._odds(squares)[1].sum(axis=0) ** (1 - self.m)
+            terms = nearest * self._odds(squares)[1].sum(axis=0) ** (1 - self.m)
             costs = add_fields(costs, (float(terms.sum()), float(nearest.sum()), weights))
         return costs
 

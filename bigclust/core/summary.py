@@ -1,7 +1,7 @@
 """Weighted samples that represent all the rows and fit in the driver's memory, and ways to slice and join blocks."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, Memo, is_sparse, rows_at, stack
-from bigclust.core.blocks import Blocks, Part, even_ranges
+from bigclust.core.blocks import Blocks, Part, even_ranges, read_part
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import NoCompleteRowError
 from bigclust.core.profile import Profile
@@ -30,6 +30,20 @@ def sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
 def uniform_sample(engine: Engine, blocks: Blocks, size: int, seed: Seed) -> Block:
     """Sample about `size` rows of cached blocks, regardless of their weights."""
     return join(collect(engine, blocks, _uniform_sample, (size / blocks.starts[-1], seed), "Sampling"))
+
+
+def sample_in_place(blocks: Blocks, size: int, seed: Seed) -> Blocks:
+    """Draw about `size` rows as `sample` does, but lazily, so that they can be cached where their blocks are."""
+    return thinned(blocks, partial(_sample, (seed, size / blocks.profile.weight)))
+
+
+def thinned(blocks: Blocks, draw: Callable[[Block], list[Block]]) -> Blocks:
+    """Lazily replace each of some cached blocks by the rows that `draw` takes from it."""
+    parts = [
+        part._replace(load=partial(_load_drawn, draw, part.load, start), n_rows=None)
+        for part, start in zip(blocks.parts, blocks.starts, strict=False)
+    ]
+    return replace(blocks, parts=parts, borrowed=False, known_profile=None)
 
 
 def whole(engine: Engine, blocks: Blocks) -> Block:
@@ -155,3 +169,9 @@ def _sample(state: tuple[Seed, float | None], block: Block) -> list[Block]:
     if rate is not None:
         return [importance_sample(block, mass * rate, seed)]
     return [part(block, np.flatnonzero(mass))]
+
+
+def _load_drawn(
+    draw: Callable[[Block], list[Block]], load: Callable[..., Iterable[Block]], start: int, *inputs: Any
+) -> Iterator[Block]:
+    return (drawn for block in read_part(load, start, *inputs) for drawn in draw(block) if drawn.n_rows)

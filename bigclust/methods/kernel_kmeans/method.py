@@ -1,6 +1,6 @@
 """Kernel k-means, hard or fuzzy, with the centres confined to the span of the landmarks (Chitta et al. 2011).
 
-The start is found on the Nyström features of a sample. The steps over all rows need only each row's kernels with the
+The start is found on the Nyström features of a sample. The later steps need only each row's kernels with the
 landmarks, which cost far less than its features and are never stored.
 """
 
@@ -27,7 +27,7 @@ from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
 from bigclust.core.strips import array_for_strips
-from bigclust.core.summary import as_blocks, sample
+from bigclust.core.summary import as_blocks, sample, sample_in_place
 from bigclust.core.sums import Sums
 from bigclust.distances.kernel_functions import KernelFunction
 from bigclust.methods.kernel_kmeans.model import KernelKMeansModel
@@ -36,6 +36,8 @@ from bigclust.methods.kernel_kmeans.selection import KernelFamily
 # These are heuristics: the default number of landmarks, and how many features the search for a start uses.
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 256, 4
 _MAIN_FEATURES, _NEGLIGIBLE_SHARE = 32, 1e-6
+# The steps on a larger input run on a sample. A mean of n rows adds about 1/n to their inertia, which is little.
+_MIN_ROWS_FOR_STEPS, _ROWS_PER_CLUSTER = 2**18, 2**13
 
 
 @dataclass(eq=False, repr=False)
@@ -92,7 +94,10 @@ class KernelKMeansMethod(KernelKMeansParameters, Method):
             nystrom = nystrom.with_bandwidth(engine, blocks, seed.child("bandwidth"), len(landmarks) // 2, 0.5)
         with one_blas_thread():  # Otherwise the number of cores would change the rounding.
             starts, min_shift = self._starts(engine, blocks, nystrom, seed)
-        models = (start.fitted(engine, blocks, self.max_iter, min_shift).evaluated(engine, blocks) for start in starts)
+        rows, size = blocks, max(_MIN_ROWS_FOR_STEPS, _ROWS_PER_CLUSTER * self.n_clusters)
+        if self.tol and blocks.profile.n_usable > 2 * size:
+            rows = engine.cache(sample_in_place(blocks, size, seed.child("steps")), "Sampling")
+        models = (start.fitted(engine, rows, self.max_iter, min_shift).evaluated(engine, blocks) for start in starts)
         return min(models, key=lambda model: model.inertia)
 
     def _starts(

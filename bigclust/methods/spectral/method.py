@@ -136,7 +136,7 @@ class SpectralMethod(SpectralParameters, Method):
         engine = partitioner.engine
         landmarks = choose_landmarks(engine, blocks, self._n_landmarks, seed.child("landmarks"))
         if self.affinity == "nearest_neighbors":
-            return fit_neighbours(partitioner, blocks, landmarks, self.n_neighbors)
+            return fit_neighbours(partitioner, blocks, landmarks, self.n_neighbors, seed.child("links"))
         nystrom = Nystrom(self._kernel().fit(engine, blocks), landmarks)
         return fit_kernel(partitioner, blocks, nystrom, has_gamma(self.gamma, self.kernel_params))
 

@@ -12,23 +12,26 @@ import numpy as np
 from scipy import sparse
 
 from bigclust.centroids.landmarks import Landmarks
-from bigclust.core.block import Array, Block, Matrix
+from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
-from bigclust.core.points import Points
+from bigclust.core.random import Seed
 from bigclust.core.stored import stored
 from bigclust.core.strips import strips
-from bigclust.core.summary import complete, take
+from bigclust.core.summary import complete, importance_sample, take
 from bigclust.distances.neighbours import top_k
 from bigclust.graph.components import connected_components, connecting_edges
 from bigclust.graph.weighted import WeightedGraph, neighbour_matrix
 from bigclust.methods.spectral.cut import GraphPartitioner
 from bigclust.methods.spectral.model import SpectralModel
+from bigclust.methods.spectral.unanimity import unanimous_clusters
 from bigclust.methods.spectral.valleys import weaken_valleys
 
 # These were tuned on the quality benchmarks.
 _SHARPNESS = 2
 _REGULARISATION = 0.1  # The weight, in rows, with which each landmark links its own neighbours.
 _BRIDGE = 1e-10, 1e-12  # The strongest and the weakest edge between components, as fractions of the total weight.
+_ROWS_PER_LANDMARK = 512  # The graph of a larger input is built from about this many rows of each landmark.
+_MIN_UNANIMOUS = 0.2  # The search for unanimous votes costs about this share of a vote.
 _TINY = np.finfo(float).tiny
 
 
@@ -84,13 +87,10 @@ class NeighbourAffinityModel(SpectralModel):
         return self.anchors.matrix(strip) @ self.vectors
 
     def label_strip(self, strip: Block) -> dict[str, Array]:
-        clusters, support = np.empty(strip.n_rows, np.int32), np.ones(strip.n_rows, strip.x.dtype)
-        uncertain: slice | Array = slice(None)
-        if self._safe_radii is not None:
-            strip = self.anchors.landmarks.fill(strip)
-            found = self.anchors.landmarks.points.search(strip.x, strip.valued())
-            clusters = self.labels[found.labels]
-            uncertain = np.flatnonzero(found.upper >= self._safe_radii[found.labels])
+        clusters, support = np.full(strip.n_rows, -1, np.int32), np.ones(strip.n_rows, strip.x.dtype)
+        if self._is_often_unanimous and not is_sparse(strip.x):
+            clusters = self._unanimous((strip := self.anchors.landmarks.fill(strip)).x)
+        uncertain = np.flatnonzero(clusters < 0)
         if (rows := take(strip, uncertain, None)).n_rows:
             clusters[uncertain], support[uncertain] = self._vote(rows)
         return {"cluster": clusters, "probability": support}
@@ -110,38 +110,35 @@ class NeighbourAffinityModel(SpectralModel):
             clusters[split], support[split] = votes.argmax(axis=1), votes.max(axis=1) / votes.sum(axis=1)
         return clusters, support
 
-    @cached_property
-    def _safe_radii(self) -> Array | None:
-        """For each landmark, the radius within which the triangle inequality makes the vote unanimous.
+    def _unanimous(self, x: Array) -> Array:
+        points = self.anchors.landmarks.points
+        x = x.astype(points.values.dtype, copy=False)
+        return unanimous_clusters(x, points.panel, self.labels, self.anchors.n_neighbors)
 
-        Rows that close need only their nearest landmark. This is None if few rows would be that close.
-        """
-        x, near = self.anchors.landmarks.x, self.anchors.landmark_neighbours[0]
-        if self.n_clusters == 1:
-            return np.full(len(near), np.inf)
-        to_other_cluster = np.empty(len(near))
-        for cluster in range(self.n_clusters):
-            inside = self.labels == cluster
-            to_other_cluster[inside] = np.sqrt(Points(x[~inside]).nearest(Block(x[inside]))[1])
-        radii = (to_other_cluster - near[:, -1]) / 2
-        return radii if np.median(radii - near[:, 1]) > 0 else None
+    @cached_property
+    def _is_often_unanimous(self) -> bool:
+        """Whether looking for unanimous votes first will save time, judging by the landmarks' own votes."""
+        x = self.anchors.landmarks.x
+        return not is_sparse(x) and (self._unanimous(x) >= 0).mean() > _MIN_UNANIMOUS
 
 
 def fit_neighbours(
-    partitioner: GraphPartitioner, blocks: Blocks, landmarks: Landmarks, n_neighbors: int
+    partitioner: GraphPartitioner, blocks: Blocks, landmarks: Landmarks, n_neighbors: int, seed: Seed
 ) -> NeighbourAffinityModel:
     """Build the anchor graph in one pass, and cut it."""
     # If a cluster has few landmarks, more neighbours would have to come from other clusters.
     n_neighbors = min(n_neighbors, max(len(landmarks) // partitioner.ks[0], 3), len(landmarks))
     anchors = AnchorWeights(landmarks, n_neighbors)
-    affinity = partitioner.engine.fold(blocks, _affinity, operator.add, anchors, "Building the graph")
     total, n_rows = blocks.profile.weight, blocks.profile.n_usable
+    n_linked = _ROWS_PER_LANDMARK * len(landmarks)
+    n_linked, links = (n_linked, partial(_sampled_affinity, seed)) if n_rows > 2 * n_linked else (n_rows, _affinity)
+    affinity = partitioner.engine.fold(blocks, links, operator.add, anchors, "Building the graph")
     # A row's link to itself would make a lone outlier look like a tight cluster.
     own_links = sparse.diags_array(np.minimum(affinity.diagonal(), total / n_rows))
     affinity = affinity + _regulariser(anchors) * (_REGULARISATION * total / n_rows)
     affinities = [affinity]
     if partitioner.normalised and n_neighbors > 2:
-        affinities.append(weaken_valleys(affinity - own_links, *anchors.landmark_neighbours, n_rows))
+        affinities.append(weaken_valleys(affinity - own_links, *anchors.landmark_neighbours, n_linked))
     bridges, node_weights = (
         _bridges(landmarks.x, affinity) * total,
         None if partitioner.normalised else landmarks.weights,
@@ -158,6 +155,13 @@ def _affinity(anchors: AnchorWeights, block: Block) -> Matrix:
         weights = anchors.matrix(strip)
         total = total + weights.T @ (weights if strip.weights is None else sparse.diags_array(strip.weights) @ weights)
     return total
+
+
+def _sampled_affinity(seed: Seed, anchors: AnchorWeights, block: Block) -> Matrix:
+    """Draw equally from the rows of each landmark, so that a small cluster keeps all of its rows."""
+    landmarks, rows, chances = anchors.landmarks, block.valued(), np.zeros(block.n_rows)
+    chances[rows] = _ROWS_PER_LANDMARK / landmarks.weights[landmarks.points.search(block.x, rows).labels]
+    return _affinity(anchors, importance_sample(block, block.weighted(chances), seed))
 
 
 def _regulariser(anchors: AnchorWeights) -> Matrix:

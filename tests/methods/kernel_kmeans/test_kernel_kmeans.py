@@ -41,3 +41,13 @@ def test_all_rows_as_landmarks_match_the_dense_kernel_method(kernel, settings, m
 def test_a_kernel_separates_concentric_circles():
     x, truth = make_circles(10_000, factor=0.2, noise=0.05, random_state=0)
     assert same_partition(bc.KernelKMeans(2, gamma=3, n_components=50, random_state=0).fit(x).labels_, truth)
+
+
+def test_steps_on_a_sample_come_close_to_steps_on_all_rows(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(20_000, 2)) + 5 * np.eye(2)[np.arange(20_000) % 2]
+    estimator = bc.KernelKMeans(2, n_components=30, random_state=0)
+    on_all_rows = estimator.fit(x).inertia_
+    monkeypatch.setattr("bigclust.methods.kernel_kmeans.method._MIN_ROWS_FOR_STEPS", 4000)
+    monkeypatch.setattr("bigclust.methods.kernel_kmeans.method._ROWS_PER_CLUSTER", 1)
+    assert on_all_rows < estimator.fit(x).inertia_ < 1.002 * on_all_rows
+    assert estimator.inertia_ == pytest.approx(np.square(estimator.transform(x).min(axis=1)).sum())

@@ -127,11 +127,20 @@ def test_too_few_distinct_rows(affinity, n_points):
     assert np.isfinite(model.transform(x + 1)).all()
 
 
-def test_skipping_the_vote_changes_no_label():
-    model = fit(blobs(3000, 2, 3, spread=5)[0], 3, n_components=500)._model
-    assert model._safe_radii is not None
-    rows = Block(np.random.default_rng(0).uniform(-8, 8, (5000, 2)))
+@pytest.mark.parametrize("width", [2, 40])
+def test_skipping_the_vote_changes_no_label(width):
+    x = blobs(3000, width, 3, spread=5)[0]
+    model = fit(x, 3, n_components=500)._model
+    shares = np.random.default_rng(0).random((len(x), 1))
+    rows = Block(x * shares + x[::-1] * (1 - shares))
+    assert 0.5 < (model._unanimous(rows.x) >= 0).mean() < 1
     assert_array_equal(list(model.label(rows).values()), model._vote(rows))
+
+
+def test_the_graph_of_a_sample_keeps_a_small_cluster():
+    truth = np.repeat([0, 1, 2], [30_000, 30_000, 300])
+    x = np.random.default_rng(0).normal(size=(len(truth), 2)) + 30 * np.eye(3, 2)[truth]
+    assert same_partition(fit(x, 3, n_components=50).labels_, truth)
 
 
 @AFFINITIES
