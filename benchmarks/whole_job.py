@@ -1,6 +1,6 @@
 """From process start to labels on disk: 10M x 32 float32 in 20 Parquet files, 64 blobs.
 
-python -m benchmarks.whole_job [ours] [tenfold] [faiss] [sklearn] [dask_ml]
+python -m benchmarks.whole_job [ours] [tenfold] [thousand] [faiss] [sklearn] [dask_ml]
 """
 
 import sys
@@ -58,8 +58,8 @@ def cost(lake, centres):
     return total
 
 
-def ours(lake, *flags):
-    return isolated(command_line, "fit", lake, "-k", K, "--scale", "none", "--overwrite", "--out", OUT, *flags)
+def ours(lake, *flags, k=K):
+    return isolated(command_line, "fit", lake, "-k", k, "--scale", "none", "--overwrite", "--out", OUT, *flags)
 
 
 def on_started_workers(lake):
@@ -70,7 +70,7 @@ def on_started_workers(lake):
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["ours", "tenfold", "faiss", "sklearn", "dask_ml"]
+    chosen = sys.argv[1:] or ["ours", "tenfold", "thousand", "faiss", "sklearn", "dask_ml"]
     lake = blob_lake()
     planted = cost(lake, blobs(1, 32, K)[2])
     print_header("Job", "Seconds", "Peak MB", "Cost / the planted centres'")
@@ -96,6 +96,8 @@ if __name__ == "__main__":
         print_row("fitting and labelling alone, two workers that have run before", warm["fit"] + warm["label"], "", "")
     if "tenfold" in chosen:
         show("bigclust --memory 1GB, 100M rows", ours(blob_lake(200), "--memory", "1GB"), 10 * planted)
+    if "thousand" in chosen:
+        show("bigclust -k 1000", ours(lake, k=1000))
     for peer in faiss, sklearn, dask_ml:
         if peer.__name__ in chosen:
             show(peer.__name__, isolated(peer, lake))

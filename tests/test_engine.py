@@ -15,7 +15,7 @@ from bigclust.core.profile import Profile
 from bigclust.core.source import Selection
 from bigclust.core.summary import whole
 from bigclust.engine import open_engine, resources, scratch
-from bigclust.engine.cache import Cache
+from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, close_cache
 from bigclust.engine.tree import Node, finish, grow
 from tests.support import blobs, frame, on, write_lake
 
@@ -109,3 +109,19 @@ def test_a_reservation_moves_cached_blocks_to_scratch():
         assert_array_equal(whole(engine, blocks).x, x)
         with pytest.raises(bc.InputError, match="too small for a matrix"):
             engine.reserve(9e8, "a matrix")
+
+
+@pytest.mark.parametrize(
+    ("values", "itemsize"),
+    [([-128, 5, 127], 1), ([0, 255], 1), ([0.5, -0.0, np.nan], 2), ([1, 2, -0.0], 2), ([1, 2, 0.1], 4), ([1, 1e6], 4)],
+)
+def test_vectors_are_cached_in_the_narrowest_type_that_loses_nothing(values, itemsize, tmp_path):
+    x = np.ones((100, 40), np.float32)
+    x[-1, : len(values)] = values
+    cache = Cache(0, str(tmp_path))
+    address = CacheAddress(f"narrow {values}", lambda: cache)
+    load = CachedLoader(address, "rows", lambda: [Block(x)], 0, False, False, 0)
+    first, again = ([block.x.tobytes() for block in load()] for _ in range(2))
+    assert first == again == [x.tobytes()]
+    assert cache.get(("rows", 0)).nbytes == x.size * itemsize
+    close_cache(address.run)

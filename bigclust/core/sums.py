@@ -13,8 +13,6 @@ from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import HALF
 
-_MAX_LISTED = 2  # Listed sums may take this many times the room of a dense table. It is a heuristic.
-
 
 class Sums(NamedTuple):
     """The sufficient statistics of the cluster means. Merge them with `add_fields`."""
@@ -76,7 +74,7 @@ class SparseSums:
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
         both = SparseSums(self.n_clusters, self.terms + other.terms)
-        is_small = sum(len(clusters) for clusters, _ in both.terms) <= _MAX_LISTED * self.n_clusters
+        is_small = sum(len(clusters) for clusters, _ in both.terms) <= self.n_clusters
         return both if is_small else SparseSums.from_dense(both.dense())
 
     def dense(self) -> Sums:

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from bigclust.core.block import FORGETFUL, Block, Memo
 from bigclust.core.blocks import read_part
+from bigclust.engine.narrowing import NarrowBlock, narrowed
 from bigclust.engine.scratch import Scratch, Slot
 
 _BLOCKS_SHARE = 0.75  # Memos save more time than blocks, byte for byte, but they arrive later and so need room left.
+_AMPLE_SHARE = 0.1  # Until the cache is this full, blocks are not narrowed, since each pass must widen them again.
 
 
 class CacheMissError(Exception):
@@ -35,6 +37,10 @@ class Cache:
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._in_memory or key in self._on_disk
+
+    @property
+    def is_filling_up(self) -> bool:
+        return self._used >= _AMPLE_SHARE * self._budget
 
     def put(self, key: Hashable, value: Any, nbytes: int, share: float = 1) -> bool:
         """Keep `value` in memory if that stays within `share` of the budget, or else in scratch if possible."""
@@ -140,6 +146,7 @@ class CachedLoader:
     def __call__(self, *inputs: Any) -> Iterator[Block]:
         cache = self.address.open()
         if self.position is not None and (block := cache.get((self.name, self.position))) is not None:
+            block = block.widened() if isinstance(block, NarrowBlock) else block
             yield block._replace(memo=CacheMemo(cache, (self.name, self.position)))
             return
         if self.needs_inputs and not inputs:
@@ -148,8 +155,11 @@ class CachedLoader:
             key = self.name, position
             if self.position in (None, position):
                 if key not in cache:
-                    nbytes = 0 if self.borrowed else block.nbytes
-                    cache.put(key, block._replace(memo=FORGETFUL), nbytes, _BLOCKS_SHARE)
+                    self._keep(cache, key, block._replace(memo=FORGETFUL))
                 yield block._replace(memo=CacheMemo(cache, key))
             if self.position == position:
                 return
+
+    def _keep(self, cache: Cache, key: Hashable, block: Block) -> None:
+        kept = narrowed(block) if cache.is_filling_up and not self.borrowed else block
+        cache.put(key, kept, 0 if self.borrowed else kept.nbytes, _BLOCKS_SHARE)

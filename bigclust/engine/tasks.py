@@ -90,7 +90,12 @@ def input_nodes(part: Part) -> List:
 
 
 def build_graph(
-    parts: Sequence[Part], graphs: Sequence[Mapping[Any, Any]], job: Pass, threads: int, homes: Mapping[Hashable, str]
+    parts: Sequence[Part],
+    graphs: Sequence[Mapping[Any, Any]],
+    job: Pass,
+    threads: int,
+    homes: Mapping[Hashable, str],
+    fan_in: int = _FAN_IN,
 ) -> TaskGraph:
     """Build the Dask graph of a pass. A part whose block some worker has cached is sent without its inputs."""
     token = uuid4().hex
@@ -109,9 +114,9 @@ def build_graph(
     level: list[Hashable] = [leaf.key for leaf in leaves]
     while len(level) > 1:
         below, level = level, []
-        for first in range(0, len(below), _FAN_IN):
+        for first in range(0, len(below), fan_in):
             level.append(merged := (f"bigclust-merge-{token}", len(tasks)))
-            tasks[merged] = Task(merged, _combine, job.merge, *map(TaskRef, below[first : first + _FAN_IN]))
+            tasks[merged] = Task(merged, _combine, job.merge, *map(TaskRef, below[first : first + fan_in]))
     if any(leaf.home is None for leaf in leaves):
         for graph in graphs:
             tasks.update(graph)

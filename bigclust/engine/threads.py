@@ -204,7 +204,8 @@ class ThreadEngine:
             self.progress.advance(stage, 0, len(parts))
         if on_driver and len(parts) == 1 and not graphs:  # Searches on a summary take thousands of such steps.
             return job.work(parts[0].load(*parts[0].inputs))
-        graph = build_graph(parts, graphs, job, self.plan.threads, self._homes)
+        # Merging in pairs keeps the fewest results in memory. That matters only if there are many.
+        graph = build_graph(parts, graphs, job, self.plan.threads, self._homes, 2 if len(parts) > 8 else 8)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
 
         def report(key: Hashable, *_: Any) -> None:

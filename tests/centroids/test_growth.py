@@ -57,7 +57,7 @@ def test_more_effort_lowers_the_inertia_and_the_default_beats_scikit_learn(width
 
 
 def test_without_a_tolerance_the_centres_are_the_means_of_their_rows():
-    x = np.random.default_rng(0).normal(size=(2000, 5)).astype("float32")
+    x = np.random.default_rng(0).normal(size=(2000, 5))
     model = bc.KMeans(60, tol=0, random_state=0).fit(x)
     assert_allclose(model.cluster_centers_, [x[model.labels_ == c].mean(axis=0) for c in range(60)], atol=1e-5)
 
@@ -113,7 +113,7 @@ def test_sparse_sums_follow_the_touched_clusters_and_add_up_to_dense_ones():
         some = SparseSums.of(Block(x[rows], has_missing=bool(np.isnan(x[rows]).any())), labels[rows], 200)
         assert_array_equal(some.terms[0][0], np.setdiff1d(labels[rows], [-1]))
         total = total + some if total else some
-    assert sum(len(clusters) for clusters, _ in total.terms) <= 400
+    assert sum(len(clusters) for clusters, _ in total.terms) <= 200
     for found, expected in zip(total.dense(), Sums.of(Block(x, has_missing=True), labels, 200), strict=True):
         assert_allclose(found, expected, atol=1e-12)
 

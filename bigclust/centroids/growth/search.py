@@ -25,6 +25,7 @@ _MAX_SEEDS = 512
 _MIN_SAVING = 4  # A sample must be this many times smaller than the input to repay the exact steps that follow it.
 _CLEAR_FAULT = 1 / 4  # The optimism at which only splits that save four times what a merge costs are made.
 _MAX_REPAIRS = 12
+_TABLES_ON_DRIVER, _MAX_TABLES_IN_FLIGHT = 5, 11  # The memory that a step takes, in tables of all the halves' sums.
 _USUAL_STEPS = 4  # It serves only to estimate the time left.
 _FLOAT32_SQUARES = 1e-20, 1e30  # Sums of squares in this range leave float32 room at both ends.
 
@@ -57,6 +58,9 @@ class GrowingSearch:
             drawn = importance_blocks(engine, blocks, pilot, size, seed.child("coreset"))
             blocks = engine.cache(drawn.map(Points(pilot).impute), "Drawing a coreset")
         self._lloyd, self._n_clusters, self._effort = Lloyd(engine, blocks, plain.spherical), n_clusters, effort
+        n_tables = _TABLES_ON_DRIVER + min(len(blocks.parts) // 2, _MAX_TABLES_IN_FLIGHT)
+        nbytes = n_tables * 2 * n_clusters * blocks.row_bytes + 8 * blocks.profile.n_rows
+        engine.reserve(nbytes, f"the search for {n_clusters:,} centres of this width")
         self._shape = blocks.profile.n_rows, blocks.width
         n_exact_passes = 1 + _USUAL_STEPS * self.is_sampled
         self._work_afterwards = n_exact_passes * exact_pass_work(plain.blocks.profile.n_rows, n_clusters, blocks.width)

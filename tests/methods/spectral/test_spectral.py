@@ -127,14 +127,14 @@ def test_too_few_distinct_rows(affinity, n_points):
     assert np.isfinite(model.transform(x + 1)).all()
 
 
-@pytest.mark.parametrize("width", [2, 40])
-def test_skipping_the_vote_changes_no_label(width):
-    x = blobs(3000, width, 3, spread=5)[0]
+@pytest.mark.parametrize(("width", "dtype"), [(2, "float64"), (40, "float32")])
+def test_skipping_the_vote_changes_no_label(width, dtype):
+    x = blobs(3000, width, 3, spread=5)[0].astype(dtype)
     model = fit(x, 3, n_components=500)._model
-    shares = np.random.default_rng(0).random((len(x), 1))
+    shares = np.random.default_rng(0).random((len(x), 1), dtype)
     rows = Block(x * shares + x[::-1] * (1 - shares))
     assert 0.5 < (model._unanimous(rows.x) >= 0).mean() < 1
-    assert_array_equal(list(model.label(rows).values()), model._vote(rows))
+    np.testing.assert_allclose(list(model.label(rows).values()), model._vote(rows), rtol=1e-7)
 
 
 def test_the_graph_of_a_sample_keeps_a_small_cluster():
