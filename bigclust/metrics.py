@@ -7,7 +7,7 @@ distance metrics, see `bigclust.pairwise_distances`.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +40,8 @@ __all__ = [
 _MOST_ROWS_FOR_EXACT = 2_000_000
 _MOST_DENSE_CELLS = 2**27
 
+_Scoring = tuple[Engine, Blocks, Dispersion]
+
 
 def within_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
     """Compute the within-cluster sum of squares.
@@ -64,8 +66,8 @@ def within_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
     >>> within_inertia([[0], [2], [10], [12]], [0, 0, 1, 1])
     4.0
     """
-    with _scoring(X, labels, sample_weight) as scoring:
-        return scoring.found.within
+    with _scoring(X, labels, sample_weight) as (_, _, found):
+        return found.within
 
 
 def between_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
@@ -91,8 +93,8 @@ def between_inertia(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
     >>> between_inertia([[0], [2], [10], [12]], [0, 0, 1, 1])
     100.0
     """
-    with _scoring(X, labels, sample_weight) as scoring:
-        return scoring.found.between
+    with _scoring(X, labels, sample_weight) as (_, _, found):
+        return found.between
 
 
 def calinski_harabasz_score(X: Any, labels: Any, *, sample_weight: Any = None) -> float:
@@ -118,8 +120,8 @@ def calinski_harabasz_score(X: Any, labels: Any, *, sample_weight: Any = None) -
     >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     50.0
     """
-    with _scoring(X, labels, sample_weight) as scoring:
-        score = scoring.checked_dispersion().calinski_harabasz
+    with _scoring(X, labels, sample_weight) as (_, _, found):
+        score = _checked(found).calinski_harabasz
     return 1.0 if score == np.inf else float(score)  # This follows scikit-learn.
 
 
@@ -147,8 +149,8 @@ def davies_bouldin_score(X: Any, labels: Any, *, sample_weight: Any = None) -> f
     >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     0.2
     """
-    with _scoring(X, labels, sample_weight, cache=True) as scoring:
-        return davies_bouldin(scoring.engine, scoring.blocks, scoring.checked_dispersion())
+    with _scoring(X, labels, sample_weight, cache=True) as (engine, blocks, found):
+        return davies_bouldin(engine, blocks, _checked(found))
 
 
 def silhouette_score(
@@ -324,26 +326,20 @@ def contingency_matrix(labels_true: Any, labels_pred: Any, *, sparse: bool = Fal
     return matrix if sparse else matrix.toarray()
 
 
-class _LabelledInput(NamedTuple):
-    engine: Engine
-    blocks: Blocks
-    found: Dispersion
-
-    def checked_dispersion(self) -> Dispersion:
-        """Return the dispersion, after checking that there are several clusters and that one has several rows."""
-        k, n = self.found.n_occupied, max(self.found.counts.sum(), self.found.weights.sum())
-        if not 1 < k < n:
-            raise InputError(f"Number of labels is {k}. Valid values are 2 to n_samples - 1 (inclusive).")
-        return self.found
+def _checked(found: Dispersion) -> Dispersion:
+    """Return the dispersion, after checking that there are several clusters and that one has several rows."""
+    if not 1 < found.n_occupied < max(found.counts.sum(), found.weights.sum()):
+        raise InputError(f"Number of labels is {found.n_occupied}. Valid values are 2 to n_samples - 1 (inclusive).")
+    return found
 
 
 @contextmanager
-def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_LabelledInput]:
+def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_Scoring]:
     dataset = as_dataset(X)
     with open_engine(task_bytes=dataset.task_bytes) as engine, explaining_emptiness(dataset):
         blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, takes_text=text)
         blocks = engine.cache(blocks) if cache else blocks
-        yield _LabelledInput(engine, blocks, dispersion(engine, blocks, n_clusters))
+        yield engine, blocks, dispersion(engine, blocks, n_clusters)
 
 
 def _silhouette(
@@ -357,8 +353,8 @@ def _silhouette(
     if n_rows is not None:
         check_count("sample_size", n_rows, least=2)
     check_size(dataset.source.n_rows)
-    with _scoring(dataset, labels, weights, cache=True, text=metric.definition.takes_text) as scoring:
-        engine, blocks, sizes = scoring.engine, scoring.blocks, scoring.checked_dispersion().weights
+    with _scoring(dataset, labels, weights, cache=True, text=metric.definition.takes_text) as (engine, blocks, found):
+        sizes = _checked(found).weights
         check_size(blocks.n_rows)
         metric = metric.fit(engine, blocks)
         if n_rows is None or n_rows >= blocks.profile.n_usable:

@@ -103,9 +103,9 @@ def test_a_reservation_moves_cached_blocks_to_scratch():
     with open_engine("1GB") as engine:
         blocks = engine.cache(bc.read(frame(x)).source.blocks(Selection(tuple(frame(x)), (1,) * 8, "float64")))
         cache = engine._cache_address.open()
-        assert cache._used >= x.nbytes
+        assert cache.nbytes >= x.nbytes
         engine.reserve(engine.plan.cache, "a matrix")
-        assert cache._used == 0
+        assert cache.nbytes == 0
         assert_array_equal(whole(engine, blocks).x, x)
         with pytest.raises(bc.InputError, match="too small for a matrix"):
             engine.reserve(9e8, "a matrix")

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigclust import registry
 from bigclust.api.outputs import for_each_row, gather, one_pass_over
 from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
 from bigclust.core.cautions import cautions_of
 from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
@@ -23,7 +24,7 @@ from bigclust.core.source import Source
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
-from bigclust.fit.dataset import as_dataset
+from bigclust.fit.dataset import Dataset, as_dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import Adjust, train
 from bigclust.fit.weights import with_weights
@@ -263,20 +264,22 @@ class Clusterer(ClusterMixin, BaseEstimator):
         super().__setstate__(state)
         self._protect_arrays()
 
-    def _map(self, X: Any, function: ModelFunction[Array], dtype: Any = None, width: int | None = None) -> Any:
-        """Return `function` of each row of `X`, in the prepared rows' type unless `dtype` is given."""
+    def _read(self, X: Any) -> tuple[Dataset, Blocks]:
+        """Open `X` as the training input was opened, and return it with its unprepared blocks."""
         check_is_fitted(self)
         dataset = as_dataset(X, self._fitted.preparation)
-        blocks = self._fitted.blocks(dataset, type(self).__name__)
+        return dataset, self._fitted.blocks(dataset, type(self).__name__)
+
+    def _map(self, X: Any, function: ModelFunction[Array], dtype: Any = None, width: int | None = None) -> Any:
+        """Return `function` of each row of `X`, in the prepared rows' type unless `dtype` is given."""
+        dataset, blocks = self._read(X)
         return for_each_row(dataset, blocks, partial(self._fitted.apply, function), dtype or blocks.dtype, width)
 
     def _fold(
         self, X: Any, stat: ModelFunction[Stat], merge: Callable[[Stat, Stat], Stat], weights: Any = None
     ) -> Stat:
         """Merge `stat` over all the blocks of `X`."""
-        check_is_fitted(self)
-        dataset = as_dataset(X, self._fitted.preparation)
-        blocks = self._fitted.blocks(dataset, type(self).__name__)
+        dataset, blocks = self._read(X)
         with one_pass_over(dataset) as engine:
             return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(self._fitted.apply, stat))
 

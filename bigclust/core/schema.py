@@ -56,8 +56,6 @@ class InputSchema:
 
     def with_missing(self, missing: "MissingMarkers") -> "InputSchema":
         """Return this schema with the markers that the user gave."""
-        if missing == MissingMarkers():
-            return self
         return replace(self, columns={name: missing.apply(name, column) for name, column in self.columns.items()})
 
     def markers_found(self, names: Iterable[str]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
-from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.blocks import Blocks
 from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
@@ -18,8 +18,7 @@ from bigclust.core.points import squared_norms, unit_rows
 from bigclust.core.sphere import Coordinates
 from bigclust.distances.base import Parameters
 from bigclust.distances.compiled.directions import directions as dense_directions
-
-_STRIP_CELLS = 2**16  # Rows are whitened in strips, chosen to keep the temporary arrays small.
+from bigclust.prepare.linear import Affine
 
 
 def unchanged(block: Block, _: Parameters) -> Block:
@@ -68,19 +67,12 @@ def whitened(block: Block, parameters: Parameters) -> Block:
     """
     if parameters.get("M", True) is None:
         return weighted(0.5, block, parameters)
-    assert "whitener" in parameters, "this metric must be fitted first"
-    out = np.empty(block.x.shape)
-    for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // out.shape[1])):
-        x = block.x[rows.start : rows.stop] - parameters["origin"]
-        if block.has_missing:
-            x = np.where(np.isnan(x).all(axis=1, keepdims=True), np.nan, np.nan_to_num(x))
-        out[rows.start : rows.stop] = x @ parameters["whitener"]
-    return block.with_x(out)
+    origin, rows = parameters["origin"], block.with_x(block.x.astype(np.float64, copy=False))
+    return Affine(origin, parameters["whitener"], np.zeros(1), origin).apply(rows)
 
 
 def standardised(block: Block, parameters: Parameters) -> Block:
     """Shift and scale each column by the fitted `origin` and `scales`."""
-    assert "origin" in parameters, "this metric must be fitted first"
     x = block.x - parameters["origin"]
     return block.with_x(np.divide(x, parameters["scales"], out=x))
 

@@ -28,7 +28,7 @@ class Cache:
         self.slots = threading.Semaphore(threads)
         """Limits the tasks that run at once, since a worker may have more threads than its memory has room for."""
         self.after_each_part = after_each_part
-        self._budget, self._used = budget, 0
+        self._budget, self.nbytes = budget, 0
         self._in_memory: dict[Hashable, tuple[Any, int]] = {}
         self._on_disk: dict[Hashable, Slot] = {}
         self._vacated: dict[Hashable, Slot] = {}
@@ -45,29 +45,25 @@ class Cache:
     def put(self, key: Hashable, value: Any, nbytes: int, share: float = 1) -> bool:
         """Keep `value` in memory if that stays within `share` of the budget, or else in scratch if possible."""
         with self._lock:
-            self._used -= self._in_memory.pop(key, (None, 0))[1]
+            self.nbytes -= self._in_memory.pop(key, (None, 0))[1]
             self._on_disk.pop(key, None)
-            if not nbytes or self._used + nbytes <= share * self._budget:
+            if not nbytes or self.nbytes + nbytes <= share * self._budget:
                 self._in_memory[key] = value, nbytes
-                self._used += nbytes
+                self.nbytes += nbytes
                 return True
             vacated = self._vacated.pop(key, None)
         if slot := self._scratch.write(value, vacated):
             self._on_disk[key] = slot
         return slot is not None
 
-    @property
-    def nbytes(self) -> int:
-        return self._used
-
     def shrink(self, budget: int) -> None:
         """Lower the budget, moving the newest values to scratch until the rest fit."""
         with self._lock:
             self._budget = budget = min(budget, self._budget)
-            for key in reversed(list(self._in_memory) if self._used > budget else []):
+            for key in reversed(list(self._in_memory) if self.nbytes > budget else []):
                 value, nbytes = self._in_memory[key]
-                if nbytes and self._used > budget and (slot := self._scratch.write(value)):
-                    self._on_disk[key], self._used = slot, self._used - nbytes
+                if nbytes and self.nbytes > budget and (slot := self._scratch.write(value)):
+                    self._on_disk[key], self.nbytes = slot, self.nbytes - nbytes
                     del self._in_memory[key]
 
     def get(self, key: Hashable) -> Any:
@@ -80,7 +76,7 @@ class Cache:
         """Remove and return a value, or None."""
         with self._lock:
             value, nbytes = self._in_memory.pop(key, (None, 0))
-            self._used -= nbytes
+            self.nbytes -= nbytes
             slot = self._on_disk.pop(key, None)
         if slot:
             value = self._scratch.read(slot, writable=True)
@@ -116,19 +112,19 @@ def close_cache(run: str) -> None:
 
 class CacheMemo(Memo):
     def __init__(self, cache: Cache, key: tuple[Any, int]) -> None:
-        self._cache_address, self.key = cache, key
+        self._cache, self.key = cache, key
 
     def holds_block(self) -> bool:
-        return self.key in self._cache_address
+        return self.key in self._cache
 
     def __contains__(self, tag: Hashable) -> bool:
-        return (self.key, tag) in self._cache_address
+        return (self.key, tag) in self._cache
 
     def take(self, tag: Hashable) -> Any:
-        return self._cache_address.take((self.key, tag))
+        return self._cache.take((self.key, tag))
 
     def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
-        self._cache_address.put((self.key, tag), note, nbytes)
+        self._cache.put((self.key, tag), note, nbytes)
 
 
 @dataclass(frozen=True)

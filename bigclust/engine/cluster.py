@@ -21,7 +21,7 @@ from bigclust.core.engine import Progress
 from bigclust.core.errors import InputError, RunError
 from bigclust.core.memory import MemoryPlan
 from bigclust.core.shuffle import ShuffleStore
-from bigclust.engine.cache import CacheAddress, CacheMissError, close_cache
+from bigclust.engine.cache import CacheMissError, close_cache
 from bigclust.engine.resources import stated_budget
 from bigclust.engine.shuffle import SHARED_DIRECTORY, FolderShuffleStore
 from bigclust.engine.tasks import Partial, Pass, TaskGraph, build_graph
@@ -60,10 +60,8 @@ class ClusterEngine(ThreadEngine):
     ) -> None:
         super().__init__(plan, progress)
         self._client = client
-        self._cache_address = CacheAddress(
-            self._cache_address.run, partial(worker_cache, stated_budget(memory), task_bytes)
-        )
         self._threads, self._memory, self._task_bytes = 0, stated_budget(memory), task_bytes
+        self._cache_address = self._cache_address._replace(create=partial(worker_cache, self._memory, task_bytes))
         self._anchors: dict[str, Future] = {}
         self._paused_since: dict[str, float] = {}
         self._timeout = parse_timedelta(dask.config.get("bigclust.worker-timeout", "10 minutes"))

@@ -43,8 +43,7 @@ def store(blocks: Blocks, function: Callable[[Block], Array], target: Any, threa
 
 def upstreams(collection: Any) -> tuple[list[Upstream], dict[Hashable, Any]]:
     """Return the keys of a Dask collection's chunks or partitions, in order, and the graph that computes them."""
-    chunks = np.asarray(collection.to_delayed(), dtype=object).ravel() if hasattr(collection, "chunks") else None
-    delayed = collection.to_delayed() if chunks is None else chunks
+    delayed = collection.to_delayed().ravel() if hasattr(collection, "chunks") else collection.to_delayed()
     return [Upstream(chunk.key) for chunk in delayed], dict(delayed[0].__dask_graph__())
 
 

@@ -34,16 +34,13 @@ def stated_budget(memory: int | str | None) -> int | None:
 def local_plan(memory: int | str | None, task_bytes: int | None) -> MemoryPlan:
     budget = stated_budget(memory)
     if budget is None:
-        budget = max(int(_DEFAULT_SHARE * _available()), 2 * RESERVED)
+        available = min([psutil.virtual_memory().available, *cgroup_limits(Path("/"))])
+        budget = max(int(_DEFAULT_SHARE * available), 2 * RESERVED)
     return plan_memory(budget, dask.config.get("num_workers", None) or CPU_COUNT, task_bytes)
 
 
 def scratch_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-
-
-def _available() -> int:
-    return min([psutil.virtual_memory().available, *cgroup_limits(Path("/"))])
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

@@ -48,7 +48,7 @@ class _Segment(NamedTuple):
     readers: Sequence[_PartReader]
 
 
-class _TaskGraph(dict[Hashable, Any]):
+class _GraphBuilder(dict[Hashable, Any]):
     def __init__(self) -> None:
         self._token = uuid4().hex
 
@@ -66,7 +66,7 @@ class _TaskGraph(dict[Hashable, Any]):
 
 def tiles(left: Blocks, right: Blocks, reduction: Reduction, cached: Container[Hashable] = ()) -> Blocks:
     """Implement `Engine.tiles`. Parts whose keys are in `cached` can be read by any task, and need no inputs."""
-    graph, count = _TaskGraph(), left.starts[-1]
+    graph, count = _GraphBuilder(), left.starts[-1]
     own = _readers(left, cached, graph)
     others = own if right is left else _readers(right, cached, graph)
     most = max(1, BLOCK_BYTES // (row_bytes(left) + _STATE_BYTES * reduction.width))
@@ -91,7 +91,7 @@ def _choose_bands(left: Blocks, right: Blocks, reduction: Reduction, most: int) 
 
 
 def _sequential(
-    graph: _TaskGraph, rows: range, own: Sequence[_PartReader], segments: Sequence[tuple[Upstream, ...]]
+    graph: _GraphBuilder, rows: range, own: Sequence[_PartReader], segments: Sequence[tuple[Upstream, ...]]
 ) -> Part:
     """Return the part that takes one band through a chain of segments."""
     get_state: Callable[..., _BandState] = partial(_begin, rows, own)
@@ -103,7 +103,7 @@ def _sequential(
 
 
 def _parallel(
-    graph: _TaskGraph, reduction: Reduction, rows: range, own: list[_PartReader], others: list[_PartReader]
+    graph: _GraphBuilder, reduction: Reduction, rows: range, own: list[_PartReader], others: list[_PartReader]
 ) -> Part:
     """Return the part that compares one band with each right part separately, and merges the states in a tree."""
     empty = graph.data(_Segment(reduction, ()))
@@ -116,7 +116,7 @@ def _parallel(
     return Part(partial(_finish, _resume), len(rows), (empty, *level))
 
 
-def _readers(blocks: Blocks, cached: Container[Hashable], graph: _TaskGraph) -> list[_PartReader]:
+def _readers(blocks: Blocks, cached: Container[Hashable], graph: _GraphBuilder) -> list[_PartReader]:
     assert blocks.n_rows is not None, "tiles need the lengths of the parts"
     readers = []
     for part, start in zip(blocks.parts, blocks.starts, strict=False):

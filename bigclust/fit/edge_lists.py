@@ -14,9 +14,7 @@ _ENDS = "source", "target"
 
 def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
     """The square matrix, if the method takes one and `dataset` is an edge list. Its weights are the edges'."""
-    if not method.takes_graph():
-        return dataset
-    if not set(_ENDS) <= set(dataset.source.names):
+    if not (method.takes_graph() and set(_ENDS) <= set(dataset.source.names)):
         return dataset
     known = {column.name: column for column in dataset.source.columns}
     if replace(dataset.roles, weight=()) != Roles():

@@ -44,9 +44,8 @@ def _list(location: Location) -> Listing:
     info = location.info()
     # Over HTTP, every address is a file, and a folder is a page of links.
     if info and info["type"] == "file" and (location.is_signed or "html" not in info.get("mimetype", "")):
-        return Listing(
-            location.parent, [File.of(location, location.path.partition("?")[0].rpartition("/")[2], info)], []
-        )
+        name = location.path.partition("?")[0].rpartition("/")[2]
+        return Listing(location.parent, [File.of(location, name, info)], [])
     if info:
         return _under(location, lambda _: True, lambda _: True)
     if location.is_signed or not glob.has_magic(location.path):

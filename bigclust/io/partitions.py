@@ -30,10 +30,6 @@ class Partitions(NamedTuple):
             keys, {key: pa.array([one.get(key) for one in folders], pa.string()) for key in absent}, files
         )
 
-    @property
-    def spelled_in_folders(self) -> Collection[str]:
-        return self.constants if self.files else ()
-
     def of_file(self, number: int) -> dict[str, pa.Array]:
         return {key: values.slice(number, 1) for key, values in self.constants.items()}
 

@@ -178,7 +178,7 @@ class TableSource(Source):
 
     def _infer(self, name: str) -> Reading:
         """Infer how to read a column that no schema describes."""
-        if name in self.partitions.spelled_in_folders:
+        if self.partitions.files and name in self.partitions.constants:
             return self.partitions.infer(name)
         column = describe(name, stored := self._stored.types[name])
         if clash := self._stored.clashes.get(name):

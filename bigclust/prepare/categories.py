@@ -14,6 +14,7 @@ import numpy as np
 from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.core.iterate import fold_each
 from bigclust.core.stored import SAVED_IF_SET, stored
 
 OTHER = "(other)"
@@ -116,9 +117,9 @@ class Categories:
 
 def fit_categories(engine: Engine, blocks: Blocks) -> list[Categories]:
     """Count the levels of each categorical column in one pass."""
-    if not blocks.text_names:
+    if not (columns := range(len(blocks.text_names))):
         return []
-    return [_categories(counts) for counts in engine.fold(blocks, _count, _merge, None, "Counting categories")]
+    return list(map(_categories, fold_each(engine, blocks, _count, _merge, columns, "Counting categories")))
 
 
 def category_name(value: object) -> str:
@@ -150,18 +151,14 @@ def _categories(counts: Counter[str]) -> Categories:
     return Categories(levels, weights, len(levels) if n_frequent >= len(levels) - 1 else n_frequent)
 
 
-def _count(_: None, block: Block) -> list[Counter[str]]:
-    columns = []
-    for codes, levels in block.text:
-        weights = np.bincount(codes + 1, block.weights, len(levels) + 1)[1:].tolist()
-        counts: Counter[str] = Counter()
-        for level, weight in zip(levels, weights, strict=True):
-            counts[_canonical(level)] += weight
-        del counts[""]
-        columns.append(+counts)
-    return columns
+def _count(position: int, block: Block) -> Counter[str]:
+    (codes, levels), counts = block.text[position], Counter[str]()
+    for level, weight in zip(levels, np.bincount(codes + 1, block.weights, len(levels) + 1)[1:].tolist(), strict=True):
+        counts[_canonical(level)] += weight
+    del counts[""]
+    return +counts
 
 
-def _merge(left: list[Counter[str]], right: list[Counter[str]]) -> list[Counter[str]]:
-    merged, most = map(Counter.__add__, left, right), 4 * _MAX_STORED_LEVELS
-    return [Counter(dict(counts.most_common(most))) if len(counts) > most else counts for counts in merged]
+def _merge(left: Counter[str], right: Counter[str]) -> Counter[str]:
+    counts, most = left + right, 4 * _MAX_STORED_LEVELS
+    return Counter(dict(counts.most_common(most))) if len(counts) > most else counts

@@ -12,6 +12,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import listing
+from bigclust.core.iterate import fold_each
 from bigclust.core.markers import DATE_MARKERS, NUMBER_MARKERS, UNMISTAKABLE, is_far, spelled
 from bigclust.core.profile import Profile
 from bigclust.core.schema import ColumnSchema, InputSchema
@@ -40,7 +41,7 @@ class MarkerFindings(NamedTuple):
         return blocks.map(partial(_masked, marked)) if self.notes else blocks
 
 
-class _Tally(NamedTuple):
+class _ValueCounts(NamedTuple):
     """One column, split into the values that might be markers and the rest."""
 
     suspects: Counter[float]
@@ -50,18 +51,15 @@ class _Tally(NamedTuple):
     distinct: Array
     """Up to `_MANY_VALUES` distinct values of the rest."""
 
-    def merge(self, other: "_Tally") -> "_Tally":
+    def merge(self, other: "_ValueCounts") -> "_ValueCounts":
         distinct = np.union1d(self.distinct, other.distinct)[:_MANY_VALUES]
         ends = min(self.low, other.low), max(self.high, other.high)
-        return _Tally(self.suspects + other.suspects, self.n_rest + other.n_rest, *ends, distinct)
+        return _ValueCounts(self.suspects + other.suspects, self.n_rest + other.n_rest, *ends, distinct)
 
     def span_without(self, value: float, conventional: Array) -> tuple[float, float]:
         """Return the range of the real values, supposing that `value` and all conventional markers are not real."""
         others = [other for other in self.suspects if other != value and other not in conventional]
         return min([self.low, *others]), max([self.high, *others])
-
-    def n_other_than(self, value: float) -> int:
-        return self.n_rest + self.suspects.total() - self.suspects[value]
 
     def gap(self, value: float) -> float:
         return max(self.low - value, value - self.high)
@@ -92,8 +90,9 @@ def find_markers(
     suspicious = _suspicious(candidates, head)
     if not suspicious:
         return MarkerFindings(schema)
+    stage = "Looking for missing-value markers"
     return _judge(
-        schema, suspicious, engine.fold(blocks, _tallies, _merge, suspicious, "Looking for missing-value markers")
+        schema, suspicious, fold_each(engine, blocks, _tally, _ValueCounts.merge, list(suspicious.items()), stage)
     )
 
 
@@ -153,28 +152,22 @@ def _suspicious(candidates: Mapping[int, _Candidate], head: Array) -> dict[int, 
     return suspicious
 
 
-def _tallies(candidates: Mapping[int, _Candidate], block: Block) -> list[_Tally]:
-    tallies = []
-    for position, (_, _, markers, (low, high)) in candidates.items():
-        values = block.x[:, position].astype(np.float64)
-        is_suspect = np.isin(values, [low, high, *markers[(markers > low) & (markers < high)]])
-        suspects, counts = np.unique(values[is_suspect], return_counts=True)
-        rest = values[~is_suspect & ~np.isnan(values)]
-        if len(distinct := np.unique(rest[:1024])) < _MANY_VALUES:
-            distinct = np.unique(rest)
-        ends = float(rest.min(initial=np.inf)), float(rest.max(initial=-np.inf))
-        found = Counter(dict(zip(suspects.tolist(), counts.tolist(), strict=True)))
-        tallies.append(_Tally(found, len(rest), *ends, distinct[:_MANY_VALUES]))
-    return tallies
+def _tally(column: tuple[int, _Candidate], block: Block) -> _ValueCounts:
+    position, (_, _, markers, (low, high)) = column
+    values = block.x[:, position].astype(np.float64)
+    is_suspect = np.isin(values, [low, high, *markers[(markers > low) & (markers < high)]])
+    suspects, counts = np.unique(values[is_suspect], return_counts=True)
+    rest = values[~is_suspect & ~np.isnan(values)]
+    if len(distinct := np.unique(rest[:1024])) < _MANY_VALUES:
+        distinct = np.unique(rest)
+    ends = float(rest.min(initial=np.inf)), float(rest.max(initial=-np.inf))
+    found = Counter(dict(zip(suspects.tolist(), counts.tolist(), strict=True)))
+    return _ValueCounts(found, len(rest), *ends, distinct[:_MANY_VALUES])
 
 
-def _merge(left: list[_Tally], right: list[_Tally]) -> list[_Tally]:
-    return list(map(_Tally.merge, left, right))
-
-
-def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], tallies: list[_Tally]) -> MarkerFindings:
+def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], tallies: list[_ValueCounts]) -> MarkerFindings:
     columns = list(zip(candidates.values(), tallies, strict=True))
-    far = [_far_values(candidate, tally) for candidate, tally in columns]
+    far = [{value for value in tally.suspects if _is_far(value, candidate, tally)} for candidate, tally in columns]
     # A value that is no convention must be isolated in two columns. Zero is a real value too often for that.
     votes = Counter(
         value
@@ -216,26 +209,20 @@ def _masked(selection: Selection, block: Block) -> Block:
     return checked(block.with_x(block.x), selection)
 
 
-def _far_values(candidate: _Candidate, tally: _Tally) -> set[float]:
-    far = set()
-    for value in tally.suspects:
-        low, high = tally.span_without(value, candidate.conventional)
-        if (
-            low <= high
-            and tally.n_other_than(value) >= _FEWEST_REPEATS
-            and is_far(np.array(value), low, high, is_date=candidate.is_date)
-        ):
-            far.add(value)
-    return far
+def _is_far(value: float, candidate: _Candidate, tally: _ValueCounts) -> bool:
+    low, high = tally.span_without(value, candidate.conventional)
+    n_others = tally.n_rest + tally.suspects.total() - tally.suspects[value]
+    can_tell = low <= high and n_others >= _FEWEST_REPEATS
+    return can_tell and bool(is_far(np.array(value), low, high, is_date=candidate.is_date))
 
 
-def _is_conventional(value: float, candidate: _Candidate, tally: _Tally) -> bool:
+def _is_conventional(value: float, candidate: _Candidate, tally: _ValueCounts) -> bool:
     return value in candidate.conventional and (
         candidate.is_date or not 0 < value < UNMISTAKABLE or tally.is_continuous
     )
 
 
-def _is_apart(value: float, tally: _Tally) -> bool:
+def _is_apart(value: float, tally: _ValueCounts) -> bool:
     if not tally.n_rest:  # A sensor that never gave a reading has the marker in every row.
         return len(tally.suspects) == 1 and not 0 <= value < UNMISTAKABLE
     return (value < 0 <= tally.low or tally.gap(value) > _LEAST_CLEAR_GAP * (tally.high - tally.low)) and (
@@ -243,7 +230,7 @@ def _is_apart(value: float, tally: _Tally) -> bool:
     )
 
 
-def _is_doubtful(value: float, candidate: _Candidate, tally: _Tally, *, is_far: bool) -> bool:
+def _is_doubtful(value: float, candidate: _Candidate, tally: _ValueCounts, *, is_far: bool) -> bool:
     count = tally.suspects[value]
     share = count / (tally.n_rest + tally.suspects.total())
     if value in (0, 1) or count < _FEWEST_REPEATS or share < _LEAST_DOUBTFUL_SHARE:

@@ -92,14 +92,13 @@ class _Wanted(NamedTuple):
 
     def take(self, block: Block, names: Sequence[str]) -> tuple[Array, pa.Table]:
         """Return the places of the wanted rows that are in `block`, and some of their columns."""
-        places, offsets, first = [np.arange(0)], [np.arange(0)], 0
-        for file, run in block.runs:
+        places, offsets = [np.arange(0)], [np.arange(0)]
+        for (file, run), span in block.file_spans():
             if file in self.by_file:
                 (positions, own), numbers = self.by_file[file], row_numbers(run)
                 within = slice(*np.searchsorted(positions, [numbers[0], numbers[-1] + 1]))
                 places.append(own[within])
-                offsets.append(first + np.searchsorted(numbers, positions[within]))
-            first += len(run)
+                offsets.append(span.start + np.searchsorted(numbers, positions[within]))
         return np.concatenate(places), take_rows(block.ids.select(names), np.concatenate(offsets))
 
 

@@ -16,7 +16,7 @@ _NEGLIGIBLE = 0.01  # The median of a centred column is shown as 0, and not as -
 _MAX_SECONDS = 1e15  # Some 30 million years. A greater value is shown as a plain number.
 
 
-class Vector(NamedTuple):
+class VectorColumns(NamedTuple):
     """Several columns that may be the dimensions of one vector."""
 
     name: str
@@ -37,7 +37,7 @@ class Feature(NamedTuple):
     """The rough range of its values, which sets how many digits are worth showing."""
     period: float = 0
     """The period of an angle or a time of day, and 0 for any other feature."""
-    vector: Vector | None = None
+    vector: VectorColumns | None = None
 
     @property
     def is_rate(self) -> bool:
@@ -117,5 +117,7 @@ def with_vectors(features: Sequence[Feature], columns: Sequence[Column]) -> list
     """Mark the features whose names differ only in a final number, as `embedding[3]` and `embedding[4]` do."""
     declared = {column.name for column in columns if column.kind == "vector"} - {ARRAY}
     stems = [re.sub(r"(\[\d+\]|_?\d+)$", "", feature.column) for feature in features]
-    vectors = {stem: Vector(stem, width, stem in declared) for stem, width in Counter(stems).items() if width > 1}
+    vectors = {
+        stem: VectorColumns(stem, width, stem in declared) for stem, width in Counter(stems).items() if width > 1
+    }
     return [feature._replace(vector=vectors.get(stem)) for feature, stem in zip(features, stems, strict=True)]

@@ -46,14 +46,8 @@ class EmpiricalDistribution:
         for column in np.flatnonzero(self._counts):
             ordered, wanted = self._sorted[column, : self._counts[column]], values[:, column].astype(self._sorted.dtype)
             ends = np.array([np.searchsorted(ordered, wanted, "left"), np.searchsorted(ordered, wanted, "right")])
-            if self._cumulative is None:
-                ranks[:, column] = np.array([1 - ties, ties]) @ ends / len(ordered)
-            else:
-                ranks[:, column] = (
-                    np.array([1 - ties, ties])
-                    @ np.append(0, self._cumulative[column])[ends]
-                    / self._cumulative[column, -1]
-                )
+            below = np.arange(len(ordered) + 1) if self._cumulative is None else np.append(0, self._cumulative[column])
+            ranks[:, column] = np.array([1 - ties, ties]) @ below[ends] / below[-1]
         return np.where(np.isnan(values), 0.5, ranks)
 
     def _unwrapped(self, x: Array) -> Array:

@@ -66,9 +66,7 @@ class KeptRows(NamedTuple):
     @staticmethod
     def joined(pieces: "Sequence[KeptRows]") -> "KeptRows":
         *fields, tables = zip(*pieces, strict=True)
-        if tables[0] is None:
-            return KeptRows._make([*map(stack, fields), None])
-        return KeptRows._make([*map(stack, fields), pa.concat_tables(tables)])
+        return KeptRows._make([*map(stack, fields), None if tables[0] is None else pa.concat_tables(tables)])
 
     def locations(self) -> "KeptRows":
         """Return the rows without their values and ids."""
@@ -154,9 +152,4 @@ def with_short_ids(block: Block) -> Block:
 
 def take_rows(ids: Any, rows: Array) -> Any:
     """Return some rows of `Block.ids`."""
-    if ids is None:
-        return None
-    # Arrow cannot take from views.
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    columns = [column.cast(plain[column.type]) if column.type in plain else column for column in ids.columns]
-    return pa.Table.from_arrays(columns, ids.column_names).take(from_numpy(rows))
+    return None if ids is None else ids.take(from_numpy(rows))

@@ -1,6 +1,5 @@
 """Renders the Jinja2 templates. Every value is escaped, and none is ever marked safe."""
 
-from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,9 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bigclust.core.method import Model
 from bigclust.report.formatting import brief, figure, percent
 
+_TEMPLATES = Environment(loader=PackageLoader("bigclust.report"), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES.trim_blocks = _TEMPLATES.lstrip_blocks = True
+_TEMPLATES.filters.update(brief=brief, figure=figure, percent=percent, commas="{:,}".format)
+
 
 def render(template: str, /, **context: Any) -> str:
-    return _environment().get_template(template).render(context)
+    return _TEMPLATES.get_template(template).render(context)
 
 
 def formatted_facts(model: Model) -> dict[str, str]:
@@ -22,11 +25,3 @@ def _format(value: str | float) -> str:
     if isinstance(value, float):
         return figure(value, 6)
     return str(value).lower() if isinstance(value, bool) else brief(str(value), 400)
-
-
-@cache
-def _environment() -> Environment:
-    loader = PackageLoader("bigclust.report")
-    env = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    env.filters.update(brief=brief, figure=figure, percent=percent, commas="{:,}".format)
-    return env

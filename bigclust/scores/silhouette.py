@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, stack
+from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, add_fields, collect
+from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, importance_sample, join
+from bigclust.core.summary import as_blocks, importance_sample, join, whole
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import ClusterSums
 from bigclust.scores.dispersion import labels_of
@@ -83,7 +83,7 @@ def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_ro
     self_weights, labels = np.concatenate(pieces[2]), labels_of(rows)
     sums = engine.tiles(as_blocks(rows), as_blocks(peers), ClusterSums(metric, len(sizes)))
     peer_sizes = np.bincount(labels_of(peers), peers.weights, len(sizes))
-    values = widths(stack(collect(engine, sums, _numbers, None)), labels, peer_sizes, self_weights)
+    values = widths(whole(engine, sums).x, labels, peer_sizes, self_weights)
     return Estimate.of(values, rows.mass())
 
 
@@ -102,7 +102,3 @@ def _draw(state: tuple[float, Array, Seed], block: Block) -> list[list[Any]]:
         [importance_sample(block, probabilities, seed)],
         [self_weights],
     ]
-
-
-def _numbers(_: None, block: Block) -> Array:
-    return block.x

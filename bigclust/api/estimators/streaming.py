@@ -99,8 +99,7 @@ class StreamingKMeans(StreamingParameters, Clusterer):
         if sample_weight is None and self._needs_no_preparation(X):
             self._set_stream(stream.advance(checked(Block(X), preparation.selection)), X)
             return self
-        dataset = as_dataset(X, preparation)
-        raw = self._fitted.blocks(dataset, type(self).__name__)
+        dataset, raw = self._read(X)
         with one_pass_over(dataset) as engine:
             blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
             if dataset.source.in_memory:

@@ -124,26 +124,26 @@ class Evidence:
             self.stray, self.width, self.has_fractions = f"a list that was shortened to {first!r}", 1, True
 
 
-class Decision(NamedTuple):
+class SpellingChoice(NamedTuple):
     spelling: str
     fault: str = ""
     """Why another spelling is as likely, and what would settle it."""
 
 
-def decide(name: str, viable: Sequence[str], evidence: Evidence, hints: Hints) -> Decision:
+def decide(name: str, viable: Sequence[str], evidence: Evidence, hints: Hints) -> SpellingChoice:
     """Choose among the `viable` spellings of a column in one file."""
     if list(viable[:2]) == [".", ","] and evidence.has_fractions:
         is_usual = hints.delimiter == "," or (hints.delimiter != ";" and "," not in str(evidence.example))
         if mark := hints.decimal or ("." if is_usual else None):
-            return Decision(mark)
+            return SpellingChoice(mark)
         doubt = f"Column {name!r} has {evidence.example!r}, whose mark may be decimal or not: set input.csv.decimal."
-        return Decision(".", doubt)
+        return SpellingChoice(".", doubt)
     if viable[0] in DAY_FIRST and viable[-1] in MONTH_FIRST:
         if hints.day_first is not None:
-            return Decision(viable[0 if hints.day_first else -1])
+            return SpellingChoice(viable[0 if hints.day_first else -1])
         doubt = f"Column {name!r} has dates like {evidence.example!r}, day or month first: set input.csv.day_first."
-        return Decision(viable[0], doubt)
-    return Decision(viable[0])
+        return SpellingChoice(viable[0], doubt)
+    return SpellingChoice(viable[0])
 
 
 def infer(name: str, by_file: Sequence[tuple[Evidence, Hints]]) -> Reading:

@@ -79,9 +79,8 @@ def _quoting(text: str, usual: str) -> str:
 
 
 def _find_layout(file: File, head: _Head, options: CsvOptions, expected: Expected) -> CsvLayout | None:
-    delimiters = (
-        [options.delimiter] if options.delimiter else [*dict.fromkeys([*expected.delimiters, *_DELIMITERS, " "])]
-    )
+    usual = dict.fromkeys([*expected.delimiters, *_DELIMITERS, " "])
+    delimiters = [options.delimiter] if options.delimiter else list(usual)
     if options.header is not False and (layout := _expected_header(head, delimiters, expected.names)):
         return layout
     if not expected.has_header and not options.header:

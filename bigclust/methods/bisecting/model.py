@@ -40,9 +40,7 @@ class BisectingModel(TreeModel):
 
     _for_finer_cuts = "Fit again with a larger n_clusters, or with levels."
 
-    @property
-    def measures_from_centres(self) -> bool:
-        return True
+    measures_from_centres = True
 
     def distances(self, block: Block) -> Array:
         """Return the distance from each row to each cluster's mean."""

@@ -21,13 +21,11 @@ class FuzzyModel(MembershipModel):
 
     geometry: Geometry
 
+    measures_from_centres = True
+
     @property
     def is_scale_invariant(self) -> bool:
         return isinstance(self.geometry, Mahalanobis)
-
-    @property
-    def measures_from_centres(self) -> bool:
-        return True
 
     @cached_property
     def centres(self) -> Array:

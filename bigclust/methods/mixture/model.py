@@ -30,13 +30,11 @@ class FittedMixture(Model):
     has_sparse_prior: bool
     """Whether the prior on the weights was meant to empty components."""
 
+    is_scale_invariant = True
+
     @property
     def n_clusters(self) -> int:
         return len(self.mixture.weights)
-
-    @property
-    def is_scale_invariant(self) -> bool:
-        return True
 
     @property
     def gaussian(self) -> Gaussian | None:

@@ -102,6 +102,5 @@ class MixtureFamily(ModelFamily):
         """Score a model as if the rows' mean weight were 1, because BIC takes the total weight for the sample size."""
         sums, n_parameters = np.array(model.training_likelihood), model.mixture.n_parameters
         likelihood = Likelihood(*(sums * (self.blocks.profile.n_usable / self.blocks.profile.weight)).tolist())
-        return {"log_likelihood": likelihood.log_likelihood, "n_parameters": n_parameters} | likelihood.criteria(
-            n_parameters
-        )
+        fit = {"log_likelihood": likelihood.log_likelihood, "n_parameters": n_parameters}
+        return fit | likelihood.criteria(n_parameters)

@@ -42,13 +42,9 @@ class StreamingMethod(StreamingParameters, Method):
             check_count("summary_size", self.summary_size, max(2 * self.n_clusters, 8))
 
     def check_continues(self, stream: StreamingModel) -> None:
-        settings = stream.state.settings
-        for name, value in (
-            ("n_clusters", self.n_clusters),
-            ("half_life", self.half_life),
-            ("summary_size", self._summary_size),
-        ):
-            if value != getattr(settings, name):
+        fixed = {"n_clusters": self.n_clusters, "half_life": self.half_life, "summary_size": self._summary_size}
+        for name, value in fixed.items():
+            if value != getattr(stream.state.settings, name):
                 raise InputError(f"{name} cannot change in the middle of a stream. Fit afresh to start another.")
 
     def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: StreamingModel) -> StreamingModel:

@@ -47,9 +47,7 @@ class StreamingModel(Model):
     new_rows: tuple[Piece, ...] = ()
     """Sampled rows that `state` does not have yet."""
 
-    @property
-    def measures_from_centres(self) -> bool:
-        return True
+    measures_from_centres = True
 
     @staticmethod
     def empty(settings: StreamSettings, width: int) -> "StreamingModel":
@@ -114,7 +112,7 @@ class StreamingModel(Model):
         if not model.new_rows:
             return model
         if alarmed or model._is_stale():
-            return model._updated()
+            return model._with_state(recluster_if_due(model._next_state()))
         return model._made_visible() if size == np.inf or model._has_grown(*state.visible, _MAX_LAG) else model
 
     def updated(self, engine: Engine, blocks: Blocks) -> "StreamingModel":
@@ -156,9 +154,6 @@ class StreamingModel(Model):
         )  # The growth of a spare micro-cluster counts too.
         before = state.micro.cost + state.micro.weights @ state.offsets
         return bool(cost * (1 - _STALENESS) > self.weight * (before / state.weight))
-
-    def _updated(self) -> "StreamingModel":
-        return self._with_state(recluster_if_due(self._next_state()))
 
     def _next_state(self) -> StreamState:
         rows = joined((*self.state.pending, *self.new_rows), self.state.settings, self.n_rows)

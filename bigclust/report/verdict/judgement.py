@@ -38,7 +38,7 @@ class Quality(NamedTuple):
     stability: float
 
 
-class Evidence(NamedTuple):
+class VerdictEvidence(NamedTuple):
     level: Level
     """How much more structure the rows have than matched noise."""
     ratios: Mapping[int, float] = {}
@@ -50,10 +50,10 @@ class Evidence(NamedTuple):
     stability_by: str | None = None
 
 
-def evidence_from(samples: ClusterSamples) -> Evidence:
+def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
     fitted, statistics = samples.fitted, samples.statistics
     if not has_coordinates(fitted):
-        return Evidence("unknown")
+        return VerdictEvidence("unknown")
     k, n_sampled = (
         int(np.count_nonzero(statistics.sizes)),
         int(np.count_nonzero(samples.shares[samples.clusters >= 0])),
@@ -73,7 +73,7 @@ def evidence_from(samples: ClusterSamples) -> Evidence:
                 has_gaps = n_sampled > 1 and has_valley(by_cluster(), _SEED)
             elif level == "none":
                 level = "unknown"
-    return Evidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
+    return VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
 
 
 def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:

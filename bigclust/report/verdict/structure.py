@@ -43,7 +43,7 @@ def compare_with_noise(pool: Rows, k: int, seed: Seed) -> Structure:
     """Judge a random sample that a model has put in `k` clusters."""
     if (pool := _usable(pool)).n_rows < MIN_ROWS:
         return Structure("unknown", {})
-    test, chance, found = _Test(pool, seed), _CHANCE / np.sqrt(_effective_size(pool)), []
+    test, chance, found = _NoiseTest(pool, seed), _CHANCE / np.sqrt(_effective_size(pool)), []
     ks = _ks(pool, k)
     for noise in _NOISES:
         found.append(test.mean_excesses(noise, ks, _WEAK, 2 * (_CLEAR + chance)))
@@ -58,7 +58,7 @@ def is_like_noise(pool: Rows, k: int, seed: Seed) -> bool:
     """Do the same test in less time, and with the benefit of any doubt given to the data."""
     if (pool := _usable(pool)).n_rows < MIN_ROWS:
         return False
-    test, ks = _Test(pool, seed), _ks(pool, k)
+    test, ks = _NoiseTest(pool, seed), _ks(pool, k)
     # Most real data shows its structure at the greatest k, so that is tried first and alone.
     stages = (ks[-1:], _PLAIN_NOISE, _PLAIN_STRUCTURE), (ks[:-1], _PLAIN_NOISE, _PLAIN_STRUCTURE)
     return any(all(test.mean_excesses(noise, *stage).max() < _PLAIN_NOISE for stage in stages) for noise in _NOISES)
@@ -68,7 +68,7 @@ def _ks(pool: Rows, own: int) -> list[int]:
     return [k for k in sorted({*_KS, min(own, MAX_K)}) if 2 <= k <= pool.n_rows // _ROWS_PER_CLUSTER]
 
 
-class _Round:
+class _NoiseTrial:
     """Some rows of the pool, and the noise that is matched to them."""
 
     def __init__(self, pool: Rows, seed: Seed) -> None:
@@ -106,13 +106,13 @@ class _Round:
         return unit_rows(noise) * np.sqrt(squares.max()) if np.ptp(squares) < 1e-5 * squares.max() else noise
 
 
-_Noise = Callable[[_Round], Array]
-_NOISES: tuple[_Noise, ...] = _Round.noise_by_column, _Round.noise_by_principal_axis
+_Noise = Callable[[_NoiseTrial], Array]
+_NOISES: tuple[_Noise, ...] = _NoiseTrial.noise_by_column, _NoiseTrial.noise_by_principal_axis
 
 
-class _Test:
+class _NoiseTest:
     def __init__(self, pool: Rows, seed: Seed) -> None:
-        self._round = cache(lambda number: _Round(pool, seed.child(number)))
+        self._round = cache(lambda number: _NoiseTrial(pool, seed.child(number)))
 
     def mean_excesses(self, noise: _Noise, ks: Sequence[int], low: float, high: float) -> Array:
         """Average the excess at each k over rounds. They end once the greatest is under `low` or surely high."""

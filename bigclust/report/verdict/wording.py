@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bigclust.report.verdict.judgement import Evidence
+from bigclust.report.verdict.judgement import VerdictEvidence
 
 # Hennig (2007) calls a cluster dissolved at a mean Jaccard overlap of 0.5, and stable from 0.75. Kaufman and Rousseeuw
 # (1990) find no substantial structure at a silhouette of 0.25 or less.
@@ -29,7 +29,7 @@ def no_clusters_warning(k: int) -> str:
 
 @dataclass(frozen=True)
 class Verdict:
-    evidence: Evidence
+    evidence: VerdictEvidence
     k: int
     """The number of clusters that have rows."""
     has_centres: bool
