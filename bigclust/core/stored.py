@@ -93,7 +93,6 @@ def decode(value: Any, arrays: Mapping[str, Array | PagedTable]) -> Any:
             return dict(decode(items, arrays))
         case {"$class": name, **fields}:
             names = {key: field for field, key in _KEYS[_CLASSES[name]].items()}
-            return _CLASSES[name](
-                **{names.get(str(key), str(key)): decode(item, arrays) for key, item in fields.items()}
-            )
+            values = {names.get(str(key), str(key)): decode(item, arrays) for key, item in fields.items()}
+            return _CLASSES[name](**values)
     return value

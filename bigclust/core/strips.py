@@ -16,9 +16,8 @@ def strips(block: Block, cells_per_row: int) -> Iterator[tuple[slice | Array, Bl
     """Yield the indices and the rows of each strip. Rows in which every value is missing are skipped."""
     valued = block.valued() if block.has_missing else None
     cells = cells_per_row + (0 if is_sparse(block.x) else block.x.shape[1])
-    for rows in even_ranges(
-        block.n_rows if valued is None else len(valued), max(_STRIP_CELLS // cells, _MIN_STRIP_ROWS)
-    ):
+    n_rows = block.n_rows if valued is None else len(valued)
+    for rows in even_ranges(n_rows, max(_STRIP_CELLS // cells, _MIN_STRIP_ROWS)):
         cut = slice(rows.start, rows.stop) if valued is None else valued[rows.start : rows.stop]
         yield cut, part(block, cut)
 

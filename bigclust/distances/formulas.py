@@ -52,9 +52,8 @@ def minkowski(x: Block, y: Block, parameters: Parameters) -> Array:
 
 
 def hamming(x: Block, y: Block, parameters: Parameters) -> Array:
-    return _mean_over_shared_columns(
-        _over_columns(dense_loops.mismatches, x, y, parameters["w"]), x, y, parameters["w"]
-    )
+    mismatches = _over_columns(dense_loops.mismatches, x, y, parameters["w"])
+    return _mean_over_shared_columns(mismatches, x, y, parameters["w"])
 
 
 def jaccard(x: Block, y: Block, parameters: Parameters) -> Array:

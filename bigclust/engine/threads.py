@@ -86,10 +86,8 @@ class ThreadEngine:
         stage: str = "",
         writes: Sequence[ShuffleStore] = (),
     ) -> list[Item]:
-        parts, job = (
-            [Part(partial(iter, (item,)), None) for item in items],
-            Pass(partial(_each, function), operator.add),
-        )
+        parts = [Part(partial(iter, (item,)), None) for item in items]
+        job = Pass(partial(_each, function), operator.add)
         work = partial(self._run, parts, (), job, stage, on_driver=False)
         return self.checkpoints.run(f"{stage} of {len(items)} items", work, writes) if parts else []
 
@@ -189,11 +187,8 @@ class ThreadEngine:
 
     def _fold(self, blocks: Blocks, stat: Callable[[Any, Block], Stat], merge: Merge, state: Any, stage: str) -> Stat:
         job, stage = Pass(partial(_merged_stats, stat, merge, state), merge), "" if blocks.on_driver else stage
-        result = (
-            self._run(_positioned(blocks), blocks.graphs, job, stage, on_driver=blocks.on_driver)
-            if blocks.parts
-            else None
-        )
+        parts = _positioned(blocks)
+        result = self._run(parts, blocks.graphs, job, stage, on_driver=blocks.on_driver) if parts else None
         if result is None:
             raise NoRowsError("The input has no rows.")
         return result

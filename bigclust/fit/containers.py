@@ -56,11 +56,8 @@ def _table_source(data: Any, options: ReadOptions) -> Source | None:
     for method in "scanner", "to_reader", "collect_batches":
         if not hasattr(data, "__arrow_c_stream__") and hasattr(type(data), method):
             data = getattr(data, method)()
-    return (
-        _arrow_source(data, options)
-        if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
-        else None
-    )
+    speaks_arrow = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    return _arrow_source(data, options) if speaks_arrow else None
 
 
 def _arrow_source(data: Any, options: ReadOptions) -> Source | None:

@@ -67,9 +67,8 @@ class Fitted:
         description, arrays = self._encoded()
         if self.preparation.schema.is_migrated:  # Folders of labels name a version 1 model by the digest that it had.
             del description["preparation"]["schema"]
-        plain = (
-            array.tobytes() for array in arrays.values() if not isinstance(array, PagedTable)
-        )  # Its name is a digest.
+        # A paged table's name, which the description holds, is a digest already.
+        plain = (array.tobytes() for array in arrays.values() if not isinstance(array, PagedTable))
         content = b"".join([json.dumps(description).encode(), *plain])
         return hashlib.sha256(content).hexdigest()[:32]
 

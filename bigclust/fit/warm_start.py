@@ -23,9 +23,8 @@ def with_roles_of(dataset: Dataset, earlier: Preparation) -> Dataset:
     """Give an input the weight column of an earlier fit, and its classes if it has them, unless it names others."""
     roles, selection, names = dataset.roles, earlier.selection, dataset.source.names
     weight = roles.weight or tuple(filter(None, [selection.weight]))
-    known = roles.known or tuple(
-        name for name in spelled_as_in(names, filter(None, [selection.known])) if name in names
-    )
+    spelled = spelled_as_in(names, filter(None, [selection.known]))
+    known = roles.known or tuple(name for name in spelled if name in names)
     return Dataset(dataset.source, replace(roles, weight=weight, known=known).bound_to(dataset.source))
 
 
@@ -54,10 +53,8 @@ def learn_levels(engine: Engine, prepared: Prepared, model: Model) -> tuple[Prep
     pairs = list(zip(before.categories, fit_categories(engine, prepared.raw), strict=True))
     wider = replace(before, categories=tuple(known.extended(found, may_widen=True) for known, found in pairs))
     if wider.width != before.width or before.affine:
-        positions = np.flatnonzero(
-            np.concatenate([np.ones(before.selection.width, bool), *_old_columns(before, wider)])
-        )
-        if widened := None if before.affine else model.with_columns(positions, wider.width):
+        is_old = np.concatenate([np.ones(before.selection.width, bool), *_old_columns(before, wider)])
+        if widened := None if before.affine else model.with_columns(np.flatnonzero(is_old), wider.width):
             model = widened
         else:
             wider = replace(before, categories=tuple(known.extended(found, may_widen=False) for known, found in pairs))

@@ -134,13 +134,8 @@ def _as_type(values: pa.Array, kind: pa.DataType, *, is_ordered: bool) -> pa.Arr
             values = pa.array(np.array(values.to_pylist(), "datetime64[us]"))
     if is_date(kind) and is_date(values.type):
         return _comparable(pa.array([], kind), values)[1]
-    if wanted in ("integer", "float"):
-        return (
-            values
-            if given in ("integer", "float")
-            else values.cast(pa.int64() if wanted == "integer" else pa.float64())
-        )
-    return values.cast(kind)
+    widest = {"integer": pa.int64(), "float": pa.float64()}
+    return values if given in widest and wanted in widest else values.cast(widest.get(wanted, kind))
 
 
 def _comparable(column: pa.Array, values: pa.Array) -> tuple[pa.Array, pa.Array]:

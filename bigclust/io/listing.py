@@ -33,11 +33,8 @@ def list_files(location: Location) -> Listing:
 
 def is_hidden(step: str) -> bool:
     """Return whether readers of a data lake pass over a file or folder of this name."""
-    return (
-        step.startswith((".", "~$"))
-        or (step.startswith("_") and "=" not in step)
-        or step.endswith(("$folder$", "lost+found"))
-    )
+    is_marked = step.startswith((".", "~$")) or (step.startswith("_") and "=" not in step)
+    return is_marked or step.endswith(("$folder$", "lost+found"))
 
 
 def _list(location: Location) -> Listing:

@@ -19,8 +19,8 @@ def plain(value: Any) -> Any:
     """Return the value as JSON would give it back. Arrays and sets become lists, and other objects text."""
 
     def convert(other: Any) -> Any:
-        return (
-            sorted(other, key=str) if isinstance(other, set | frozenset) else getattr(other, "tolist", other.__str__)()
-        )
+        if isinstance(other, set | frozenset):
+            return sorted(other, key=str)
+        return other.tolist() if hasattr(other, "tolist") else str(other)
 
     return json.loads(json.dumps(redacted(value), default=convert))

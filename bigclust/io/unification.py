@@ -50,10 +50,7 @@ def select_columns(rows: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
     """Return those of the named columns that `rows` has in any letter case, under the names given."""
     available = rows.schema.names
     positions = {name: position for position, name in enumerate(available)}
-    found = {
-        name: positions[own]
-        for name, own in zip(names, spelled_as_in(available, names), strict=True)
-        if own in positions
-    }
+    spelled = zip(names, spelled_as_in(available, names), strict=True)
+    found = {name: positions[own] for name, own in spelled if own in positions}
     selected = rows.select(list(found.values()))
     return selected.rename_columns(list(found)) if selected.schema.names != list(found) else selected

@@ -41,9 +41,8 @@ class Categories:
     @property
     def one_hot_levels(self) -> tuple[str, ...]:
         """The level that each one-hot column stands for."""
-        return self.levels[: self.n_frequent] + (
-            (OTHER,) if self.n_frequent < len(self.levels) and not self.has_no_other else ()
-        )
+        has_other = self.n_frequent < len(self.levels) and not self.has_no_other
+        return self.levels[: self.n_frequent] + ((OTHER,) if has_other else ())
 
     @property
     def is_complete(self) -> bool:
@@ -97,11 +96,8 @@ class Categories:
             return position
         if not level:
             return -1
-        return (
-            self._positions_by_value.get(_parse_level(level), len(self.levels))
-            if self.is_complete
-            else len(self.levels)
-        )
+        unseen = len(self.levels)
+        return self._positions_by_value.get(_parse_level(level), unseen) if self.is_complete else unseen
 
     @cached_property
     def _positions_by_value(self) -> dict[object, int]:

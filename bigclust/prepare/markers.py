@@ -118,9 +118,8 @@ def _candidates(
     for position, name in enumerate(np.repeat(selection.numbers, selection.widths).tolist()):
         kind, extremes = schema.columns[name].kind, (float(profile.low[position]), float(profile.high[position]))
         if kind != "boolean" and name not in selection.ranges and extremes[0] <= extremes[1] and detects(name):
-            candidates[position] = _Candidate(
-                name, kind == "time", DATE_MARKERS if kind == "time" else numbers, extremes
-            )
+            is_date = kind == "time"
+            candidates[position] = _Candidate(name, is_date, DATE_MARKERS if is_date else numbers, extremes)
     return candidates
 
 
@@ -200,9 +199,8 @@ def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], tallies: l
         "being far from the other values. To keep it, add --missing=''."
         for marker, names in places.items()
     ]
-    return MarkerFindings(
-        schema.with_columns(marked), notes, [text for key, text in doubts.items() if not verdicts[key]]
-    )
+    warnings = [text for key, text in doubts.items() if not verdicts[key]]
+    return MarkerFindings(schema.with_columns(marked), notes, warnings)
 
 
 def _masked(selection: Selection, block: Block) -> Block:
@@ -242,10 +240,8 @@ def _is_doubtful(value: float, candidate: _Candidate, tally: _ValueCounts, *, is
 
 
 def _warning(candidate: _Candidate, value: float, count: int) -> str:
-    shown, place = (
-        spelled(value, is_date=candidate.is_date),
-        f"Column {candidate.name!r}" if candidate.name else "A column",
-    )
+    shown = spelled(value, is_date=candidate.is_date)
+    place = f"Column {candidate.name!r}" if candidate.name else "A column"
     return (
         f"{place} has {shown} in {count:,} rows, which was taken as a real value. "
         f"If it marks a missing value, add --missing={shown}."

@@ -46,6 +46,11 @@ class ClusterCard(NamedTuple):
 def card_of(profile: ClusterProfile, position: int, heat: list[tuple[Describer, int]]) -> ClusterCard:
     samples, texts = profile.samples, profile.extras.texts
     cluster = int(samples.clusters[position])
+    tables = []
+    for describer in profile.describers:
+        for kind, numbers in _listed_features(describer, position).items():
+            if lines := [line_of(describer, position, number, in_card=True) for number in numbers]:
+                tables.append((kind, describer.samples is samples, lines))
     return ClusterCard(
         cluster=cluster,
         colour=colour(cluster),
@@ -57,16 +62,7 @@ def card_of(profile: ClusterProfile, position: int, heat: list[tuple[Describer, 
         typical=samples.typical[position],
         keywords=texts.keywords[position] if texts else [],
         examples=texts.examples[position] if texts else [],
-        tables=[
-            (
-                kind,
-                describer.samples is samples,
-                [line_of(describer, position, number, in_card=True) for number in numbers],
-            )
-            for describer in profile.describers
-            for kind, numbers in _listed_features(describer, position).items()
-            if numbers
-        ],
+        tables=tables,
         heat=[line_of(describer, position, number) for describer, number in heat],
     )
 

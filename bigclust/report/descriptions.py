@@ -97,9 +97,8 @@ class Describer:
         if samples.sparse or not len(rivals):
             return found
         (low, high), numbers = samples.ranges[position], np.arange(len(samples.numbers))
-        is_usable = self.is_shown[numbers] & np.array(
-            [not (f.is_rate or f.period) for f in samples.numeric_features], bool
-        )
+        has_order = np.array([not (f.is_rate or f.period) for f in samples.numeric_features], bool)
+        is_usable = self.is_shown[numbers] & has_order
         is_outside = (samples.quartiles[rivals, 1] < low) | (samples.quartiles[rivals, 1] > high)
         weights = samples.shares[rivals]
         while len(found) < _MAX_BOUNDS and is_usable.any():

@@ -45,14 +45,9 @@ class Feature(NamedTuple):
 
     @property
     def name(self) -> str:
-        column = brief(self.column)
-        return (
-            f"{column} missing"
-            if self.kind == "missing"
-            else f"{column} = {brief(self.level)}"
-            if self.is_rate
-            else column
-        )
+        if self.kind == "missing":
+            return f"{brief(self.column)} missing"
+        return f"{brief(self.column)} = {brief(self.level)}" if self.is_rate else brief(self.column)
 
     def wrapped(self, value: Any) -> Any:
         """Bring an angle into its usual range."""

@@ -52,10 +52,8 @@ def keywords_of(texts: Sequence[Sequence[str]], shares: Sequence[float]) -> list
             if count > 1 and word not in _STOP_WORDS and not word.isdigit() and len(word) <= _MAX_WORD_LENGTH:
                 frequency = count / len(own)
                 elsewhere = max(overall[word] - share * frequency, 0) / max(1 - share, 1e-9)
-                if (
-                    frequency > _MIN_LIFT * elsewhere
-                    and _evidence(frequency, len(own), elsewhere, n_others) > least_evidence
-                ):
+                is_lifted = frequency > _MIN_LIFT * elsewhere
+                if is_lifted and _evidence(frequency, len(own), elsewhere, n_others) > least_evidence:
                     scores[word] = frequency * math.log(1 + 1 / max(overall[word], 1e-9))
         keywords.append(_best(scores))
     return keywords

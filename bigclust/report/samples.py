@@ -59,9 +59,8 @@ class ClusterSamples:
     def means(self) -> tuple[Array, Array]:
         """The means of every column's observed values in each cluster, and overall."""
         sums, weights, _ = self.statistics.sums
-        return ratio(sums[self.clusters], weights[self.clusters], 0 if self.sparse else np.nan), ratio(
-            sums.sum(axis=0), weights.sum(axis=0)
-        )
+        own = ratio(sums[self.clusters], weights[self.clusters], 0 if self.sparse else np.nan)
+        return own, ratio(sums.sum(axis=0), weights.sum(axis=0))
 
     @cached_property
     def numbers(self) -> Array:
@@ -187,10 +186,8 @@ class ClusterSamples:
 
     @cached_property
     def _quantiles(self) -> Array:
-        samples, shares = (
-            zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True),
-            np.append(_QUARTILES, _RANGE),
-        )
+        samples = zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True)
+        shares = np.append(_QUARTILES, _RANGE)
         return np.array([self._distribution(*sample, n_rows).quantiles(shares) for sample, n_rows in samples])
 
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:

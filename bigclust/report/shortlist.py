@@ -141,12 +141,10 @@ def with_short_ids(block: Block) -> Block:
     if block.ids is None or block.ids.nbytes <= _LONGEST_SAMPLED_ID * block.n_rows:
         return block
     cut = {"string": pc.utf8_slice_codeunits, "binary": pc.binary_slice}
-    columns = [
-        cut[kind](column, 0, _LONGEST_SAMPLED_ID)
-        if (kind := str(column.type).removeprefix("large_")) in cut
-        else column
-        for column in block.ids.columns
-    ]
+    columns = block.ids.columns
+    for position, column in enumerate(columns):
+        if shorten := cut.get(str(column.type).removeprefix("large_")):
+            columns[position] = shorten(column, 0, _LONGEST_SAMPLED_ID)
     return block._replace(ids=pa.Table.from_arrays(columns, block.ids.column_names))
 
 

@@ -38,10 +38,8 @@ def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, fol
     elif re.search(r"\.(arrow|feather|ipc)$", file.lower()):
         reader = "read_feather"
     elif re.search(r"\.(csv|tsv|txt)(\.\w+)?$", file.lower()):
-        reader, options = (
-            "read_csv",
-            f", sep={(given.get('csv') or {}).get('delimiter')!r}, engine='python').dropna(how='all'",
-        )
+        delimiter = (given.get("csv") or {}).get("delimiter")
+        reader, options = "read_csv", f", sep={delimiter!r}, engine='python').dropna(how='all'"
     root = _root(
         record["input"].get("location", "").removeprefix("file://") or given.get("lake_root") or given["path"], file
     )

@@ -148,12 +148,8 @@ class StatisticsCollector(NamedTuple):
     ) -> Shortlists:
         def shortlist(groups: Array, keys: Array, size: int, among: Array | None = None) -> Shortlist:
             kept = smallest_by_group(groups, keys, size)
-            rows = KeptRows.of(
-                raw if size <= _N_OUTLIERS else sampled,
-                codes,
-                labels["cluster"],
-                kept if among is None else among[kept],
-            )
+            block = raw if size <= _N_OUTLIERS else sampled
+            rows = KeptRows.of(block, codes, labels["cluster"], kept if among is None else among[kept])
             return Shortlist(rows, groups[kept], keys[kept], size)
 
         sampled = with_short_ids(raw)

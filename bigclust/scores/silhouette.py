@@ -97,8 +97,5 @@ def _draw(state: tuple[float, Array, Seed], block: Block) -> list[list[Any]]:
     probabilities = mass * rates[labels_of(block)]
     chosen = seed.uniform(block) < mass * rate
     self_weights = np.minimum(mass[chosen], 1) + mass[chosen] * (1 / np.minimum(probabilities[chosen], 1) - 1)
-    return [
-        [importance_sample(block, mass * rate, seed)],
-        [importance_sample(block, probabilities, seed)],
-        [self_weights],
-    ]
+    rows, peers = importance_sample(block, mass * rate, seed), importance_sample(block, probabilities, seed)
+    return [[rows], [peers], [self_weights]]

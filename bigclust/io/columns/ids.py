@@ -39,9 +39,8 @@ def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Arr
     """Return converted `values` in the type `kind`, with null for the markers in `schema`."""
     values = decoded(values).cast(kind)
     if schema.missing_numbers and kind_of(kind) in ("float", "integer", "time"):
-        is_missing = np.isin(
-            numbers := to_numpy(values), np.array(schema.missing_numbers, np.result_type(numbers, 0.0))
-        )
+        numbers = to_numpy(values)
+        is_missing = np.isin(numbers, np.array(schema.missing_numbers, np.result_type(numbers, 0.0)))
     elif schema.missing_text and kind_of(kind) == "text":
         is_missing = np.isin(values.fill_null("").to_numpy(zero_copy_only=False), schema.missing_text)
     else:

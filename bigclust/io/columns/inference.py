@@ -160,12 +160,10 @@ def infer(name: str, by_file: Sequence[tuple[Evidence, Hints]]) -> Reading:
         return Reading.of(column._replace(is_damaged=bool(stray)), pa.string())
 
     shared = set(SPELLINGS).intersection(*(evidence.viable for evidence, _ in seen))
-    decisions = [
-        decide(
-            name, [spelling for spelling in evidence.viable if spelling in shared] or evidence.viable, evidence, hints
-        )
-        for evidence, hints in seen
-    ]
+    decisions = []
+    for evidence, hints in seen:
+        viable = [spelling for spelling in evidence.viable if spelling in shared] or evidence.viable
+        decisions.append(decide(name, viable, evidence, hints))
     # The spelling that could be mistaken for another is the one worth storing.
     spellings = sorted(dict.fromkeys(one.spelling for one in decisions), key=lambda one: not rivals(one)) or ["whole"]
     kind, arrow_type, _ = SPELLINGS[spellings[0]]
@@ -195,8 +193,5 @@ def infer_declared_text(name: str, values: pa.Array, locate: Callable[[int], str
     if reading.column.fault or not (kind in ("time", "vector") or (kind in ("float", "integer") and is_measured)):
         return None
     type_name = reading.column.type.removesuffix(" in a string") + " in a string"
-    return Reading(
-        reading.column._replace(type=type_name),
-        ColumnSchema(kind, type_name, reading.column.width, reading.schema.spelling),
-        reading.type,
-    )
+    column = reading.column._replace(type=type_name)
+    return Reading(column, ColumnSchema(kind, type_name, column.width, reading.schema.spelling), reading.type)

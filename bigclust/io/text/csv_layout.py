@@ -222,9 +222,8 @@ def _sniff(file: File, head: _Head) -> str:
         if len(sample) > _SNIFFED_CHARACTERS and sample.count("\n") > 4:
             break
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=_DELIMITERS)
-    if delimiter := (dialect and dialect.delimiter) or next(
-        (d for d in _DELIMITERS if d in sample.partition("\n")[0]), ""
-    ):
+    in_first_line = [delimiter for delimiter in _DELIMITERS if delimiter in sample.partition("\n")[0]]
+    if delimiter := (dialect and dialect.delimiter) or next(iter(in_first_line), ""):
         return delimiter
     # NumPy and R separate cells by spaces unless they are told otherwise.
     rows = [row.cells for row in _rows(head, " ")[1:]]

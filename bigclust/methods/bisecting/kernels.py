@@ -25,11 +25,8 @@ def descend(x: Array, rows: Array, centres: Array, targets: Array, leaves: Array
             for position in range(count):
                 row = at(pending, position)
                 centre = -2 * at(leaves, row)
-                target = at(
-                    targets,
-                    centre
-                    + (squared_distance(x, row, centres, centre + 1) < squared_distance(x, row, centres, centre)),
-                )
+                is_right = squared_distance(x, row, centres, centre + 1) < squared_distance(x, row, centres, centre)
+                target = at(targets, centre + is_right)
                 store(leaves, row, target)
                 store(pending, n_left, row)
                 n_left += target < 0

@@ -39,11 +39,8 @@ class KernelKMeansModel(MembershipModel):
     def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
         """Return each row's kernel with itself, or its features' squared norm if the kernel may be indefinite."""
         kernel = self.nystrom.kernel
-        if (
-            not kernel.definition.definite
-            or kernel.parameters.get("coef0", 0) < 0
-            or kernel.parameters.get("degree", 1) % 1
-        ):
+        may_be_indefinite = kernel.parameters.get("coef0", 0) < 0 or kernel.parameters.get("degree", 1) % 1
+        if may_be_indefinite or not kernel.definition.definite:
             return squared_norms(kernels @ self.root)
         inner = np.zeros(1) if kernel.metric else squared_norms(kernel.embed(strip).x)
         return kernel.definition.transform(inner, kernel.parameters)

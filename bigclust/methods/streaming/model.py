@@ -149,9 +149,8 @@ class StreamingModel(Model):
             return True
         if self.n_in_use < state.n_wanted and self.micro_cost:
             return True
-        cost = (
-            self.micro_cost + self.monitor[:, WEIGHT] @ state.offsets
-        )  # The growth of a spare micro-cluster counts too.
+        # The growth of a spare micro-cluster counts too.
+        cost = self.micro_cost + self.monitor[:, WEIGHT] @ state.offsets
         before = state.micro.cost + state.micro.weights @ state.offsets
         return bool(cost * (1 - _STALENESS) > self.weight * (before / state.weight))
 

@@ -144,10 +144,8 @@ class StreamState:
 
     @staticmethod
     def empty(settings: StreamSettings, width: int) -> "StreamState":
-        none, numbers = (
-            ClusterMoments(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0)),
-            np.empty(0, np.int32),
-        )
+        none = ClusterMoments(np.empty((0, width), settings.dtype), np.empty(0), np.empty(0))
+        numbers = np.empty(0, np.int32)
         return StreamState(settings, none, np.empty(0), numbers, none, numbers, np.empty(0, np.int64))
 
     @property

@@ -54,10 +54,8 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
     fitted, statistics = samples.fitted, samples.statistics
     if not has_coordinates(fitted):
         return VerdictEvidence("unknown")
-    k, n_sampled = (
-        int(np.count_nonzero(statistics.sizes)),
-        int(np.count_nonzero(samples.shares[samples.clusters >= 0])),
-    )
+    k = int(np.count_nonzero(statistics.sizes))
+    n_sampled = int(np.count_nonzero(samples.shares[samples.clusters >= 0]))
     with one_blas_thread():
         pool = _rows(fitted, samples.random_rows(structure.POOL_ROWS))
         level, ratios = structure.compare_with_noise(pool, k, _SEED)

@@ -21,10 +21,8 @@ _HEADLINES = {
 
 
 def no_clusters_warning(k: int) -> str:
-    return (
-        f"The data shows no clusters: noise splits as well as it does, so the {k:,} groups only cut up one cloud. "
-        + _ADVICE
-    )
+    finding = f"The data shows no clusters: noise splits as well as it does, so the {k:,} groups only cut up one cloud."
+    return f"{finding} {_ADVICE}"
 
 
 @dataclass(frozen=True)
@@ -98,17 +96,13 @@ class Verdict:
         if self.k < 2:
             return f"These rows are in {'one cluster' if self.k else 'no cluster'}, which shows none of that."
         if not grades:
-            return (
-                "There are too many clusters to test each on a sample."
-                if self.k > 2 and self.evidence.level != "unknown"
-                else ""
-            )
+            are_too_many = self.k > 2 and self.evidence.level != "unknown"
+            return "There are too many clusters to test each on a sample." if are_too_many else ""
         n_stable, n_unstable = grades.count("distinct") + grades.count("stable"), grades.count("unstable")
         total = f"the {len(grades):,} clusters{' that were tested' * (len(grades) < self.k)}"
         if n_stable == self.k:
-            return (
-                f"{'Both' if n_stable == 2 else f'All {n_stable:,}'} clusters are stable: resampling finds them again."
-            )
+            every = "Both" if n_stable == 2 else f"All {n_stable:,}"
+            return f"{every} clusters are stable: resampling finds them again."
         stable = f"{n_stable:,} {'is' if n_stable == 1 else 'are'}" if n_stable else "none is"
         unstable = f", and {n_unstable:,} {'dissolves' if n_unstable == 1 else 'dissolve'}" if n_unstable else ""
         return f"Of {total}, {stable} found again when the rows are resampled{unstable}."
@@ -116,9 +110,8 @@ class Verdict:
     def _of_k(self) -> str:
         ratios, level = self.evidence.ratios, self.evidence.level
         if self.k_is_default:
-            return f"k={self.k:,} was only the default" + (
-                "." if level == "none" else ": -k auto chooses it from the data."
-            )
+            advice = "" if level == "none" else ": -k auto chooses it from the data"
+            return f"k={self.k:,} was only the default{advice}."
         is_missed = self.has_centres and not self.evidence.has_gaps and ratios.get(self.k, _NO_BETTER) < _NO_BETTER
         if level == "clear" and is_missed:
             return f"At k={self.k:,} it splits no better than noise, so try another k or method."

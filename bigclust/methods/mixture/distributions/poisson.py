@@ -77,9 +77,8 @@ class Poisson(ColumnFamily):
 
     def kmeans_features(self, strip: RowStrip) -> Array:
         """The square root stabilises the variance, which is then about the same at every rate."""
-        return np.sqrt(midpoints(strip.columns[self.position], strip.columns[self.position + self.uncertain]))[
-            None, None
-        ]
+        low, high = strip.columns[self.position], strip.columns[self.position + self.uncertain]
+        return np.sqrt(midpoints(low, high))[None, None]
 
 
 def _truncated_poisson(rates: Array, low: Array, high: Array) -> tuple[Array, Array]:
