@@ -60,12 +60,9 @@ def contingency(left: Any, right: Any, weights: Any) -> Contingency:
 
 def _blank(n_rows: int) -> Blocks:
     """Return rows that have no columns yet."""
-    parts = [Part(partial(_blank_block, len(rows)), len(rows)) for rows in even_ranges(n_rows, block_rows(8))]
+    blocks = [Block(np.empty((len(rows), 0), np.float32)) for rows in even_ranges(n_rows, block_rows(8))]
+    parts = [Part(partial(iter, [block]), block.n_rows) for block in blocks]
     return Blocks(parts, 0, np.dtype(np.float32))
-
-
-def _blank_block(n_rows: int) -> list[Block]:
-    return [Block(np.empty((n_rows, 0), np.float32))]
 
 
 def _with_column(block: Block, labels: Any) -> Block:

@@ -123,12 +123,12 @@ class Memo:
         """
         return self._entries.pop(tag, None)
 
-    def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
-        self._entries[tag] = note
+    def put(self, tag: Hashable, value: Any, nbytes: int) -> None:
+        self._entries[tag] = value
 
 
 class _DiscardingMemo(Memo):
-    def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
+    def put(self, tag: Hashable, value: Any, nbytes: int) -> None:
         pass
 
 

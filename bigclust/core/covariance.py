@@ -1,6 +1,6 @@
 """The covariance matrix of the complete rows, and the whitening transform for Mahalanobis distance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,6 @@ class Covariance(NamedTuple):
     mean: Array
     matrix: Array
     """The scatter matrix divided by the total weight minus 1, as in `np.cov` with frequency weights."""
-
-
-class _Products(NamedTuple):
-    weight: float
-    sums: Array
-    products: Array
 
 
 def covariance(engine: Engine, blocks: Blocks) -> Covariance:
@@ -73,7 +67,8 @@ def project(x: Array, centre: Array, matrix: Array) -> Array:
     return out
 
 
-def _products(centre: Array, block: Block) -> _Products:
+def _products(centre: Array, block: Block) -> list[Any]:
+    """Return the total weight, and the weighted sums and outer products about `centre`."""
     mass = block.complete_mass()
     sums, products = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
     for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // len(centre))):
@@ -83,4 +78,4 @@ def _products(centre: Array, block: Block) -> _Products:
             strip = np.nan_to_num(strip, copy=False) * roots[:, None]
         sums += roots @ strip
         products += strip.T @ strip
-    return _Products(float(mass.sum()), sums, products)
+    return [float(mass.sum()), sums, products]

@@ -57,9 +57,14 @@ class Model(ABC):
         raise InputError(f"This model must be fitted again to change {listing(settings)}.")
 
     @property
+    def metric_name(self) -> Any:
+        """The metric by which the model compares rows, if it has one."""
+        return None
+
+    @property
     def is_scale_invariant(self) -> bool:
         """Whether the clusters would be the same if a column were multiplied by a constant."""
-        return False
+        return self.metric_name == "mahalanobis"
 
     @property
     def measures_from_centres(self) -> bool:
@@ -69,7 +74,7 @@ class Model(ABC):
     @property
     def uses_cosine_distance(self) -> bool:
         """Whether the model compares the directions of rows and ignores their lengths."""
-        return False
+        return self.metric_name == "cosine"
 
     @property
     def columns_are_affinities(self) -> bool:
@@ -128,7 +133,7 @@ class Model(ABC):
         return None
 
     def dendrogram(self) -> Any:
-        """Return the `Tree` of merges that the clusters are a cut of, or None if there is none."""
+        """Return the `Dendrogram` of merges that the clusters are a cut of, or None if there is none."""
         return None
 
     def laplacian_eigenvalues(self) -> Array | None:
@@ -221,7 +226,7 @@ class Method(ABC):
         raise NotImplementedError
 
     def model_family(self) -> Any:
-        """Return the `Family` class that fits this method for many values of k, or None to fit each k separately."""
+        """Return the `ModelFamily` that fits this method for many values of k, or None to fit each separately."""
         return None
 
     def declared(self) -> Declared:

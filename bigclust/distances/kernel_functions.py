@@ -124,15 +124,11 @@ class KernelFunction(PairwiseFunction):
         return self.definition.transform(inner, settings)
 
 
-def resolve(
-    kernel: str | Callable[..., float] | KernelFunction, parameters: Parameters | None = None
-) -> KernelFunction:
+def resolve(kernel: str | Callable[..., float], parameters: Parameters | None = None) -> KernelFunction:
     """Return the kernel that has this name, or that wraps a function `kernel(row, other, **parameters)`.
 
     Bad parameters raise `InputError`.
     """
-    if isinstance(kernel, KernelFunction):
-        return kernel
     if callable(kernel):
         return KernelFunction(kernel, dict(parameters or {}))
     name, settings = look_up("kernel", kernel, parameters, KERNELS, _ALIASES)

@@ -202,13 +202,11 @@ class Metric(PairwiseFunction):
 SQUARES = Metric("sqeuclidean", {"M": None})
 
 
-def resolve(metric: str | Callable[..., float] | Metric, parameters: Parameters | None = None) -> Metric:
+def resolve(metric: str | Callable[..., float], parameters: Parameters | None = None) -> Metric:
     """Return the metric that has this name, or that wraps a function `metric(row, other, **parameters)`.
 
     Bad parameters raise `InputError`.
     """
-    if isinstance(metric, Metric):
-        return metric
     if callable(metric):
         return Metric(metric, dict(parameters or {}))
     name, settings = look_up("metric", metric, parameters, METRICS, _ALIASES)

@@ -123,8 +123,8 @@ class CacheMemo(Memo):
     def take(self, tag: Hashable) -> Any:
         return self._cache.take((self.key, tag))
 
-    def put(self, tag: Hashable, note: Any, nbytes: int) -> None:
-        self._cache.put((self.key, tag), note, nbytes)
+    def put(self, tag: Hashable, value: Any, nbytes: int) -> None:
+        self._cache.put((self.key, tag), value, nbytes)
 
 
 @dataclass(frozen=True)

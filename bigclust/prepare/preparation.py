@@ -132,10 +132,9 @@ class Preparation:
         return is_wide and not (self.affine or self.normalize)
 
     def _encode(self, block: Block) -> Block:
-        if not isinstance(numbers := block.x, np.ndarray):
+        if not isinstance(block.x, np.ndarray):
             raise InputError("This preparation shifts its columns, which would make sparse rows dense.")
-        if self.scaling:
-            self.scaling.apply(block.x, numbers := np.empty_like(block.x))
+        numbers = self.scaling.apply(block.x) if self.scaling else block.x
         pairs = list(zip(self.categories, block.text, strict=True))
         if self.one_hot_value is None or not pairs:
             text = tuple(

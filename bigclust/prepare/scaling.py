@@ -34,10 +34,9 @@ class Scaling:
     heavy_scale: Array
     clip: float = _CLIP
 
-    def apply(self, x: Array, out: Array) -> None:
-        """Write the scaled `x` into the first columns of `out`."""
-        views, targets = (join_short_rows(a) if x.shape == out.shape else [(a, 1)] for a in (x, out))
-        for (view, n), (target, _) in zip(views, targets, strict=True):
+    def apply(self, x: Array) -> Array:
+        out = np.empty_like(x)
+        for (view, n), (target, _) in zip(join_short_rows(x), join_short_rows(out), strict=True):
             rescale(frozen(view), frozen(np.tile(self.shift, n)), frozen(np.tile(self.scale, n)), target)
         for first in range(0, len(x) if len(self.heavy) else 0, rows := 1 + 2**17 // out.shape[1]):
             strip = out[first : first + rows]
@@ -45,6 +44,7 @@ class Scaling:
             transformed -= self.heavy_mean.astype(out.dtype)
             transformed *= self.heavy_scale.astype(out.dtype)
             strip[:, self.heavy] = np.clip(transformed, -self.clip, self.clip, out=transformed)
+        return out
 
 
 def fit_scaling(kind: str, profile: Profile, scaled: Array, get_sample: Callable[[], Block]) -> Scaling:

@@ -41,8 +41,8 @@ class ClusterProfile:
         if any(feature.vector and feature.vector.is_declared for feature in self.samples.numeric_features):
             width = 2 if self.extras.texts else WIDE_VECTOR
         else:
-            has_words = self.extras.texts or self._has_text_ids
-            width = LIKELY_EMBEDDING_WIDTH if has_words else _SURE_EMBEDDING_WIDTH
+            has_text_ids = all(isinstance(name, str) for names in self.samples.typical for name in names)
+            width = LIKELY_EMBEDDING_WIDTH if self.extras.texts or has_text_ids else _SURE_EMBEDDING_WIDTH
         return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
 
     @cached_property
@@ -85,10 +85,6 @@ class ClusterProfile:
         frame = pd.DataFrame(table, pd.Index(samples.clusters, name="cluster"))
         frame.attrs["whole"] = whole
         return frame
-
-    @property
-    def _has_text_ids(self) -> bool:
-        return all(isinstance(name, str) for names in self.samples.typical for name in names)
 
     def _description(self, position: int) -> str:
         own, *others = self.describers

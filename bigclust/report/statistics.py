@@ -53,8 +53,6 @@ class ClusterStatistics(NamedTuple):
     sums: Sums
     direction_sums: Array
     """The weighted sums of the rows' unit vectors, if they are places on the sphere. Otherwise it has no columns."""
-    distance_sums: Array
-    """The sums of the labels' `distance` column. They are 0 if there is none, and for the rows in no cluster."""
     levels: list[Array]
     """For each text column, the weight of each one-hot encoded level, of the rare levels, and of missing values."""
     n_with_missing: int
@@ -123,15 +121,12 @@ class StatisticsCollector(NamedTuple):
             levels.append(np.bincount(cells, raw.weights, size * width).reshape(size, width))
             n_new.append(np.count_nonzero(column == len(known.levels)))
             is_incomplete |= column < 0
-        counts, distance_sums = np.bincount(slots, minlength=size), np.zeros(size)
-        if "distance" in labels:
-            distance_sums[:-1] = np.nan_to_num(np.bincount(slots, labels["distance"], size)[:-1], posinf=0)
+        counts = np.bincount(slots, minlength=size)
         return ClusterStatistics(
             counts=counts,
             weights=counts * 1.0 if raw.weights is None else np.bincount(slots, raw.weights, size),
             sums=Sums.of(raw, slots, size),
             direction_sums=self._direction_sums(raw, slots, size),
-            distance_sums=distance_sums,
             levels=levels,
             n_with_missing=int(np.count_nonzero(is_incomplete)),
             n_new=np.array(n_new, np.int64),

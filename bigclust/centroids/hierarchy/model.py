@@ -50,12 +50,8 @@ class TreeModel(Model):
     _for_finer_cuts = "Fit again with this distance_threshold, or with a larger summary_size."
 
     @property
-    def is_scale_invariant(self) -> bool:
-        return self.metric.name == "mahalanobis"
-
-    @property
-    def uses_cosine_distance(self) -> bool:
-        return self.metric.name == "cosine"
+    def metric_name(self) -> Any:
+        return self.metric.name
 
     @property
     def measures_from_centres(self) -> bool:

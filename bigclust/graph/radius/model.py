@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -85,12 +85,8 @@ class CorePointModel(Model):
     """The weight of each cluster, and then of the noise."""
 
     @property
-    def uses_cosine_distance(self) -> bool:
-        return self.search.metric_name == "cosine"
-
-    @property
-    def is_scale_invariant(self) -> bool:
-        return self.search.metric_name == "mahalanobis"
+    def metric_name(self) -> Any:
+        return self.search.metric_name
 
     @property
     def n_clusters(self) -> int:

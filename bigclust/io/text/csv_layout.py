@@ -11,6 +11,7 @@ from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from bigclust.core.errors import InputError
+from bigclust.core.schema import InputSchema
 from bigclust.io.columns.spellings import MISSING_WORDS
 from bigclust.io.files import File
 from bigclust.io.options import CsvOptions
@@ -38,15 +39,6 @@ class CsvLayout(NamedTuple):
     quoting: str = "double"
 
 
-class Expected(NamedTuple):
-    """What a model's training input was like. It outranks whatever a file's own first rows suggest."""
-
-    names: Collection[str] = ()
-    delimiters: Sequence[str] = ()
-    has_header: bool = True
-    quoting: str = "double"
-
-
 class _Head(NamedTuple):
     lines: list[str]
     n_comments: int
@@ -59,12 +51,15 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_layout(file: File, options: CsvOptions, expected: Expected) -> CsvLayout | None:
-    """Return None for a file of nothing but blank lines."""
+def find_layout(file: File, options: CsvOptions, expected: InputSchema) -> CsvLayout | None:
+    """Return the layout, or None for a file of nothing but blank lines.
+
+    `expected` is the schema of a model's training input, which outranks whatever the file's own first rows suggest.
+    """
     lines, n_comments = _first_lines(file, options.encoding or "utf-8")
     if not "".join(lines).strip():
         return None
-    quoting = options.quoting or _quoting("".join(lines), expected.quoting)
+    quoting = options.quoting or _quoting("".join(lines), expected.csv.get("quoting", "double"))
     layout = _find_layout(file, _Head(lines, n_comments, quoting), options, expected)
     return layout and layout._replace(quoting=quoting)
 
@@ -78,13 +73,13 @@ def _quoting(text: str, usual: str) -> str:
     return "backslash" if re.search(r'(^|[,;\t|])"[^"\r\n]*\\"[^,;\t|"\r\n]', text, re.MULTILINE) else usual
 
 
-def _find_layout(file: File, head: _Head, options: CsvOptions, expected: Expected) -> CsvLayout | None:
-    usual = dict.fromkeys([*expected.delimiters, *_DELIMITERS, " "])
+def _find_layout(file: File, head: _Head, options: CsvOptions, expected: InputSchema) -> CsvLayout | None:
+    usual = dict.fromkeys([*expected.csv.get("delimiters", ()), *_DELIMITERS, " "])
     delimiters = [options.delimiter] if options.delimiter else list(usual)
-    if options.header is not False and (layout := _expected_header(head, delimiters, expected.names)):
+    if options.header is not False and (layout := _expected_header(head, delimiters, expected.columns)):
         return layout
-    if not expected.has_header and not options.header:
-        width = sum(name[:1] == "x" and name[1:].isdecimal() for name in expected.names)
+    if not expected.csv.get("header", True) and not options.header:
+        width = sum(name[:1] == "x" and name[1:].isdecimal() for name in expected.columns)
         for delimiter in delimiters:
             rows = _rows(head, delimiter)
             if (first := next((n for n, row in enumerate(rows) if len(row.cells) == width), None)) is not None:

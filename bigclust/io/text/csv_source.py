@@ -17,7 +17,7 @@ from bigclust.io.columns.inference import Evidence
 from bigclust.io.columns.readings import Hints
 from bigclust.io.files import File
 from bigclust.io.text.compression import decompressed
-from bigclust.io.text.csv_layout import ROW_NAMES, CsvLayout, Expected, find_layout, swallowed_rows, undecodable
+from bigclust.io.text.csv_layout import ROW_NAMES, CsvLayout, find_layout, swallowed_rows, undecodable
 from bigclust.io.text.source import TextSource
 
 _BATCH_BYTES = 2**22
@@ -154,17 +154,9 @@ class CsvSource(TextSource):
         return replace(TextSource.schema.func(self), csv=csv)  # type: ignore[attr-defined]
 
     def examine(self, file: File) -> CsvFile | None:
-        options = self.options.csv
-        expected = Expected(
-            self.stored_schema.columns.keys() if self.stored_schema else (),
-            self._learnt.get("delimiters", ()),
-            self._learnt.get("header", True),
-            self._learnt.get("quoting", "double"),
-        )
-        options = replace(options, encoding=options.encoding or self._learnt.get("encoding"))
-        if (layout := find_layout(file, options, expected)) is None:
-            return None
-        return CsvFile(file, layout, options.encoding or "utf-8", not self._learnt.get("has_totals"))
+        options = replace(self.options.csv, encoding=self.options.csv.encoding or self._learnt.get("encoding"))
+        layout = find_layout(file, options, self.stored_schema or InputSchema({}))
+        return layout and CsvFile(file, layout, options.encoding or "utf-8", not self._learnt.get("has_totals"))
 
     def file_schemas(self) -> Any:
         """A file that has only a header may have been saved with any columns."""

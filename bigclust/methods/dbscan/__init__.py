@@ -1,1 +1,1 @@
-"""Exact DBSCAN on data of any size. `passes` holds the algorithm, and `radius_search` the searches that it needs."""
+"""Exact DBSCAN on data of any size. The passes and the radius searches that it runs are in `graph.radius`."""

@@ -41,12 +41,8 @@ class HDBSCANModel(Model):
     medoids: Array | None = field(default=None, metadata=SAVED_IF_SET)
 
     @property
-    def uses_cosine_distance(self) -> bool:
-        return self.metric.name == "cosine"
-
-    @property
-    def is_scale_invariant(self) -> bool:
-        return self.metric.name == "mahalanobis"
+    def metric_name(self) -> Any:
+        return self.metric.name
 
     @property
     def n_clusters(self) -> int:

@@ -15,7 +15,7 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.report.principal_axes import reduced
 from bigclust.report.verdict import kmeans
-from bigclust.report.verdict.rows import Rows
+from bigclust.report.verdict.rows import SampledRows
 from bigclust.scores.silhouette import widths
 from bigclust.simd.jit import kernel
 
@@ -39,7 +39,7 @@ class Stability(NamedTuple):
     """What clustered the resamples."""
 
 
-def silhouettes(rows: Rows) -> Array:
+def silhouettes(rows: SampledRows) -> Array:
     """Return the mean silhouette of each cluster. The rows must be sorted by cluster, and all be in one."""
     _, firsts, labels = np.unique(rows.clusters, return_index=True, return_inverse=True)
     x, weights, sizes = rows.x, rows.weights, np.bincount(labels, rows.weights)
@@ -51,7 +51,7 @@ def silhouettes(rows: Rows) -> Array:
     return np.bincount(labels, weights * np.concatenate(values)) / sizes
 
 
-def stability(rows: Rows, has_centres: bool, seed: Seed) -> Stability:
+def stability(rows: SampledRows, has_centres: bool, seed: Seed) -> Stability:
     """Return the overlaps under whichever reclustering finds the clusters again more often."""
     labels = np.unique(rows.clusters, return_inverse=True)[1]
     k = int(labels.max()) + 1

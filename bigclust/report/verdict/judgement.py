@@ -17,7 +17,7 @@ from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.verdict import structure
 from bigclust.report.verdict.clusters import MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
-from bigclust.report.verdict.rows import Rows, has_coordinates
+from bigclust.report.verdict.rows import SampledRows, has_coordinates
 from bigclust.report.verdict.structure import Level
 from bigclust.report.verdict.valleys import has_valley
 
@@ -83,7 +83,7 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
     if drawn.n_rows < _MIN_ROWS_TO_WARN:
         return False
     with one_blas_thread():
-        pool = Rows.of(fitted, drawn, drawn.mass(), fitted.clusters(drawn))
+        pool = SampledRows.of(fitted, drawn, drawn.mass(), fitted.clusters(drawn))
         if has_valley(pool, _SEED) or not structure.is_like_noise(pool, k, _SEED):
             return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
@@ -92,21 +92,21 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
         return is_done or not _are_separate(pool, *_qualities(fitted.model, rows))
 
 
-def _rows(fitted: Fitted, kept: KeptRows) -> Rows:
-    return Rows.of(fitted, kept.block(fitted.preparation), kept.weights, kept.clusters)
+def _rows(fitted: Fitted, kept: KeptRows) -> SampledRows:
+    return SampledRows.of(fitted, kept.block(fitted.preparation), kept.weights, kept.clusters)
 
 
 def _has_centres(model: Model) -> bool:
     return model.defining_centres() is not None
 
 
-def _qualities(model: Model, rows: Rows) -> tuple[dict[int, Quality], str]:
+def _qualities(model: Model, rows: SampledRows) -> tuple[dict[int, Quality], str]:
     overlaps, by = stability(rows, _has_centres(model), _SEED)
     figures = map(Quality, silhouettes(rows).tolist(), overlaps.tolist())
     return dict(zip(np.unique(rows.clusters).tolist(), figures, strict=True)), by
 
 
-def _are_separate(pool: Rows, qualities: Mapping[int, Quality], by: str | None) -> bool:
+def _are_separate(pool: SampledRows, qualities: Mapping[int, Quality], by: str | None) -> bool:
     """Return whether the clusters, of whatever shape, hold nearly all the rows and have empty space between them."""
     if by != REGIONS or pool.categories or pool.weights @ (pool.clusters < 0) > _MAX_UNCLUSTERED * pool.weights.sum():
         return False

@@ -10,7 +10,7 @@ from bigclust.fit.fitted import Fitted
 from bigclust.report.coordinates import deviations, observed_mean, periods_of, unprojected, with_angles_on_circles
 
 
-class Rows(NamedTuple):
+class SampledRows(NamedTuple):
     numbers: Matrix
     """Missing values are filled in by their columns' means."""
     categories: list[Array]
@@ -23,10 +23,10 @@ class Rows(NamedTuple):
     """The type in which the model has its rows."""
 
     @staticmethod
-    def of(fitted: Fitted, raw: Block, weights: Array, clusters: Array) -> "Rows":
+    def of(fitted: Fitted, raw: Block, weights: Array, clusters: Array) -> "SampledRows":
         x, widths = _coordinates(fitted, raw), [len(column.one_hot_levels) for column in fitted.preparation.categories]
         if is_sparse(x):
-            return Rows(x / (abs(x).max() or 1), [], np.ones(raw.n_rows, bool), weights, clusters, raw.x.dtype)
+            return SampledRows(x / (abs(x).max() or 1), [], np.ones(raw.n_rows, bool), weights, clusters, raw.x.dtype)
         numbers, *categories = np.split(x, np.cumsum([raw.x.shape[1], *widths])[:-1], axis=1) if widths else [x]
         if fitted.model.is_scale_invariant:
             numbers = numbers / deviations(numbers)
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         # One unit for all columns changes no result, and keeps squares of tiny or huge values in range.
         unit = max(np.abs(part).max(initial=0) for part in parts) or 1
         numbers, *categories = (part / unit for part in parts)
-        return Rows(numbers, categories, ~np.isnan(raw.x).any(axis=1), weights, clusters, raw.x.dtype)
+        return SampledRows(numbers, categories, ~np.isnan(raw.x).any(axis=1), weights, clusters, raw.x.dtype)
 
     @property
     def n_rows(self) -> int:
@@ -45,9 +45,9 @@ class Rows(NamedTuple):
     def x(self) -> Matrix:
         return np.hstack([self.numbers, *self.categories]) if self.categories else self.numbers
 
-    def pick(self, rows: Array) -> "Rows":
+    def pick(self, rows: Array) -> "SampledRows":
         categories = [column[rows] for column in self.categories]
-        return Rows(
+        return SampledRows(
             self.numbers[rows], categories, self.is_complete[rows], self.weights[rows], self.clusters[rows], self.dtype
         )
 

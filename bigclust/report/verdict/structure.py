@@ -16,7 +16,7 @@ from bigclust.core.random import Seed
 from bigclust.report.principal_axes import principal_axes, reduced
 from bigclust.report.verdict import kmeans
 from bigclust.report.verdict.noise import matched_noise, smoothed
-from bigclust.report.verdict.rows import Rows
+from bigclust.report.verdict.rows import SampledRows
 
 # These were tuned on the cases of benchmarks/verdict.py. The limits on a ratio of scores are natural logarithms.
 MAX_K, MIN_ROWS, POOL_ROWS = 128, 60, 4000
@@ -39,7 +39,7 @@ class Structure(NamedTuple):
     """For each k, the data's score over that of the noise that mimics it best."""
 
 
-def compare_with_noise(pool: Rows, k: int, seed: Seed) -> Structure:
+def compare_with_noise(pool: SampledRows, k: int, seed: Seed) -> Structure:
     """Judge a random sample that a model has put in `k` clusters."""
     if (pool := _usable(pool)).n_rows < MIN_ROWS:
         return Structure("unknown", {})
@@ -54,7 +54,7 @@ def compare_with_noise(pool: Rows, k: int, seed: Seed) -> Structure:
     return Structure(level, dict(zip(ks, np.exp(excesses).round(2).tolist(), strict=True)))
 
 
-def is_like_noise(pool: Rows, k: int, seed: Seed) -> bool:
+def is_like_noise(pool: SampledRows, k: int, seed: Seed) -> bool:
     """Do the same test in less time, and with the benefit of any doubt given to the data."""
     if (pool := _usable(pool)).n_rows < MIN_ROWS:
         return False
@@ -64,14 +64,14 @@ def is_like_noise(pool: Rows, k: int, seed: Seed) -> bool:
     return any(all(test.mean_excesses(noise, *stage).max() < _PLAIN_NOISE for stage in stages) for noise in _NOISES)
 
 
-def _ks(pool: Rows, own: int) -> list[int]:
+def _ks(pool: SampledRows, own: int) -> list[int]:
     return [k for k in sorted({*_KS, min(own, MAX_K)}) if 2 <= k <= pool.n_rows // _ROWS_PER_CLUSTER]
 
 
 class _NoiseTrial:
     """Some rows of the pool, and the noise that is matched to them."""
 
-    def __init__(self, pool: Rows, seed: Seed) -> None:
+    def __init__(self, pool: SampledRows, seed: Seed) -> None:
         self._seed, self._generator = seed, seed.generator()
         self._rows = pool.pick(_draw(pool.weights, self._generator))
         self._numbers = self._narrowed(self._rows.numbers)
@@ -111,7 +111,7 @@ _NOISES: tuple[_Noise, ...] = _NoiseTrial.noise_by_column, _NoiseTrial.noise_by_
 
 
 class _NoiseTest:
-    def __init__(self, pool: Rows, seed: Seed) -> None:
+    def __init__(self, pool: SampledRows, seed: Seed) -> None:
         self._round = cache(lambda number: _NoiseTrial(pool, seed.child(number)))
 
     def mean_excesses(self, noise: _Noise, ks: Sequence[int], low: float, high: float) -> Array:
@@ -131,7 +131,7 @@ def _score(x: Array, seed: Seed, k: int) -> float:
     return float(np.log(max(1 - within, _RESOLUTION) / (within + _RESOLUTION)))
 
 
-def _usable(pool: Rows) -> Rows:
+def _usable(pool: SampledRows) -> SampledRows:
     """Keep to the complete rows if there are enough, since filled-in values form lines and planes of their own."""
     is_enough = np.count_nonzero(pool.is_complete) >= min(pool.n_rows / 2, _ROWS / 4)
     return pool.pick(np.flatnonzero((pool.weights > 0) & (pool.is_complete | (not is_enough))))
@@ -144,7 +144,7 @@ def _draw(weights: Array, generator: np.random.Generator) -> Array:
     return order[np.searchsorted(cumulative, (np.arange(count) + 0.5) * (cumulative[-1] / count))]
 
 
-def _effective_size(pool: Rows) -> float:
+def _effective_size(pool: SampledRows) -> float:
     """Return Kish's effective sample size, in which a far row counts for more, as it does in k-means."""
     x = pool.x
     squares = squared_norms(x if is_sparse(x) else x - x.mean(axis=0))

@@ -10,7 +10,7 @@ from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.report.coordinates import group_means
 from bigclust.report.verdict.noise import smoothed
-from bigclust.report.verdict.rows import Rows
+from bigclust.report.verdict.rows import SampledRows
 
 # These were tuned on the cases of benchmarks/verdict.py.
 _MAX_PAIRS, _MANY_CLUSTERS = 8, 48
@@ -19,7 +19,7 @@ _INSIDE = 0.9
 _MAX_DEPTH, _MIN_DEVIATIONS = 0.5, 4
 
 
-def has_valley(pool: Rows, seed: Seed) -> bool:
+def has_valley(pool: SampledRows, seed: Seed) -> bool:
     """Return whether, along the line between some two neighbouring centres, the rows are far sparser midway."""
     x, is_labelled = pool.numbers, pool.clusters >= 0
     names, labels, counts = np.unique(pool.clusters[is_labelled], return_inverse=True, return_counts=True)

@@ -27,7 +27,7 @@ _MAX_ONE_HOT_CELLS = 2**22
 _LATENT_STEPS = 3
 
 
-class _Cells(NamedTuple):
+class _CodedCells(NamedTuple):
     """A strip's category codes. Distinct cell number `cell[i]` may be the model's level number `level[i]`."""
 
     codes: Array
@@ -58,20 +58,22 @@ class Discrete(ColumnFamily):
         if column.uncertain:
             parse_set(cell, order=())  # An empty order makes every interval malformed.
 
-    def read(self, strip: RowStrip) -> _Cells:
+    def read(self, strip: RowStrip) -> _CodedCells:
         codes, names = strip.block.text[self.position]
         cell, level = _memberships(tuple(names), self.levels, self.uncertain, self.ordered)
-        return _Cells(frozen(codes[strip.rows]), names, cell, level, _sum_by_code(cell, self.pmf[:, level], len(names)))
+        return _CodedCells(
+            frozen(codes[strip.rows]), names, cell, level, _sum_by_code(cell, self.pmf[:, level], len(names))
+        )
 
-    def add_log_density(self, cells: _Cells, logs: Array) -> None:
+    def add_log_density(self, cells: _CodedCells, logs: Array) -> None:
         kernels.add_by_code(cells.codes, frozen(np.log(np.where(cells.likelihoods > 0, cells.likelihoods, 1)).T), logs)
 
-    def statistics(self, cells: _Cells, resp: Array) -> Array:
+    def statistics(self, cells: _CodedCells, resp: Array) -> Array:
         """Return each level's weight in each component. A set's weight is split by its members' probabilities."""
         per_likelihood = ratio(_sum_by_code(cells.codes, resp, len(cells.distinct)), cells.likelihoods)[cells.cell + 1]
         return _sum_by_code(cells.level, per_likelihood.T * self.pmf[:, cells.level], len(self.levels))[1:].T
 
-    def impute(self, cells: _Cells, resp: Array) -> Array:
+    def impute(self, cells: _CodedCells, resp: Array) -> Array:
         """Return the most probable level that each missing or uncertain cell allows, and NaN for the other cells."""
         imputed = np.full(resp.shape[1], np.nan)
         uncertain = [code for code, cell in enumerate(cells.distinct) if self.uncertain and is_uncertain(cell)]
