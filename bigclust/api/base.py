@@ -1,5 +1,6 @@
 """What every estimator shares. Each also inherits its method's parameters, and with them its `__init__`."""
 
+import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from bigclust.core.cautions import cautions_of
 from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
 from bigclust.core.source import Source
+from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
@@ -298,6 +300,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.pairwise = is_precomputed(getattr(self, "metric", None)) or self._method().takes_graph()
         tags.input_tags.sparse = self._method_class.takes_sparse
         return tags
 
@@ -313,6 +316,58 @@ class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+class CentreClusterer(Transforming):
+    """An estimator whose clusters have centres, and so distances from them and an inertia."""
+
+    def transform(self, X: Any) -> Any:
+        """Compute the distance from each row to each centre, in feature space if there is a kernel.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.KMeans(2, random_state=0).fit(X)
+        >>> model.transform([[3.0]]).tolist()
+        [[2.0, 8.0]]
+        """
+        return self._map(X, type(self._model).distances, width=self._model.n_clusters)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the negative of the inertia of `X`, so that higher is better.
+
+        Parameters
+        ----------
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            The rows.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> model = bc.KMeans(2, random_state=0).fit(X)
+        >>> round(model.score(X), 1)
+        -4.0
+        """
+        return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
 
 
 def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:

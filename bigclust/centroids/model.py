@@ -37,6 +37,8 @@ class KMeansModel(Model):
     """How many ids this model and the earlier ones have used."""
     changes: Mapping[str, Any] | None = None
 
+    measures_from_centres = True
+
     @staticmethod
     def from_centres(centres: Array) -> "KMeansModel":
         """Return a Euclidean model that can label rows, but has no training statistics."""
@@ -49,10 +51,6 @@ class KMeansModel(Model):
     @property
     def uses_cosine_distance(self) -> bool:
         return isinstance(self.geometry, Cosine)
-
-    @property
-    def measures_from_centres(self) -> bool:
-        return True
 
     @property
     def takes_codes(self) -> bool:

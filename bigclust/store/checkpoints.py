@@ -27,7 +27,7 @@ _HEADER = struct.Struct("<qI")
 """The length and the checksum of one step."""
 
 
-class _Step(NamedTuple):
+class _RecordedStep(NamedTuple):
     title: str
     result: Any
     entries: list[list[str]]
@@ -58,7 +58,7 @@ class _Journal(Checkpoints):
         for name in folder.names():
             if not name.startswith(prefix):
                 (folder / name).remove()
-        self._earlier: Iterator[_Step] | None = self._read()
+        self._earlier: Iterator[_RecordedStep] | None = self._read()
 
     def run(self, title: str, work: Callable[[], Item], writes: Sequence[ShuffleStore] = ()) -> Item:
         # A rerun that is handed the outer result asks for none of the inner ones. A lost store must be filled again.
@@ -103,7 +103,7 @@ class _Journal(Checkpoints):
     def _file(self, first_step: int) -> Location:
         return self._folder / f"{self._prefix}-{first_step:08d}"
 
-    def _read(self) -> Iterator[_Step]:
+    def _read(self) -> Iterator[_RecordedStep]:
         """Yield the recorded steps, until one is missing or damaged."""
         names = set(self._folder.names())
         with suppress(InputError, RunError, pickle.UnpicklingError, struct.error, AttributeError, ImportError):
@@ -114,7 +114,7 @@ class _Journal(Checkpoints):
                     step = content[position + _HEADER.size :][:length]
                     if not step or zlib.crc32(step) != checksum:
                         break
-                    yield _Step(*load_data(step))
+                    yield _RecordedStep(*load_data(step))
                     position += _HEADER.size + length
                 if self._n_steps == first:
                     return

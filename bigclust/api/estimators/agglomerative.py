@@ -5,7 +5,6 @@ from typing import Any
 
 from bigclust.api.estimators.hierarchy import TreeClusterer
 from bigclust.centroids.hierarchy.model import TreeModel
-from bigclust.distances.precomputed import is_precomputed
 from bigclust.methods.agglomerative.method import AgglomerativeMethod, AgglomerativeParameters
 from bigclust.methods.agglomerative.model import RowTreeModel
 
@@ -94,8 +93,3 @@ class AgglomerativeClustering(_CompatibleParameters, TreeClusterer):
             self.node_prototypes_ = model.tree.prototypes.copy()
             if model.dendrogram() is not None:
                 self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = is_precomputed(self.metric)
-        return tags

@@ -1,12 +1,9 @@
 """The bisecting k-means estimator."""
 
-import operator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
-from bigclust.api.base import Transforming
+from bigclust.api.base import CentreClusterer
 from bigclust.api.estimators.hierarchy import TreeClusterer
-from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.methods.bisecting.method import BisectingMethod, BisectingParameters
 from bigclust.methods.bisecting.model import BisectingModel
 
@@ -21,7 +18,7 @@ class _CompatibleParameters(BisectingParameters):
     verbose: int = 0
 
 
-class BisectingKMeans(_CompatibleParameters, Transforming, TreeClusterer):
+class BisectingKMeans(_CompatibleParameters, CentreClusterer, TreeClusterer):
     """Bisecting k-means: divisive hierarchical clustering for data of any size.
 
     Clusters are split in two by k-means on a coreset. Each pass over all rows then updates every split at once.
@@ -79,54 +76,6 @@ class BisectingKMeans(_CompatibleParameters, Transforming, TreeClusterer):
     """
 
     _method_class = BisectingMethod
-
-    def transform(self, X: Any) -> Any:
-        """Compute the distance from each row to each cluster's mean.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-
-        Returns
-        -------
-        array of shape (n_samples, n_clusters)
-            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.BisectingKMeans(2, random_state=0).fit(X)
-        >>> model.transform([[3.0]]).tolist()
-        [[2.0, 8.0]]
-        """
-        return self._map(X, BisectingModel.distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the negative of the inertia of `X`, so that higher is better.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
-            The weight of each row.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.BisectingKMeans(2, random_state=0).fit(X)
-        >>> round(model.score(X), 1)
-        -4.0
-        """
-        return -self._fold(X, TreeModel.cost, operator.add, sample_weight)
 
     def _publish(self, model: BisectingModel) -> None:
         super()._publish(model)

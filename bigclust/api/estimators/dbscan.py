@@ -1,7 +1,6 @@
 """The DBSCAN estimator."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -95,8 +94,3 @@ class DBSCAN(_CompatibleParameters, Clusterer):
     def _publish(self, model: DBSCANModel) -> None:
         self.n_clusters_, self.eps_, self.k_distances_ = model.n_clusters, model.search.eps, model.k_distances
         self.min_samples_ = model.min_samples
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.metric == "precomputed"
-        return tags

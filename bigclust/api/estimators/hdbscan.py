@@ -168,8 +168,3 @@ class HDBSCAN(_CompatibleParameters, Clusterer):
             self.__dict__.pop(name, None)
             if centres is not None:
                 self.__dict__[name] = centres
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = is_precomputed(self.metric)
-        return tags

@@ -1,12 +1,11 @@
 """The k-means estimator."""
 
-import operator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
-from bigclust.api.base import Transforming
+from bigclust.api.base import CentreClusterer
 from bigclust.centroids.model import KMeansModel
 from bigclust.methods.kmeans.method import KMeansMethod, KMeansParameters
 
@@ -23,7 +22,7 @@ class _CompatibleParameters(KMeansParameters):
     verbose: int = 0
 
 
-class KMeans(_CompatibleParameters, Transforming):
+class KMeans(_CompatibleParameters, CentreClusterer):
     """k-means clustering for data of any size.
 
     The centres are seeded by k-means||, improved by local search on a coreset, and then by Lloyd steps over all rows.
@@ -92,54 +91,6 @@ class KMeans(_CompatibleParameters, Transforming):
     """
 
     _method_class = KMeansMethod
-
-    def transform(self, X: Any) -> Any:
-        """Compute the distance from each row to each centre.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-
-        Returns
-        -------
-        array of shape (n_samples, n_clusters)
-            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.KMeans(2, random_state=0).fit(X)
-        >>> model.transform([[3.0]]).tolist()
-        [[2.0, 8.0]]
-        """
-        return self._map(X, KMeansModel.distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the negative of the inertia of `X`, so that higher is better.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
-            The weight of each row.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.KMeans(2, random_state=0).fit(X)
-        >>> round(model.score(X), 1)
-        -4.0
-        """
-        return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
 
     def _publish(self, model: KMeansModel) -> None:
         self.cluster_centers_ = np.array(model.centres)

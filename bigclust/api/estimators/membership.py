@@ -1,15 +1,14 @@
 """The methods that fuzzy c-means and kernel k-means share."""
 
-import operator
 from functools import partial
 from typing import Any
 
-from bigclust.api.base import Transforming
+from bigclust.api.base import CentreClusterer
 from bigclust.centroids.memberships import MembershipModel, check_threshold
 from bigclust.core.errors import InputError
 
 
-class MembershipClusterer(Transforming):
+class MembershipClusterer(CentreClusterer):
     """The base of the estimators whose rows have a membership in each cluster."""
 
     def predict_proba(self, X: Any) -> Any:
@@ -62,54 +61,6 @@ class MembershipClusterer(Transforming):
             raise InputError("Give a threshold, here or to the estimator.")
         check_threshold(threshold)
         return self._map(X, partial(MembershipModel.overlaps, threshold=threshold), bool, self._model.n_clusters)
-
-    def transform(self, X: Any) -> Any:
-        """Compute the distance from each row to each centre, in feature space if there is a kernel.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-
-        Returns
-        -------
-        array of shape (n_samples, n_clusters)
-            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.FuzzyCMeans(2, random_state=0).fit(X)
-        >>> model.transform([[3.0]]).round().tolist()
-        [[2.0, 8.0]]
-        """
-        return self._map(X, type(self._model).distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the negative of the inertia of `X`, so that higher is better.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
-            The weight of each row.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.FuzzyCMeans(2, random_state=0).fit(X)
-        >>> round(model.score(X), 1)
-        -4.0
-        """
-        return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
 
     def _publish(self, model: Any) -> None:
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter

@@ -277,9 +277,8 @@ class MixtureEstimator(Clusterer):
         >>> bc.GaussianMixture(2, random_state=0).fit(X).impute([[21.0, np.nan]]).round(1).tolist()
         [[21.0, 6.0]]
         """
-        schema = self._model.schema
-        dataset = as_dataset(X, self._fitted.preparation)
-        dtype, blocks = imputed_dtype(self._fitted), self._fitted.blocks(dataset, type(self).__name__)
+        schema, dtype = self._model.schema, imputed_dtype(self._fitted)
+        dataset, blocks = self._read(X)
         records = for_each_row(dataset, blocks, partial(impute, self._fitted), dtype)
         in_memory, width = dataset.source.in_memory, len(schema.columns)
         if not dataset.source.has_names and not dtype.hasobject:

@@ -119,8 +119,3 @@ class SpectralClustering(_CompatibleParameters, Transforming):
         self.gamma_ = (
             model.affinity.nystrom.kernel.parameters.get("gamma") if isinstance(model, KernelAffinityModel) else None
         )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._method().takes_graph()
-        return tags

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import stack
-from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
 from bigclust.core.reduction import Reduction
+from bigclust.core.summary import whole
 from bigclust.distances.matrices import IntoArray
 from bigclust.distances.reductions import Nearest
 from bigclust.engine.bands import row_bytes
@@ -45,7 +44,7 @@ def matrix(engine: Engine, inputs: PairwiseInputs) -> Any:
 def reduce_rows(engine: Engine, inputs: PairwiseInputs, reduction: Reduction) -> Any:
     """Return the result of `reduction` on prepared inputs, with a row for each row of X."""
     if inputs.in_memory:
-        return _gathered(engine, engine.tiles(inputs.left, inputs.right, reduction))
+        return whole(engine, engine.tiles(inputs.left, inputs.right, reduction)).x
     if type(engine) is ThreadEngine and inputs.shape[1] * row_bytes(inputs.right) > _HELD_SHARE * engine.plan.budget:
         inputs = inputs.map(self_contained)
     return to_array(tiles(inputs.left, inputs.right, reduction), attrgetter("x"), np.float64, reduction.width)
@@ -58,7 +57,7 @@ def approximate_neighbours(engine: Engine, inputs: PairwiseInputs, k: int, recal
         return reduce_rows(engine, inputs, Nearest(inputs.metric, k, inputs.same))
     found, measured = outcome
     engine.progress.tell(f"The recall on a sample is {measured:.3f}.")
-    return _gathered(engine, found) if inputs.in_memory else to_array(found, attrgetter("x"), np.float64, 2 * k)
+    return whole(engine, found).x if inputs.in_memory else to_array(found, attrgetter("x"), np.float64, 2 * k)
 
 
 def tell_if_slow(engine: Engine, inputs: PairwiseInputs) -> None:
@@ -71,10 +70,6 @@ def tell_if_slow(engine: Engine, inputs: PairwiseInputs) -> None:
             f"This exact search takes very roughly {length} on {engine.plan.threads} threads. "
             "With --recall 0.95, an approximate one finds nearly the same neighbours far sooner."
         )
-
-
-def _gathered(engine: Engine, blocks: Blocks) -> Any:
-    return stack(collect(engine, blocks, call, attrgetter("x")))
 
 
 def check_matrix_size(inputs: PairwiseInputs, most: int, reason: str) -> None:
