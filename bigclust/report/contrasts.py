@@ -43,7 +43,7 @@ def _medians(samples: ClusterSamples) -> Contrasts:
         for values in medians, overall:
             values[..., position] = features[position].wrapped(values[..., position])
     relative = ratio(differences, differences + [feature.spread for feature in features])
-    importances = np.maximum(np.abs(effects) + 0.3 * relative, narrowness)
+    importances = np.maximum(np.abs(effects) + 0.3 * relative, 0.8 * narrowness)
     if flags := [position for position, feature in enumerate(features) if feature.is_rate]:
         medians[:, flags], overall[flags] = (means[..., flags] for means in samples.means)
         effects[:, flags], narrowness[:, flags] = _against_the_rest(samples, (medians - overall)[:, flags]), 0

@@ -12,7 +12,7 @@ from bigclust.report.samples import ClusterSamples
 
 # All of these were chosen by reading the descriptions of the public data sets.
 _MIN_FIRST_EFFECT, _MIN_LATER_EFFECT = 0.3, 0.45
-_RANGE_MARGIN = 0.15
+_RANGE_MARGIN, _MAX_SHIFT_OF_RANGE = 0.15, 0.5
 _MIN_SPREAD_CONTRAST = 0.15
 _MAX_CANDIDATES, _MAX_BOUNDS = 24, 2
 _STILL_DESCRIBED = 0.4
@@ -69,7 +69,8 @@ class Describer:
     @cached_property
     def _is_range(self) -> Array:
         """Where a cluster stands out by its narrow range, and not by lying to one side."""
-        return self.contrasts.narrowness > np.abs(self.contrasts.effects) + _RANGE_MARGIN
+        shifts = np.abs(self.contrasts.effects)
+        return (self.contrasts.narrowness > shifts + _RANGE_MARGIN) & (shifts < _MAX_SHIFT_OF_RANGE)
 
     def _distinguishing_features(self, position: int, count: int) -> tuple[list[int], Array]:
         """Choose features greedily, each to rule out the clusters that the earlier ones would also describe.

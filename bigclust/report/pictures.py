@@ -74,7 +74,7 @@ def cluster_map(projection: Projection, names: Mapping[int, str], *, is_wide: bo
         caption += f" Rows outside the frame: {np.count_nonzero(~inside):,}."
     points, which = points[inside], which[inside]
     colours = to_rgba_array([colour(cluster) for cluster in clusters], 0.65)
-    with _new_axes(_WIDE_MAP if is_wide else _MAP, is_bare=projection.axes is None) as axes:
+    with _new_axes(_WIDE_MAP if is_wide else _MAP, 0.6, is_bare=projection.axes is None) as axes:
         size = float(np.clip((30_000 if is_wide else 15_000) / max(len(points), 1), 4, 30))
         axes.scatter(*points.T, s=size, c=colours[which], linewidths=0, rasterized=True)
         if len(clusters) <= _MAX_NUMBERED_CLUSTERS:
@@ -163,7 +163,7 @@ def dendrogram(tree: Any, n_clusters: int) -> Picture:
 def _new_axes(size: tuple[float, float], bottom: float = 0.45, *, is_bare: bool = False) -> Iterator[Any]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        (width, height), left = size, 0.65 if size in (_SMALL, _MAP) else 0.85
+        (width, height), left = size, 0.65 if size == _SMALL else 0.85
         box = left / width, bottom / height, 1 - (left + 0.1) / width, 1 - (bottom + 0.2) / height
         axes = Figure(size, dpi=150).add_axes((0, 0, 1, 1) if is_bare else box)
         if is_bare:

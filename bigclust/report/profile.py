@@ -105,8 +105,15 @@ class ClusterProfile:
         if not (coordinates := self.samples.fitted.model.coordinates()) or self.samples.clusters[position] < 0:
             return ""
         features, medians, *_ = self.describers[0].contrasts
-        columns = coordinates.latitude, coordinates.longitude
-        return f"Around {', '.join(f'{features[n].name} {features[n].format(medians[position, n])}' for n in columns)}."
+        low, high = self.samples.ranges[position]
+        # The cluster's own extent sets how many digits are shown.
+        angles = {
+            n: features[n]._replace(spread=high[n] - low[n] or 1e-3)
+            for n in (coordinates.latitude, coordinates.longitude)
+        }
+        return (
+            f"Around {', '.join(f'{angle.name} {angle.format(medians[position, n])}' for n, angle in angles.items())}."
+        )
 
     def _neighbourhood(self, position: int) -> str:
         """Name the typical rows, which is all that can be said of a cluster of vectors without keywords."""

@@ -20,6 +20,7 @@ _MIN_POINTS_PER_CLUSTER = 8
 _POWER_STEPS = 6
 _ENOUGH_VARIANCE = 0.55
 _EMBEDDED_WIDTH = 64
+_MAX_NAMES_IN_LINE = 24
 
 
 class Projection(NamedTuple):
@@ -133,4 +134,5 @@ def _leading_columns(samples: ClusterSamples, direction: Array) -> str:
     count = 1 + np.searchsorted(np.cumsum(parts[order]), 0.5)
     if count > len(order) or any(feature.vector and feature.vector.is_declared for feature in samples.numeric_features):
         return ""
-    return f": mostly {join_with_and([brief(names[n], 18) for n in order[:count]])}"
+    text = join_with_and([brief(names[n], 24) for n in order[:count]])
+    return f": mostly {text}" if len(text) <= _MAX_NAMES_IN_LINE else f": mostly\n{brief(text, 56)}"

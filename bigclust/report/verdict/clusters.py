@@ -22,6 +22,7 @@ from bigclust.simd.jit import kernel
 # These were tuned against a full clusterboot, on the cases of benchmarks/verdict.py.
 MAX_ROWS_FOR_REGIONS = 4096
 _N_RESAMPLES = 8
+_FRESH_STEPS, _GIVEN_STEPS = 16, 7
 _WIDTHS = 24, 64
 _POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER = 0.01, 0.25  # A poor fit costs this share more: of all, or of one cluster's.
 _SEEDS_PER_REGION = 2
@@ -60,7 +61,10 @@ def stability(rows: SampledRows, has_centres: bool, seed: Seed) -> Stability:
     def by_kmeans(drawn: Array, weights: Array, seed: Seed) -> Array:
         # A quick fit can miss a plain cluster that a thorough one never would. The given clusters show if it has.
         block = Block(x[drawn], weights)
-        fresh, given = kmeans.from_scratch(block, k, seed), kmeans.from_clusters(block, labels[drawn])
+        fresh, given = (
+            kmeans.from_scratch(block, k, seed, _FRESH_STEPS),
+            kmeans.from_clusters(block, labels[drawn], _GIVEN_STEPS),
+        )
         return (given if fresh.cost > given.cost * (1 + min(_POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER / k)) else fresh).labels
 
     def by_regions(drawn: Array, weights: Array, seed: Seed) -> Array:

@@ -11,19 +11,17 @@ from bigclust.core.block import Array, Block
 from bigclust.core.random import Seed
 from bigclust.report.coordinates import group_means
 
-_MAX_ITER = 7  # On the cases of benchmarks/verdict.py, further steps change no verdict.
-
 
 def centred(x: Array, dtype: Any) -> Array:
     """Return rows for these fits. In the type of the model's own rows, they need no kernel to be compiled again."""
     return np.ascontiguousarray(x - x.mean(axis=0), dtype)
 
 
-def from_scratch(rows: Block, k: int, seed: Seed) -> Partition:
-    return InMemoryLloyd(None, rows, k).converge(kmeans_plus_plus(rows, k, np.empty(0), seed), _MAX_ITER)
+def from_scratch(rows: Block, k: int, seed: Seed, n_steps: int) -> Partition:
+    return InMemoryLloyd(None, rows, k).converge(kmeans_plus_plus(rows, k, np.empty(0), seed), n_steps)
 
 
-def from_clusters(rows: Block, clusters: Array) -> Partition:
+def from_clusters(rows: Block, clusters: Array, n_steps: int) -> Partition:
     """Start from the means of the given clusters."""
     names, labels = np.unique(clusters, return_inverse=True)
-    return InMemoryLloyd(None, rows, len(names)).converge(group_means(rows.x, labels), _MAX_ITER)
+    return InMemoryLloyd(None, rows, len(names)).converge(group_means(rows.x, labels), n_steps)

@@ -23,7 +23,7 @@ MAX_K, MIN_ROWS, POOL_ROWS = 128, 60, 4000
 _KS = 2, 4, 8, 32
 _ROWS, _ROWS_PER_CLUSTER = 1000, 8
 _MAX_WIDTH = 32
-_MAX_ROUNDS = 4
+_MAX_ROUNDS, _N_STEPS = 4, 7
 _FEW, _STARTS_FOR_FEW = 4, 2  # With few clusters, one poor start changes the score most.
 _WEAK, _CLEAR = 0.08, 0.25
 _CHANCE = 2.1  # Noise seldom exceeds this, divided by the square root of the sample's size.
@@ -127,7 +127,7 @@ def _score(x: Array, seed: Seed, k: int) -> float:
     if not (total := np.square(x, dtype=np.float64).sum()):
         return 0.0
     starts = range(_STARTS_FOR_FEW if k <= _FEW else 1)
-    within = min(kmeans.from_scratch(Block(x), k, seed.child(k, start)).cost for start in starts) / total
+    within = min(kmeans.from_scratch(Block(x), k, seed.child(k, start), _N_STEPS).cost for start in starts) / total
     return float(np.log(max(1 - within, _RESOLUTION) / (within + _RESOLUTION)))
 
 
