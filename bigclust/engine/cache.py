@@ -40,7 +40,7 @@ class Cache:
 
     @property
     def is_filling_up(self) -> bool:
-        return self._used >= _AMPLE_SHARE * self._budget
+        return self.nbytes >= _AMPLE_SHARE * self._budget
 
     def put(self, key: Hashable, value: Any, nbytes: int, share: float = 1) -> bool:
         """Keep `value` in memory if that stays within `share` of the budget, or else in scratch if possible."""
