@@ -14,7 +14,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 from bigclust.core.summary import as_blocks, whole
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.distances.precomputed import symmetrised
+from bigclust.distances.precomputed import is_precomputed, symmetrised
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
@@ -62,9 +62,8 @@ def linkage(
     >>> bc.linkage([[0.0], [1.0], [5.0]], "average").tolist()
     [[0.0, 1.0, 1.0, 2.0], [2.0, 3.0, 4.5, 3.0]]
     """
-    is_square = isinstance(metric, str) and metric == "precomputed"
     is_condensed = isinstance(points, np.ndarray | list | tuple) and np.ndim(points) == 1
-    measure = None if is_square or is_condensed else resolve(metric, metric_params)
+    measure = None if is_precomputed(metric) or is_condensed else resolve(metric, metric_params)
     check_linkage(method, measure)
     if return_prototypes and method != "minimax":
         raise InputError(f"Only minimax linkage has prototypes, and not {method} linkage.")

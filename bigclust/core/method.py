@@ -56,15 +56,14 @@ class Model(ABC):
         """Return the model that other settings would have given, if that needs no data, and the changed parameters."""
         raise InputError(f"This model must be fitted again to change {listing(settings)}.")
 
-    @property
-    def metric_name(self) -> Any:
-        """The metric by which the model compares rows, if it has one."""
+    def row_metric(self) -> Any:
+        """Return the `Metric` by which the model compares rows, or None. Three of the hooks below follow from it."""
         return None
 
     @property
     def is_scale_invariant(self) -> bool:
         """Whether the clusters would be the same if a column were multiplied by a constant."""
-        return self.metric_name == "mahalanobis"
+        return getattr(self.row_metric(), "name", None) == "mahalanobis"
 
     @property
     def measures_from_centres(self) -> bool:
@@ -74,7 +73,7 @@ class Model(ABC):
     @property
     def uses_cosine_distance(self) -> bool:
         """Whether the model compares the directions of rows and ignores their lengths."""
-        return self.metric_name == "cosine"
+        return getattr(self.row_metric(), "name", None) == "cosine"
 
     @property
     def columns_are_affinities(self) -> bool:
@@ -130,7 +129,7 @@ class Model(ABC):
 
     def coordinates(self) -> Coordinates | None:
         """Return how the two columns are read as places, if the model measures distances on the sphere."""
-        return None
+        return getattr(self.row_metric(), "coordinates", None)
 
     def dendrogram(self) -> Any:
         """Return the `Dendrogram` of merges that the clusters are a cut of, or None if there is none."""

@@ -79,7 +79,8 @@ class FolderShuffleStore(ShuffleStore):
 
     def _hold_until_forgotten(self) -> None:
         held = ExitStack()
-        held.callback(_remove, self._fs, self._folder)
+        held.enter_context(suppress(OSError))
+        held.callback(self._fs.rm, self._folder, recursive=True)
         weakref.finalize(self, held.close)
         if getattr(self._fs, "local_file", False):
             self._fs.chmod(self._folder, 0o700)
@@ -98,8 +99,3 @@ def _reclaim_beside(own: Path) -> None:
             if mark.parent.lstat().st_uid == own.stat().st_uid:
                 with locket.lock_file(str(mark.parent / _LOCK), timeout=0):
                     shutil.rmtree(mark.parent)
-
-
-def _remove(fs: Any, folder: str) -> None:
-    with suppress(OSError):
-        fs.rm(folder, recursive=True)

@@ -2,9 +2,9 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fsspec.utils import glob_translate
 
@@ -67,14 +67,11 @@ def _list(location: Location) -> Listing:
 
 def _under(root: Location, enters: Callable[[str], bool], matches: Callable[[str], bool]) -> Listing:
     found = dict(root.walk(lambda folder: not is_hidden(folder.rpartition("/")[2]) and enters(folder)))
-    files = (File.of(root / name, name, info) for name, info in _visible(found) if matches(name))
-    return Listing(root, sorted(files, key=lambda file: natural_order(file.name)), list(found))
-
-
-def _visible(found: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    files = []
     for name, info in found.items():
         if not any(map(is_hidden, name.split("/"))):
             if info["type"] == "link":
                 raise InputError(f"{info['name']} is a link to something that does not exist.")
-            if info["type"] == "file":
-                yield name, info
+            if info["type"] == "file" and matches(name):
+                files.append(File.of(root / name, name, info))
+    return Listing(root, sorted(files, key=lambda file: natural_order(file.name)), list(found))

@@ -32,21 +32,17 @@ def write_paged_table(folder: Location, paged: PagedTable) -> None:
                 writer.write_table(table, row_group_size=len(table))
 
     (partial_file := folder / ".bulk.parquet").write_with(fill)
-    partial_file.move_to(_file(folder, paged.name))
+    partial_file.move_to(folder / f"{paged.name}.parquet")
 
 
 def read_paged_table(folder: Location, name: str) -> PagedTable:
-    file, title = _file(folder, name), name.split("-")[1]
+    file, title = folder / f"{name}.parquet", name.split("-")[1]
     count = _with_file(file, lambda parquet: parquet.num_row_groups)
     paged = PagedTable(title, [partial(_read_page, file, number) for number in range(count)])
     paged = paged.in_memory() if file.fs.size(file.path) <= _SMALL_BYTES else paged
     if paged.name != name:
         raise damaged(file)
     return paged
-
-
-def _file(folder: Location, name: str) -> Location:
-    return folder / f"{name}.parquet"
 
 
 def _with_file(file: Location, action: Any) -> Any:

@@ -61,9 +61,6 @@ class _ValueCounts(NamedTuple):
         others = [other for other in self.suspects if other != value and other not in conventional]
         return min([self.low, *others]), max([self.high, *others])
 
-    def gap(self, value: float) -> float:
-        return max(self.low - value, value - self.high)
-
     @property
     def is_continuous(self) -> bool:
         """Whether the rest are measurements or consecutive codes, and not a few levels such as prices."""
@@ -223,9 +220,9 @@ def _is_conventional(value: float, candidate: _Candidate, tally: _ValueCounts) -
 def _is_apart(value: float, tally: _ValueCounts) -> bool:
     if not tally.n_rest:  # A sensor that never gave a reading has the marker in every row.
         return len(tally.suspects) == 1 and not 0 <= value < UNMISTAKABLE
-    return (value < 0 <= tally.low or tally.gap(value) > _LEAST_CLEAR_GAP * (tally.high - tally.low)) and (
-        value < 0 or value >= UNMISTAKABLE or tally.gap(value) > tally.high - tally.low
-    )
+    gap, width = max(tally.low - value, value - tally.high), tally.high - tally.low
+    is_outside = value < 0 <= tally.low or gap > _LEAST_CLEAR_GAP * width
+    return is_outside and (value < 0 or value >= UNMISTAKABLE or gap > width)
 
 
 def _is_doubtful(value: float, candidate: _Candidate, tally: _ValueCounts, *, is_far: bool) -> bool:

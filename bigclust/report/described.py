@@ -9,7 +9,7 @@ import pyarrow as pa
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
-from bigclust.core.source import Column, Selection, Source, spelled_as_in
+from bigclust.core.source import Selection, Source, spelled_as_in
 from bigclust.fit.dataset import Dataset
 from bigclust.io.arrow import row_numbers
 from bigclust.io.columns.types import from_numpy
@@ -53,7 +53,8 @@ def described_columns(engine: Engine, dataset: Dataset, preparation: Preparation
     if not (asked or offered) or type(source).head is Source.head or source.n_rows == 0:
         return DescribedColumns()
     categorical = {*roles.categorical, *(name for name, why in reasons.items() if why == DESCRIBED_CATEGORY)}
-    columns = [column for column in map(source.column, dict.fromkeys(asked + offered)) if _can_describe(column)]
+    named = map(source.column, dict.fromkeys(asked + offered))
+    columns = [column for column in named if column.kind not in ("other", "vector") and not column.fault]
     candidates = [column.name for column in columns if column.kind == "text" and column.name not in categorical]
     categorical |= {column.name for column in columns if column.kind == "integer" and names_a_category(column.name)}
     lengths = _free_text(engine, source, candidates, asked)
@@ -108,10 +109,6 @@ def _read_wanted(state: tuple[DescribedColumns, _Wanted, _Wanted], block: Block)
     joined = (" | ".join(filter(None, cells)) for cells in zip(*(each.to_pylist() for each in texts), strict=True))
     cut = (text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in joined)
     return [[places], [table], list(zip(text_places.tolist(), cut, strict=True))]
-
-
-def _can_describe(column: Column) -> bool:
-    return column.kind not in ("other", "vector") and not column.fault
 
 
 def _free_text(engine: Engine, source: Source, names: list[str], asked: Sequence[str]) -> dict[str, int]:

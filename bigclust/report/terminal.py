@@ -1,7 +1,7 @@
 """The short table of clusters that is printed at the end of a run."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from bigclust.report.formatting import percent
@@ -29,12 +29,8 @@ def cluster_table(record: Mapping[str, Any]) -> str:
         lines += textwrap.wrap(descriptions[str(cluster)], _WIDTH, initial_indent=start, subsequent_indent=margin)
     if rest := sum(size > 0 for size in sizes) - len(shown):
         lines.append(f"and {rest:,} smaller {'cluster' if rest == 1 else 'clusters'}")
-    return "\n".join([*lines, *textwrap.wrap(verdict.get("summary", ""), _WIDTH), *_granularity_lines(record)])
-
-
-def _granularity_lines(record: Mapping[str, Any]) -> Iterator[str]:
-    for place, one in enumerate(record.get("choice", {}).get("granularities", ())):
-        if place == 0:
-            yield "The data supports more than one number of clusters:"
-        yield f"  k={one['k']:,}, {one['reason']}"
-        yield f"    {one['command']}"
+    lines += textwrap.wrap(verdict.get("summary", ""), _WIDTH)
+    if granularities := record.get("choice", {}).get("granularities"):
+        lines.append("The data supports more than one number of clusters:")
+        lines += [f"  k={one['k']:,}, {one['reason']}\n    {one['command']}" for one in granularities]
+    return "\n".join(lines)

@@ -136,17 +136,17 @@ class StreamingKMeans(StreamingParameters, Clusterer):
     @property
     def cluster_centers_(self) -> Array:
         """The centres, indexed by id. An id that is not in use has NaN."""
-        return self._by_id(self._model.refined_clusters.centres, np.nan)
+        return self._by_id(self._model.state.refined_clusters.centres, np.nan)
 
     @property
     def cluster_weights_(self) -> Array:
         """The estimated weight of each cluster, indexed by id."""
-        return self._by_id(self._model.refined_clusters.weights, 0)
+        return self._by_id(self._model.state.refined_clusters.weights, 0)
 
     @property
     def inertia_(self) -> float:
         """The sample's estimate of the inertia."""
-        return self._model.refined_clusters.cost
+        return self._model.state.refined_clusters.cost
 
     @property
     def events_(self) -> list[Event]:

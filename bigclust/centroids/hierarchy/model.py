@@ -13,7 +13,6 @@ from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
-from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import SAVED_IF_SET, stored
 from bigclust.core.summary import take
 from bigclust.core.sums import Sums
@@ -50,15 +49,11 @@ class TreeModel(Model):
     _for_finer_cuts = "Fit again with this distance_threshold, or with a larger summary_size."
 
     @property
-    def metric_name(self) -> Any:
-        return self.metric.name
-
-    @property
     def measures_from_centres(self) -> bool:
         return self.means is not None
 
-    def coordinates(self) -> Coordinates | None:
-        return self.metric.coordinates
+    def row_metric(self) -> Metric:
+        return self.metric
 
     def dendrogram(self) -> Dendrogram | None:
         return self.tree

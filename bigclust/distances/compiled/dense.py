@@ -117,11 +117,6 @@ def _add(left: Any, right: Any) -> Any:
     return left + right
 
 
-@inline
-def _larger(left: Any, right: Any) -> Any:
-    return maximum(left, right)
-
-
 def _pairwise_loop(term: Callable[..., Any], merge: Any = _add) -> Callable[..., None]:
     """Compile `_all_pairs` for a term, which adds one column to the running `sums` of a tile of pairs.
 
@@ -148,7 +143,7 @@ def absolute_differences(sums: Any, values: Any, own: Any, _: float) -> Any:
     return sums + absolute(values - own)
 
 
-@partial(_pairwise_loop, merge=_larger)
+@partial(_pairwise_loop, merge=maximum)
 def largest_difference(sums: Any, values: Any, own: Any, _: float) -> Any:
     return maximum(absolute(values - own), sums)
 

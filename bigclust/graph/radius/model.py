@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bigclust.core.shuffle import ShuffleStore
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import take
+from bigclust.distances.metrics import Metric
 from bigclust.graph.radius.search import Index, MetricSearch, Queries, RadiusSearch
 
 
@@ -85,10 +86,6 @@ class CorePointModel(Model):
     """The weight of each cluster, and then of the noise."""
 
     @property
-    def metric_name(self) -> Any:
-        return self.search.metric_name
-
-    @property
     def n_clusters(self) -> int:
         return self.n_found
 
@@ -101,8 +98,8 @@ class CorePointModel(Model):
         clusters[rows], distances[rows] = nearest_cores(self.search, queries, len(rows), pages)
         return {"cluster": clusters, "distance": distances}
 
-    def coordinates(self) -> Coordinates | None:
-        return self.search.metric.coordinates if isinstance(self.search, MetricSearch) else None
+    def row_metric(self) -> Metric | None:
+        return self.search.metric if isinstance(self.search, MetricSearch) else None
 
     def for_training_rows(self) -> Model:
         return self if self.training_labels is None else _TrainingRowsModel(self, self.training_labels)

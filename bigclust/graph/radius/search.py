@@ -56,10 +56,6 @@ class RadiusSearch(ABC):
         """Return the indexed rows that the mask `kept` marks, as queries."""
         return self.subset(index, kept)
 
-    @property
-    def metric_name(self) -> Any:
-        return "precomputed"
-
     def pack(self, block: Block) -> Matrix:
         """Return the matrix that a partition keeps of these rows."""
         return block.x
@@ -119,10 +115,6 @@ class MetricSearch(RadiusSearch):
     """A search that computes distances from the rows, under a metric."""
 
     metric: Metric
-
-    @property
-    def metric_name(self) -> Any:
-        return self.metric.name
 
     def can_fit(self, block: Block) -> Array:
         return ~block.is_blank() if self.metric.definition.takes_missing else block.is_complete()

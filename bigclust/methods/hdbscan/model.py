@@ -11,7 +11,6 @@ from bigclust.centroids.micro_clusters import MicroClusters
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
-from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
@@ -41,10 +40,6 @@ class HDBSCANModel(Model):
     medoids: Array | None = field(default=None, metadata=SAVED_IF_SET)
 
     @property
-    def metric_name(self) -> Any:
-        return self.metric.name
-
-    @property
     def n_clusters(self) -> int:
         return len(self.bounds)
 
@@ -72,8 +67,8 @@ class HDBSCANModel(Model):
         """Return how strongly each row belongs to its cluster, from 0 to 1."""
         return self.label(block)["probability"]
 
-    def coordinates(self) -> Coordinates | None:
-        return self.metric.coordinates
+    def row_metric(self) -> Metric:
+        return self.metric
 
     def facts(self) -> dict[str, Any]:
         return {"exact": not self.resolution, "summary_size": len(self.micro), "resolution": self.resolution}

@@ -10,7 +10,6 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, filled, is_sparse, ratio
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
-from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.strips import for_strips
 from bigclust.core.summary import take
@@ -115,10 +114,6 @@ class RowCommunities(CommunityModel):
     """The share of the true neighbours that the graph had, as measured on a sample."""
 
     @property
-    def uses_cosine_distance(self) -> bool:
-        return self.metric.name == "cosine"
-
-    @property
     def is_scale_invariant(self) -> bool:
         return self.metric.name in ("mahalanobis", "seuclidean")
 
@@ -126,8 +121,8 @@ class RowCommunities(CommunityModel):
     def cells_per_row(self) -> int:
         return 4 * self.n_neighbors
 
-    def coordinates(self) -> Coordinates | None:
-        return self.metric.coordinates
+    def row_metric(self) -> Metric:
+        return self.metric
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"recall": self.recall}

@@ -22,7 +22,7 @@ from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, mon
 from bigclust.methods.streaming.recluster import recluster, recluster_if_due
 from bigclust.methods.streaming.sample import Piece, appended, joined
 from bigclust.methods.streaming.settings import StreamSettings
-from bigclust.methods.streaming.state import ClusterMoments, StreamState
+from bigclust.methods.streaming.state import StreamState
 from bigclust.methods.streaming.update import update
 from bigclust.simd.jit import frozen
 from bigclust.simd.random import fill_uniform
@@ -61,18 +61,13 @@ class StreamingModel(Model):
     def n_in_use(self) -> int:
         return len(self.state.ids)
 
-    @property
-    def refined_clusters(self) -> ClusterMoments:
-        """The clusters that users see, in the order of `state.ids`."""
-        return self.state.refined_clusters
-
     def label(self, block: Block) -> dict[str, Array]:
-        labels, squares = self.refined_clusters.points.nearest(block)
+        labels, squares = self.state.refined_clusters.points.nearest(block)
         distances = np.where(labels < 0, np.nan, np.sqrt(squares)).astype(block.x.dtype)
         return {"cluster": np.append(self.state.ids, np.int32(-1))[labels], "distance": distances}
 
     def cost(self, block: Block) -> float:
-        return float(block.weighted(self.refined_clusters.points.nearest(block)[1]).sum())
+        return float(block.weighted(self.state.refined_clusters.points.nearest(block)[1]).sum())
 
     def changes_since(self, earlier: "StreamingModel") -> list[str]:
         return [str(event) for event in self.state.events if event.row > earlier.n_rows]

@@ -88,7 +88,7 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
             return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
         rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])
-        is_done = _has_centres(fitted.model) or len(np.unique(rows.clusters)) < 2
+        is_done = fitted.model.defining_centres() is not None or len(np.unique(rows.clusters)) < 2
         return is_done or not _are_separate(pool, *_qualities(fitted.model, rows))
 
 
@@ -96,12 +96,8 @@ def _rows(fitted: Fitted, kept: KeptRows) -> SampledRows:
     return SampledRows.of(fitted, kept.block(fitted.preparation), kept.weights, kept.clusters)
 
 
-def _has_centres(model: Model) -> bool:
-    return model.defining_centres() is not None
-
-
 def _qualities(model: Model, rows: SampledRows) -> tuple[dict[int, Quality], str]:
-    overlaps, by = stability(rows, _has_centres(model), _SEED)
+    overlaps, by = stability(rows, model.defining_centres() is not None, _SEED)
     figures = map(Quality, silhouettes(rows).tolist(), overlaps.tolist())
     return dict(zip(np.unique(rows.clusters).tolist(), figures, strict=True)), by
 
