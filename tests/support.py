@@ -56,9 +56,9 @@ def on(cluster):
 
 def without_verdicts():
     """Skips the verdict on the clusters, which takes half the time of a job on a few rows."""
-    from bigclust.report.verdict.judgement import Evidence
+    from bigclust.report.verdict.judgement import VerdictEvidence
 
-    return mock.patch("bigclust.report.profile.evidence_from", lambda _: Evidence("unknown"))
+    return mock.patch("bigclust.report.profile.evidence_from", lambda _: VerdictEvidence("unknown"))
 
 
 def peak_memory(*arguments):
