@@ -150,7 +150,7 @@ def test_command_line(member, cli, tmp_path):
     labels = read_labels(tmp_path / "fit").sort_values("key")
     assert same_partition(labels.cluster, member.make().fit(X).labels_)
     assert read_record(tmp_path / "fit")["n_rows"] == len(X)
-    code, printed = cli("predict", tmp_path / "fit", lake, "--out", tmp_path / "again")
+    code, printed = cli("predict", tmp_path / "fit", lake, "--no-report", "--out", tmp_path / "again")
     assert code == 0, printed
     assert_array_equal(read_labels(tmp_path / "again").sort_values("key").cluster, labels.cluster)
 
@@ -173,6 +173,8 @@ def growth_of_memory(method, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_rows(member, monkeypatch):
+    if member.name != next(other.name for other in all_members() if type(other.make()) is type(member.make())):
+        pytest.skip("another member of this method stands for it")
     assert growth_of_memory(member.make()._method(), monkeypatch) < 0.75  # Some summaries still grow at this size.
 
 

@@ -70,6 +70,7 @@ VALUES = {
     "--metric": "cosine",
     "--kernel": "rbf",
     "--neighbors": "2",
+    "--recall": "0.9",
     "--radius": "1",
     "--dry-run": "",
 }
