@@ -101,6 +101,9 @@ class Clusterer(ClusterMixin, BaseEstimator):
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
         self.__dict__.update(found, _training_path=dataset.source.location)
+        self.__dict__.pop("nodes_", None)
+        if dataset.nodes is not None:
+            self.nodes_ = dataset.nodes
         for caution in cautions_of(fitted.model):
             warnings.warn(caution, ConvergenceWarning, stacklevel=2)
         if is_noise:

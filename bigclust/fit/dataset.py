@@ -30,6 +30,8 @@ class Dataset:
 
     source: Source
     roles: Roles
+    nodes: Any = None
+    """For the graph of an edge list whose nodes have ids, the id of each row."""
 
     @property
     def task_bytes(self) -> int:

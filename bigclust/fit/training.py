@@ -15,10 +15,11 @@ from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
 from bigclust.engine.dask_ml_steps import fit_step
+from bigclust.engine.lazy import alongside
 from bigclust.fit.constraints import read_pairs
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.drift import Snapshot
-from bigclust.fit.edge_lists import as_graph
+from bigclust.fit.edge_lists import as_graph, with_nodes
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.geography import is_geographic, with_column_order
 from bigclust.fit.warm_start import learn_levels, prepare_again
@@ -109,6 +110,8 @@ def train(
     parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
     training, filters = Snapshot.of(prepared.profile), plain(dataset.source.filters)
     fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters)
+    if dataset.nodes is not None:
+        prepared = prepared._replace(raw=alongside(prepared.raw, dataset.nodes, with_nodes))
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
 
 

@@ -38,6 +38,8 @@ class Leiden(LeidenParameters, Clusterer):
         The number of communities.
     modularity_ : float
         Their modularity, at the given resolution.
+    nodes_ : array of shape (n_rows,)
+        The id of each node, if the input is an edge list whose nodes are text or very large numbers.
 
     References
     ----------

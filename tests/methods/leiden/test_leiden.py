@@ -67,6 +67,19 @@ def test_an_edge_list_on_the_command_line(cli, tmp_path):
     assert bc.load(tmp_path / "out").predict(newcomers).tolist() == [labels["cluster"][7], -1]
 
 
+@pytest.mark.parametrize("name", ["node {}".format, lambda number: 2**60 + number], ids=["text", "large"])
+def test_nodes_may_have_any_ids(name, cli, tmp_path):
+    edges, cliques = ring_of_cliques(4, 5).map(name), {str(name(number)): number // 5 for number in range(20)}
+    model = bc.Leiden(affinity="precomputed").fit(edges)
+    assert same_partition(model.labels_, [cliques[str(node)] for node in model.nodes_])
+    edges.assign(calls=2.0).to_csv(tmp_path / "edges.csv", index=False)
+    flags = "--method", "leiden", "--set", "model.affinity=precomputed", "--weight", "calls", "--out", tmp_path / "out"
+    code, printed = cli("fit", tmp_path / "edges.csv", *flags)
+    assert code == 0, printed
+    labels = read_labels(tmp_path / "out")
+    assert same_partition(labels["cluster"], labels["node"].astype(str).map(cliques))
+
+
 def test_one_row_and_equal_rows():
     assert bc.Leiden().fit([[1.0]]).labels_.tolist() == [0]
     assert bc.Leiden().fit(np.ones((100, 2))).n_clusters_ == 1

@@ -89,8 +89,8 @@ def test_an_edge_list_labels_its_nodes(cli, tmp_path):
         (np.array([[0, 1.0], [-2, 0]]), "column 0 has -2 in row 1"),
         (np.eye(4), "no edge"),
         (pd.DataFrame({"source": [0, 1], "target": [1, -1], "distance": [1.0, 1]}), "row 1 has"),
-        (pd.DataFrame({"source": [0, 1], "target": [1, 2**40]}), "row positions below"),
-        (pd.DataFrame({"source": ["a", "b"], "target": ["b", "c"]}), "must hold numbers"),
+        (pd.DataFrame({"source": ["a", "b"], "target": ["b", None]}), "row 1 has no target"),
+        (pd.DataFrame({"source": [0, 1], "target": [1, 2], "distance": ["near", "far"]}), "must hold numbers"),
     ],
 )
 def test_bad_graphs_are_refused(graph, message):
