@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bigclust.core.block import Block
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.selection.criteria import Table, pick
@@ -37,6 +38,10 @@ class Candidates:
     @property
     def n_communities(self) -> int | None:
         return self._sampled.n_communities if self.uses_graph else None
+
+    @property
+    def graph_rows(self) -> Block | None:
+        return self._sampled.graph_rows if self.uses_graph else None
 
     def add(self, ks: list[int]) -> None:
         """Fit and score a model for each of the ascending `ks`."""

@@ -48,7 +48,11 @@ CRITERIA = {
     "bic": Criterion("BIC", "Misfit, with a charge for each parameter.", sign=-1, margin=6),
     "icl": Criterion("ICL", "BIC, with a charge for clusters that overlap.", sign=-1, margin=6),
 }
-_UNSCORED = {"communities": "the communities of the neighbour graph", "kmeans": "the criteria of k-means"}
+_UNSCORED = {
+    "communities": "the communities of the neighbour graph",
+    "kmeans": "the criteria of k-means",
+    "jittered": "the criteria of k-means on jittered rows",
+}
 """The ways to choose k that have no column of scores."""
 
 

@@ -83,6 +83,11 @@ class SampledCriteria:
         """The number of communities in the neighbour graph of a sample."""
         return count_communities(self._neighbour_graph[1], self._seed)
 
+    @property
+    def graph_rows(self) -> Block:
+        """The sample of the neighbour graph."""
+        return self._neighbour_graph[0]
+
     def _feasible(self, ks: Sequence[int]) -> list[int]:
         return [k for k in ks if 3 * k <= self._rows.n_rows]
 

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
+from bigclust.core.discrete import is_discrete, jittered
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Method, Model, check_enough_rows
@@ -59,15 +61,17 @@ def fallback_sample(family: ModelFamily) -> Block:
 
 def choose_by_kmeans(family: ModelFamily, rows: Block, possible_ks: range) -> Choice | None:
     """Make the default choice of k-means for some numeric rows, or return None if they allow none."""
+    if is_jittered := is_discrete(rows.x):
+        rows = rows.with_x(jittered(rows.x, family.seed.child("jitter").generator()))
     proxy = KMeansProxyFamily(family.engine, as_blocks(rows), None, family.sweep, family.seed)
     try:
         check_enough_rows(proxy.blocks, family.sweep.largest_known_k)
-        choice = _KSearch(proxy, possible_ks).run()
+        choice = _KSearch(proxy, possible_ks, is_fallback=True).run()
     except InputError:  # Too few rows are distinct.
         return None
     # The criteria of k-means are not the method's own, so their disagreement is no news.
     notes = [note for note in choice.notes if not note.startswith(_DISAGREEMENT)]
-    return replace(choice, criterion="kmeans", notes=notes)
+    return replace(choice, criterion="jittered" if is_jittered else "kmeans", notes=notes)
 
 
 def _family_of(method: Method) -> type[ModelFamily]:
@@ -79,7 +83,8 @@ def _family_of(method: Method) -> type[ModelFamily]:
 class _KSearch:
     """Decides which values of k to try, and which of them is best."""
 
-    def __init__(self, family: ModelFamily, possible_ks: range) -> None:
+    def __init__(self, family: ModelFamily, possible_ks: range, *, is_fallback: bool = False) -> None:
+        self._is_fallback = is_fallback
         n_rows = family.input_blocks.profile.n_usable
         self._family, self._sweep, self.tried = family, family.sweep, Candidates(family)
         self._min_k = max(2, possible_ks.start)
@@ -91,7 +96,8 @@ class _KSearch:
             self.tried.add(list(self._sweep.ks))
         else:
             self.tried.add(thinned(range(self._min_k, self._first_max_k + 1), self._family.spacing))
-            self._look_ahead()
+            if not self._choice_for_discrete_rows:
+                self._look_ahead()
             while ks := self._wider_ks() or self._neighbouring_ks():
                 self.tried.add(ks)
         choice = self._choice()
@@ -139,7 +145,17 @@ class _KSearch:
     def _fallback(self) -> Choice | None:
         """Return the family's fallback, if that is to decide in place of the method's own criterion."""
         family, best = self._family, self.tried.models[self._decision().k]
-        return None if self._sweep.criterion or family.is_conclusive(self.tried.table(), best) else family.fallback
+        if self._sweep.criterion:
+            return None
+        return self._choice_for_discrete_rows if family.is_conclusive(self.tried.table(), best) else family.fallback
+
+    @cached_property
+    def _choice_for_discrete_rows(self) -> Choice | None:
+        """Among ratings or flags, every criterion is at its best with a cluster for each distinct row."""
+        family, rows = self._family, None if self._is_fallback or self._sweep.criterion else self.tried.graph_rows
+        if rows is None or not (family.metric.euclidean and is_discrete(rows.x)):
+            return None
+        return choose_by_kmeans(family, family.metric.embed(rows), family.possible_ks)
 
     def _overruled(self, choice: Choice, fallback: Choice) -> Choice:
         self._family.engine.progress.tell(f"{title(choice.criterion)} has no clear best k.")

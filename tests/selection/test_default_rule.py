@@ -48,6 +48,15 @@ def test_the_chosen_k_is_about_as_good_as_the_true_one(kind, digits):
     assert scores[0] > 0.9 * scores[1]
 
 
+@pytest.mark.parametrize("make", [bc.KMeans, bc.AgglomerativeClustering])
+def test_each_combination_of_ratings_is_not_a_cluster(make):
+    group, centres = np.arange(600) % 3, np.array([[1.5, 1.5], [4.5, 1.5], [3, 4.5]])
+    ratings = np.random.default_rng(0).normal(centres[group], 0.6).round().clip(1, 5)
+    found = bc.select_k(make(random_state=0), ratings, "auto")
+    assert (found.best_k, found.criterion) == (3, "jittered")
+    assert bc.select_k(make(random_state=0), blobs(12, 3, 12)[0].repeat(30, axis=0), "auto").best_k == 12
+
+
 def test_spectral_auto_is_the_same_choice_up_to_max_clusters(digits):
     assert 8 <= bc.SpectralClustering("auto", random_state=0).fit(digits[0]).n_clusters_ <= 20
     assert bc.SpectralClustering("auto", max_clusters=5, random_state=0).fit(digits[0]).n_clusters_ <= 5

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bigclust.core.block import Array, ratio
+from bigclust.core.discrete import jittered
 
 # These were tuned on the cases of benchmarks/verdict.py.
 _N_BINS = 12
@@ -15,14 +16,8 @@ def smoothed(x: Array, generator: np.random.Generator) -> Array:
 
     Otherwise each value of a count would pass for a cluster, and one outlier would outweigh all the other rows.
     """
-    ordered, tail = x.T.copy(), _n_tail_rows(len(x))
-    ordered.sort()
-    low, high, gaps = ordered[:, tail], ordered[:, -1 - tail], np.diff(ordered)
-    discrete = np.flatnonzero((gaps == 0).any(axis=1) & (low < high))
-    steps = np.where(gaps[discrete] > 0, gaps[discrete], np.inf).min(axis=1)
-    x = x.clip(low, high)
-    x[:, discrete] += (generator.random((len(x), len(discrete))) - 0.5) * steps
-    return x
+    ordered, tail = np.sort(x.T), _n_tail_rows(len(x))
+    return jittered(x.clip(ordered[:, tail], ordered[:, -1 - tail]), generator)
 
 
 def matched_noise(x: Array, generator: np.random.Generator) -> Array:
