@@ -113,8 +113,10 @@ class Job(ABC):
         samples = ClusterSamples(fitted, self.dataset.source.columns, labelled.statistics)
         profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
         with self._timed("verdict"):
-            doubts = profile.doubts
-        warnings = [*self._extras.warnings, *doubts * self.pipeline.is_fit, *warnings]
+            verdict = profile.verdict
+        if verdict.evidence.level == "none" and "choice" in facts:
+            facts["choice"]["granularities"] = []
+        warnings = [*self._extras.warnings, *(verdict.reconciled(warnings) if self.pipeline.is_fit else warnings)]
         record = result_record(fitted, labelled.statistics, facts | profile.record(), warnings) | self._particulars()
         if self.backlog.reports:
             from bigclust.report.page import render_report  # Matplotlib is slow to import.

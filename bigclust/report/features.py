@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.source import ARRAY, Column
 from bigclust.fit.fitted import Fitted
 from bigclust.report.formatting import brief, figure, percent
 
 _NEGLIGIBLE = 0.01  # The median of a centred column is shown as 0, and not as -0.000174.
+_SECONDS_A_DAY = 86_400
 _MAX_SECONDS = 1e15  # Some 30 million years. A greater value is shown as a plain number.
 
 
@@ -28,7 +31,7 @@ class VectorColumns(NamedTuple):
 class Feature(NamedTuple):
     """A numeric column, one level of a categorical column, or a column's being missing."""
 
-    kind: Literal["number", "date", "angle", "longitude", "clock", "flag", "level", "missing"]
+    kind: Literal["number", "date", "duration", "angle", "longitude", "clock", "flag", "level", "missing"]
     """The last three are measured by a rate, which is a share of the rows, and the others by a median."""
     column: str
     level: str = ""
@@ -38,6 +41,8 @@ class Feature(NamedTuple):
     period: float = 0
     """The period of an angle or a time of day, and 0 for any other feature."""
     vector: VectorColumns | None = None
+    zone: str | None = None
+    """The time zone in which a date is shown, if its column has one."""
 
     @property
     def is_rate(self) -> bool:
@@ -60,14 +65,21 @@ class Feature(NamedTuple):
         if self.is_rate:
             return percent(value)
         if self.kind == "date" and abs(value) < _MAX_SECONDS:
-            unit = "D" if self.spread > 30 * 86_400 else "m" if self.spread > 3600 else "s"
-            return str(np.datetime64(round(value), "s").astype(f"M8[{unit}]")).replace("T", " ")
+            unit = "D" if self.spread > 30 * _SECONDS_A_DAY else "m" if self.spread > 3600 else "s"
+            local = pc.local_timestamp(pa.scalar(round(value), pa.timestamp("s", self.zone))).value
+            return str(np.datetime64(local, "s").astype(f"M8[{unit}]")).replace("T", " ")
         if self.period:
             value = self.wrapped(value)
         if self.kind == "clock":
-            return "{:02}:{:02}".format(*divmod(round(value / self.period * 1440) % 1440, 60))
+            return "{:02}:{:02}".format(*divmod(round(value / (self.period or _SECONDS_A_DAY) * 1440) % 1440, 60))
         needed = math.floor(math.log10(abs(value)) - math.log10(self.spread)) + 3 if value and self.spread else 0
-        return figure(value, min(max(3, needed), 12))
+        return figure(value, min(max(3, needed), 12)) + " s" * (self.kind == "duration")
+
+    def for_pandas(self, values: Any) -> Any:
+        """Turn the seconds of a date into timestamps, and leave other values as they are."""
+        import pandas as pd
+
+        return pd.to_datetime(values, unit="s", utc=True).tz_convert(self.zone) if self.kind == "date" else values
 
     def phrase(self, value: float, overall: float) -> str:
         """Say how a cluster with `value` differs from all rows, which have `overall`."""
@@ -78,7 +90,7 @@ class Feature(NamedTuple):
         if self.period:  # A circle has no high or low, and all rows together may have no middle.
             return f"{column} around {self.format(value)}"
         if not self.is_rate:
-            words = ("early", "late") if self.kind == "date" else ("low", "high")
+            words = ("early", "late") if self.kind in ("date", "clock") else ("low", "high")
             return f"{words[higher]} {column} {figures}"
         if higher:
             often = "always" if value == 1 else "mostly" if value > 0.5 else "often"
@@ -94,7 +106,7 @@ class Feature(NamedTuple):
 
 def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Iterable[int], prefix: str) -> list[Feature]:
     """Return the features of some columns of `Block.x`. A column with no name is `prefix` and its position."""
-    dates = {c.name for c in columns if c.kind == "time" and ("timestamp" in c.type or "date" in c.type)}
+    times = {column.name: column.type for column in columns if column.kind == "time"}
     names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
     coordinates = fitted.model.coordinates()
     for position in positions:
@@ -104,8 +116,15 @@ def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Itera
         elif coordinates and position == coordinates.longitude:
             features.append(Feature("longitude", name, period=coordinates.full_turn))
         else:
-            features.append(Feature("date" if name in dates else "number", name))
+            features.append(_time_feature(name, times[name]) if name in times else Feature("number", name))
     return features
+
+
+def _time_feature(name: str, arrow_type: str) -> Feature:
+    if "timestamp" in arrow_type or "date" in arrow_type:
+        zone = re.search(r"tz=([^\]]+)", arrow_type)
+        return Feature("date", name, zone=zone[1] if zone else None)
+    return Feature("clock" if arrow_type.startswith("time") else "duration", name)
 
 
 def with_vectors(features: Sequence[Feature], columns: Sequence[Column]) -> list[Feature]:

@@ -49,12 +49,6 @@ class ClusterProfile:
     def descriptions(self) -> list[str]:
         return [self._description(position) for position in range(len(self.samples.clusters))]
 
-    @property
-    def doubts(self) -> list[str]:
-        """The verdict's warnings, unless the choice of k has said already that there are no clusters."""
-        warnings, choice = self.verdict.warnings, self.samples.fitted.choice
-        return [] if choice and choice.has_clusters is False else warnings
-
     def record(self) -> dict[str, Any]:
         """Return the keys of run.json that describe the clusters."""
         clusters, texts = [str(cluster) for cluster in self.samples.clusters], self.extras.texts
@@ -80,8 +74,7 @@ class ClusterProfile:
             for feature, column, value in zip(features, values.T, overall.tolist(), strict=True):
                 name = feature.column + {"level": f"={feature.level}", "missing": " missing"}.get(feature.kind, "")
                 name = f"input_{name}" if name in reserved else name
-                table[name] = pd.to_datetime(column, unit="s") if feature.kind == "date" else column
-                whole[name] = pd.to_datetime(value, unit="s") if feature.kind == "date" else value
+                table[name], whole[name] = feature.for_pandas(column), feature.for_pandas(value)
         frame = pd.DataFrame(table, pd.Index(samples.clusters, name="cluster"))
         frame.attrs["whole"] = whole
         return frame

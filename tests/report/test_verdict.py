@@ -10,6 +10,8 @@ from sklearn import datasets
 from sklearn.metrics import silhouette_samples
 
 import bigclust as bc
+from bigclust.report.verdict.judgement import VerdictEvidence
+from bigclust.report.verdict.wording import Verdict
 from tests.support import blobs, frame, read_labels, read_record
 
 N = 2000
@@ -64,6 +66,11 @@ def test_noise_has_no_structure(kind, fit):
     assert (verdict["structure"], verdict["k_is_default"]) == ("none", False)
 
 
+def test_the_steps_between_rounded_values_are_not_gaps(fit):
+    x = np.random.default_rng(0).normal(0, 2, (1500, 2)).round()
+    assert verdict_of(fit, frame(x), "--method", "leiden")["structure"] == "none"
+
+
 def test_sparse_and_weighted_noise_is_warned_of():
     generator = np.random.default_rng(0)
     assert is_warned_of(bc.KMeans(4, random_state=0), sparse.random_array((600, 300), density=0.05, rng=0).tocsr())
@@ -89,6 +96,21 @@ def test_a_gap_is_structure(share, width):
     x = generator.normal(size=(N, width))
     x[:, 0] = (x[:, 0] + 12 * (generator.random(N) < share)) / (1 if share < 0.5 else 5)
     assert not is_warned_of(bc.KMeans(2, random_state=0), x)
+
+
+def test_a_column_with_two_modes_is_named_if_the_clusters_miss_it(fit):
+    x = np.random.default_rng(0).normal(size=(1500, 16))
+    x[::2, 3] += 6
+    record = read_record(fit(frame(x), "--no-report", "-k", "5", "--method", "hierarchical")[0])
+    assert "weak structure. Column 'x3' falls into two groups" in record["verdict"]["summary"]
+    assert not record["warnings"]
+    assert not is_warned_of(bc.AgglomerativeClustering(5), x / x.std(axis=0))
+
+
+@pytest.mark.parametrize("level, starts", [("clear", []), ("weak", ["k=2 is a d"]), ("none", ["The data s"])])
+def test_the_choice_of_k_does_not_contradict_the_verdict(level, starts):
+    warnings = Verdict(VerdictEvidence(level), 2, True).reconciled(["The data shows no clusters: one fits best.", "Another."])
+    assert [warning[:10] for warning in warnings] == [*starts, "Another."]
 
 
 @pytest.mark.parametrize("spread, expected", [(2, "clear"), (0, "none")])

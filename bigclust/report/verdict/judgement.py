@@ -7,19 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.blas import one_blas_thread
+from bigclust.core.block import Matrix, is_sparse
 from bigclust.core.blocks import Blocks
+from bigclust.core.discrete import is_discrete
 from bigclust.core.engine import Engine
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
 from bigclust.core.summary import sample
 from bigclust.fit.fitted import Fitted
+from bigclust.report.coordinates import periods_of
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.verdict import structure
 from bigclust.report.verdict.clusters import MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
 from bigclust.report.verdict.rows import SampledRows, has_coordinates
 from bigclust.report.verdict.structure import Level
-from bigclust.report.verdict.valleys import has_valley
+from bigclust.report.verdict.valleys import has_valley, is_bimodal
 
 # These sizes were chosen to keep the verdict within a tenth of a job's time.
 _ROWS, _MIN_ROWS_EACH, _MAX_SHARE_OF_ROWS = 1200, 16, 1 / 40
@@ -48,6 +51,8 @@ class VerdictEvidence(NamedTuple):
     qualities: Mapping[int, Quality] = {}
     """By cluster. It is empty if there is only one, or if there are too many to measure on a sample."""
     stability_by: str | None = None
+    bimodal_column: str | None = None
+    """A column that falls into two groups, if that is the only sign of structure."""
 
 
 def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
@@ -57,7 +62,7 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
     k = int(np.count_nonzero(statistics.sizes))
     n_sampled = int(np.count_nonzero(samples.shares[samples.clusters >= 0]))
     with one_blas_thread():
-        pool = _rows(fitted, samples.random_rows(structure.POOL_ROWS))
+        pool = _rows(fitted, drawn := samples.random_rows(structure.POOL_ROWS))
         level, ratios = structure.compare_with_noise(pool, k, _SEED)
         by_cluster = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
         most_rows = max(MAX_ROWS_FOR_REGIONS, _MAX_SHARE_OF_ROWS * statistics.n_rows)
@@ -71,6 +76,8 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
                 has_gaps = n_sampled > 1 and has_valley(by_cluster(), _SEED)
             elif level == "none":
                 level = "unknown"
+    if level == "none" and not has_gaps and (column := _bimodal_column(fitted, drawn.x)) is not None:
+        return VerdictEvidence("weak", ratios, has_gaps, qualities, by, samples.numeric_features[column].name)
     return VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
 
 
@@ -86,6 +93,8 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
         pool = SampledRows.of(fitted, drawn, drawn.mass(), fitted.clusters(drawn))
         if has_valley(pool, _SEED) or not structure.is_like_noise(pool, k, _SEED):
             return False
+        if _bimodal_column(fitted, drawn.x) is not None:
+            return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
         rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])
         is_done = fitted.model.defining_centres() is not None or len(np.unique(rows.clusters)) < 2
@@ -94,6 +103,14 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
 
 def _rows(fitted: Fitted, kept: KeptRows) -> SampledRows:
     return SampledRows.of(fitted, kept.block(fitted.preparation), kept.weights, kept.clusters)
+
+
+def _bimodal_column(fitted: Fitted, x: Matrix) -> int | None:
+    """Find a column with two modes, which a fit can miss among many columns. An angle's two ends are not two modes."""
+    if is_sparse(x) or fitted.model.coordinates():
+        return None
+    angles = periods_of(fitted)
+    return next((n for n, column in enumerate(x.T) if n not in angles and is_bimodal(column)), None)
 
 
 def _qualities(model: Model, rows: SampledRows) -> tuple[dict[int, Quality], str]:
@@ -105,5 +122,7 @@ def _qualities(model: Model, rows: SampledRows) -> tuple[dict[int, Quality], str
 def _are_separate(pool: SampledRows, qualities: Mapping[int, Quality], by: str | None) -> bool:
     """Return whether the clusters, of whatever shape, hold nearly all the rows and have empty space between them."""
     if by != REGIONS or pool.categories or pool.weights @ (pool.clusters < 0) > _MAX_UNCLUSTERED * pool.weights.sum():
+        return False
+    if is_discrete(pool.numbers):  # There is empty space between any two ratings.
         return False
     return bool(np.median([quality.stability for quality in qualities.values()]) > _SEPARATE_REGIONS)

@@ -1,4 +1,4 @@
-"""Looks for a gap between neighbouring clusters.
+"""Looks for a gap between neighbouring clusters, or in a single column.
 
 This finds what a comparison of variances can miss: a small cluster, or a split in one column of many.
 """
@@ -17,6 +17,7 @@ _MAX_PAIRS, _MANY_CLUSTERS = 8, 48
 _MIN_ROWS_PER_COLUMN = 8  # With fewer, a fit can find a direction in which noise has a gap.
 _INSIDE = 0.9
 _MAX_DEPTH, _MIN_DEVIATIONS = 0.5, 4
+_MIN_DISTINCT = 40  # Ratings and codes have gaps between their few values.
 
 
 def has_valley(pool: SampledRows, seed: Seed) -> bool:
@@ -37,6 +38,17 @@ def has_valley(pool: SampledRows, seed: Seed) -> bool:
     return any(map(_dips, histograms))
 
 
+def is_bimodal(column: Array) -> bool:
+    """Return whether a column's values are far sparser midway between the two centres that fit them best."""
+    values = np.sort(column[np.isfinite(column)]).astype(np.float64)
+    if np.count_nonzero(np.diff(values)) < _MIN_DISTINCT:
+        return False
+    values, sizes = (values - values.mean()) / np.ptp(values), np.arange(1, len(values))
+    cut = 1 + (np.square(values.cumsum()[:-1]) / (sizes * sizes[::-1])).argmax()
+    low, high = values[:cut].mean(), values[cut:].mean()
+    return _dips(_five_bins((values - low) / (high - low)))
+
+
 def _counts_between(x: Array, ends: Array, is_member: Array) -> Array:
     """Count the rows along a cylinder that is as wide as the two clusters."""
     start, line = ends[0], ends[1] - ends[0]
@@ -45,8 +57,12 @@ def _counts_between(x: Array, ends: Array, is_member: Array) -> Array:
     along = (x @ line - start @ line) / squared_length
     across = Points(start[None]).squares(x)[0] - np.square(along) * squared_length
     is_inside = across <= np.quantile(across[is_member], _INSIDE) + 1e-9 * squared_length
-    # The five bins are centred on the two ends and on the quarters between them.
-    return np.histogram(along[is_inside], 5, (-1 / 8, 9 / 8))[0]
+    return _five_bins(along[is_inside])
+
+
+def _five_bins(along: Array) -> Array:
+    """Count the values around 0, 1 and each quarter between them."""
+    return np.histogram(along, 5, (-1 / 8, 9 / 8))[0]
 
 
 def _dips(counts: Array) -> bool:

@@ -12,17 +12,17 @@ _DISTINCT_SILHOUETTE = 0.25
 _NO_BETTER = 1.06  # A ratio that noise reaches by chance, on the cases of benchmarks/verdict.py.
 
 _ADVICE = "Try other columns or another scaling, or use the groups as arbitrary segments."
+_NO_CLUSTERS = "The data shows no clusters"
 _HEADLINES = {
     "clear": "The data has clear structure.",
     "weak": "The data has weak structure.",
-    "none": "The data shows no clusters.",
+    "none": f"{_NO_CLUSTERS}.",
     "unknown": "Whether the data has clusters is not known.",
 }
 
 
 def no_clusters_warning(k: int) -> str:
-    finding = f"The data shows no clusters: noise splits as well as it does, so the {k:,} groups only cut up one cloud."
-    return f"{finding} {_ADVICE}"
+    return f"{_NO_CLUSTERS}: noise splits as well as it does, so the {k:,} groups only cut up one cloud. {_ADVICE}"
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,14 @@ class Verdict:
     def explanation(self) -> str:
         return " ".join(filter(None, [self._against_noise(), self._of_the_clusters(), self._of_k()]))
 
-    @property
-    def warnings(self) -> list[str]:
-        return [no_clusters_warning(self.k)] if self.evidence.level == "none" and self.k > 1 else []
+    def reconciled(self, warnings: list[str]) -> list[str]:
+        """Return a fit's warnings in agreement with the verdict, whose test is finer than that of the choice of k."""
+        level, others = self.evidence.level, [each for each in warnings if not each.startswith(_NO_CLUSTERS)]
+        if others == warnings:
+            return [no_clusters_warning(self.k)] * (level == "none" and self.k > 1) + warnings
+        if level == "weak":
+            return [f"k={self.k:,} is a doubtful choice: the criteria for k see no clusters.", *others]
+        return others if level == "clear" else warnings
 
     def grade(self, cluster: int) -> str:
         """Return one word for how far a cluster can be trusted, or nothing if it was not measured."""
@@ -57,7 +62,7 @@ class Verdict:
 
     def record(self) -> dict[str, Any]:
         """Return the verdict as JSON values, for run.json."""
-        level, ratios, has_gaps, qualities, stability_by = self.evidence
+        level, ratios, has_gaps, qualities, stability_by, _ = self.evidence
         return {
             "summary": f"{self.headline} {self.explanation}",
             "structure": level,
@@ -81,6 +86,8 @@ class Verdict:
         if level == "none":
             consequence = f" These {self.k:,} groups only cut up one cloud. {_ADVICE}" if self.k > 1 else ""
             return f"Random noise with the same spread and correlations splits about as well.{consequence}"
+        if column := self.evidence.bimodal_column:
+            return f"Column {column!r} falls into two groups, but the other columns hide that. Try fewer columns."
         best = max(ratios.values())
         comparison = f"{best:.{1 if best < 10 else 0}f} times as sharply as noise with the same spread and correlations"
         if level == "weak":
