@@ -15,6 +15,8 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, whose pairs of
 _PUNCTUATION = r"\x00-/:-@\[-`{-\xbf\u2000-\u2bff\u3000-\u303f\uff00-\uff20"
 _WORD = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]+(?:\+\+|#)?")
 _PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
+# The parts of an address or a contraction, such as "https" and "didn", are not words.
+_NOT_WORDS = re.compile(r"\b(?:https?://|www\.)[!-~]+|\b[a-z]+n['\u2019]t\b|\b['\u2019](?:d|ll|m|re|s|ve)\b")
 _STOP_WORDS = frozenset(
     """a about after all also an and any are as at be been but by can could did do does for from had has have he her his
     how i if in into is it its just ll me more my no not of on or other our s she so some such t than that the their
@@ -29,7 +31,7 @@ def n_words(text: str) -> float:
 
 
 def _words(text: str) -> list[str]:
-    text = text.lower()
+    text = _NOT_WORDS.sub(" ", text.lower())
     return _WORD.findall(text) if text.isascii() else _WORD.findall(text) + _PAIR.findall(text)
 
 

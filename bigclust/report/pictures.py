@@ -87,6 +87,7 @@ def cluster_map(projection: Projection, names: Mapping[int, str], *, is_wide: bo
                 axes.set_yticks([])
         if turn := projection.full_turn:
             axes.xaxis.set_major_formatter(lambda east, _: f"{turn / 2 - (turn / 2 - east) % turn:.8g}")
+            axes.yaxis.set_major_formatter(lambda north, _: f"{north:.8g}" * bool(abs(north) <= turn / 4))
         title = "Places" if projection.full_turn else "Map"
         return Picture(title, caption + " Grey rows are in no cluster." * (-1 in clusters), _data_url(axes))
 

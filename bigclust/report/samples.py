@@ -77,8 +77,10 @@ class ClusterSamples:
         prefix = "affinity to row " if self.fitted.model.columns_are_affinities else "x"
         features = numeric_features(self.fitted, self.columns, self.numbers, prefix)
         least, low, high, greatest = np.nan_to_num(self.overall.quantiles(np.array([0, 0.05, 0.95, 1])))
-        spreads = np.where(high > low, high - low, greatest - least).tolist()
-        features = [feature._replace(spread=spread) for feature, spread in zip(features, spreads, strict=True)]
+        spreads = np.where(high > low, high - low, greatest - least)
+        if coordinates := self.fitted.model.coordinates():  # Sites in one town must read differently on any map.
+            spreads = np.minimum(spreads, coordinates.full_turn / 3600)
+        features = [feature._replace(spread=spread) for feature, spread in zip(features, spreads.tolist(), strict=True)]
         if self.sparse:
             return features
         booleans, x = {c.name for c in self.columns if c.kind == "boolean"}, self.statistics.shortlists.sample.rows.x

@@ -179,6 +179,31 @@ def test_keywords_in_any_script_and_none_by_chance():
     assert keywords_of(texts, [0.25] * 4) == [[], ["c++", "libraries"], ["हिन्दी"], ["東京"]]
 
 
+def test_addresses_and_contractions_give_no_keywords():
+    texts = [
+        ["I didn't and don\u2019t get https://x.example/reset?id=3, we'd login"] * 50,
+        ["www.shop.example refund"] * 50,
+    ]
+    assert keywords_of(texts, [0.5, 0.5]) == [["get", "login"], ["refund"]]
+
+
+def test_times_are_described_as_the_input_has_them():
+    hours = pd.to_timedelta(np.repeat([1, 9], 50), "h")
+    when = pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + hours
+    for column, late in (when, "Late t (2024-01-01 09:00"), (when.time, "Late t (09:00"), (hours, "High t (32,400 s"):
+        table = pd.DataFrame({"t": column})
+        profile = bc.KMeans(2, random_state=0).fit(table).profile(table).sort_values("t")
+        assert profile["description"].iloc[1].startswith(late)
+        assert column is not when or profile["t"].iloc[1] == when[-1]
+
+
+def test_sites_in_one_town_read_differently_among_far_ones():
+    sites = np.repeat([[35.68, 139.70], [35.68, 139.77], [-33.9, 18.4]], 20, axis=0)
+    table = pd.DataFrame(sites, columns=["lat", "lon"])
+    profile = bc.KMeans(3, metric="haversine_km", random_state=0).fit(table).profile(table)
+    assert {"Around lat 35.68, lon 139.7.", "Around lat 35.68, lon 139.77."} < set(profile["description"])
+
+
 def test_many_clusters_are_drawn_by_their_neighbours(fit):
     x = blobs(600, 30, 20)[0]
     assert "neighbour embedding" in section(fit(frame(x), "-k", "20")[1], "map")
