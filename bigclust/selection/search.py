@@ -6,12 +6,13 @@ from functools import cached_property
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
-from bigclust.core.discrete import is_discrete, jittered
+from bigclust.core.discrete import is_discrete, jittered, n_repeated
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Method, Model, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
+from bigclust.distances.metrics import METRICS
 from bigclust.selection.candidates import GRAPH_CRITERIA, Candidates
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, pick, title
 from bigclust.selection.default_rule import Decision, decide, is_unsettled, nearest
@@ -55,8 +56,8 @@ def choose_k(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed:
 
 def fallback_sample(family: ModelFamily) -> Block:
     """Return enough of a family's rows for `choose_by_kmeans`."""
-    size = min(_FALLBACK_ROWS, max(BLOCK_BYTES // max(family.blocks.row_bytes, 1), 256))
-    return sample(family.engine, family.blocks, size, family.seed.child("fallback"))
+    size = min(_FALLBACK_ROWS, max(BLOCK_BYTES // max(family.input_blocks.row_bytes, 1), 256))
+    return sample(family.engine, family.input_blocks, size, family.seed.child("fallback"))
 
 
 def choose_by_kmeans(family: ModelFamily, rows: Block, possible_ks: range) -> Choice | None:
@@ -153,9 +154,11 @@ class _KSearch:
     def _choice_for_discrete_rows(self) -> Choice | None:
         """Among ratings or flags, every criterion is at its best with a cluster for each distinct row."""
         family, rows = self._family, None if self._is_fallback or self._sweep.criterion else self.tried.graph_rows
-        if rows is None or not (family.metric.euclidean and is_discrete(rows.x)):
+        metric = METRICS.get(str(getattr(family.method, "metric", None)))
+        if rows is None or rows.text or not n_repeated(rows.x) or (metric and metric.coordinates):
             return None
-        return choose_by_kmeans(family, family.metric.embed(rows), family.possible_ks)
+        rows = fallback_sample(family)  # The steps are those of the input, whatever the metric or kernel.
+        return choose_by_kmeans(family, rows, family.possible_ks) if is_discrete(rows.x) else None
 
     def _overruled(self, choice: Choice, fallback: Choice) -> Choice:
         self._family.engine.progress.tell(f"{title(choice.criterion)} has no clear best k.")

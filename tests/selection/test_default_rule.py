@@ -1,6 +1,7 @@
 """The default choice of k on real data, and the other granularities that it lists."""
 
 import shlex
+from functools import partial
 from html import unescape
 
 import numpy as np
@@ -48,7 +49,7 @@ def test_the_chosen_k_is_about_as_good_as_the_true_one(kind, digits):
     assert scores[0] > 0.9 * scores[1]
 
 
-@pytest.mark.parametrize("make", [bc.KMeans, bc.AgglomerativeClustering])
+@pytest.mark.parametrize("make", [bc.KMeans, partial(bc.AgglomerativeClustering, linkage="average", metric="l1")])
 def test_each_combination_of_ratings_is_not_a_cluster(make):
     group, centres = np.arange(600) % 3, np.array([[1.5, 1.5], [4.5, 1.5], [3, 4.5]])
     ratings = np.random.default_rng(0).normal(centres[group], 0.6).round().clip(1, 5)
