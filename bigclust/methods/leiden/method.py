@@ -25,6 +25,8 @@ from bigclust.neighbours.search import check_recall, nearest_rows
 _BYTES_PER_NEIGHBOUR, _BYTES_PER_ROW = 48, 120  # What the graph and its first coarsening take, by their arrays' sizes.
 # The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
 _MAX_VOTERS, _MAX_VOTER_BYTES = 2**16, 2 * BLOCK_BYTES
+# The exact graph gives slightly better communities, so it is used while it takes under about a second.
+_MAX_EXACT_WORK, _PAIR_OVERHEAD = 10**11, 32
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +92,8 @@ class LeidenMethod(LeidenParameters, Method):
         rows = rows.map(partial(completed, mean=profile.mean)) if profile.has_missing else rows
         rows = engine.cache(metric.embed_all(rows), "Preparing")
         k = max(min(self.n_neighbors, profile.n_usable - 1), 1)
-        nearest, recall = nearest_rows(engine, rows, rows, metric, k, self.recall)
+        is_cheap = profile.n_usable**2 * (rows.width + _PAIR_OVERHEAD) <= _MAX_EXACT_WORK
+        nearest, recall = nearest_rows(engine, rows, rows, metric, k, None if is_cheap else self.recall)
         neighbours = np.concatenate(collect(engine, nearest, call, _positions, "Building the graph"))
         graph = WeightedGraph.of_neighbours(neighbours, weights[weights > 0])
         del nearest, neighbours
