@@ -67,11 +67,15 @@ def natural_labels(result):
 
 
 def two_workers(memory="auto"):
+    return local_workers(2, memory)
+
+
+def local_workers(count, memory="auto"):
     from distributed import Client
 
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with patch.dict(os.environ):  # Dask leaves its workers' settings here, which would hold every peer to one thread.
-        return Client(n_workers=2, threads_per_worker=1, memory_limit=memory, **loopback)
+        return Client(n_workers=count, threads_per_worker=1, memory_limit=memory, **loopback)
 
 
 def high_water():

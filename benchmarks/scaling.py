@@ -1,6 +1,6 @@
-"""What a cluster's size costs: the overhead for each block, small workers, and checkpoints.
+"""What a cluster's size costs: the overhead for each block, small workers, checkpoints, and many cores.
 
-python -m benchmarks.scaling [blocks] [small_workers] [checkpoints] [resuming]
+python -m benchmarks.scaling [blocks] [small_workers] [checkpoints] [resuming] [replay [ESTIMATOR ...]]
 """
 
 import operator
@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import psutil
 
+from benchmarks import replay
 from benchmarks.harness import (
     WORK,
     best_time,
@@ -89,8 +90,32 @@ def resumed(*flags):
     return whole, isolated(command_line, *arguments)["wall"] - 0.2 * whole
 
 
+def replayed(title, method, parameters, path):
+    """Print real and simulated seconds on one and two workers, and simulated ones on more."""
+    recorded, nbytes = isolated(replay.record, method, parameters, path), _bytes_of(path)
+    real = [isolated(replay.on_workers, method, parameters, path, count) for count in (1, 2)]
+    pairs = [f"{run['seconds']:.1f} ({replay.simulate(recorded, n, nbytes, 1, 1):.1f})" for n, run in enumerate(real, 1)]
+    more = [replay.simulate(recorded, n_cores, nbytes) for n_cores in (16, 128, 1024)]
+    ten_terabytes = replay.simulate(recorded, 1024, nbytes, round(1e13 / nbytes))
+    print_row(title, *pairs, f"{real[1]['share']:.0%}", real[1]["critical"], *more, round(ten_terabytes))
+
+
+def _bytes_of(folder):
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+REPLAYED = {
+    "KMeans": ("KMeans", {"n_clusters": 64}),
+    "KMeans1000": ("KMeans", {"n_clusters": 1000}),
+    **{name: (name, {"n_clusters": 64}) for name in ("BisectingKMeans", "FuzzyCMeans", "KernelKMeans")},
+    **{name: (name, {"n_clusters": 64}) for name in ("SpectralClustering", "AgglomerativeClustering", "StreamingKMeans")},
+    "GaussianMixture": ("GaussianMixture", {"n_components": 64, "covariance_type": "diag"}),
+    "HDBSCAN": ("HDBSCAN", {}),
+}
+
+
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["blocks", "small_workers", "checkpoints", "resuming"]
+    chosen = sys.argv[1:] or ["blocks", "small_workers", "checkpoints", "resuming", "replay"]
     if "blocks" in chosen:
         print_header("Blocks", "Engine", "ms a block and pass", "Driver's MB after 3 passes", "After 30")
         for count, on_cluster in (10_000, False), (1000, True), (10_000, True):
@@ -110,3 +135,9 @@ if __name__ == "__main__":
         print_header("1M x 32", "Seconds undisturbed", "Repeated after a kill")
         for flags in "-k1000", "-k64 --method=spectral", "-k64 --method=hierarchical --set=model.summary_size=12000":
             print_row(flags, *resumed(*flags.split()))
+    if "replay" in chosen:
+        real = "One worker (simulated)", "Two", "Driver's share", "Critical path"
+        print_header("10M x 32", *real, "16 cores", "128", "1,024", "10 TB on 1,024")
+        for title in [name for name in chosen if name in REPLAYED] or REPLAYED:
+            method, parameters = REPLAYED[title]
+            replayed(title, method, {**parameters, "random_state": 0}, blob_lake())

@@ -38,6 +38,6 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1, 0.15),
-    "balanced": Effort(0.2, 1, 10, 256, 1.6, 3, 2, 0.025),
+    "balanced": Effort(0.2, 1, 10, 256, 1.6, 2, 2, 0.04),
     "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3, 0.004),
 }

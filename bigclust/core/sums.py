@@ -13,6 +13,10 @@ from bigclust.simd.jit import frozen
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import HALF
 
+# Tables of this many values are slow to add up but cheap to hold, so their terms are listed for longer. It was tuned on
+# benchmarks/many_clusters.py.
+_MIDDLING_CELLS = range(2**18, 2**22)
+
 
 class Sums(NamedTuple):
     """The sufficient statistics of the cluster means. Merge them with `add_fields`."""
@@ -46,7 +50,7 @@ class Sums(NamedTuple):
 class SparseSums:
     """`Sums` whose size and cost follow the clusters that were touched. Merge them with `+`.
 
-    The terms are only listed until they outgrow one table of all the clusters, and are then added up.
+    The terms are only listed until they outgrow a table of all the clusters, and are then added up.
     """
 
     n_clusters: int
@@ -74,7 +78,8 @@ class SparseSums:
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
         both = SparseSums(self.n_clusters, self.terms + other.terms)
-        is_small = sum(len(clusters) for clusters, _ in both.terms) <= self.n_clusters
+        n_tables = 3 if self.n_clusters * self.terms[0][1].sums.shape[1] in _MIDDLING_CELLS else 1
+        is_small = sum(len(clusters) for clusters, _ in both.terms) <= n_tables * self.n_clusters
         return both if is_small else SparseSums.from_dense(both.dense())
 
     def dense(self) -> Sums:
