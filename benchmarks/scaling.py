@@ -94,7 +94,8 @@ def replayed(title, method, parameters, path):
     """Print real and simulated seconds on one and two workers, and simulated ones on more."""
     recorded, nbytes = isolated(replay.record, method, parameters, path), _bytes_of(path)
     real = [isolated(replay.on_workers, method, parameters, path, count) for count in (1, 2)]
-    pairs = [f"{run['seconds']:.1f} ({replay.simulate(recorded, n, nbytes, 1, 1):.1f})" for n, run in enumerate(real, 1)]
+    # The real runs read from the page cache, so their simulations have no bytes to fetch.
+    pairs = [f"{run['seconds']:.1f} ({replay.simulate(recorded, n, 0, 1, 1):.1f})" for n, run in enumerate(real, 1)]
     more = [replay.simulate(recorded, n_cores, nbytes) for n_cores in (16, 128, 1024)]
     ten_terabytes = replay.simulate(recorded, 1024, nbytes, round(1e13 / nbytes))
     print_row(title, *pairs, f"{real[1]['share']:.0%}", real[1]["critical"], *more, round(ten_terabytes))

@@ -29,7 +29,7 @@ class Effort(NamedTuple):
         extra = min(max(_WIDE / width, 1), _MAX_EXTRA_WORK)
         rows = min(round(self.rows_per_cluster * extra), max(self.rows_per_cluster, _AMPLE_ROWS // n_clusters))
         return self._replace(
-            min_gain=self.min_gain_after_growth / extra**2,
+            min_gain=self.min_gain_after_growth / extra**3,
             rows_per_cluster=rows,
             swap_rounds=round(self.swap_rounds * extra),
             steps_per_round=round(self.steps_per_round * extra**0.5),
@@ -38,6 +38,6 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1, 0.15),
-    "balanced": Effort(0.2, 1, 10, 256, 1.6, 2, 2, 0.04),
+    "balanced": Effort(0.2, 1, 40, 256, 1.6, 2, 2, 0.04),
     "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3, 0.004),
 }
