@@ -99,7 +99,7 @@ def _makespan(seconds, n_cores):
 
 
 def on_workers(method, parameters, path, n_workers):
-    """Time a second fit on real workers. Also return the driver's and scheduler's share of CPU, and the critical path."""
+    """Time a second fit on real workers, with the driver's and scheduler's share of CPU and the critical path."""
     from distributed import get_task_stream
 
     with local_workers(n_workers) as client:
@@ -112,7 +112,11 @@ def on_workers(method, parameters, path, n_workers):
             before = clocks()
             _fit(method, parameters, path)
             seconds, driver, workers = clocks() - before
-    return {"seconds": seconds, "share": driver / (driver + workers), "critical": seconds - _parallel_seconds(stream.data)}
+    return {
+        "seconds": seconds,
+        "share": driver / (driver + workers),
+        "critical": seconds - _parallel_seconds(stream.data),
+    }
 
 
 def _parallel_seconds(tasks):

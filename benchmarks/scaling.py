@@ -109,7 +109,10 @@ REPLAYED = {
     "KMeans": ("KMeans", {"n_clusters": 64}),
     "KMeans1000": ("KMeans", {"n_clusters": 1000}),
     **{name: (name, {"n_clusters": 64}) for name in ("BisectingKMeans", "FuzzyCMeans", "KernelKMeans")},
-    **{name: (name, {"n_clusters": 64}) for name in ("SpectralClustering", "AgglomerativeClustering", "StreamingKMeans")},
+    **{
+        name: (name, {"n_clusters": 64})
+        for name in ("SpectralClustering", "AgglomerativeClustering", "StreamingKMeans")
+    },
     "GaussianMixture": ("GaussianMixture", {"n_components": 64, "covariance_type": "diag"}),
     "HDBSCAN": ("HDBSCAN", {}),
 }
