@@ -8,6 +8,14 @@ ROOT = Path(__file__).parent.parent
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that start an S3 server or measure the memory of a whole process take seconds each."""
+    for item in items:
+        if "s3" in item.fixturenames or "peak_memory" in item.function.__code__.co_names:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data sets, which is kept outside the project."""

@@ -23,6 +23,8 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Run the README's test command
         run: python3 -m venv .venv && .venv/bin/pip install -e ".[test]" && .venv/bin/pytest -n 2
+      - name: Run the slow tests
+        run: .venv/bin/pytest -n 2 -m slow
       - name: Check style, types and import layers
         run: |
           .venv/bin/pip install -e ".[dev]"

@@ -28,7 +28,7 @@ from tests.conftest import ROOT
 from tests.servers import SECRET, DaskProcesses
 from tests.support import blobs, contents, frame, matrix, on, read_labels, wait_until, write_lake
 
-pytestmark = pytest.mark.xdist_group("servers")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("servers")]
 SLOW = {"n_clusters": 30, "refine": False, "tol": 0, "max_iter": 40}
 
 
