@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, ratio
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
@@ -223,7 +224,8 @@ def _with_floor(covariances: Array, variance_floor: Array) -> Array:
     try:
         np.linalg.cholesky(scaled - np.eye(len(variance_floor)))
     except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(scaled)
+        with one_blas_thread():  # On a busy machine, BLAS threads make many small problems tens of times slower.
+            values, vectors = np.linalg.eigh(scaled)
         lift = vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
         return covariances + lift @ lift.mT * scales * scales.mT
     return covariances
