@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.harness import WORK, isolated, lake, print_header, print_row
-from bigclust.registry import METHODS
 
 
 def survey(n_files=4, n_rows=500_000):
@@ -61,12 +60,12 @@ def command(*arguments):
     return {"code": main(list(arguments))}
 
 
-def with_scikit_learn(path):
+def with_scikit_learn(path, dtype):
     import pandas as pd
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import OneHotEncoder
 
-    model = KMeans(8, random_state=0).fit(OneHotEncoder(dtype=np.float32).fit_transform(pd.read_parquet(path)))
+    model = KMeans(8, random_state=0).fit(OneHotEncoder(dtype=dtype).fit_transform(pd.read_parquet(path)))
     return {"inertia": model.inertia_}
 
 
@@ -75,8 +74,8 @@ def cases(out):
     yield "survey: kmeans", survey, (*fit, "-k", 8)
     yield "survey: inspect", survey, ("inspect",)
     yield "survey: -k auto", survey, (*fit, "-k", "auto")
-    for method in list(METHODS)[1:]:
-        yield f"survey of 200,000: {method}", lambda: survey(1, 200_000), (*fit, "--method", method)
+    for method in "bisecting", "streaming", "fuzzy", "kernel", "spectral", "hierarchical", "mixture":
+        yield f"survey of 200,000: {method}", lambda: survey(1, 200_000), (*fit, "--method", method, "-k8")
     yield "survey of 200,000: convert", lambda: survey(1, 200_000), ("convert", f"{out}.zarr")
     yield "2 kB ids", long_ids, (*fit, "--id", "text")
     yield "2 kB ids: convert", long_ids, ("convert", f"{out}.parquet")
@@ -98,7 +97,8 @@ if __name__ == "__main__":
         ours = isolated(command, "fit", str(survey()), "-k8", "--memory=1GB", "--no-report", f"--out={out}")
         inertia = json.loads((out / "run.json").read_text())["inertia"]
         shutil.rmtree(out)
-        theirs = isolated(with_scikit_learn, survey())
         print_header("Whole process", "Seconds", "Peak MB", "Inertia")
         print_row("bigclust, labels on disk", ours["wall"], ours["peak"] // 10**6, f"{inertia:.6g}")
-        print_row("OneHotEncoder and KMeans", theirs["wall"], theirs["peak"] // 10**6, f"{theirs['inertia']:.6g}")
+        for dtype in "float64", "float32":
+            theirs = isolated(with_scikit_learn, survey(), dtype)
+            print_row(f"scikit-learn, {dtype}", theirs["wall"], theirs["peak"] // 10**6, f"{theirs['inertia']:.6g}")
