@@ -46,7 +46,7 @@ class Bench:
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder / "disk"], check=True)
         stack.callback(subprocess.run, ["umount", "--lazy", folder / "disk"])
         self.s3.wait().upload(self.lake, "lake/in")
-        self.earlier, self.n_damaged = folder / "earlier", 0
+        self.earlier, self.n_damaged, self.started = folder / "earlier", 0, set()
         first_fit = ["fit", self.lake / "part-0.parquet", "-k8", "--no-report", "--out", self.earlier]
         subprocess.run([sys.executable, "-m", "bigclust", *first_fit], check=True, capture_output=True)
 
@@ -63,11 +63,12 @@ class Bench:
         if job == "convert":
             command = ["convert", given, out, "--columns=x0", "--overwrite"]
         elif job == "refit in place":
-            if not location.names():
+            if name not in self.started:
                 location.fs.put(f"{self.earlier}/", location.path, recursive=True)
             command = ["fit", given, "--warm-start", out, "--overwrite", "--no-report", "--out", out]
         else:
             command = ["fit", given, "-k", 8, "--method", job, *JOBS[job], "--no-report", "--out", out]
+        self.started.add(name)
         environment = {"TMPDIR": str(self.folder / "scratch"), "DASK_BIGCLUST__CHECKPOINT_INTERVAL": "0.02"}
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
         command = [sys.executable, "-m", "bigclust", *map(str, command + flags)]
@@ -88,10 +89,11 @@ class Bench:
         key = job, fault if fault in ("worker killed", "S3 restarted") else ""
         # A job's very first run may compile, and a moment within its time would then come too late.
         for _ in range((key not in self.durations) + (job not in self.expected)):
-            driver, out = self.start(job, fault, "undisturbed")
+            driver, out = self.start(job, fault, f"undisturbed-{len(self.started)}")
             driver.stderr.readline()
             started = time.monotonic()
-            assert (driver.communicate(), driver.returncode)[1] == 0
+            said = driver.communicate()[1]
+            assert driver.returncode == 0, said
             self.durations[key] = time.monotonic() - started
             assert (self.expected.setdefault(job, self.result(out)[0]) == self.result(out)[0]).all()
             out.fs.rm(out.path, recursive=True)
