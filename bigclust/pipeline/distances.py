@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from bigclust.core.engine import Progress
-from bigclust.core.errors import InputError, listing
+from bigclust.core.errors import InputError
 from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
 from bigclust.distances.base import PairwiseFunction
@@ -16,7 +16,7 @@ from bigclust.fit.pairwise.output import DistanceOutput
 from bigclust.io.settings import plain
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.clusters import connect
-from bigclust.pipeline.findings import column_notes
+from bigclust.pipeline.findings import column_notes, damage_warning
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.preparation import Preparation
 from bigclust.store.publisher import Publisher, claim
@@ -70,7 +70,7 @@ def is_up_to_date(publisher: Publisher, identity: Mapping[str, Any], pipeline: P
     if {key: publisher.earlier.get(key) for key in identity} != identity:
         raise other_result(publisher.location, differences(publisher.earlier.get("settings", {}), identity["settings"]))
     if damaged := publisher.damaged_files():
-        progress.tell(f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(damaged))}.")
+        progress.tell(damage_warning(damaged))
     return not damaged
 
 

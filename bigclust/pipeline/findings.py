@@ -41,6 +41,10 @@ def result_record(
     }
 
 
+def damage_warning(files: set[str]) -> str:
+    return f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(files))}."
+
+
 def column_notes(preparation: Preparation) -> list[str]:
     """Say how each column is used, or why it is left out."""
     left_out = {name: why for name, why in preparation.left_out.items() if "among the columns" not in why}

@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 from bigclust.core.engine import Progress
-from bigclust.core.errors import InputError, listing
+from bigclust.core.errors import InputError
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import Dataset
 from bigclust.io.locations import Location
 from bigclust.pipeline.clusters import connect
+from bigclust.pipeline.findings import damage_warning
 from bigclust.pipeline.fit_job import FitJob
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.predict_job import PredictJob
@@ -83,8 +84,8 @@ def run(
             beating.lease, shown = job.folder.lease, job.folder.location.shown
             for note in job.dataset.source.all_notes():
                 progress.tell(note)
-            if damaged := sorted(job.backlog.damaged):
-                progress.tell(f"Warning: these files of the earlier result are missing or damaged: {listing(damaged)}.")
+            if job.backlog.damaged:
+                progress.tell(damage_warning(job.backlog.damaged))
             if job.backlog.is_empty:
                 progress.tell(f"{shown} already holds this result.")
             record = job.keep_result() if job.backlog.is_empty else job.run(engine)
