@@ -1,6 +1,5 @@
 """What every estimator shares. Each also inherits its method's parameters, and with them its `__init__`."""
 
-import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,19 +8,18 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust import registry
+from bigclust.api.inputs import describe_input, warn_of_reading
 from bigclust.api.outputs import for_each_row, gather, one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.cautions import cautions_of
 from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
-from bigclust.core.source import Source
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
@@ -33,7 +31,6 @@ from bigclust.fit.weights import with_weights
 from bigclust.io.locations import Location
 from bigclust.io.model_files import check_replaceable
 from bigclust.io.overlap import check_apart
-from bigclust.prepare.preparation import Preparation
 from bigclust.report.described import described_columns
 from bigclust.report.extras import read_extras
 from bigclust.report.notebook import summary_html
@@ -306,110 +303,3 @@ class Clusterer(ClusterMixin, BaseEstimator):
         tags.input_tags.pairwise = is_precomputed(getattr(self, "metric", None)) or self._method().takes_graph()
         tags.input_tags.sparse = self._method_class.takes_sparse
         return tags
-
-
-class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
-    """An estimator whose `transform` gives a column for each cluster."""
-
-    @property
-    def _n_features_out(self) -> int:
-        return self._model.n_clusters
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-
-class CentreClusterer(Transforming):
-    """An estimator whose clusters have centres, and so distances from them and an inertia."""
-
-    def transform(self, X: Any) -> Any:
-        """Compute the distance from each row to each centre, in feature space if there is a kernel.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-
-        Returns
-        -------
-        array of shape (n_samples, n_clusters)
-            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.KMeans(2, random_state=0).fit(X)
-        >>> model.transform([[3.0]]).tolist()
-        [[2.0, 8.0]]
-        """
-        return self._map(X, type(self._model).distances, width=self._model.n_clusters)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the negative of the inertia of `X`, so that higher is better.
-
-        Parameters
-        ----------
-        X : array, DataFrame, path or any other input that `bigclust.read` takes
-            The rows.
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
-            The weight of each row.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
-        >>> model = bc.KMeans(2, random_state=0).fit(X)
-        >>> round(model.score(X), 1)
-        -4.0
-        """
-        return -self._fold(X, type(self._model).cost, operator.add, sample_weight)
-
-
-def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
-    """Open a saved model, or the model in a result folder.
-
-    Parameters
-    ----------
-    path : str or path
-        A local folder or a URL.
-    storage_options : dict, optional
-        Options for the URL's file system, as in fsspec.
-
-    Returns
-    -------
-    estimator
-        A fitted estimator. It reads, scales and encodes its input as the training input was.
-
-    Examples
-    --------
-    >>> import bigclust as bc
-    >>> bc.KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0]]).save("model")
-    >>> bc.load("model").predict([[9.0]]).tolist()
-    [1]
-    """
-    fitted = Fitted.load(Location.of(path, storage_options))
-    estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
-    estimator._adopt(fitted)
-    return estimator
-
-
-def warn_of_reading(source: Source, preparation: Preparation) -> None:
-    """Pass on what the command line would print about how the input was read."""
-    for note in *source.all_notes(), *preparation.notes, *preparation.warnings:
-        warnings.warn(note, stacklevel=4)
-
-
-def describe_input(estimator: Any, preparation: Preparation) -> None:
-    selection = preparation.selection
-    estimator.n_features_in_ = selection.width + len(selection.text)
-    vars(estimator).pop("feature_names_in_", None)
-    if preparation.has_names:
-        estimator.feature_names_in_ = np.array([*(selection.names or ()), *selection.text], object)

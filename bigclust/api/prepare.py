@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust.api.base import describe_input, warn_of_reading
+from bigclust.api.inputs import describe_input, warn_of_reading
 from bigclust.api.outputs import for_each_row
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset

@@ -10,7 +10,7 @@ from bigclust.methods.agglomerative.model import RowTreeModel
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(AgglomerativeParameters):
+class _CompatibleAgglomerativeParameters(AgglomerativeParameters):
     """Adds the parameters that only save scikit-learn work, and have no effect here."""
 
     _: KW_ONLY
@@ -19,7 +19,7 @@ class _CompatibleParameters(AgglomerativeParameters):
     compute_distances: bool = False
 
 
-class AgglomerativeClustering(_CompatibleParameters, TreeClusterer):
+class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer):
     """Agglomerative hierarchical clustering for data of any size.
 
     The rows are summarised as micro-clusters, and those are merged by a linkage that takes their weights into account.

@@ -2,14 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from bigclust.api.base import CentreClusterer
 from bigclust.api.estimators.hierarchy import TreeClusterer
+from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.methods.bisecting.method import BisectingMethod, BisectingParameters
 from bigclust.methods.bisecting.model import BisectingModel
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(BisectingParameters):
+class _CompatibleBisectingParameters(BisectingParameters):
     """Adds the parameters that only tune scikit-learn, and have no effect here."""
 
     _: KW_ONLY
@@ -18,7 +18,7 @@ class _CompatibleParameters(BisectingParameters):
     verbose: int = 0
 
 
-class BisectingKMeans(_CompatibleParameters, CentreClusterer, TreeClusterer):
+class BisectingKMeans(_CompatibleBisectingParameters, CentreClusterer, TreeClusterer):
     """Bisecting k-means: divisive hierarchical clustering for data of any size.
 
     Clusters are split in two by k-means on a coreset. Each pass over all rows then updates every split at once.

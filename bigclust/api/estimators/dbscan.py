@@ -11,7 +11,7 @@ from bigclust.methods.dbscan.model import DBSCANModel
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(DBSCANParameters):
+class _CompatibleDBSCANParameters(DBSCANParameters):
     """Adds the parameters that only tune other libraries, and have no effect here."""
 
     _: KW_ONLY
@@ -19,7 +19,7 @@ class _CompatibleParameters(DBSCANParameters):
     n_jobs: int | None = None
 
 
-class DBSCAN(_CompatibleParameters, Clusterer):
+class DBSCAN(_CompatibleDBSCANParameters, Clusterer):
     """Exact DBSCAN for data of any size, in memory that does not depend on `eps`.
 
     The core points, their clusters and the noise are the same as in scikit-learn (Ester, Kriegel, Sander and Xu 1996).

@@ -21,7 +21,7 @@ _NO_TRIANGLE_INEQUALITY = "sqeuclidean", "cosine", "correlation", "nan_euclidean
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(HDBSCANParameters):
+class _CompatibleHDBSCANParameters(HDBSCANParameters):
     """Adds the parameters that only tune scikit-learn's speed and memory, and have no effect here."""
 
     _: KW_ONLY
@@ -31,7 +31,7 @@ class _CompatibleParameters(HDBSCANParameters):
     copy: bool = False
 
 
-class HDBSCAN(_CompatibleParameters, Clusterer):
+class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     """HDBSCAN for data of any size, exact up to `summary_size` rows and approximate beyond.
 
     The rows are summarised as weighted micro-clusters, on which HDBSCAN (Campello, Moulavi and Sander 2013) then runs.

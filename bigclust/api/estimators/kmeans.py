@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.api.base import CentreClusterer
+from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.centroids.model import KMeansModel
 from bigclust.methods.kmeans.method import KMeansMethod, KMeansParameters
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(KMeansParameters):
+class _CompatibleKMeansParameters(KMeansParameters):
     """Adds the parameters that only tune other libraries, and have no effect here."""
 
     _: KW_ONLY
@@ -22,7 +22,7 @@ class _CompatibleParameters(KMeansParameters):
     verbose: int = 0
 
 
-class KMeans(_CompatibleParameters, CentreClusterer):
+class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     """k-means clustering for data of any size.
 
     The centres are seeded by k-means||, improved by local search on a coreset, and then by Lloyd steps over all rows.

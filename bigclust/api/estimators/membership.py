@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from bigclust.api.base import CentreClusterer
+from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.centroids.memberships import MembershipModel, check_threshold
 from bigclust.core.errors import InputError
 

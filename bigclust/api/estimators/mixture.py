@@ -1,9 +1,7 @@
-"""The estimators for mixture models: `GaussianMixture` and `MixtureModel`."""
+"""The methods and attributes that `GaussianMixture` and `MixtureModel` share."""
 
-from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from itertools import cycle
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -11,21 +9,18 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from bigclust.api.base import Clusterer
 from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import add_fields
-from bigclust.core.errors import InputError, check_count, check_flag
+from bigclust.core.errors import InputError
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.imputation import impute, imputed_dtype
 from bigclust.fit.known import with_known
-from bigclust.fit.training import seed_of
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
 from bigclust.methods.mixture.em import Likelihood
-from bigclust.methods.mixture.gaussian import GaussianMethod, GaussianParameters
-from bigclust.methods.mixture.mixed import MixtureMethod, MixtureModelParameters
 from bigclust.methods.mixture.model import FittedMixture
 
 
 class MixtureEstimator(Clusterer):
-    """The methods that both mixture estimators share."""
+    """The base of the mixture estimators."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, known: Any = None) -> Self:
         """Estimate the mixture's parameters by EM.
@@ -330,223 +325,3 @@ def _classes_attribute(classes: tuple[str | None, ...]) -> Any:
         return np.array(classes, object)
     own = all(name in (None, str(number)) for number, name in enumerate(classes))
     return np.arange(len(classes)) if own else np.array([int(name or -1) for name in classes])
-
-
-@dataclass(eq=False, repr=False)
-class _CompatibleParameters(GaussianParameters):
-    """Adds the parameters of scikit-learn that a pipeline has no use for."""
-
-    _: KW_ONLY
-    warm_start: bool = False
-    verbose: int = 0
-    verbose_interval: int = 10
-
-
-class GaussianMixture(_CompatibleParameters, MixtureEstimator):
-    """A Gaussian mixture model for data of any size.
-
-    It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
-
-    Parameters
-    ----------
-    n_components : int, optional
-        The number of components. By default it is the number of known classes, or else 1.
-    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
-        The form of the covariance matrices, as in scikit-learn.
-    tol : float, optional
-        EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
-        initialisation or from given means, and otherwise 1e-5. Initialisation is fast unless there are known classes, a
-        prior below 1, or a column that is not an exact Gaussian number.
-    reg_covar : float, optional
-        A constant that is added to every variance. By default nothing is added, and each variance has a floor that
-        follows from the resolution of its column.
-    max_iter : int, default=100
-        The greatest number of EM steps over all rows.
-    n_init : int or "auto", default="auto"
-        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost. A larger number
-        never gives a lower likelihood.
-    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
-        How each restart partitions the coreset.
-    weight_concentration_prior : float, optional
-        The concentration of a Dirichlet prior on the weights. Below 1, needless components get a weight of 0.
-    random_state : int, numpy.random.Generator or None, default=None
-        The seed of the coreset and the restarts.
-    weights_init, means_init, precisions_init : array, optional
-        Initial parameters, shaped as in scikit-learn. With `means_init`, the fit is plain EM with no restarts.
-    warm_start : bool, default=False
-        Whether each `fit` after the first takes further EM steps from the present parameters.
-    verbose, verbose_interval
-        Accepted so that code written for scikit-learn runs. They have no effect.
-
-    Attributes
-    ----------
-    weights_ : array of shape (n_components,)
-        The mixing proportions.
-    means_ : array of shape (n_components, n_features)
-        The mean of each component.
-    covariances_, precisions_, precisions_cholesky_ : array
-        The covariances, their inverses, and the Cholesky factors of those, shaped as in scikit-learn.
-    labels_ : array of int32
-        Each training row's most probable component. It is a lazy Dask array if the input is not in memory.
-    classes_ : array of shape (n_components,)
-        The known class that each component stands for.
-    log_likelihood_, bic_, icl_ : float
-        The log-likelihood, BIC and ICL of all the training rows, given their known classes.
-    lower_bound_ : float
-        The mean log-likelihood of the training rows.
-    lower_bounds_ : list of float
-        The same, before each EM step over all rows.
-    n_parameters_ : int
-        The number of free parameters, leaving out those of empty components.
-    n_iter_ : int
-        The number of EM steps over all rows.
-    converged_ : bool
-        Whether EM met `tol` within `max_iter` steps.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import bigclust as bc
-    >>> X = np.array([[0.0], [1.0], [2.0], [20.0], [22.0]])
-    >>> model = bc.GaussianMixture(2, random_state=0).fit(X)
-    >>> model.means_.round(1).tolist()
-    [[1.0], [21.0]]
-    >>> model.predict([[3.0], [19.0]])
-    array([0, 1], dtype=int32)
-    """
-
-    _method_class = GaussianMethod
-
-    def sample(self, n_samples: int = 1) -> tuple[Any, Any]:
-        """Draw random rows from the mixture, seeded by `random_state`.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of rows.
-
-        Returns
-        -------
-        X : array of shape (n_samples, n_features)
-            The rows, in the units of `means_`, and grouped by component.
-        y : array of shape (n_samples,)
-            The component of each.
-
-        Examples
-        --------
-        >>> import bigclust as bc
-        >>> model = bc.GaussianMixture(2, random_state=0).fit([[0.0], [1.0], [2.0], [20.0], [22.0]])
-        >>> X, y = model.sample(100)
-        >>> bool((model.predict(X) == y).all())
-        True
-        """
-        model, generator = self._model, seed_of(self.random_state).child("sample").generator()
-        check_count("n_samples", n_samples)
-        counts, gaussian = generator.multinomial(n_samples, model.mixture.weights), model.gaussian
-        rows = []
-        for count, mean, covariance in zip(counts, gaussian.means, cycle(gaussian.covariances)):
-            noise = generator.standard_normal((count, len(mean)))
-            rows.append(
-                mean + (noise @ np.linalg.cholesky(covariance).T if covariance.ndim == 2 else noise * covariance**0.5)
-            )
-        return np.concatenate(rows), np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-
-    def _checked_method(self) -> Any:
-        check_flag("warm_start", self.warm_start)
-        method = cast(GaussianMethod, super()._checked_method())
-        if self.warm_start and hasattr(self, "_fitted"):
-            if not self._fitted.preparation.changes_nothing:
-                raise InputError("This model prepares its input, so continue it with `bigclust fit --warm-start`.")
-            method.resumed = self._model
-        return method
-
-
-@dataclass(eq=False, repr=False)
-class _EstimatorDefaults(MixtureModelParameters):
-    _: KW_ONLY
-    covariance_type: str = "diag"
-
-
-class MixtureModel(_EstimatorDefaults, MixtureEstimator):
-    """A mixture with a distribution for each column, for mixed types, missing values and censored or interval data.
-
-    On categorical columns alone, it is a latent class model.
-
-    Parameters
-    ----------
-    n_components : int, optional
-        The number of components. By default it is the number of known classes, or else 1.
-    covariance_type : {"diag", "full", "tied", "spherical", "auto"}, default="diag"
-        The form of the covariance among the Gaussian columns with exact values. "auto", the command line's default,
-        is "full" where all columns are of that kind and there are enough rows, and otherwise "diag".
-    tol : float, optional
-        EM stops once a step changes the mean log-likelihood by less than this. The default is 1e-3 after fast
-        initialisation or from given means, and otherwise 1e-5. Initialisation is fast unless there are known classes, a
-        prior below 1, or a column that is not an exact Gaussian number.
-    reg_covar : float, optional
-        A constant that is added to every variance. By default nothing is added, and each variance has a floor that
-        follows from the resolution of its column.
-    max_iter : int, default=100
-        The greatest number of EM steps over all rows.
-    n_init : int or "auto", default="auto"
-        The number of restarts on the coreset. "auto" makes from 1 to 10, depending on their cost. A larger number
-        never gives a lower likelihood.
-    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
-        How each restart partitions the coreset.
-    weight_concentration_prior : float, optional
-        The concentration of a Dirichlet prior on the weights. Below 1, needless components get a weight of 0.
-    random_state : int, numpy.random.Generator or None, default=None
-        The seed of the coreset and the restarts.
-    distributions : dict, optional
-        Maps a column's name or position to "gaussian", "categorical", "poisson", "ordinal", "von_mises" or
-        "time_of_day", or to a dict such as `{"type": "ordinal", "levels": [...]}` or
-        `{"type": "von_mises", "period": 360}`. Other numbers are Gaussian, and other text is categorical.
-    uncertain : list of str, optional
-        The columns that may hold intervals such as `[0.25 0.45]`, censored values such as `[5 inf]`, and sets such as
-        `{red,green}`.
-
-    Attributes
-    ----------
-    weights_ : array of shape (n_components,)
-        The mixing proportions.
-    distributions_ : dict
-        For each column, its `type` and its parameters, which have a row for each component.
-    means_, covariances_, precisions_, precisions_cholesky_ : array
-        As in `GaussianMixture`, for the Gaussian columns with exact values. They are absent if there are none.
-    labels_ : array of int32
-        Each training row's most probable component. It is a lazy Dask array if the input is not in memory.
-    classes_ : array of shape (n_components,)
-        The known class that each component stands for.
-    log_likelihood_, bic_, icl_ : float
-        The log-likelihood, BIC and ICL of all the training rows, given their known classes.
-    lower_bound_ : float
-        The mean log-likelihood of the training rows.
-    lower_bounds_ : list of float
-        The same, before each EM step over all rows.
-    n_parameters_ : int
-        The number of free parameters, leaving out those of empty components.
-    n_iter_ : int
-        The number of EM steps over all rows.
-    converged_ : bool
-        Whether EM met `tol` within `max_iter` steps.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> import bigclust as bc
-    >>> table = pd.DataFrame({"visits": [0, 1, 2, 30, 34], "plan": ["basic", "basic", None, "gold", "gold"]})
-    >>> model = bc.MixtureModel(2, distributions={"visits": "poisson"}, random_state=0).fit(table)
-    >>> model.distributions_["visits"]["rates"].round(1).tolist()
-    [1.0, 32.0]
-    >>> model.impute(table)["plan"].tolist()
-    ['basic', 'basic', 'basic', 'gold', 'gold']
-    """
-
-    _method_class = MixtureMethod
-
-    def _publish(self, model: FittedMixture) -> None:
-        super()._publish(model)
-        self.distributions_ = {
-            column.name: {"type": column.family, **distribution.describe(column)}
-            for column, distribution in model.column_distributions()
-        }

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.api.base import Transforming
+from bigclust.api.estimators.transforming import Transforming
 from bigclust.methods.spectral.kernel_affinity import KernelAffinityModel
 from bigclust.methods.spectral.method import SpectralMethod, SpectralParameters
 from bigclust.methods.spectral.model import SpectralModel
 
 
 @dataclass(eq=False, repr=False)
-class _CompatibleParameters(SpectralParameters):
+class _CompatibleSpectralParameters(SpectralParameters):
     """Adds the parameters that only tune other libraries, and have no effect here."""
 
     _: KW_ONLY
@@ -24,7 +24,7 @@ class _CompatibleParameters(SpectralParameters):
     verbose: bool = False
 
 
-class SpectralClustering(_CompatibleParameters, Transforming):
+class SpectralClustering(_CompatibleSpectralParameters, Transforming):
     """Spectral clustering for data of any size, through a graph on landmarks.
 
     The clusters of the graph are extended to every row, so the model can also label and embed new rows.

@@ -8,7 +8,8 @@ from typing import Any, Self, cast
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bigclust.api.base import Clusterer, warn_of_reading
+from bigclust.api.base import Clusterer
+from bigclust.api.inputs import warn_of_reading
 from bigclust.api.outputs import one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError
