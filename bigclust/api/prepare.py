@@ -33,6 +33,9 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         Whether to scale each row to unit L2 norm, as the last step.
     steps : sequence of str or dict, default=()
         The dask-ml transformers to fit before any PCA. Each is a class name or `{"name": ..., **parameters}`.
+    column_weights : dict, optional
+        The weight of some columns in the squared distance, after scaling and before any projection. The others have 1.
+        An array's columns are given by position.
 
     Attributes
     ----------

@@ -1,6 +1,7 @@
 """The commands and their flags, most of which set one key of a pipeline. This imports no large library."""
 
 import argparse
+from contextlib import suppress
 from typing import Any
 
 from bigclust import __version__
@@ -228,6 +229,8 @@ def _add_scale(parser: Any, auto: str = "standardises a table's columns") -> Non
         f"how to scale numeric columns (default: auto, which {auto})",
         choices=choices,
     )
+    weights = "each column's weight in the squared distance, after scaling (default: 1)"
+    _add_flag(parser, "--column-weights", "prepare.column_weights", weights, type=_weights, metavar="A=2,B=0.5")
 
 
 def _add_running(parser: Any, *, has_seed: bool = True, has_cluster: bool = True) -> None:
@@ -249,3 +252,12 @@ def _count(text: str) -> int | str:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _weights(text: str) -> dict[str, float]:
+    pairs = [item.rpartition("=") for item in _names(text)]
+    with suppress(ValueError):
+        weights = {name.strip(): float(number) for name, _, number in pairs if name}
+        if len(weights) == len(pairs):
+            return weights
+    raise argparse.ArgumentTypeError(f"give one number for each column, as in a=2,b=0.5, not {text!r}")

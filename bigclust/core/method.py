@@ -212,6 +212,10 @@ class Method(ABC):
         """Whether `--scale auto` must leave the columns alone, as when a setting is a length."""
         return False
 
+    def is_scale_invariant(self) -> bool:
+        """Whether, under any metric, the clusters would be the same if a column were multiplied by a constant."""
+        return False
+
     def takes_codes(self) -> bool:
         """Whether it can be trained on `OneHotRows`, which spares expanding many categories."""
         return False

@@ -107,6 +107,7 @@ _ALIASES = {
     "maximum": "chebyshev",
     "edit": "levenshtein",
 }
+_SCALE_INVARIANT = "mahalanobis", "seuclidean", "hamming", "jaccard", "canberra", "dice", "gower", "levenshtein", "edit"
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -225,6 +226,11 @@ def resolve(metric: str | Callable[..., float], parameters: Parameters | None = 
         if settings["p"] in _NAMED_POWERS:
             return resolve(_NAMED_POWERS[settings["p"]], {"w": weights})
     return Metric(name, settings)
+
+
+def scale_invariant_metric(metric: Any) -> str:
+    """Name `metric` for a message if its distances do not depend on the columns' scales, and otherwise return ""."""
+    return f"the {metric} metric" if isinstance(metric, str) and metric in _SCALE_INVARIANT else ""
 
 
 def _finite_array(name: str, value: Any) -> Array:

@@ -27,7 +27,9 @@ def with_column_order(method: Any, preparation: Preparation) -> Method:
             "Name them with --coordinates, or in bigclust.read."
         )
     if not preparation.changes_nothing:
-        raise InputError("Haversine distance takes angles as they are. Do not scale, project or normalize them.")
+        raise InputError(
+            "Haversine distance takes angles as they are. Do not scale, weight, project or normalize them."
+        )
     if not (is_longitude_first(selection.names) and hasattr(method, "metric_params")):
         return method
     return replace(method, metric_params={**(method.metric_params or {}), "longitude_first": True})

@@ -22,7 +22,8 @@ def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:
     if dtype is None:
         raise InputError(f"Only a mixture can impute, and this is a {fitted.method} model.")
     is_one_hot = preparation.categories and preparation.one_hot_value is not None
-    if preparation.scaling or preparation.affine or preparation.normalize or is_one_hot:
+    is_weighted = preparation.column_weights is not None
+    if preparation.scaling or preparation.affine or preparation.normalize or is_one_hot or is_weighted:
         raise InputError("This model was fitted on scaled, projected or one-hot encoded columns, so it cannot impute.")
     return dtype
 

@@ -14,6 +14,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
+from bigclust.distances.metrics import scale_invariant_metric
+from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.engine.lazy import alongside
 from bigclust.fit.constraints import read_pairs
@@ -64,7 +66,15 @@ def prepare(
 
 def needs_of(method: Method, chooser: Chooser) -> Needs:
     keeps_units = method.keeps_units() or is_geographic(method)
-    return Needs(chooser, keeps_units, method.takes_text, method.declared(), "" if method.takes_sparse else method.name)
+    refuses_sparse = "" if method.takes_sparse else method.name
+    return Needs(chooser, keeps_units, method.takes_text, method.declared(), refuses_sparse, _ignores_scale(method))
+
+
+def _ignores_scale(method: Method) -> str:
+    """Name whatever makes the method's result independent of the columns' scales."""
+    if method.takes_graph() or is_precomputed(metric := getattr(method, "metric", None)):
+        return "a fit to precomputed distances"
+    return f"the {method.name} method" if method.is_scale_invariant() else scale_invariant_metric(metric)
 
 
 def train(

@@ -15,6 +15,7 @@ from bigclust.fit.dataset import Dataset
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.categories import fit_categories
+from bigclust.prepare.column_weights import with_weights_described
 from bigclust.prepare.fitting import Needs, Prepared
 from bigclust.prepare.preparation import Preparation
 
@@ -39,6 +40,8 @@ def prepare_again(
         scaled = np.repeat(selection.numbers, selection.widths)[earlier.scaling.scale != 1]
         if names := set(roles.coordinates).intersection(scaled.tolist()):
             raise InputError(f"Column {min(names)!r} cannot become a coordinate: the model scales it. Fit afresh.")
+    if earlier.column_weights is not None:
+        needs.check_takes_weights(is_projected=earlier.affine is not None)
     needs.check_suits(blocks := source.blocks(selection))
     raw, schema = engine.cache(adjust(blocks)), earlier.schema.with_missing(source.missing).renamed(source.names)
     return Prepared(replace(earlier, selection=selection, schema=schema), raw, raw.profile)
@@ -60,6 +63,8 @@ def learn_levels(engine: Engine, prepared: Prepared, model: Model) -> tuple[Prep
             wider = replace(before, categories=tuple(known.extended(found, may_widen=False) for known, found in pairs))
     counts = zip(before.selection.text, before.categories, wider.categories, strict=True)
     treatments = {name: new.treatment for name, old, new in counts if old is not new and name not in before.verbatim}
+    if before.column_weights is not None:
+        treatments = with_weights_described(treatments, before.column_weights, before.selection)
     return prepared._replace(preparation=replace(wider, treatments={**before.treatments, **treatments})), model
 
 

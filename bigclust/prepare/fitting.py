@@ -11,7 +11,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, check_ranges
 from bigclust.core.engine import Engine, call
-from bigclust.core.errors import InputError, check_choice, check_count, check_flag, listing
+from bigclust.core.errors import InputError, SettingError, check_choice, check_count, check_flag, listing
 from bigclust.core.method import Declared
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
@@ -20,6 +20,7 @@ from bigclust.core.source import Selection, Source
 from bigclust.core.summary import sample
 from bigclust.prepare.categories import Categories, fit_categories
 from bigclust.prepare.choice import BESIDE_VECTOR, Chooser, choose
+from bigclust.prepare.column_weights import check_column_weights, weights_by_position, with_weights_described
 from bigclust.prepare.judging import OCCASION, is_year_of_record
 from bigclust.prepare.linear import Affine, fit_pca
 from bigclust.prepare.markers import find_markers, with_observed_ranges
@@ -44,6 +45,7 @@ class Recipe:
     whiten: bool = False
     normalize: bool = False
     steps: Sequence[Any] = ()
+    column_weights: Mapping[Any, float] | None = None
 
 
 def check_recipe(recipe: Recipe) -> None:
@@ -52,6 +54,12 @@ def check_recipe(recipe: Recipe) -> None:
     check_flag("normalize", recipe.normalize)
     if recipe.pca is not None and not (isinstance(recipe.pca, float) and 0 < recipe.pca < 1):
         check_count("pca (or else a fraction between 0 and 1)", recipe.pca)
+    check_column_weights(recipe.column_weights)
+    if recipe.column_weights and recipe.whiten and recipe.pca is None and not recipe.steps:
+        raise SettingError("column_weights", "column_weights would have no effect, since whiten undoes them.")
+    names = [step.get("name") if isinstance(step, Mapping) else step for step in recipe.steps]
+    if recipe.column_weights and names and str(names[0]).endswith("Scaler"):
+        raise SettingError("column_weights", f"column_weights would have no effect, since {names[0]} undoes them.")
 
 
 class Needs(NamedTuple):
@@ -63,6 +71,16 @@ class Needs(NamedTuple):
     declared: Declared = Declared()
     refuses_sparse: str = ""
     """The name of the method if it does not accept sparse input, and otherwise empty."""
+    ignores_scale: str = ""
+    """What makes the result independent of the columns' scales, such as a metric, if anything does."""
+
+    def check_takes_weights(self, *, is_projected: bool) -> None:
+        """Raise if column weights could have no effect. They always have one on a projection of all the columns."""
+        if self.ignores_scale and (self.takes_text or not is_projected):
+            raise SettingError(
+                "column_weights",
+                f"column_weights would have no effect, since {self.ignores_scale} ignores the scale of each column.",
+            )
 
     def check_suits(self, blocks: Blocks) -> None:
         if blocks.sparse and self.refuses_sparse:
@@ -93,6 +111,9 @@ def fit_preparation(
     `adjust` is applied to the blocks before they are cached, for example to attach sample weights.
     """
     selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
+    if recipe.column_weights:
+        needs.check_takes_weights(is_projected=bool(recipe.pca or recipe.steps))
+        weights_by_position(recipe.column_weights, selection, left_out)  # A misspelt name need not cost a read.
     adjusted = adjust(blocks := source.blocks(selection))
     needs.check_suits(blocks)
     cached = engine.cache(adjusted, name=(source, selection) if adjusted is blocks else None)
@@ -143,6 +164,10 @@ def fit_preparation(
         notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
         warnings=tuple(findings.warnings),
     )
+    if recipe.column_weights:
+        weights = weights_by_position(recipe.column_weights, selection, left_out)
+        treatments = with_weights_described(preparation.treatments, weights, selection)
+        preparation = replace(preparation, column_weights=weights, treatments=treatments)
     fitters: list[Callable[[Blocks], Affine]] = [partial(fit_step, step) for step in recipe.steps]
     if recipe.pca or recipe.whiten:
         fitters.append(partial(fit_pca, engine, keep=recipe.pca, whiten=recipe.whiten))

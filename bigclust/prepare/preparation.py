@@ -6,15 +6,16 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bigclust.core.block import Block, CategoryCodes, Matrix
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.one_hot import EXTRA_SLOTS, OneHotRows
 from bigclust.core.points import unit_rows
 from bigclust.core.schema import NUMERIC, InputSchema
 from bigclust.core.source import ARRAY, Selection, Source, spelled_as_in
-from bigclust.core.stored import UNSAVED, stored
+from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.prepare.categories import Categories
+from bigclust.prepare.column_weights import multiplied
 from bigclust.prepare.linear import Affine
 from bigclust.prepare.roles import Roles, check_readable
 from bigclust.prepare.scaling import Scaling
@@ -26,7 +27,7 @@ _CODED_BLOCK_FACTOR = 4  # Larger blocks of codes have less overhead, but must s
 @stored("preparation", one_hot_value="indicator")
 @dataclass(frozen=True)
 class Preparation:
-    """The fitted steps, which apply in this order: scaling, one-hot encoding, an affine transform, normalising."""
+    """The fitted steps, in order: scaling, one-hot encoding, column weights, an affine transform, normalising."""
 
     selection: Selection
     has_names: bool
@@ -49,10 +50,12 @@ class Preparation:
     notes: tuple[str, ...] = field(default=(), metadata=UNSAVED)
     """Messages for the user about the missing-value markers that were detected."""
     warnings: tuple[str, ...] = field(default=(), metadata=UNSAVED)
+    column_weights: Array | None = field(default=None, metadata=SAVED_IF_SET)
+    """The weight of each numeric column, followed by that of each categorical one."""
 
     @property
     def changes_nothing(self) -> bool:
-        return not (self.scaling or self.categories or self.affine or self.normalize)
+        return not (self.scaling or self.categories or self.affine or self.normalize) and self.column_weights is None
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -68,12 +71,22 @@ class Preparation:
     def width(self) -> int:
         return self.affine.width if self.affine else self._encoded_width
 
+    @cached_property
+    def column_factors(self) -> Array:
+        """What each encoded column is multiplied by, to give it its weight in the squared distance."""
+        if self.column_weights is None:
+            return np.ones(self._encoded_width)
+        repeats = [1] * self.selection.width + [len(column.one_hot_levels) for column in self.categories]
+        return np.sqrt(self.column_weights).repeat(repeats)
+
     def apply(self, block: Block, as_codes: bool = False) -> Block:
         """Prepare a block. With `as_codes`, many one-hot columns are left as `OneHotRows`."""
         if self.scaling or self.categories:
             block = self._encode(block)
         if isinstance(block.x, OneHotRows) and not (as_codes and self._gains_from_codes):
             block = block.with_x(block.x[:])
+        if self.column_weights is not None:
+            block = multiplied(block, self.column_factors)
         if self.affine:
             block = self.affine.apply(block)
         return block.with_x(unit_rows(block.x)) if self.normalize else block
@@ -129,7 +142,7 @@ class Preparation:
     @property
     def _gains_from_codes(self) -> bool:
         is_wide = self._encoded_width > _MIN_WIDENING * (self.selection.width + len(self.categories))
-        return is_wide and not (self.affine or self.normalize)
+        return is_wide and not (self.affine or self.normalize) and self.column_weights is None
 
     def _encode(self, block: Block) -> Block:
         if not isinstance(block.x, np.ndarray):

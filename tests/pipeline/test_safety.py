@@ -51,6 +51,7 @@ VALUES = {
     "--method": "bisecting",
     "--warm-start": "model",
     "--scale": "minmax",
+    "--column-weights": "x0=9",
     "--columns": "x0,w",
     "--exclude": "x0",
     "--categorical": "n",

@@ -16,7 +16,7 @@ from bigclust.core.profile import Profile
 from bigclust.core.source import ARRAY, Selection
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.kernel_functions import base_metric
-from bigclust.distances.metrics import Metric
+from bigclust.distances.metrics import Metric, scale_invariant_metric
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.training import prepare
 from bigclust.fit.weights import counted
@@ -75,8 +75,8 @@ class PairwiseInputs:
         if transforms or (self.selection.text and not definition.takes_text):
             # Naming the columns keeps the constant ones, which matter to cosines.
             named = replace(self.x.roles, columns=self.selection.numbers + self.selection.text)
-            dataset, needs = Dataset(self.x.source, named), Needs("numbers and text", keeps_units=True)
-            both = inputs._concatenated()
+            needs = Needs("numbers and text", keeps_units=True, ignores_scale=scale_invariant_metric(self.metric.name))
+            dataset, both = Dataset(self.x.source, named), inputs._concatenated()
             prepared = prepare(engine, dataset, recipe or Recipe(), needs, extra=lambda *_: both)
             inputs = inputs.map(prepared.preparation.apply_all)
         both = inputs._concatenated()

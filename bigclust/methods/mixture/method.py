@@ -74,6 +74,9 @@ class EMMethod(EMParameters, Method):
     def keeps_units(self) -> bool:
         return True
 
+    def is_scale_invariant(self) -> bool:
+        return self.takes_text or self.covariance_type != "spherical"
+
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FittedMixture:
         return self.train_each(engine, blocks, seed, [self.n_components], may_be_fast=True)[0]
 
