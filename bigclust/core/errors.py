@@ -22,6 +22,10 @@ class SettingError(InputError):
         return str(self.args[1])
 
 
+class BudgetError(InputError):
+    """The memory budget is too small for the work."""
+
+
 class NoRowsError(InputError):
     """A pass found no rows. A caller that knows the input can catch this and give the reason."""
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bigclust.core.blocks import BLOCK_BYTES
-from bigclust.core.errors import InputError
+from bigclust.core.errors import BudgetError
 
 RESERVED = 260 * 10**6
 """What the interpreter, its libraries and the compiler were measured to take."""
@@ -20,7 +20,7 @@ class MemoryPlan(NamedTuple):
     def require(self, nbytes: float, purpose: str) -> None:
         """Raise if something cannot fit beside the program itself. Methods ask through `Engine.reserve`."""
         if RESERVED + nbytes > self.budget:
-            raise InputError(
+            raise BudgetError(
                 f"A memory budget of {in_units(self.budget)} is too small for {purpose}: "
                 f"that takes at least {in_units(RESERVED + nbytes)}."
             )

@@ -105,10 +105,7 @@ def train(
     prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
     if earlier:
         prepared, start = learn_levels(engine, prepared, earlier.model)
-    method = with_column_order(method, prepared.preparation)
-    as_codes = method.takes_codes()
-    prepared = prepared._replace(raw=prepared.preparation.sized(prepared.raw, as_codes))
-    blocks = engine.cache(prepared.preparation.apply_all(prepared.raw, as_codes), "Preparing")
+    method, prepared, blocks = ready_to_train(engine, method, prepared)
     seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
     if earlier:
@@ -117,12 +114,20 @@ def train(
         model, choice = choose_k(engine, blocks, ready, sweep, seed)
     else:
         model = ready.train(engine, blocks, seed)
-    parameters = _parameters(with_n_clusters(method, choice.best_k) if choice else method)
+    parameters = parameters_of(with_n_clusters(method, choice.best_k) if choice else method)
     training, filters = Snapshot.of(prepared.profile), plain(dataset.source.filters)
     fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters)
     if dataset.nodes is not None:
         prepared = prepared._replace(raw=alongside(prepared.raw, dataset.nodes, with_nodes))
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
+
+
+def ready_to_train(engine: Engine, method: Method, prepared: Prepared) -> tuple[Method, Prepared, Blocks]:
+    """Suit the method to the columns, and the blocks' size to the method. The prepared blocks come last, cached."""
+    method = with_column_order(method, prepared.preparation)
+    as_codes = method.takes_codes()
+    prepared = prepared._replace(raw=prepared.preparation.sized(prepared.raw, as_codes))
+    return method, prepared, engine.cache(prepared.preparation.apply_all(prepared.raw, as_codes), "Preparing")
 
 
 def seed_of(random_state: Any) -> Seed:
@@ -134,7 +139,7 @@ def seed_of(random_state: Any) -> Seed:
     raise InputError(f"random_state must be None, a whole number from 0, or a NumPy generator, not {random_state!r}.")
 
 
-def _parameters(method: Method) -> dict[str, Any]:
+def parameters_of(method: Method) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(registry.method_class(method.name))]  # type: ignore[arg-type]
     parameters = {name: redacted(getattr(method, name)) for name in names}
     if not isinstance(method.random_state, Integral):

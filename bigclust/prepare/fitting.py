@@ -26,7 +26,7 @@ from bigclust.prepare.linear import Affine, fit_pca
 from bigclust.prepare.markers import find_markers, with_observed_ranges
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles
-from bigclust.prepare.scaling import SCALES, fit_scaling
+from bigclust.prepare.scaling import SCALES, fit_scaling, sampled_values
 
 # The sample for detecting heavy tails has about this many cells, within these bounds on its rows. Both were chosen.
 _SAMPLE_CELLS = 2**21
@@ -110,6 +110,15 @@ def fit_preparation(
 
     `adjust` is applied to the blocks before they are cached, for example to attach sample weights.
     """
+    read = read_columns(engine, source, roles, recipe, needs, adjust)
+    scaled = scaled_columns(source, roles, read.preparation.selection, recipe, needs)
+    return fit_steps(engine, read, scaled, recipe, needs, fit_step)
+
+
+def read_columns(
+    engine: Engine, source: Source, roles: Roles, recipe: Recipe, needs: Needs, adjust: Callable[[Blocks], Blocks]
+) -> Prepared:
+    """Select and cache the columns, and count their levels. The result's preparation has no steps yet."""
     selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
     if recipe.column_weights:
         needs.check_takes_weights(is_projected=bool(recipe.pca or recipe.steps))
@@ -131,41 +140,45 @@ def fit_preparation(
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
     may_drop = needs.chooser == "judge" and source.has_names
-    if may_drop and (dropped := _uninformative_columns(selection, profile, categories, named)):
-        left_out.update(dropped)
-        selection, raw, profile, categories = _drop_columns(dropped, selection, raw, profile, categories)
+    read = Prepared(Preparation(selection, source.has_names, None, tuple(categories), left_out=left_out), raw, profile)
+    if may_drop:
+        read = without_columns(read, _uninformative_columns(selection, profile, categories, named))
+    selection, categories, profile = read.preparation.selection, list(read.preparation.categories), read.profile
     schema = with_observed_ranges(_with_null_words(schema, selection, categories, detects), selection, profile, detects)
-    selection = replace(selection, markers=selection.markers_in(schema))
+    preparation = replace(
+        read.preparation,
+        selection=replace(selection, markers=selection.markers_in(schema)),
+        schema=schema,
+        notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
+        warnings=tuple(findings.warnings),
+    )
+    return read._replace(preparation=preparation)
 
-    scale = "none" if recipe.scale == "auto" and needs.keeps_units else recipe.scale
-    scaled = _scaled_columns(source, selection, roles, scale)
-    scaled &= ~np.isin(selection.numbers, list(needs.declared.names)).repeat(selection.widths)
+
+def fit_steps(
+    engine: Engine, read: Prepared, scaled: Array, recipe: Recipe, needs: Needs, fit_step: FitStep
+) -> Prepared:
+    """Fit each step of `recipe` to columns that have been read. `scaled` is a mask of the numeric ones to scale."""
+    raw, profile, selection = read.raw, read.profile, read.preparation.selection
     if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
         raise InputError("Scaling or projecting would make sparse rows dense. Only normalize can prepare them.")
     check_ranges(profile, selection.names, scaled)
     size = int(np.clip(_SAMPLE_CELLS // max(selection.width, 1), *_SAMPLE_ROWS))
     get_sample = partial(sample, engine, replace(raw, known_profile=profile), size, Seed(0).child("scaling"))
-    scaling = fit_scaling(recipe.scale, profile, scaled, get_sample) if scaled.any() else None
+    scaling = fit_scaling(recipe.scale, profile, scaled, partial(sampled_values, get_sample)) if scaled.any() else None
     # The total variance of a one-hot encoding is at most the square of this, which matches a scaled numeric column.
     one_hot_value = 1.0
     if scaling and recipe.scale == "minmax":
         one_hot_value = float(np.sqrt(np.mean((profile.variance * scaling.scale**2)[scaled]))) or 1.0
-    treatments = _treatments(selection, scaled, scaling.heavy if scaling else (), categories, recipe.scale)
-    preparation = Preparation(
-        selection=selection,
-        has_names=source.has_names,
+    preparation = replace(
+        read.preparation,
         scaling=scaling,
-        categories=tuple(categories),
         one_hot_value=None if needs.takes_text else one_hot_value,
-        treatments=treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments},
-        left_out=left_out,
+        treatments=treatments_of(read.preparation, scaled, scaling.heavy if scaling else (), recipe.scale, needs),
         verbatim=tuple(name for name in selection.text if name in needs.declared.names),
-        schema=schema,
-        notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
-        warnings=tuple(findings.warnings),
     )
     if recipe.column_weights:
-        weights = weights_by_position(recipe.column_weights, selection, left_out)
+        weights = weights_by_position(recipe.column_weights, selection, preparation.left_out)
         treatments = with_weights_described(preparation.treatments, weights, selection)
         preparation = replace(preparation, column_weights=weights, treatments=treatments)
     fitters: list[Callable[[Blocks], Affine]] = [partial(fit_step, step) for step in recipe.steps]
@@ -196,10 +209,11 @@ def _with_null_words(
     return schema.with_columns(columns)
 
 
-def _scaled_columns(source: Source, selection: Selection, roles: Roles, scale: str) -> Array:
+def scaled_columns(source: Source, roles: Roles, selection: Selection, recipe: Recipe, needs: Needs) -> Array:
     """Return a mask of the numeric columns to scale."""
+    scale = "none" if recipe.scale == "auto" and needs.keeps_units else recipe.scale
     vectors = {column.name for column in source.columns if column.kind == "vector"}
-    unscaled = {*roles.coordinates, *(vectors if scale == "auto" else ())}
+    unscaled = {*roles.coordinates, *needs.declared.names, *(vectors if scale == "auto" else ())}
     mask = [scale != "none" and name not in unscaled for name in selection.numbers]
     return np.repeat(np.array(mask, bool), selection.widths)
 
@@ -219,38 +233,38 @@ def _uninformative_columns(
     return next(found for found in (constant | years, constant, {}) if len(found) < len(levels))
 
 
-def _drop_columns(
-    names: Mapping[str, str], selection: Selection, raw: Blocks, profile: Profile, categories: list[Categories]
-) -> tuple[Selection, Blocks, Profile, list[Categories]]:
-    """Drop the named columns from the selection, the blocks and their statistics."""
+def without_columns(read: Prepared, names: Mapping[str, str]) -> Prepared:
+    """Drop columns, each of which is named with the reason, from a preparation that has no steps yet."""
+    if not names:
+        return read
+    before, raw, profile, selection = read.preparation, read.raw, read.profile, read.preparation.selection
     is_kept = [name not in names for name in selection.numbers]
     columns = np.flatnonzero(np.repeat(is_kept, selection.widths))
     text = [position for position, name in enumerate(selection.text) if name not in names]
     numbers, widths = tuple(compress(selection.numbers, is_kept)), tuple(compress(selection.widths, is_kept))
     selection = replace(selection, numbers=numbers, widths=widths, text=tuple(selection.text[n] for n in text))
     profile = Profile(*(field[columns] if isinstance(field, np.ndarray) else field for field in profile))  # type: ignore[arg-type]
-    narrowed = partial(_keep_columns, columns, text)
+    narrowed = partial(keep_columns, columns, text)
     raw = raw.map(narrowed, width=selection.width, names=selection.names, text_names=selection.text)
-    return selection, raw, profile, [categories[position] for position in text]
+    categories, left_out = tuple(before.categories[position] for position in text), {**before.left_out, **names}
+    return Prepared(replace(before, selection=selection, categories=categories, left_out=left_out), raw, profile)
 
 
-def _keep_columns(columns: Array, text: list[int], block: Block) -> Block:
+def keep_columns(columns: Array, text: list[int], block: Block) -> Block:
     x = block.x if len(columns) == block.x.shape[1] else block.x.take(columns, axis=1)
     return block.with_x(x)._replace(text=tuple(block.text[position] for position in text))
 
 
-def _treatments(
-    selection: Selection,
-    scaled: Array,
-    heavy: Sequence[int] | Array,
-    categories: list[Categories],
-    scale: str,
+def treatments_of(
+    read: Preparation, scaled: Array, heavy: Sequence[int] | Array, scale: str, needs: Needs
 ) -> dict[str, str]:
     """Describe for the user how each column is prepared."""
+    selection = read.selection
     treatments, heavy_tailed = {}, set(heavy)
     for name, span in selection.spans:
         how = "as it is" if not scaled[span.start] else "scaled to 0..1" if scale == "minmax" else "standardised"
         how = "heavy tail: asinh, standardised, clipped" if span.start in heavy_tailed else how
         width = span.stop - span.start
         treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
-    return treatments | {name: column.treatment for name, column in zip(selection.text, categories, strict=True)}
+    treatments |= {name: column.treatment for name, column in zip(selection.text, read.categories, strict=True)}
+    return treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments}

@@ -1,6 +1,6 @@
 """Scales numeric columns: standardisation, min-max scaling, and an asinh transform for heavy tails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,13 @@ from bigclust.simd.columns import rescale
 from bigclust.simd.jit import frozen
 
 SCALES = "auto", "standard", "minmax", "none"
-_HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.
-_CLIP = 4.0  # In standard deviations. It was chosen, not derived.
+HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.
+CLIP = 4.0  # In standard deviations. It was chosen, not derived.
 # A column whose values all lie within this many standard deviations of its mean cannot reach that kurtosis.
-_LIGHT_TAIL_DEVIATIONS = _HEAVY_KURTOSIS**0.5
+_LIGHT_TAIL_DEVIATIONS = HEAVY_KURTOSIS**0.5
+
+Observe = Callable[[Array], Iterable[tuple[int, Array, Array]]]
+"""Takes the positions of some columns, and yields each with a sample of its values and their weights."""
 
 
 @stored("scaling")
@@ -32,7 +35,7 @@ class Scaling:
     """The indices of the heavy-tailed columns."""
     heavy_mean: Array
     heavy_scale: Array
-    clip: float = _CLIP
+    clip: float = CLIP
 
     def apply(self, x: Array) -> Array:
         out = np.empty_like(x)
@@ -47,8 +50,8 @@ class Scaling:
         return out
 
 
-def fit_scaling(kind: str, profile: Profile, scaled: Array, get_sample: Callable[[], Block]) -> Scaling:
-    """Fit the columns in the mask `scaled`. A sample is drawn only if some column may have a heavy tail."""
+def fit_scaling(kind: str, profile: Profile, scaled: Array, observe: Observe) -> Scaling:
+    """Fit the columns in the mask `scaled`. Only those that may have a heavy tail are observed."""
     deviation = np.sqrt(profile.variance)
     shift, spread = (profile.low, profile.high - profile.low) if kind == "minmax" else (profile.mean, deviation)
     varies = scaled & (profile.high > profile.low) & (spread > 0)
@@ -56,14 +59,18 @@ def fit_scaling(kind: str, profile: Profile, scaled: Array, get_sample: Callable
     max_deviation = np.maximum(profile.high - profile.mean, profile.mean - profile.low)
     candidates = np.flatnonzero(varies & (max_deviation > _LIGHT_TAIL_DEVIATIONS * deviation) & (kind == "auto"))
     tails = {}
-    if len(candidates):
-        sample = get_sample()
-        for column, values in zip(candidates, sample.x.T[candidates].astype(np.float64), strict=True):
-            seen = ~np.isnan(values)
-            if seen.any() and (tail := _fit_heavy_tail(values[seen], sample.mass()[seen], deviation[column])):
-                shift[column], scale[column], *tails[column] = tail
+    for column, values, mass in observe(candidates) if len(candidates) else ():
+        seen = ~np.isnan(values)
+        if seen.any() and (tail := _fit_heavy_tail(values[seen].astype(np.float64), mass[seen], deviation[column])):
+            shift[column], scale[column], *tails[column] = tail
     means, scales = np.array(list(tails.values())).reshape(-1, 2).T
     return Scaling(shift, scale, np.array(list(tails), np.intp), means, scales)
+
+
+def sampled_values(get_sample: Callable[[], Block], columns: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Observe columns in one sample of rows."""
+    sample = get_sample()
+    return ((column, values, sample.mass()) for column, values in zip(columns, sample.x.T[columns], strict=True))
 
 
 def _fit_heavy_tail(values: Array, mass: Array, deviation: float) -> tuple[float, float, float, float] | None:
@@ -72,7 +79,7 @@ def _fit_heavy_tail(values: Array, mass: Array, deviation: float) -> tuple[float
     squares = np.square((values - mass @ values) / deviation)
     variance = mass @ squares
     # If the sample varies far less than the whole column, it has missed rare, huge values, so the tail is heavy.
-    if variance > 0.5 and mass @ np.square(squares) <= _HEAVY_KURTOSIS * variance**2:
+    if variance > 0.5 and mass @ np.square(squares) <= HEAVY_KURTOSIS * variance**2:
         return None
     centre = _weighted_median(values, mass)
     differs = values != centre
