@@ -18,6 +18,7 @@ from bigclust.simd.screen import make_panel
 _MIN_CENTRES = 32
 _MIN_WORK_PER_ROW = 2**13
 _MIN_WORK = 2**22
+_MOST_ROWS = 0.75
 # A block keeps running sums only if they are small, or if it has this many rows for each cluster. Otherwise they would
 # outweigh its rows, and summing afresh costs little beside the search.
 _MIN_ROWS_PER_SUM, _FEW_SUMS = 32, 2**16
@@ -33,6 +34,8 @@ class LloydState(NamedTuple):
     """The sum of the centres' squared moves in each step so far."""
     extra: Any = None
     """Anything else that a variant of the algorithm carries from step to step."""
+    guesses: Array | None = None
+    """A centre near each row of the input, if one is known. It makes the first search of a block faster."""
 
     def squared_moves(self, centres: Array) -> Array:
         return self.centres.squares_to(centres, np.arange(len(centres), dtype=np.int32))
@@ -74,14 +77,20 @@ class HamerlyBounds:
             return self._tally.weights()
         return np.bincount(self.labels + 1, block.mass(), self.shape[0] + 1)[1:]
 
-    def advance(self, block: Block, centres: Points) -> None:
-        """Update the labels, bounds and sums for new centres."""
+    def advance(self, block: Block, centres: Points, guesses: Array | None = None) -> None:
+        """Update the labels, bounds and sums for new centres. `guesses` is as in `LloydState`."""
         if self._centres is centres.values:
             return
-        rows = block.valued() if self._centres is None else self._rows_to_search(block, self._centres, centres.values)
+        if self._centres is None:
+            rows = block.valued()
+            guesses = None if guesses is None else guesses[block.start : block.start + block.n_rows]
+        else:
+            rows = self._rows_to_search(block, self._centres, centres.values)
+            # A search from guesses leaves weaker lower bounds, so it is kept for when the bounds spare few rows anyway.
+            guesses = self.labels if len(rows) > _MOST_ROWS * block.n_rows else None
         self._centres = centres.values
         if len(rows):
-            found = centres.search(block.x, rows)
+            found = centres.search(block.x, rows) if guesses is None else centres.search_from(block, rows, guesses)
             n_changed = lloyd.record_search(rows, found, self.labels, self._upper, self._lower)
             if n_changed and self._tally:
                 self._tally.transfer(block, rows[:n_changed], found.labels, self.labels)
@@ -122,7 +131,7 @@ def bounds_for(state: LloydState, block: Block) -> Iterator[HamerlyBounds]:
     bounds = block.memo.take(("lloyd", state.slot))
     if bounds is None or bounds.shape != state.centres.values.shape:
         bounds = HamerlyBounds(block, state.centres.values)
-    bounds.advance(block, state.centres)
+    bounds.advance(block, state.centres, state.guesses)
     yield bounds
     block.memo.put(("lloyd", state.slot), bounds, bounds.nbytes)
 

@@ -23,6 +23,8 @@ class Effort(NamedTuple):
     steps_per_round: int
     max_missed: float
     """Once the candidates leave this share of the inertia unsaved, a step compares all far rows with all centres."""
+    neighbour_steps: float
+    """If finding each centre's neighbours exactly would cost more than so many steps, only its relatives are tried."""
 
     def for_growing(self, n_clusters: int, width: int) -> "Effort":
         """Search narrow rows for longer. Their steps are cheap, and each carries a change only to adjacent clusters."""
@@ -37,7 +39,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1, 0.15),
-    "balanced": Effort(0.2, 1, 40, 256, 1.6, 2, 2, 0.04),
-    "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3, 0.004),
+    "fast": Effort(10, 0, 1000, 64, 1.6, 0, 1, 0.15, 0.5),
+    "balanced": Effort(0.2, 1, 40, 256, 1.6, 2, 2, 0.04, 3),
+    "thorough": Effort(0.02, 3, 1, 1024, 1.3, 16, 3, 0.004, 30),
 }

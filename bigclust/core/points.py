@@ -8,9 +8,9 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
 from bigclust.core.blocks import even_ranges
 from bigclust.core.one_hot import OneHotRows
-from bigclust.simd import distance
+from bigclust.simd import distance, partial_distances
 from bigclust.simd.jit import frozen
-from bigclust.simd.nearest import NearestBounds, search
+from bigclust.simd.nearest import NearestBounds, search, with_margins
 from bigclust.simd.screen import Panel, make_panel
 
 _SPARSE_TILE_CELLS = 2**20  # Chosen so that a tile of float64 distances takes 8 MB.
@@ -39,8 +39,17 @@ class Points:
     def search(self, x: Matrix, rows: Array) -> NearestBounds:
         """Find the nearest point to each of `x[rows]`, with bounds on the distances. `rows` must be int32."""
         if isinstance(x, OneHotRows):
-            return _with_margins(*x.two_nearest(rows, self.values))
+            return with_margins(*x.two_nearest(rows, self.values))
         return self._search_sparse(x, rows) if is_sparse(x) else search(x, rows, self.panel)
+
+    def search_from(self, block: Block, rows: Array, guesses: Array) -> NearestBounds:
+        """Do as `search` does, but faster among many wide points if `guesses` names a near one for each row."""
+        x = block.x
+        if isinstance(x, np.ndarray) and not block.has_missing and partial_distances.is_large(len(rows), self.values):
+            squares = self.squares_to(x, guesses)[rows]
+            if self._sliced.pays(squares):
+                return self._sliced.search(x, rows, guesses[rows], squares)
+        return self.search(x, rows)
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Return each row's nearest point and squared distance. A row with no values gets -1 and 0."""
@@ -82,6 +91,10 @@ class Points:
         return out
 
     @cached_property
+    def _sliced(self) -> partial_distances.SlicedPoints:
+        return partial_distances.SlicedPoints(self.values)
+
+    @cached_property
     def _for_sparse(self) -> tuple[Matrix, Array]:
         values = self.values.astype(np.float64)
         return values.T.tocsr() if is_sparse(values) else np.ascontiguousarray(values.T), squared_norms(values)
@@ -104,13 +117,7 @@ class Points:
             least[0, cut] = squares[own]
             squares[own] = np.inf
             least[1, cut] = squares.min(axis=1)
-        return _with_margins(labels, least)
-
-
-def _with_margins(labels: Array, least_squares: Array) -> NearestBounds:
-    """Turn each row's two least squared distances into float32 bounds."""
-    first, second = np.sqrt(least_squares).astype(np.float32)
-    return NearestBounds(labels, first * np.float32(1 + 1e-6), second * np.float32(1 - 1e-6), first)
+        return with_margins(labels, least)
 
 
 def squared_norms(x: Matrix) -> Array:

@@ -62,6 +62,12 @@ class NearestBounds(NamedTuple):
     """A lower bound on the distance to every point."""
 
 
+def with_margins(labels: Array, least_squares: Array) -> NearestBounds:
+    """Turn each row's two least squared distances into float32 bounds."""
+    first, second = np.sqrt(least_squares).astype(np.float32)
+    return NearestBounds(labels, first * np.float32(1 + 1e-6), second * np.float32(1 - 1e-6), first)
+
+
 def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> NearestBounds:
     """Find the nearest point of each of `x[rows]`.
 

@@ -160,7 +160,7 @@ def open_tile(x: Array, rows: Array, first: int, panel: Panel, coarse: bool, til
 
 @inline
 def _byte_score(product: Any, point: int, panel: Panel, step: Any, margin: Any) -> Any:
-    start = at(panel.offsets, point) - margin * at(panel.norms, point)
+    start = fma(margin, -at(panel.norms, point), at(panel.offsets, point))
     return fma(convert(product, np.float32) * at(panel.steps, point), step, start)
 
 

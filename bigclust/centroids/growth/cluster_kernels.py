@@ -1,5 +1,6 @@
 """The compiled loops that keep the sums of the clusters' halves, and choose which clusters to split and merge."""
 
+from bigclust.simd.heap import offer
 import numpy as np
 
 from bigclust.core.sums import Sums
@@ -84,6 +85,15 @@ def bisect(sums: Sums, masses: Array, fallback: Array, normals: Array, threshold
             for column in range(len(normal)):
                 normal[column] = fallback[column]
             thresholds[cluster] = gains[cluster] = 0
+
+
+@kernel
+def nearest_among(x: Array, centres: Array, candidates: Array, squares: Array, indices: Array) -> None:
+    """Offer each row's sorted `candidates` among the centres to its heap, passing over any repeats."""
+    for row, own in enumerate(candidates):
+        for place, other in enumerate(own):
+            if place == 0 or other != own[place - 1]:
+                offer(squares, indices, row, squared_distance(x, row, centres, other), other)
 
 
 @kernel

@@ -13,6 +13,7 @@ from bigclust.core.sums import Sums
 from bigclust.simd.jit import frozen
 
 _MERGE_PARTNERS = 8  # So many of the nearest centres are tried. It is a heuristic.
+_SECOND_NEIGHBOURS = 8  # It was tuned on the benchmarks.
 
 
 class Planes(NamedTuple):
@@ -40,6 +41,22 @@ class Swaps(NamedTuple):
         return targets.ravel()
 
 
+class Ancestry(NamedTuple):
+    """The swaps from which some clusters came, and the neighbours that each cluster had before them."""
+
+    swaps: Swaps
+    neighbours: Array
+
+    def relatives(self, clusters: range) -> Array:
+        """Return, with repeats, the clusters that came from each one's parent, its neighbours or their nearest ones."""
+        n_parts = self.swaps.n_parts
+        parents = np.repeat(np.arange(len(n_parts)), n_parts)[clusters]
+        near = self.neighbours[parents]
+        second = self.neighbours[near[:, :_SECOND_NEIGHBOURS], :_SECOND_NEIGHBOURS].reshape(len(near), -1)
+        offspring = self.swaps.new_halves().reshape(-1, 2) // 2
+        return offspring[np.hstack([parents[:, None], near, second])].reshape(len(near), -1)
+
+
 class Clusters(NamedTuple):
     centres: Array
     masses: Array
@@ -50,6 +67,7 @@ class Clusters(NamedTuple):
     """The half that each row is in."""
     n_steps: int
     """The number of steps that led here."""
+    ancestry: Ancestry | None = None
 
     def at_means(self, spherical: bool) -> "Clusters":
         """Move the centres to the means of their rows. The sums are updated in place."""

@@ -1,5 +1,9 @@
 """The centres near each centre, which are the candidates for its rows and its partners for a merge."""
 
+from bigclust.centroids.growth.cluster_kernels import nearest_among
+from bigclust.centroids.growth.clusters import Ancestry
+from bigclust.simd import heap
+from bigclust.simd.jit import frozen
 from functools import partial
 from typing import NamedTuple
 
@@ -24,10 +28,10 @@ class NearCentres(NamedTuple):
     """The squared distance to the first centre of each group of `GROUP`."""
 
     @staticmethod
-    def of(engine: Engine, centres: Array) -> "NearCentres":
-        pieces = engine.map(
-            partial(_search, Points(centres)), even_ranges(len(centres), _CENTRES_PER_TASK), "Finding nearby centres"
-        )
+    def of(engine: Engine, centres: Array, ancestry: Ancestry | None = None) -> "NearCentres":
+        """Search all the centres or, given their `ancestry`, only each one's relatives."""
+        search = partial(_search, Points(centres), ancestry)
+        pieces = engine.map(search, even_ranges(len(centres), _CENTRES_PER_TASK), "Finding nearby centres")
         return NearCentres(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def groups(self, turn: int) -> tuple[Array, Array]:
@@ -37,7 +41,13 @@ class NearCentres(NamedTuple):
         return self.indices.reshape(-1, _N_GROUPS, GROUP)[:, chosen], self.squares[:, chosen] / 4
 
 
-def _search(centres: Points, rows: range) -> NearCentres:
-    squares, indices = top_k(centres.values[rows.start : rows.stop], centres, 1 + _N_GROUPS * GROUP)
+def _search(centres: Points, ancestry: Ancestry | None, rows: range) -> NearCentres:
+    own, count = centres.values[rows.start : rows.stop], 1 + _N_GROUPS * GROUP
+    if ancestry is None:
+        squares, indices = top_k(own, centres, count)
+    else:
+        squares, indices = np.full((len(rows), count), np.inf), np.full((len(rows), count), -1)
+        nearest_among(frozen(own), frozen(centres.values), np.sort(ancestry.relatives(rows)), squares, indices)
+        heap.sort(squares, indices)
     indices = np.where(indices < 0, np.array(rows)[:, None], indices)
     return NearCentres(indices[:, 1:].astype(np.int32), squares[:, 1::GROUP].copy())

@@ -37,6 +37,11 @@ def step_work(n_rows: int, width: int) -> float:
     return n_rows * (40 + 1.2 * width)
 
 
+def neighbour_work(n_centres: int, width: int) -> float:
+    """Estimate the work of finding the centres near each centre exactly, in the unit of `exact_pass_work`."""
+    return exact_pass_work(n_centres, 2 * n_centres, width)
+
+
 def search_work(rounds: list[Round], n_steps: int, n_rows: int, width: int) -> float:
     """Estimate the work of some rounds, each of which also finds the centres near each centre."""
-    return sum(n_steps * step_work(n_rows, width) + exact_pass_work(k, 2 * k, width) for k, _ in rounds)
+    return sum(n_steps * step_work(n_rows, width) + neighbour_work(k, width) for k, _ in rounds)

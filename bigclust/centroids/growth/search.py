@@ -79,12 +79,12 @@ class GrowingSearch:
 
     def _round(self, clusters: Clusters, rounds: list[Round], seed: Seed) -> Clusters:
         """Carry out the first of the remaining `rounds`."""
-        plan, steps = rounds[0], CandidateLloyd(self._lloyd, clusters, self._effort.max_missed, seed, "Searching")
+        plan, steps = rounds[0], CandidateLloyd(self._lloyd, clusters, self._effort, seed, "Searching")
         with steps.engine.progress.expecting(self._work_left(rounds) / step_work(*self._shape)):
             steps.take_steps(self._effort.steps_per_round)
             while steps.misses_much:
                 steps.take_steps(2)
-        return steps.clusters.after(steps.choose_swaps(plan.n_clusters, plan.optimism), steps.spherical)
+        return steps.after(steps.choose_swaps(plan.n_clusters, plan.optimism))
 
     def _work_left(self, rounds: list[Round]) -> float:
         return search_work(rounds, self._effort.steps_per_round, *self._shape) + self._work_afterwards
@@ -93,20 +93,21 @@ class GrowingSearch:
         self, clusters: Clusters, max_iter: int, tolerance: Tolerance, seed: Seed
     ) -> tuple[float, IterationResult[LloydState]]:
         """Take steps to convergence, and go on while clusters are lacking or a swap would clearly repair a fault."""
+        effort = self._effort._replace(max_missed=self._effort.max_missed / 2)
         for n_repairs in itertools.count():
-            steps = CandidateLloyd(self._lloyd, clusters, self._effort.max_missed / 2, seed, "Settling")
+            steps = CandidateLloyd(self._lloyd, clusters, effort, seed, "Settling")
             with steps.engine.progress.expecting(_USUAL_STEPS + self._work_afterwards / step_work(*self._shape)):
                 state, n_iter, converged = steps.take_steps(max_iter, tolerance)
             swaps = steps.choose_swaps(self._n_clusters, _CLEAR_FAULT)
             is_worthwhile = n_repairs < _MAX_REPAIRS and swaps.saving > tolerance.relative_gain / 10 * steps.inertia
             if swaps.n_parts.sum() == len(clusters.centres) and not is_worthwhile:
                 break
-            clusters = steps.clusters.after(swaps, steps.spherical)
+            clusters = steps.after(swaps)
         # With too few distinct rows, some centres are repeated, and their clusters stay empty.
         order = np.resize(np.argsort(-steps.clusters.weights, kind="stable"), self._n_clusters)
-        return steps.inertia, IterationResult(
-            state._replace(centres=Points(state.centres.values[order])), n_iter, converged
-        )
+        guesses = None if self.is_sampled else np.argsort(order[: len(clusters.centres)]).astype(np.int32)[steps.labels]
+        state = state._replace(centres=Points(state.centres.values[order]), guesses=guesses)
+        return steps.inertia, IterationResult(state, n_iter, converged)
 
 
 def _expanded(block: Block) -> Block:

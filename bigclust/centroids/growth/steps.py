@@ -1,9 +1,11 @@
 """Lloyd steps in which a row is compared with only a few candidate centres."""
 
+from bigclust.centroids.effort import Effort
+from bigclust.centroids.growth.schedule import neighbour_work, step_work
 import numpy as np
 
 from bigclust.centroids.bounds import LloydState
-from bigclust.centroids.growth.clusters import Clusters, Swaps
+from bigclust.centroids.growth.clusters import Ancestry, Clusters, Swaps
 from bigclust.centroids.growth.moves import Moves, StepInput, first_moves, next_moves
 from bigclust.centroids.growth.neighbours import NearCentres
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -28,11 +30,12 @@ class CandidateLloyd(Lloyd):
     block_statistic = staticmethod(next_moves)
     merge = staticmethod(add_fields)
 
-    def __init__(self, plain: Lloyd, clusters: Clusters, max_missed: float, seed: Seed, stage: str) -> None:
-        """`max_missed` is as in `Effort`."""
+    def __init__(self, plain: Lloyd, clusters: Clusters, effort: Effort, seed: Seed, stage: str) -> None:
         super().__init__(plain.engine, plain.blocks, plain.spherical)
-        self.stage, self._max_missed, self._seed = f"{stage}, step", max_missed, seed
-        self.near = NearCentres.of(self.engine, clusters.centres)
+        self.stage, self._max_missed, self._seed = f"{stage}, step", effort.max_missed, seed
+        n_rows, width = plain.blocks.profile.n_rows, plain.blocks.width
+        can_search_all = neighbour_work(len(clusters.centres), width) < effort.neighbour_steps * step_work(n_rows, width)
+        self.near = NearCentres.of(self.engine, clusters.centres, None if can_search_all else clusters.ancestry)
         self.inertia, self.misses_much, self._n_wide = np.inf, False, 0
         self._adopt(clusters)
 
@@ -56,11 +59,18 @@ class CandidateLloyd(Lloyd):
     def choose_swaps(self, n_clusters: int, optimism: float) -> Swaps:
         return self.clusters.choose_swaps(self.planes.gains, self.near.indices, n_clusters, optimism)
 
+    def after(self, swaps: Swaps) -> Clusters:
+        return self.clusters.after(swaps, self.spherical)._replace(ancestry=Ancestry(swaps, self.near.indices))
+
+    @property
+    def labels(self) -> Array:
+        return self.clusters.halves // 2
+
     def _adopt(self, clusters: Clusters) -> None:
         self.clusters, self.planes = clusters, clusters.planes(self._seed.child("planes", clusters.n_steps).generator())
 
     def _state(self, shifts: tuple[float, ...]) -> LloydState:
-        centres, masses, _, halves, n_steps = self.clusters
+        centres, masses, _, halves, n_steps, _ = self.clusters
         extra = StepInput(centres, masses, self.planes, self.near, halves, n_steps, self.misses_much)
         return LloydState(Points(centres), shifts=shifts, extra=extra)
 
