@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,11 +27,13 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
         means = coordinates.from_vectors(statistics.direction_sums[:-1])
     for position, column in fitted.model.circular_columns().items():
         means[:, position] = np.where(np.isnan(means[:, position]), np.nan, column.means)
-    text = io.StringIO()
+    text, dates = io.StringIO(), [position for position, one in enumerate(features) if one.kind == "date"]
     writer = csv.writer(text)
     writer.writerow(["cluster", "n_rows", *map(_escape_formula, [*(one.column for one in features), *selection.text])])
     for cluster, size in enumerate(statistics.sizes):
-        numbers = (_format(mean, one.kind == "date") for one, mean in zip(features, means[cluster], strict=True))
+        numbers = ["" if math.isnan(mean) else f"{mean:.10g}" for mean in means[cluster].tolist()]
+        for position in dates:
+            numbers[position] = numbers[position] and f"{np.datetime64(round(means[cluster, position]), 's')}"
         modes = (
             _mode(known, weights[cluster, :-1])
             for known, weights in zip(preparation.categories, statistics.levels, strict=True)
@@ -41,12 +44,6 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
 
 def _mode(known: Categories, weights: Array) -> str:
     return _escape_formula([*known.levels[: known.n_frequent], OTHER][weights.argmax()]) if weights.any() else ""
-
-
-def _format(mean: float, is_date: bool) -> str:
-    if np.isnan(mean):
-        return ""
-    return f"{np.datetime64(round(mean), 's')}" if is_date else f"{mean:.10g}"
 
 
 def _escape_formula(text: str) -> str:

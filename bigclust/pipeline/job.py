@@ -55,6 +55,7 @@ class Job(ABC):
 
     def run(self, engine: Engine) -> dict[str, Any]:
         """Do the work, and return what is in run.json."""
+        self._progress = engine.progress
         with explaining_emptiness(self.dataset):
             record = self._work(engine)
         for line in *row_notes(record), *(f"Warning: {warning}" for warning in record["warnings"]):
@@ -112,6 +113,7 @@ class Job(ABC):
     ) -> dict[str, Any]:
         samples = ClusterSamples(fitted, self.dataset.source.columns, labelled.statistics)
         profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
+        self._progress.advance("Describing the clusters", 0, 0)
         with self._timed("verdict"):
             verdict = profile.verdict
         if verdict.evidence.level == "none" and "choice" in facts:
@@ -121,11 +123,13 @@ class Job(ABC):
         if self.backlog.reports:
             from bigclust.report.page import render_report  # Matplotlib is slow to import.
 
+            self._progress.advance("Drawing the report", 0, 0)
             with self._timed("report"):
                 (self.folder.stage / "report.html").write(render_report(record, profile, self.folder.location.shown))
         return self._swap_in(record, fitted, labelled, [])
 
     def _stage_model(self, fitted: Fitted, labelled: Labelled) -> None:
+        self._progress.advance("Saving the model", 0, 0)
         fitted.save(folder := self.folder.stage / "model")
         (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from bigclust.core.block import Array, filled
 from bigclust.core.points import Points
+from bigclust.distances.neighbours import top_k
 from bigclust.report.coordinates import observed_mean
 from bigclust.report.features import Feature
 from bigclust.report.formatting import percent
@@ -83,7 +84,7 @@ def _centres(samples: ClusterSamples, width: int) -> Array | None:
 
 def _squares_by_axis(x: Array, points: Array, count: int) -> tuple[Array, Array]:
     """Return each row's mean squared difference from its `count` nearest points along each axis, and those points."""
-    nearest = np.argpartition(Points(points).squares(x).T, count - 1, axis=1)[:, :count]
+    nearest = top_k(x, Points(points), count).indices
     return np.nan_to_num(sum(np.square(x - points[each]) for each in nearest.T) / count), nearest
 
 

@@ -64,8 +64,10 @@ class NearestBounds(NamedTuple):
 
 def with_margins(labels: Array, least_squares: Array) -> NearestBounds:
     """Turn each row's two least squared distances into float32 bounds."""
-    first, second = np.sqrt(least_squares).astype(np.float32)
-    return NearestBounds(labels, first * np.float32(1 + 1e-6), second * np.float32(1 - 1e-6), first)
+    roots = np.sqrt(least_squares)
+    floor, lower = (np.minimum(roots, 1e38) * (1 - 1e-6) - 1e-37).astype(np.float32).clip(0)
+    with np.errstate(over="ignore"):
+        return NearestBounds(labels, (roots[0] * (1 + 1e-6) + 1e-37).astype(np.float32), lower, floor)
 
 
 def search(x: Array, rows: Array, panel: Panel, *, settle: bool = True) -> NearestBounds:

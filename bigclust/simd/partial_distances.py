@@ -102,7 +102,9 @@ class SlicedPoints:
 @kernel
 def _search(x: Array, points: Array, slices: Array, panel: Panel, allowance: float, best: _Best) -> None:
     count = len(slices) // len(x) * TILE
-    tiles = _Tiles(scratch(count * _SLICE), scratch(count * _SLICE // 4), scratch(count), scratch(count), scratch(count))
+    tiles = _Tiles(
+        scratch(count * _SLICE), scratch(count * _SLICE // 4), scratch(count), scratch(count), scratch(count)
+    )
     rows, limits = np.arange(len(slices), dtype=np.int32), scratch(TILE)
     credit = 8 * TILE * allowance  # Once exact distances have used this up, the float32 screen takes over.
     for first in range(0, len(x), TILE):

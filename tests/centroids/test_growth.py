@@ -8,10 +8,12 @@ from sklearn.cluster import KMeans as Reference
 
 import bigclust as bc
 from bigclust.centroids.bounds import HamerlyBounds
+from bigclust.centroids.effort import EFFORTS
 from bigclust.centroids.growth import search
 from bigclust.core.block import Block
 from bigclust.core.points import Points
 from bigclust.core.sums import SparseSums, Sums
+from bigclust.simd import partial_distances
 from tests.support import on
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -42,6 +44,17 @@ def test_planted_clusters_are_found_with_exact_labels_and_inertia(n_rows, width,
     assert is_same_partition(model.labels_, truth)
     assert_array_equal(model.labels_, squares.argmin(axis=1))
     assert model.inertia_ == pytest.approx(squares.min(axis=1).sum())
+
+
+@pytest.mark.parametrize("n_rows", [3000, 9000])
+def test_labels_stay_exact_when_the_last_searches_start_from_guesses(monkeypatch, n_rows):
+    x, calls = planted(n_rows, 130, 30)[0], []
+    monkeypatch.setattr(partial_distances, "is_large", lambda *_: calls.append(1) or True)
+    monkeypatch.setattr("bigclust.centroids.bounds._MOST_ROWS", 0)
+    monkeypatch.setitem(EFFORTS, "balanced", EFFORTS["balanced"]._replace(rows_per_cluster=20))
+    model = bc.KMeans(60, random_state=0).fit(da.from_array(x, (1100, -1)))
+    assert calls
+    assert_array_equal(model.labels_, cdist(x, model.cluster_centers_).argmin(axis=1))
 
 
 @pytest.mark.parametrize(("width", "k"), [(2, 200), (40, 200), (40, 1000)])

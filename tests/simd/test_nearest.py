@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from bigclust.core.block import Block
 from bigclust.core.points import Points
+from bigclust.simd.partial_distances import SlicedPoints
 
 KINDS = {
     "normal": lambda g, shape: g.normal(size=shape),
@@ -49,3 +50,25 @@ def test_missing_values_are_left_out_of_the_distance(width, count):
     labels, squares = Points(points).nearest(Block(x, has_missing=True))
     assert_array_equal(labels, np.where(np.arange(300) == 5, -1, expected.argmin(axis=1)))
     assert_allclose(squares, expected.min(axis=1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_search_by_partial_distances_is_exact_whatever_the_guesses(kind, dtype):
+    generator = np.random.default_rng(0)
+    for n_rows, width, count in (1, 128, 5), (150, 130, 203), (70, 300, 400):
+        points = KINDS[kind](generator, (count, width)).astype(dtype)
+        points[-1] = points[0]
+        near = generator.integers(count, size=n_rows, dtype=np.int32)
+        x = np.where(
+            generator.random((n_rows, width)) < generator.random((n_rows, 1)) ** 3, points[near - 1], points[near]
+        )
+        guesses = np.where(generator.random(n_rows) < 0.8, near, np.int32(count - 1))
+        rows, distances = np.arange(n_rows, dtype=np.int32)[::-1], cdist(x, points)[::-1]
+        found = SlicedPoints(points).search(x, rows, guesses[rows], Points(points).squares_to(x, guesses)[rows])
+        assert_array_equal(found.labels, Points(points).search(x, rows.copy()).labels)
+        own = distances[np.arange(n_rows), found.labels]
+        assert_allclose(own, distances.min(axis=1), rtol=1e-14)
+        assert ((found.floor <= own) & (own <= found.upper)).all()
+        distances[np.arange(n_rows), found.labels] = np.inf
+        assert (found.lower <= distances.min(axis=1)).all()

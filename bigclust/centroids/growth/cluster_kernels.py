@@ -1,10 +1,10 @@
 """The compiled loops that keep the sums of the clusters' halves, and choose which clusters to split and merge."""
 
-from bigclust.simd.heap import offer
 import numpy as np
 
 from bigclust.core.sums import Sums
 from bigclust.simd.distance import squared_distance
+from bigclust.simd.heap import offer
 from bigclust.simd.jit import inline, kernel
 from bigclust.simd.tile import Array
 from bigclust.simd.vector import LANES, fma, load_first, splat, total

@@ -1,20 +1,20 @@
 """The centres near each centre, which are the candidates for its rows and its partners for a merge."""
 
-from bigclust.centroids.growth.cluster_kernels import nearest_among
-from bigclust.centroids.growth.clusters import Ancestry
-from bigclust.simd import heap
-from bigclust.simd.jit import frozen
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bigclust.centroids.growth.assignment_kernel import GROUP
+from bigclust.centroids.growth.cluster_kernels import nearest_among
+from bigclust.centroids.growth.clusters import Ancestry
 from bigclust.core.block import Array
 from bigclust.core.blocks import even_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.distances.neighbours import top_k
+from bigclust.simd import heap
+from bigclust.simd.jit import frozen
 
 _N_GROUPS = 4  # Twice as many gave the benchmarks' vectors the same inertia.
 _CENTRES_PER_TASK = 512

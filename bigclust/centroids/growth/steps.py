@@ -1,13 +1,13 @@
 """Lloyd steps in which a row is compared with only a few candidate centres."""
 
-from bigclust.centroids.effort import Effort
-from bigclust.centroids.growth.schedule import neighbour_work, step_work
 import numpy as np
 
 from bigclust.centroids.bounds import LloydState
+from bigclust.centroids.effort import Effort
 from bigclust.centroids.growth.clusters import Ancestry, Clusters, Swaps
 from bigclust.centroids.growth.moves import Moves, StepInput, first_moves, next_moves
 from bigclust.centroids.growth.neighbours import NearCentres
+from bigclust.centroids.growth.schedule import neighbour_work, step_work
 from bigclust.centroids.lloyd import Lloyd, Tolerance
 from bigclust.core.block import Array
 from bigclust.core.engine import add_fields
@@ -34,7 +34,9 @@ class CandidateLloyd(Lloyd):
         super().__init__(plain.engine, plain.blocks, plain.spherical)
         self.stage, self._max_missed, self._seed = f"{stage}, step", effort.max_missed, seed
         n_rows, width = plain.blocks.profile.n_rows, plain.blocks.width
-        can_search_all = neighbour_work(len(clusters.centres), width) < effort.neighbour_steps * step_work(n_rows, width)
+        can_search_all = neighbour_work(len(clusters.centres), width) < effort.neighbour_steps * step_work(
+            n_rows, width
+        )
         self.near = NearCentres.of(self.engine, clusters.centres, None if can_search_all else clusters.ancestry)
         self.inertia, self.misses_much, self._n_wide = np.inf, False, 0
         self._adopt(clusters)

@@ -25,7 +25,8 @@ from bigclust.report.verdict.structure import Level
 from bigclust.report.verdict.valleys import has_valley, is_bimodal
 
 # These sizes were chosen to keep the verdict within a tenth of a job's time.
-_ROWS, _MIN_ROWS_EACH, _MAX_SHARE_OF_ROWS = 1200, 16, 1 / 40
+_ROWS, _MIN_ROWS_EACH = 1200, 16
+_PAIRS_PER_ROW = 9  # Silhouettes measure every pair of the sample.
 _POOL_CELLS = 2**20
 _MIN_ROWS_TO_WARN = 200
 # These were tuned on the cases of benchmarks/verdict.py.
@@ -65,7 +66,7 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
         pool = _rows(fitted, drawn := samples.random_rows(structure.POOL_ROWS))
         level, ratios = structure.compare_with_noise(pool, k, _SEED)
         by_cluster = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
-        most_rows = max(MAX_ROWS_FOR_REGIONS, _MAX_SHARE_OF_ROWS * statistics.n_rows)
+        most_rows = max(MAX_ROWS_FOR_REGIONS, (_PAIRS_PER_ROW * statistics.n_rows) ** 0.5)
         qualities, by = dict[int, Quality](), None
         if n_sampled > 1 and min(_MIN_ROWS_EACH * n_sampled, statistics.n_rows) <= most_rows:
             qualities, by = _qualities(fitted.model, by_cluster())
