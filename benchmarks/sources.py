@@ -132,16 +132,18 @@ def bare(name):
 def fit(name):
     import bigclust as bc
 
-    (FOLDER / "preparation").write_bytes(pickle.dumps(bc.Prepare().fit(SOURCES[name][1](FOLDER / name))._preparation))
+    (FOLDER / "preparation").write_bytes(
+        pickle.dumps(bc.Prepare().fit(SOURCES[name][1](FOLDER / name))._origin.preparation)
+    )
 
 
 def ours(name):
     from bigclust.core.engine import call
     from bigclust.engine import open_engine
-    from bigclust.fit.dataset import as_dataset
+    from bigclust.fit.dataset import read_as_in_training
 
     def one_pass(prepare):
-        data = as_dataset(SOURCES[name][1](FOLDER / name), preparation)
+        data = read_as_in_training(SOURCES[name][1](FOLDER / name), preparation)
         with open_engine() as engine:
             blocks = prepare(preparation.blocks(data.source, data.roles))
             return engine.fold(blocks, call, operator.add, operator.attrgetter("n_rows"))

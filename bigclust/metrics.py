@@ -335,7 +335,7 @@ def _checked(found: Dispersion) -> Dispersion:
 
 @contextmanager
 def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_Scoring]:
-    dataset = as_dataset(X)
+    dataset = as_dataset(X, may_prepare=hasattr(labels, "fit"))
     with open_engine(task_bytes=dataset.task_bytes) as engine, explaining_emptiness(dataset):
         blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, takes_text=text)
         blocks = engine.cache(blocks) if cache else blocks
@@ -349,7 +349,11 @@ def _silhouette(
         if n_rows is None and (count or 0) > _MOST_ROWS_FOR_EXACT:
             raise InputError(f"The exact silhouette takes at most {_MOST_ROWS_FOR_EXACT:,} rows. Give a sample_size.")
 
-    metric, seed, dataset = resolve(name, parameters), seed_of(random_state), as_dataset(X)
+    metric, seed, dataset = (
+        resolve(name, parameters),
+        seed_of(random_state),
+        as_dataset(X, may_prepare=hasattr(labels, "fit")),
+    )
     if n_rows is not None:
         check_count("sample_size", n_rows, least=2)
     check_size(dataset.source.n_rows)

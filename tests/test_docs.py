@@ -176,7 +176,7 @@ def test_every_key_and_method_is_listed():
     nested = {
         "input": settings._INPUT_KEYS,
         "prepare": [field.name for field in dataclasses.fields(Recipe)],
-        "model": ["method", "path", "warm_start"],
+        "model": ["method", "path", "warm_start", "match_ids"],
         "output": settings._OUTPUT_KEYS,
         "drift": ["limit", "ignore"],
     }

@@ -13,8 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from bigclust.api.inputs import describe_input, warn_of_reading
-from bigclust.api.outputs import for_each_row, gather, one_pass_over
+from bigclust.api.inputs import (
+    describe_input,
+    fitted_of,
+    warn_of_doubtful_input,
+    warn_of_lost_preparation,
+    warn_of_reading,
+)
+from bigclust.api.outputs import for_each_row, gather, look_up, one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.cautions import cautions_of
@@ -24,8 +30,10 @@ from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
-from bigclust.fit.dataset import Dataset, as_dataset
+from bigclust.fit.dataset import Dataset, as_dataset, read_as_in_training
 from bigclust.fit.fitted import Fitted
+from bigclust.fit.id_matching import EarlierModel, match_ids
+from bigclust.fit.renumbered import by_id
 from bigclust.fit.training import Adjust, train
 from bigclust.fit.weights import with_weights
 from bigclust.io.locations import Location
@@ -55,6 +63,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _method_class: ClassVar[Any]
     _read_only: frozenset[str] = frozenset()
     _training_path: Any = None
+    _is_loaded = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`.
@@ -80,7 +89,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return self._fit(X, sample_weight)
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
-        method, dataset = self._method() if sweep else self._checked_method(), as_dataset(X)
+        method, dataset = self._method() if sweep else self._checked_method(), as_dataset(X, may_prepare=True)
         with open_engine(task_bytes=dataset.task_bytes) as engine:
             fitted, prepared, dataset = train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
@@ -97,8 +106,9 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
-        self.__dict__.update(found, _training_path=dataset.source.location)
-        self.__dict__.pop("nodes_", None)
+        self.__dict__.update(found, _training_path=dataset.source.location, _is_loaded=False)
+        for name in "nodes_", "moves_":
+            self.__dict__.pop(name, None)
         if dataset.nodes is not None:
             self.nodes_ = dataset.nodes
         for caution in cautions_of(fitted.model):
@@ -151,7 +161,50 @@ class Clusterer(ClusterMixin, BaseEstimator):
         >>> model.predict([[3.0], [9.0]]).tolist()
         [0, 1]
         """
-        return self._map(X, type(self._model).clusters, np.int32)
+        fitted, dataset, blocks = self._read(X)
+        return for_each_row(dataset, blocks, fitted.clusters, np.int32)
+
+    def match_ids(self, earlier: Any, X: Any, sample_weight: Any = None) -> Self:
+        """Number the clusters by their overlap with those of an earlier model, of any method and any columns.
+
+        As many rows of `X` as possible keep their id. A cluster that continues none gets an id that was never used.
+        `moves_` is then a DataFrame of `old_cluster`, `new_cluster`, `n_rows` and `share_of_old`.
+
+        Parameters
+        ----------
+        earlier : estimator or path
+            A fitted estimator, a saved model or a result folder.
+        X : array, DataFrame, path or any other input that `bigclust.read` takes
+            Rows that both models can label.
+        sample_weight : array of shape (n_samples,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        self
+            Its labels, predictions and attributes have the matched ids, until it is fitted again.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> X = [[0.0], [1.0], [2.0], [10.0], [12.0]]
+        >>> earlier = bc.KMeans(2, init=[[11.0], [1.0]]).fit(X)
+        >>> bc.DBSCAN(3, min_samples=2).fit(X).match_ids(earlier, X).labels_.tolist()
+        [1, 1, 1, 0, 0]
+        """
+        import pandas as pd
+
+        old, (fitted, dataset, raw) = fitted_of(earlier), self._read(X)
+        before = EarlierModel(old, dataset)
+        with one_pass_over(dataset) as engine:
+            ids, moves = match_ids(engine, fitted, with_weights(engine, sample_weight, raw), before)
+        for note in before.notes():
+            warnings.warn(note, stacklevel=2)
+        if hasattr(self, "labels_"):
+            self.labels_ = look_up(np.append(ids.values, np.int32(-1)), self.labels_)
+        self._adopt(self._fitted.with_ids(ids))
+        self.moves_ = pd.DataFrame(moves.columns())
+        return self
 
     def profile(self, X: Any, sample_weight: Any = None) -> Any:
         """Describe the clusters of `X`.
@@ -179,18 +232,18 @@ class Clusterer(ClusterMixin, BaseEstimator):
         >>> bc.KMeans(2, random_state=0).fit(X).profile(X)["n_rows"].tolist()
         [3, 2]
         """
-        check_is_fitted(self)
-        dataset = as_dataset(X, self._fitted.preparation).with_ids_of(self._fitted.preparation)
+        fitted, dataset = self._open(X)
+        dataset = dataset.with_ids_of(fitted.preparation)
         with one_pass_over(dataset) as engine:
-            raw = with_weights(engine, sample_weight, self._fitted.blocks(dataset, type(self).__name__))
-            described = described_columns(engine, dataset, self._fitted.preparation)
+            raw = with_weights(engine, sample_weight, fitted.blocks(dataset, type(self).__name__))
+            described = described_columns(engine, dataset, fitted.preparation)
             statistics = engine.fold(
                 raw,
                 StatisticsCollector.label_and_collect,
                 ClusterStatistics.merge,
-                StatisticsCollector.of(self._fitted, raw, len(described.names)),
+                StatisticsCollector.of(fitted, raw, len(described.names)),
             )
-            samples = ClusterSamples(self._fitted, dataset.source.columns, statistics, most=None)
+            samples = ClusterSamples(fitted, dataset.source.columns, statistics, most=None)
             extras = read_extras(engine, dataset, described, samples)
         for warning in extras.warnings:
             warnings.warn(warning, stacklevel=2)
@@ -220,6 +273,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         check_replaceable(folder := Location.of(path, storage_options))
         if self._training_path:
             check_apart(folder, self._training_path, owned=())
+        warn_of_lost_preparation(self._fitted)
         self._fitted.save(folder)
 
     def _method(self) -> Any:
@@ -233,7 +287,11 @@ class Clusterer(ClusterMixin, BaseEstimator):
     @property
     def _model(self) -> Any:
         check_is_fitted(self)
-        return self._fitted.model
+        return self._fitted.model.own
+
+    def _by_id(self, values: Array, vacant: Any = np.nan) -> Array:
+        """Return a copy, indexed by id, of an array with an entry for each cluster of `_model`."""
+        return ids.table(values, vacant) if (ids := self._fitted.model.matched_ids) else np.array(values)
 
     def _row_attributes(self, fitted: Fitted) -> RowAttributes:
         return {"labels_": (fitted.for_training_rows().clusters, np.int32)}
@@ -244,7 +302,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _adopt(self, fitted: Fitted) -> None:
         self._fitted, self._read_only = fitted, frozenset()
         describe_input(self, fitted.preparation)
-        self._publish(fitted.model)
+        self._publish(fitted.model.own)
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         self._read_only = frozenset(name for name in arrays if name.endswith("_")) - {"labels_", "feature_names_in_"}
         self._protect_arrays()
@@ -266,24 +324,39 @@ class Clusterer(ClusterMixin, BaseEstimator):
         super().__setstate__(state)
         self._protect_arrays()
 
-    def _read(self, X: Any) -> tuple[Dataset, Blocks]:
-        """Open `X` as the training input was opened, and return it with its unprepared blocks."""
+    def _open(self, X: Any) -> tuple[Fitted, Dataset]:
+        """Return the model that labels `X`, and `X` opened as the training input was."""
         check_is_fitted(self)
-        dataset = as_dataset(X, self._fitted.preparation)
-        return dataset, self._fitted.blocks(dataset, type(self).__name__)
+        dataset = as_dataset(X, may_prepare=True)
+        fitted = self._fitted.for_input(dataset.source)
+        warn_of_doubtful_input(fitted, dataset, is_loaded=self._is_loaded)
+        return fitted, read_as_in_training(dataset, fitted.preparation)
+
+    def _read(self, X: Any) -> tuple[Fitted, Dataset, Blocks]:
+        """Open `X`, and also return its unprepared blocks."""
+        fitted, dataset = self._open(X)
+        return fitted, dataset, fitted.blocks(dataset, type(self).__name__)
 
     def _map(self, X: Any, function: ModelFunction[Array], dtype: Any = None, width: int | None = None) -> Any:
         """Return `function` of each row of `X`, in the prepared rows' type unless `dtype` is given."""
-        dataset, blocks = self._read(X)
-        return for_each_row(dataset, blocks, partial(self._fitted.apply, function), dtype or blocks.dtype, width)
+        fitted, dataset, blocks = self._read(X)
+        return for_each_row(dataset, blocks, partial(fitted.apply, function), dtype or blocks.dtype, width)
+
+    def _map_to_clusters(self, X: Any, function: ModelFunction[Array], vacant: Any, dtype: Any = None) -> Any:
+        """Do as `_map` with a function that gives a column for each cluster. An id that is not in use is `vacant`."""
+        check_is_fitted(self)
+        ids = self._fitted.model.matched_ids
+        return self._map(
+            X, partial(by_id, function, ids, vacant) if ids else function, dtype, self._fitted.model.n_clusters
+        )
 
     def _fold(
         self, X: Any, stat: ModelFunction[Stat], merge: Callable[[Stat, Stat], Stat], weights: Any = None
     ) -> Stat:
         """Merge `stat` over all the blocks of `X`."""
-        dataset, blocks = self._read(X)
+        fitted, dataset, blocks = self._read(X)
         with one_pass_over(dataset) as engine:
-            return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(self._fitted.apply, stat))
+            return engine.fold(with_weights(engine, weights, blocks), call, merge, partial(fitted.apply, stat))
 
     def _html_repr(self) -> str:
         """Show scikit-learn's box of parameters in a notebook, and under it a summary of the fit."""

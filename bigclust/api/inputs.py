@@ -1,12 +1,19 @@
-"""What the estimators and `Prepare` tell users about the input that they were fitted on."""
+"""What the estimators and `Prepare` make of their inputs, and tell users about them."""
 
+import os
 import warnings
 from typing import Any
 
 import numpy as np
 
+from bigclust.core.errors import InputError
 from bigclust.core.source import Source
+from bigclust.fit.dataset import Dataset
+from bigclust.fit.fitted import Fitted
+from bigclust.io.locations import Location
 from bigclust.prepare.preparation import Preparation
+
+_ADVICE = "For a model that prepares raw rows itself, fit it on bigclust.read(X, prepare=...)."
 
 
 def warn_of_reading(source: Source, preparation: Preparation) -> None:
@@ -15,9 +22,35 @@ def warn_of_reading(source: Source, preparation: Preparation) -> None:
         warnings.warn(note, stacklevel=4)
 
 
+def warn_of_doubtful_input(fitted: Fitted, dataset: Dataset, *, is_loaded: bool) -> None:
+    """Warn if raw rows may be reaching a model that was fitted on prepared ones."""
+    if fitted.preparation.selection.names is None and dataset.source.has_names:
+        message = "X has feature names, but the model was fitted on an array, so the columns are taken by position"
+        warnings.warn(f"{message}. If that array was scaled or encoded, X must be too. {_ADVICE}", stacklevel=6)
+    elif fitted.origin and is_loaded and not dataset.origin:
+        warnings.warn(
+            f"This model takes an array to be prepared already, as it was in training. {_ADVICE}", stacklevel=6
+        )
+
+
+def warn_of_lost_preparation(fitted: Fitted) -> None:
+    """Warn if raw rows cannot be told from prepared ones, since neither have names."""
+    if fitted.origin and not fitted.origin.preparation.has_names:
+        warnings.warn(f"The saved model will not apply Prepare to a raw array. {_ADVICE}", stacklevel=3)
+
+
 def describe_input(estimator: Any, preparation: Preparation) -> None:
     selection = preparation.selection
     estimator.n_features_in_ = selection.width + len(selection.text)
     vars(estimator).pop("feature_names_in_", None)
     if preparation.has_names:
         estimator.feature_names_in_ = np.array([*(selection.names or ()), *selection.text], object)
+
+
+def fitted_of(model: Any) -> Fitted:
+    """Return the model of a fitted estimator, or the one that is saved at a path."""
+    if isinstance(model, str | os.PathLike):
+        return Fitted.load(Location.of(model))
+    if not hasattr(model, "_fitted"):
+        raise InputError(f"Give a path, or an estimator of bigclust that has been fitted, not {model!r}.")
+    return model._fitted

@@ -34,4 +34,5 @@ def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
     fitted = Fitted.load(Location.of(path, storage_options))
     estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
     estimator._adopt(fitted)
+    estimator._is_loaded = True
     return estimator

@@ -9,7 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from bigclust.api.inputs import describe_input, warn_of_reading
 from bigclust.api.outputs import for_each_row
 from bigclust.engine import open_engine
-from bigclust.fit.dataset import as_dataset
+from bigclust.fit.dataset import as_dataset, read_as_in_training
+from bigclust.fit.drift import Snapshot
+from bigclust.fit.prepared_arrays import RawInput, remember_origin
 from bigclust.fit.training import prepare
 from bigclust.prepare.fitting import Needs, Recipe, check_recipe
 
@@ -19,6 +21,8 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
 
     Columns that would mislead a clustering, such as ids, constants and free text, are left out. Numeric columns are
     scaled, and categorical columns are one-hot encoded. The input does not need to fit in memory.
+
+    To keep the preparation with a model, give it to `bigclust.read` as `prepare`.
 
     Parameters
     ----------
@@ -86,11 +90,11 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         check_recipe(self)
         dataset = as_dataset(X)
         with open_engine(task_bytes=dataset.task_bytes) as engine:
-            self._preparation = prepare(engine, dataset, self, Needs(), sample_weight).preparation
-        self.treatments_ = dict(self._preparation.treatments)
-        self.left_out_ = dict(self._preparation.left_out)
-        warn_of_reading(dataset.source, self._preparation)
-        describe_input(self, self._preparation)
+            preparation, _, profile, _ = prepare(engine, dataset, self, Needs(), sample_weight)
+        self._origin = RawInput(preparation, Snapshot.of(profile))
+        self.treatments_, self.left_out_ = dict(preparation.treatments), dict(preparation.left_out)
+        warn_of_reading(dataset.source, preparation)
+        describe_input(self, preparation)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -113,9 +117,13 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         [[0.25], [0.5]]
         """
         check_is_fitted(self)
-        dataset, preparation = as_dataset(X, self._preparation), self._preparation
+        preparation = self._origin.preparation
+        dataset = read_as_in_training(X, preparation)
         blocks = preparation.blocks(dataset.source, dataset.roles, type(self).__name__)
-        return for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
+        prepared = for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
+        if preparation.selection.names is not None or not preparation.changes_nothing:
+            remember_origin(prepared, self._origin)
+        return prepared
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return the names of the prepared columns.
@@ -139,7 +147,8 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         ['size', 'kind=a', 'kind=b']
         """
         check_is_fitted(self)
-        return np.array(self._preparation.names or [f"x{n}" for n in range(self._preparation.width)], object)
+        preparation = self._origin.preparation
+        return np.array(preparation.names or [f"x{n}" for n in range(preparation.width)], object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ import numpy as np
 from bigclust.centroids.bounds import LloydState, assign_rows, bounds_for, has_bounds
 from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.sphere import Coordinates
@@ -124,6 +125,14 @@ class KMeansModel(Model):
         convergence = {"the centres' squared movement": list(self.shifts)}
         facts = {"inertia": self.inertia, "n_iter": self.n_iter, "converged": self.converged}
         return facts | {"convergence": convergence} | ({} if self.changes is None else {"warm_start": self.changes})
+
+    def facts_by_id(self, ids: ClusterIds) -> dict[str, Any]:
+        if self.changes is None:
+            return {}
+        moved = {str(ids.of(int(cluster))): move for cluster, move in self.changes["moved"].items()}
+        return {
+            "warm_start": {"moved": moved} | {how: ids.of([*self.changes[how]]).tolist() for how in ("new", "retired")}
+        }
 
     def cautions(self) -> list[str]:
         if (used := np.count_nonzero(self.weights)) < self.n_in_use:

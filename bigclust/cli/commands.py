@@ -48,7 +48,8 @@ def demo(options: argparse.Namespace) -> int:
 
 
 def inspect(options: argparse.Namespace) -> int:
-    document = _checked_document(options, "inspect", "output", "overwrite", "cluster", "model.path", "model.warm_start")
+    saved = "model.path", "model.warm_start", "model.match_ids"
+    document = _checked_document(options, "inspect", "output", "overwrite", "cluster", *saved)
     say(inspection.inspect(Pipeline.of(document | {"output": "."})))
     return 0
 

@@ -53,6 +53,8 @@ def _add_jobs(commands: Any) -> None:
     _add_method(fit)
     start = "start from this model's centres and settings, and keep its cluster ids"
     _add_flag(fit, "--warm-start", "model.warm_start", start, metavar="MODEL")
+    match = "number the clusters by their overlap with this model's, and write how rows moved between the two"
+    _add_flag(fit, "--match-ids", "model.match_ids", match, metavar="MODEL")
     _add_scale(fit)
     _add_output(fit, required=True)
     _add_roles(fit)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.blocks import Blocks
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.random import Seed
@@ -56,6 +57,20 @@ class Model(ABC):
         """Return the model that other settings would have given, if that needs no data, and the changed parameters."""
         raise InputError(f"This model must be fitted again to change {listing(settings)}.")
 
+    @property
+    def matched_ids(self) -> ClusterIds | None:
+        """The ids of the clusters of `own`, if they were matched to an earlier model's."""
+        return None
+
+    @property
+    def own(self) -> "Model":
+        """The method's own model, in which the clusters are numbered as the method numbered them."""
+        return self
+
+    def with_own(self, model: "Model") -> "Model":
+        """Return `model`, which continues `own`, under the same ids as this one."""
+        return model
+
     def row_metric(self) -> Any:
         """Return the `Metric` by which the model compares rows, or None. Three of the hooks below follow from it."""
         return None
@@ -93,7 +108,7 @@ class Model(ABC):
         """Return the model after it has also learnt from these prepared rows. See `Method.is_incremental`."""
         raise NotImplementedError
 
-    def changes_since(self, earlier: Any) -> list[str]:
+    def changes_since(self, earlier: Any, ids: ClusterIds | None = None) -> list[str]:
         """Describe what has happened to the clusters since the `earlier` model that this one was updated from."""
         return []
 
@@ -141,6 +156,10 @@ class Model(ABC):
 
     def facts(self) -> dict[str, Any]:
         """Return figures for run.json. The report draws `"convergence": {what is measured: its value at each step}`."""
+        return {}
+
+    def facts_by_id(self, ids: ClusterIds) -> dict[str, Any]:
+        """Return those of `facts` that name or list clusters, with the clusters under these ids."""
         return {}
 
     def cautions(self) -> list[str]:

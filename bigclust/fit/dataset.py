@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
-from bigclust.core.errors import InputError, NoRowsError, check_flag, listing
+from bigclust.core.errors import InputError, NoRowsError, check_choice, check_flag, listing
 from bigclust.core.memory import task_size
 from bigclust.core.schema import InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
+from bigclust.fit.prepared_arrays import RawInput, origin_of
 from bigclust.io.locations import Location
 from bigclust.io.logs.snapshot import TableSnapshot
 from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 from bigclust.io.options import CsvOptions, ReadOptions
+from bigclust.prepare.fitting import Recipe, check_recipe
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.roles import Roles, check_names
 
@@ -32,6 +34,10 @@ class Dataset:
     roles: Roles
     nodes: Any = None
     """For the graph of an edge list whose nodes have ids, the id of each row."""
+    prepare: Recipe | Preparation | None = None
+    """How an estimator is to prepare it."""
+    origin: RawInput | None = None
+    """What it was made from, if it is the result of `Prepare.transform`."""
 
     @property
     def task_bytes(self) -> int:
@@ -55,7 +61,7 @@ class Dataset:
                 f"{self.source.name} lacks the id {listing(absent)}, and has the new column {listing(new, 3)}. "
                 "If the id has been renamed, give its new name with --id."
             )
-        return Dataset(self.source, replace(self.roles, id=tuple(name for name in ids if name in names)))
+        return replace(self, roles=replace(self.roles, id=tuple(name for name in ids if name in names)))
 
     def __repr__(self) -> str:
         rows = "" if self.source.n_rows is None else f"{self.source.n_rows:,} rows, "
@@ -81,6 +87,7 @@ def read(
     csv: Mapping[str, Any] | None = None,
     text_ids: bool = False,
     lake_root: Any = None,
+    prepare: Any = None,
 ) -> Dataset:
     """Open an input for any estimator, without reading its rows.
 
@@ -122,6 +129,10 @@ def read(
         Whether to copy ids as text, even if they are numbers.
     lake_root : path or URL, optional
         The folder to which written labels name their files. The default is the input itself.
+    prepare : True, dict or Prepare, optional
+        How an estimator that is fitted on this input is to select, scale and encode its columns: as the command line
+        does, by the parameters of `Prepare`, or as a fitted `Prepare` does. The model keeps the preparation, so it
+        labels raw rows, also after it has been saved.
 
     Returns
     -------
@@ -156,13 +167,21 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
     source = source.read_as(schema) if schema else source
     if options.missing.by_column:
         check_names(source, spelled_as_in(source.names, map(str, settings["missing"])), "missing")
-    return Dataset(source, roles.bound_to(source))
+    return Dataset(source, roles.bound_to(source), prepare=_recipe_of(settings.get("prepare")), origin=origin_of(data))
 
 
-def as_dataset(data: Any, preparation: Preparation | None = None) -> Dataset:
-    """Open `data` unless it is open already. With a fitted `preparation`, it is read as the training input was."""
+def as_dataset(data: Any, *, may_prepare: bool = False) -> Dataset:
+    """Open `data` unless it is open already. A caller that `may_prepare` sees to its preparation."""
     dataset = data if isinstance(data, Dataset) else open_dataset(data)
-    return Dataset(dataset.source.read_as(preparation.schema), dataset.roles) if preparation else dataset
+    if dataset.prepare and not may_prepare:
+        raise InputError("Only an estimator can obey read(prepare=...). Pass the result of Prepare.transform instead.")
+    return dataset
+
+
+def read_as_in_training(data: Any, preparation: Preparation) -> Dataset:
+    """Open `data` by the schema of a fitted preparation, which takes the place of any that it asks for."""
+    dataset = as_dataset(data, may_prepare=True)
+    return replace(dataset, source=dataset.source.read_as(preparation.schema))
 
 
 @contextmanager
@@ -172,6 +191,21 @@ def explaining_emptiness(dataset: Dataset) -> Iterator[None]:
         yield
     except NoRowsError:
         raise InputError(dataset.source.why_empty()) from None
+
+
+def _recipe_of(given: Any) -> Recipe | Preparation | None:
+    if given is None or given is False:
+        return None
+    if isinstance(given, Recipe) and (origin := getattr(given, "_origin", None)):
+        return origin.preparation
+    names = list(vars(Recipe()))
+    settings = {name: getattr(given, name) for name in names} if isinstance(given, Recipe) else given
+    if not (settings is True or isinstance(settings, Mapping)):
+        raise InputError(f"prepare must be True, a dict or a bigclust.Prepare, not {given!r}.")
+    for name in (settings := {} if settings is True else settings):
+        check_choice("A key of prepare", name, names)
+    check_recipe(recipe := Recipe(**settings))
+    return recipe
 
 
 def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, lake_root: Any) -> Source:

@@ -10,13 +10,17 @@ from typing import Any
 from bigclust import __version__, registry
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
+from bigclust.core.source import Source
 from bigclust.core.stored import decode, encode
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.migration import with_schema
+from bigclust.fit.prepared_arrays import RawInput
+from bigclust.fit.renumbered import Renumbered
 from bigclust.io.locations import Location
 from bigclust.io.model_files import read_model, write_model
 from bigclust.prepare.fitting import Needs
@@ -38,12 +42,36 @@ class Fitted:
     """What drift is measured against."""
     filters: Any = None
     """The filters that chose the training rows. A warm start keeps them."""
+    origin: RawInput | None = None
+    """What the training array was prepared from, if `Prepare` made it."""
+
+    def for_tables(self) -> "Fitted":
+        """Return the model that labels raw tables. It differs only if this one was fitted on a prepared array."""
+        if self.origin is None:
+            return self
+        return dataclasses.replace(
+            self, preparation=self.origin.preparation, training=self.origin.training, origin=None
+        )
+
+    def for_input(self, source: Source) -> "Fitted":
+        """Return the model that labels this input. One that was fitted on a prepared array takes arrays as prepared."""
+        return self.for_tables() if self.origin and self.origin.preparation.matches_by_name(source) else self
 
     def label(self, raw: Block) -> dict[str, Array]:
         return self.model.label(self.preparation.apply(raw, self.model.takes_codes))
 
     def clusters(self, raw: Block) -> Array:
         return self.model.clusters(self.preparation.apply(raw, self.model.takes_codes))
+
+    def with_ids(self, ids: ClusterIds) -> "Fitted":
+        """Give the clusters these ids in place of their present ones, which may have been matched before."""
+        if before := self.model.matched_ids:
+            ids = ClusterIds(ids.of(before.values), ids.count)
+        return dataclasses.replace(self, model=Renumbered(self.model.own, ids))
+
+    def with_own(self, model: Model) -> "Fitted":
+        """Continue with a later state of the method's own model, under the same ids."""
+        return dataclasses.replace(self, model=self.model.with_own(model))
 
     def for_training_rows(self) -> "Fitted":
         return dataclasses.replace(self, model=self.model.for_training_rows())
@@ -53,8 +81,8 @@ class Fitted:
         return dataclasses.replace(self, model=model, parameters={**self.parameters, **changed})
 
     def apply(self, function: Callable[[Any, Block], Any], raw: Block) -> Any:
-        """Return `function` of the model and the prepared block."""
-        return function(self.model, self.preparation.apply(raw, self.model.takes_codes))
+        """Return `function` of the method's own model and the prepared block."""
+        return function(self.model.own, self.preparation.apply(raw, self.model.takes_codes))
 
     def blocks(self, dataset: Dataset, owner: str = "the model") -> Blocks:
         """Return the raw blocks of another input, in the columns that this was fitted on."""
@@ -74,10 +102,9 @@ class Fitted:
 
     def save(self, folder: Location) -> None:
         description, arrays = self._encoded()
-        training = encode(self.training, arrays)
-        write_model(
-            folder, {"bigclust": __version__, **description, "training": training, "filters": self.filters}, arrays
-        )
+        description |= {"training": encode(self.training, arrays), "filters": self.filters}
+        description |= {"origin": encode(self.origin, arrays)} if self.origin else {}
+        write_model(folder, {"bigclust": __version__, **description}, arrays)
 
     def _encoded(self) -> tuple[dict[str, Any], dict[str, Array | PagedTable]]:
         arrays: dict[str, Array | PagedTable] = {}
@@ -91,6 +118,7 @@ class Fitted:
             parts = {name: decode(description[name], arrays) for name in (*_PARTS, "training")}
             if description["format_version"] == 1:
                 parts["preparation"] = with_schema(parts["preparation"])
-            return Fitted(description["method"], **parts, filters=description.get("filters"))
+            origin = decode(description.get("origin"), arrays)
+            return Fitted(description["method"], **parts, filters=description.get("filters"), origin=origin)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"The model in {location.shown} is damaged: {error!r}") from error

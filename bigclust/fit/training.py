@@ -90,18 +90,19 @@ def train(
 ) -> Trained:
     """Fit a method to an input.
 
-    Without a `recipe`, the columns are taken as they are, as an estimator takes them. With an `earlier` model this is a
-    warm start, which keeps that model's preparation. `unseen` then selects the rows to learn from in each block.
+    Without a `recipe` here or in the dataset, the columns are taken as they are. With an `earlier` model this is a warm
+    start, which keeps that model's preparation. `unseen` then selects the rows to learn from in each block.
     """
+    wanted, origin = recipe or dataset.prepare, None if dataset.prepare else dataset.origin
     dataset = as_graph(engine, dataset, method)
     if dataset.roles.known and not method.takes_known:
         raise InputError(f"The {method.name} method cannot use known classes.")
     largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method
     if reservation := largest.reservation(dataset.source.n_rows):
         engine.reserve(*reservation)
-    needs = needs_of(method, "judge" if recipe else "numbers and text" if method.takes_text else "numbers")
+    needs = needs_of(method, "judge" if wanted else "numbers and text" if method.takes_text else "numbers")
     pairs = read_pairs(engine, method, dataset)
-    preparation = earlier.preparation if earlier else recipe or Recipe(scale="none")
+    preparation = earlier.preparation if earlier else wanted or Recipe(scale="none")
     prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
     if earlier:
         prepared, start = learn_levels(engine, prepared, earlier.model)
@@ -109,14 +110,14 @@ def train(
     seed, choice = seed_of(method.random_state), None
     ready = pairs.given_to(method, engine, prepared.raw) if pairs else method
     if earlier:
-        model = ready.train_from(engine, blocks.map(unseen) if unseen else blocks, seed, start)
+        model = start.with_own(ready.train_from(engine, blocks.map(unseen) if unseen else blocks, seed, start.own))
     elif sweep:
         model, choice = choose_k(engine, blocks, ready, sweep, seed)
     else:
         model = ready.train(engine, blocks, seed)
     parameters = parameters_of(with_n_clusters(method, choice.best_k) if choice else method)
     training, filters = Snapshot.of(prepared.profile), plain(dataset.source.filters)
-    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters)
+    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters, origin)
     if dataset.nodes is not None:
         prepared = prepared._replace(raw=alongside(prepared.raw, dataset.nodes, with_nodes))
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)

@@ -7,6 +7,7 @@ from typing import Any
 from bigclust.core.errors import InputError
 from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset
+from bigclust.fit.fitted import Fitted
 from bigclust.io.checksums import digest
 from bigclust.io.labels import id_types_in
 from bigclust.io.locations import Location
@@ -47,6 +48,9 @@ class Backlog:
             )
         if self.saved and not (pipeline.is_fit and self.holds_the_model()):  # A refit in place replaces it.
             self.settings["model"]["digest"] = self.saved.digest()
+        self.matched = (location := pipeline.matched_location()) and Fitted.load(location)
+        if self.matched and not self._holds(location):
+            self.settings["model"]["digest"] = self.matched.digest()
         pair_files = [file for pairs in pair_inputs(pipeline.method) for file in pairs.source.manifest()]
         self.fingerprint = digest([self.settings, dataset.source.manifest(), pair_files])
         self._adds = self._adds_to_earlier()
@@ -80,7 +84,9 @@ class Backlog:
 
     def holds_the_model(self) -> bool:
         """Return whether the saved model is that of the earlier result here."""
-        model = self.pipeline.model_location()
+        return self._holds(self.pipeline.model_location())
+
+    def _holds(self, model: Location | None) -> bool:
         assert model is not None
         return self.earlier is not None and self._output.path in (model.path, model.parent.path)
 

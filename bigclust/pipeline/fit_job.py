@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
+from bigclust.fit.fitted import Fitted
+from bigclust.fit.id_matching import EarlierModel, match_ids
 from bigclust.fit.training import Trained, train
 from bigclust.fit.warm_start import carried_over, with_roles_of
 from bigclust.fit.weights import counted
@@ -19,6 +22,7 @@ from bigclust.pipeline.findings import column_notes, size_warnings, warnings_of
 from bigclust.pipeline.job import Job, library_versions
 from bigclust.pipeline.kept_columns import blocks_with_kept
 from bigclust.pipeline.labelling import Labeller
+from bigclust.pipeline.moves import MOVES_FILE, moves_csv, moves_note, moves_record
 from bigclust.store.checkpoints import checkpointing
 
 
@@ -27,10 +31,16 @@ class FitJob(Job):
         earlier, account = self._saved, Account()
         if earlier and self._is_incremental:
             account = self._compare(engine, earlier.blocks(with_roles_of(self.dataset, earlier.preparation)))
+        matched = self.backlog.matched
+        if matched and not (self.pipeline.method and self.pipeline.method.takes_graph()):
+            EarlierModel(matched, self.dataset)  # If it cannot label this input, that need not cost a fit.
         with self._timed("fit"):
-            fitted, prepared, _ = self._train(engine, account.kinds)
+            fitted, prepared, clustered = self._train(engine, account.kinds)
         for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
             engine.progress.tell(note)
+        facts: dict[str, Any] = {}
+        if matched:
+            fitted, facts["matched_ids"] = self._match(engine, fitted, prepared.raw, EarlierModel(matched, clustered))
         labeller = Labeller(fitted.for_training_rows(), self.folder.stage, self._is_incremental, account.kinds)
         raw = prepared.raw
         if kept := self.backlog.kept_columns:  # They are read only now, so that training never has to cache them.
@@ -39,13 +49,22 @@ class FitJob(Job):
         labelled = self._label(engine, raw, labeller._replace(profile=prepared.profile), account)
         fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
-        facts = fitted.model.facts()
+        facts |= fitted.model.facts()
         if fitted.choice:
             facts["choice"] = choice_record(fitted.choice, self.pipeline)
         if earlier and earlier.training:
             facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
         warnings = warnings_of(fitted, prepared) + size_warnings(labelled.statistics, fitted.model)
         return self._publish(fitted, labelled, facts, warnings)
+
+    def _match(self, engine: Engine, fitted: Fitted, raw: Blocks, earlier: EarlierModel) -> tuple[Fitted, Any]:
+        """Return the model with matched ids, and what run.json says of them."""
+        with self._timed("match"):
+            ids, moves = match_ids(engine, fitted.for_training_rows(), raw, earlier)
+        (self.folder.stage / MOVES_FILE).write(moves_csv(moves))
+        for note in *earlier.notes(), moves_note(record := moves_record(moves)):
+            engine.progress.tell(note)
+        return fitted.with_ids(ids), record
 
     def _train(self, engine: Engine, kinds: RowKinds) -> Trained:
         method, recipe, sweep, earlier = self.pipeline.method, self.pipeline.recipe, self.pipeline.sweep, self._saved

@@ -27,6 +27,7 @@ from bigclust.pipeline.changes.files import fingerprint_files, label_files, with
 from bigclust.pipeline.findings import result_record, row_notes
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
 from bigclust.pipeline.labelling import Labelled, Labeller, only_ids
+from bigclust.pipeline.moves import MOVES_FILE
 from bigclust.pipeline.settings import Pipeline
 from bigclust.report.described import described_columns
 from bigclust.report.extras import read_extras
@@ -48,6 +49,7 @@ class Job(ABC):
         self._is_incremental = bool(pipeline.method and pipeline.method.is_incremental)
         self._expired: Sequence[str] = ()
         written = {"labels", "labels.zarr", FINGERPRINTS, *(["model"] if pipeline.is_fit else []), *backlog.reports}
+        written |= {MOVES_FILE} if pipeline.match_ids else set()
         if pipeline.is_fit and not (folder.earlier or pipeline.overwrite) and "model.json" in folder.location.names():
             raise InputError(f"{folder.location.shown} holds a saved model, which a fit would hide. Add --overwrite.")
         # The user may have added files to an earlier result's folders, but those must not be mixed with a first one.

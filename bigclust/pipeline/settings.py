@@ -56,6 +56,8 @@ class Pipeline:
     memory: int | None
     overwrite: bool
     k_is_default: bool = False
+    match_ids: str | None = None
+    """The saved model whose cluster ids the fit's are to match."""
 
     @staticmethod
     def all_of(document: Mapping[str, Any]) -> list["Pipeline"]:
@@ -107,8 +109,13 @@ class Pipeline:
     def model_location(self) -> Location | None:
         return None if self.saved_model is None else _model_location(self.saved_model, self.input, self.output)
 
+    def matched_location(self) -> Location | None:
+        return None if self.match_ids is None else _model_location(self.match_ids, self.input, self.output)
+
     def load_model(self) -> Fitted | None:
         fitted = (location := self.model_location()) and Fitted.load(location)
+        if fitted and fitted.origin:
+            fitted = fitted.for_input(self.open_input(saved=fitted.for_tables()).source)
         return fitted.with_settings(**self.changes) if fitted and self.changes else fitted
 
     def labels_layout(self) -> dict[str, Any]:
@@ -137,6 +144,7 @@ class Pipeline:
                         del settings["model"][name]
             settings["model"] |= self.sweep.record(self.method) if self.sweep else {}
             settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
+            settings["model"] |= {"match_ids": self.match_ids} if self.match_ids else {}
         settings["output"] = {"labels": self.output.get("labels", "parquet"), **self.labels_layout()}
         return plain(settings)
 
@@ -187,6 +195,10 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         model |= _section(document["models"], name)
         output["path"] = f"{output['path'].rstrip('/')}/{name}"
     saved, warm_start = model.pop("path", None), model.pop("warm_start", None)
+    if (match_ids := model.pop("match_ids", None)) is not None and (saved or warm_start):
+        raise SettingError(
+            "match_ids", "match_ids numbers a fresh fit. A saved model or a warm start keeps its own ids."
+        )
     if warm_start is not None:
         earlier = Fitted.load(location := _model_location(str(warm_start), given, output))
         model = inherited_model(model, earlier)
@@ -210,6 +222,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         memory=stated_budget(document.get("memory")),
         overwrite=overwrite,
         k_is_default=hasattr(method, "n_clusters") and not (decides_k or sweep),
+        match_ids=None if match_ids is None else str(match_ids),
     )
 
 
@@ -249,7 +262,7 @@ def _method(model: dict[str, Any], seed: int, *, has_classes: bool) -> tuple[Met
     sweep = Sweep.take(model, "n_clusters" if "n_clusters" in names else "n_components")
     if "n_clusters" in model and "n_clusters" not in names:
         raise SettingError("n_clusters", f"The {cls.name} method finds the number of clusters itself. Give no k.")
-    check_keys(f"The {cls.name} model", model, [*names, "method", "path", "warm_start"])
+    check_keys(f"The {cls.name} model", model, [*names, "method", "path", "warm_start", "match_ids"])
     method = cls(**{"random_state": seed, **cls.pipeline_defaults, **model})
     method.check()
     if sweep:

@@ -32,7 +32,7 @@ class UpdateJob(PredictJob):
         assert folder.earlier is not None
         if differing := differences(_decisive(folder.earlier["settings"]), _decisive(pipeline.record())):
             raise other_result(folder.location, differing)
-        super().__init__(replace(pipeline, method=None, saved_model=pipeline.output["path"]), folder)
+        super().__init__(replace(pipeline, method=None, match_ids=None, saved_model=pipeline.output["path"]), folder)
         assert self._saved is not None
         self.dataset = with_roles_of(self.dataset, self._saved.preparation)
         self.backlog.settings, self._is_incremental = pipeline.record(), True
@@ -56,5 +56,5 @@ class UpdateJob(PredictJob):
 
 def _decisive(settings: dict[str, Any]) -> dict[str, Any]:
     """Leave out where this run's files lie, which version of a table it reads, and where the model once started."""
-    varying = "path", "version", "warm_start", "digest"
+    varying = "path", "version", "warm_start", "match_ids", "digest"
     return {name: {k: v for k, v in section.items() if k not in varying} for name, section in settings.items()}

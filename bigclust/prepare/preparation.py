@@ -121,12 +121,12 @@ class Preparation:
         selection = replace(
             self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers
         )
-        if not self._matches_by_name(source):
+        if not self.matches_by_name(source):
             return _by_position(selection, source, roles, owner)
         _check_roles_agree(selection := _by_name(selection, source, owner), roles, owner)
         return selection
 
-    def _matches_by_name(self, source: Source) -> bool:
+    def matches_by_name(self, source: Source) -> bool:
         """Return False only for arrays, and for numbered columns that share no name with the other side."""
         names = self.selection.numbers + self.selection.text
         if names == (ARRAY,) or list(source.names) == [ARRAY]:

@@ -81,9 +81,11 @@ def _diagnostics(record: Mapping[str, Any], model: Model) -> Iterator[Picture]:
         if len(values):
             yield pictures.convergence(measure, values, record.get("converged"))
     if (tree := model.dendrogram()) is not None:
-        yield pictures.dendrogram(tree, model.n_clusters)
+        yield pictures.dendrogram(
+            tree, model.matched_ids.values.tolist() if model.matched_ids else range(model.n_clusters)
+        )
     if (eigenvalues := model.laplacian_eigenvalues()) is not None and len(eigenvalues):
-        yield pictures.spectrum(eigenvalues, model.n_clusters)
+        yield pictures.spectrum(eigenvalues, model.own.n_clusters)
 
 
 def _criterion_curves(choice: Mapping[str, Any]) -> Iterator[Picture]:

@@ -150,12 +150,12 @@ def spectrum(eigenvalues: Array, n_clusters: int) -> Picture:
         return Picture("Spectrum", caption, _data_url(axes))
 
 
-def dendrogram(tree: Any, n_clusters: int) -> Picture:
-    """Draw the result of `Model.dendrogram`, cut into `n_clusters`."""
+def dendrogram(tree: Any, ids: Sequence[int]) -> Picture:
+    """Draw the result of `Model.dendrogram`, cut into the clusters that have these ids."""
     from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 
     with _new_axes(_WIDE, bottom=0.8) as axes:
-        draw_dendrogram(tree, axes, n_clusters, colours=[colour(cluster) for cluster in range(n_clusters)])
+        draw_dendrogram(tree, axes, len(ids), colours=list(map(colour, ids)))
         caption = "The last merges, in the clusters' colours. The dashed line is the cut."
         return Picture("Dendrogram", caption, _data_url(axes), is_wide=True)
 

@@ -50,6 +50,7 @@ VALUES = {
     "-k": "4",
     "--method": "bisecting",
     "--warm-start": "model",
+    "--match-ids": "model",
     "--scale": "minmax",
     "--column-weights": "x0=9",
     "--columns": "x0,w",

@@ -85,6 +85,15 @@ def save_missing(folder):
     table.to_csv(file, index=False)
 
 
+def save_matched(folder):
+    """A model of a prepared array, with column weights and matched ids."""
+    table = pd.read_csv(folder / "rows.csv")
+    given = given_to("kmeans-matched", table)
+    estimator = bc.KMeans(2, random_state=0).fit(bc.Prepare(column_weights={"a": 2}).fit_transform(given))
+    estimator.match_ids(folder / "kmeans", given).save(folder / "kmeans-matched")
+    table.assign(**{"by kmeans-matched": estimator.predict(given)}).to_csv(folder / "rows.csv", index=False)
+
+
 def save_result(folder):
     """Made in memory, so that it records no path of this machine."""
     rows().to_parquet("memory://lake/part-0.parquet", index=False)
@@ -94,5 +103,7 @@ def save_result(folder):
 
 if __name__ == "__main__":
     save_missing(today := FOLDER / f"version-{FORMAT_VERSION}")
+    if not (today / "kmeans-matched").exists():
+        save_matched(today)
     if not (today / "result").exists():
         save_result(today)

@@ -92,4 +92,5 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
         if model.tree.prototypes is not None and model.medoids is not None:
             self.node_prototypes_ = model.tree.prototypes.copy()
             if model.dendrogram() is not None:
-                self.prototypes_ = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
+                medoids = model.medoids[self.node_prototypes_[model.tree.nodes(model.n_clusters)]]
+                self.prototypes_ = self._by_id(medoids, -1)

@@ -79,5 +79,5 @@ class BisectingKMeans(_CompatibleBisectingParameters, CentreClusterer, TreeClust
 
     def _publish(self, model: BisectingModel) -> None:
         super()._publish(model)
-        self.cluster_centers_ = model.centres.copy()
+        self.cluster_centers_ = self._by_id(model.centres)
         self.inertia_, self.n_iter_ = model.facts()["inertia"], model.n_iter

@@ -1,7 +1,5 @@
 """The fuzzy c-means estimator."""
 
-import numpy as np
-
 from bigclust.api.estimators.membership import MembershipClusterer
 from bigclust.methods.fuzzy.method import FuzzyMethod, FuzzyParameters
 from bigclust.methods.fuzzy.model import FuzzyModel
@@ -62,4 +60,4 @@ class FuzzyCMeans(FuzzyParameters, MembershipClusterer):
 
     def _publish(self, model: FuzzyModel) -> None:
         super()._publish(model)
-        self.cluster_centers_, self.m_ = np.array(model.centres), model.m
+        self.cluster_centers_, self.m_ = self._by_id(model.centres), model.m

@@ -129,13 +129,16 @@ class GaussianMixture(_CompatibleGaussianParameters, MixtureEstimator):
             rows.append(
                 mean + (noise @ np.linalg.cholesky(covariance).T if covariance.ndim == 2 else noise * covariance**0.5)
             )
-        return np.concatenate(rows), np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        ids = self._fitted.model.matched_ids
+        return np.concatenate(rows), np.repeat(ids.values if ids else np.arange(len(counts), dtype=np.int32), counts)
 
     def _checked_method(self) -> Any:
         check_flag("warm_start", self.warm_start)
         method = cast(GaussianMethod, super()._checked_method())
         if self.warm_start and hasattr(self, "_fitted"):
-            if not self._fitted.preparation.changes_nothing:
-                raise InputError("This model prepares its input, so continue it with `bigclust fit --warm-start`.")
+            if not self._fitted.preparation.changes_nothing or self._fitted.model.matched_ids:
+                raise InputError(
+                    "This model has a preparation or matched ids, so continue it with `bigclust fit --warm-start`."
+                )
             method.resumed = self._model
         return method

@@ -167,4 +167,4 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
         for name, centres in ("centroids_", model.centroids), ("medoids_", model.medoids):
             self.__dict__.pop(name, None)
             if centres is not None:
-                self.__dict__[name] = centres
+                self.__dict__[name] = self._by_id(centres)

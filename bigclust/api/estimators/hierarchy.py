@@ -95,7 +95,7 @@ class TreeClusterer(Clusterer):
         other.__dict__.update(self.__dict__)  # Copying goes through `__getstate__`, which drops lazy labels.
         other._adopt(self._fitted.with_settings(n_clusters=n_clusters, **cuts))
         other.set_params(**{name: value for name, value in other._fitted.parameters.items() if name != "random_state"})
-        if hasattr(self, "leaves_"):
+        if hasattr(self, "leaves_") and not self._fitted.model.matched_ids:  # Otherwise the clusters are the same.
             other.labels_ = other._training_labels()
         return other
 

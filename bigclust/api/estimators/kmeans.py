@@ -3,8 +3,6 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
 from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.centroids.model import KMeansModel
 from bigclust.methods.kmeans.method import KMeansMethod, KMeansParameters
@@ -93,5 +91,5 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     _method_class = KMeansMethod
 
     def _publish(self, model: KMeansModel) -> None:
-        self.cluster_centers_ = np.array(model.centres)
+        self.cluster_centers_ = self._by_id(model.centres)
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter

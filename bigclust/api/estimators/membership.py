@@ -32,7 +32,7 @@ class MembershipClusterer(CentreClusterer):
         >>> model.predict_proba([[1.0], [6.0]]).round(1).tolist()
         [[1.0, 0.0], [0.5, 0.5]]
         """
-        return self._map(X, MembershipModel.memberships, width=self._model.n_clusters)
+        return self._map_to_clusters(X, MembershipModel.memberships, 0)
 
     def predict_overlapping(self, X: Any, threshold: float | None = None) -> Any:
         """Find every cluster in which each row has at least a given membership.
@@ -60,7 +60,7 @@ class MembershipClusterer(CentreClusterer):
         if (threshold := self._model.threshold if threshold is None else threshold) is None:
             raise InputError("Give a threshold, here or to the estimator.")
         check_threshold(threshold)
-        return self._map(X, partial(MembershipModel.overlaps, threshold=threshold), bool, self._model.n_clusters)
+        return self._map_to_clusters(X, partial(MembershipModel.overlaps, threshold=threshold), False, bool)
 
     def _publish(self, model: Any) -> None:
         self.inertia_, self.n_iter_ = model.inertia, model.n_iter

@@ -1,6 +1,6 @@
 """k-means under the name and the parameters of scikit-learn's `MiniBatchKMeans`."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from bigclust.api.estimators.kmeans import KMeans
@@ -74,9 +74,7 @@ class MiniBatchKMeans(_MiniBatchParameters, KMeans):
         """
         if not hasattr(self, "_fitted"):
             return self.fit(X, y, sample_weight)
-        self._adopt(
-            replace(self._fitted, model=stepped(self._model, self._fold(X, batch_sums, add_fields, sample_weight)))
-        )
+        self._adopt(self._fitted.with_own(stepped(self._model, self._fold(X, batch_sums, add_fields, sample_weight))))
         self.labels_, self.inertia_ = self.predict(X), -self.score(X, y, sample_weight)
         return self
 

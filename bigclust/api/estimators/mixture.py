@@ -54,7 +54,7 @@ class MixtureEstimator(Clusterer):
         if known is None:
             return self._fit(X, sample_weight)
         self._checked_method()
-        if (dataset := as_dataset(X)).roles.known:
+        if (dataset := as_dataset(X, may_prepare=True)).roles.known:
             raise InputError("Give the known classes as a column or as known=, but not both.")
         return self._fit(dataset, sample_weight, partial(with_known, known))
 
@@ -113,7 +113,7 @@ class MixtureEstimator(Clusterer):
         >>> model.predict_proba([[1.0], [np.nan]]).round(2).tolist()
         [[1.0, 0.0], [0.6, 0.4]]
         """
-        return self._map(X, FittedMixture.responsibilities, np.float64, self._model.n_clusters)
+        return self._map_to_clusters(X, FittedMixture.responsibilities, 0, np.float64)
 
     def score_samples(self, X: Any) -> Any:
         """Return the log-likelihood of each row's observed values.
@@ -272,9 +272,9 @@ class MixtureEstimator(Clusterer):
         >>> bc.GaussianMixture(2, random_state=0).fit(X).impute([[21.0, np.nan]]).round(1).tolist()
         [[21.0, 6.0]]
         """
-        schema, dtype = self._model.schema, imputed_dtype(self._fitted)
-        dataset, blocks = self._read(X)
-        records = for_each_row(dataset, blocks, partial(impute, self._fitted), dtype)
+        fitted, dataset, blocks = self._read(X)
+        schema, dtype = self._model.schema, imputed_dtype(fitted)
+        records = for_each_row(dataset, blocks, partial(impute, fitted), dtype)
         in_memory, width = dataset.source.in_memory, len(schema.columns)
         if not dataset.source.has_names and not dtype.hasobject:
             if in_memory:
@@ -297,7 +297,8 @@ class MixtureEstimator(Clusterer):
 
     def _publish(self, model: FittedMixture) -> None:
         facts = model.facts()
-        self.weights_, self.classes_ = model.mixture.weights.copy(), _classes_attribute(model.mixture.classes)
+        self.weights_ = self._by_id(model.mixture.weights, 0)
+        self.classes_ = _classes_attribute(tuple(self._by_id(np.array(model.mixture.classes, object), None)))
         self.n_iter_, self.converged_, self.n_parameters_ = facts["n_iter"], model.converged, facts["n_parameters"]
         self.log_likelihood_, self.bic_, self.icl_ = facts["log_likelihood"], facts["bic"], facts["icl"]
         self.lower_bounds_ = list(model.history)
@@ -305,8 +306,12 @@ class MixtureEstimator(Clusterer):
         for name in "means_", "covariances_", "precisions_", "precisions_cholesky_":
             self.__dict__.pop(name, None)
         if model.gaussian:
-            self.means_ = model.gaussian.means.copy()
-            self.covariances_, self.precisions_, self.precisions_cholesky_ = _covariance_attributes(model.gaussian)
+            self.means_ = self._by_id(model.gaussian.means)
+            matrices = _covariance_attributes(model.gaussian)
+            by_id: list[Any] = (
+                matrices if model.gaussian.covariance_type == "tied" else list(map(self._by_id, matrices))
+            )
+            self.covariances_, self.precisions_, self.precisions_cholesky_ = by_id
 
 
 def _covariance_attributes(gaussian: Gaussian) -> list[Any]:

@@ -1,6 +1,9 @@
 """The estimator for mixtures with a distribution for each column."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
 
 from bigclust.api.estimators.mixture import MixtureEstimator
 from bigclust.methods.mixture.mixed import MixtureMethod, MixtureModelParameters
@@ -93,6 +96,9 @@ class MixtureModel(_MixtureModelDefaults, MixtureEstimator):
     def _publish(self, model: FittedMixture) -> None:
         super()._publish(model)
         self.distributions_ = {
-            column.name: {"type": column.family, **distribution.describe(column)}
+            column.name: {"type": column.family, **self._parameters_by_id(distribution.describe(column))}
             for column, distribution in model.column_distributions()
         }
+
+    def _parameters_by_id(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._by_id(own) if isinstance(own, np.ndarray) else own for name, own in parameters.items()}

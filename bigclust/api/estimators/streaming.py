@@ -2,7 +2,6 @@
 
 import operator
 import warnings
-from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.source import checked
 from bigclust.core.summary import whole
 from bigclust.fit.dataset import as_dataset
+from bigclust.fit.prepared_arrays import fingerprint
 from bigclust.fit.training import train
 from bigclust.fit.weights import with_weights
 from bigclust.methods.streaming.method import FirstBatchMethod, StreamingMethod, StreamingParameters
@@ -95,14 +95,14 @@ class StreamingKMeans(StreamingParameters, Clusterer):
         if not hasattr(self, "_fitted"):
             self._start_stream(X, sample_weight)
             return self
-        preparation, stream = self._fitted.preparation, cast(StreamingModel, self._fitted.model)
+        preparation, stream = self._fitted.preparation, cast(StreamingModel, self._fitted.model.own)
         self._method().check_continues(stream)
         if sample_weight is None and self._needs_no_preparation(X):
             self._set_stream(stream.advance(checked(Block(X), preparation.selection)), X)
             return self
-        dataset, raw = self._read(X)
+        fitted, dataset, raw = self._read(X)
         with one_pass_over(dataset) as engine:
-            blocks = preparation.apply_all(with_weights(engine, sample_weight, raw))
+            blocks = fitted.preparation.apply_all(with_weights(engine, sample_weight, raw))
             if dataset.source.in_memory:
                 self._set_stream(stream.advance(whole(engine, blocks)), X)
             else:
@@ -137,12 +137,12 @@ class StreamingKMeans(StreamingParameters, Clusterer):
     @property
     def cluster_centers_(self) -> Array:
         """The centres, indexed by id. An id that is not in use has NaN."""
-        return self._by_id(self._model.state.refined_clusters.centres, np.nan)
+        return self._table(self._model.state.refined_clusters.centres, np.nan)
 
     @property
     def cluster_weights_(self) -> Array:
         """The estimated weight of each cluster, indexed by id."""
-        return self._by_id(self._model.state.refined_clusters.weights, 0)
+        return self._table(self._model.state.refined_clusters.weights, 0)
 
     @property
     def inertia_(self) -> float:
@@ -152,13 +152,13 @@ class StreamingKMeans(StreamingParameters, Clusterer):
     @property
     def events_(self) -> list[Event]:
         """The latest thousand changes in the clusters, oldest first."""
-        return list(self._model.state.events)
+        return self._model.events(self._fitted.model.matched_ids)
 
-    def _by_id(self, values: Array, vacant: float) -> Array:
+    def _table(self, values: Array, vacant: float) -> Array:
         stream = self._model
         table = np.full((stream.n_clusters, *values.shape[1:]), vacant, values.dtype)
         table[stream.state.ids] = values
-        return table
+        return self._by_id(table, vacant)
 
     def _needs_no_preparation(self, X: Any) -> bool:
         """Return whether `X` can be used as a block directly. Opening it would take longer than a small batch does."""
@@ -170,8 +170,8 @@ class StreamingKMeans(StreamingParameters, Clusterer):
     def __getattr__(self, name: str) -> Any:
         # Labelling a batch takes longer than learning from it, so it is put off until the labels are read.
         if name == "labels_" and "_latest" in vars(self):
-            latest, fingerprint = self._latest
-            if fingerprint != _fingerprint(latest):
+            latest, known = self._latest
+            if known != fingerprint(latest):
                 raise InputError("The array given to partial_fit has changed since. Read labels_ before reusing it.")
             self.labels_ = self.predict(latest)
             del self._latest
@@ -183,23 +183,18 @@ class StreamingKMeans(StreamingParameters, Clusterer):
 
     def _start_stream(self, X: Any, sample_weight: Any) -> None:
         self._checked_method()
-        dataset = as_dataset(X)
+        dataset = as_dataset(X, may_prepare=True)
         with one_pass_over(dataset) as engine:
             self._adopt(train(engine, dataset, FirstBatchMethod(**self.get_params()), weights=sample_weight).fitted)
-        self._latest = X, _fingerprint(X)
+        self._latest = X, fingerprint(X)
         warn_of_reading(dataset.source, self._fitted.preparation)
         for caution in self._model.cautions():
             warnings.warn(caution, ConvergenceWarning, stacklevel=3)
 
     def _set_stream(self, stream: StreamingModel, latest: Any) -> None:
-        self._fitted, self._latest = replace(self._fitted, model=stream), (latest, _fingerprint(latest))
+        self._fitted, self._latest = self._fitted.with_own(stream), (latest, fingerprint(latest))
         self.__dict__.pop("labels_", None)
         self._publish(stream)
 
     def _publish(self, model: StreamingModel) -> None:
         self.n_samples_seen_ = model.n_rows
-
-
-def _fingerprint(X: Any) -> bytes:
-    """Return a few rows as bytes, by which to tell that an array has been refilled."""
-    return X[:: 1 + len(X) // 16].tobytes() if isinstance(X, np.ndarray) else b""

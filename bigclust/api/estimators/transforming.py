@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from bigclust.api.base import Clusterer
@@ -13,7 +14,7 @@ class Transforming(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer)
 
     @property
     def _n_features_out(self) -> int:
-        return self._model.n_clusters
+        return self._fitted.model.n_clusters
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -45,7 +46,7 @@ class CentreClusterer(Transforming):
         >>> model.transform([[3.0]]).tolist()
         [[2.0, 8.0]]
         """
-        return self._map(X, type(self._model).distances, width=self._model.n_clusters)
+        return self._map_to_clusters(X, type(self._model).distances, np.inf)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the negative of the inertia of `X`, so that higher is better.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.method import CircularColumn, Model
 from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ComponentDistribution, MixtureColumn
@@ -99,15 +100,20 @@ class FittedMixture(Model):
             "n_iter": len(self.history),
             "converged": self.converged,
             "convergence": {"the mean log-likelihood": list(self.history)},
-            "proportions": self.mixture.weights.tolist(),
         }
         if self.gaussian:
             facts["covariance_type"] = self.gaussian.covariance_type
         if self.schema.univariate:
             facts["distributions"] = {str(column.name): column.family for column in self.schema.columns}
+        return facts | self.facts_by_id(ClusterIds(np.arange(self.n_clusters), self.n_clusters))
+
+    def facts_by_id(self, ids: ClusterIds) -> dict[str, Any]:
+        facts: dict[str, Any] = {"proportions": ids.table(self.mixture.weights, 0).tolist()}
         if self.mixture.has_class.any():
-            facts["classes"] = classes = list(self.mixture.classes)
-            facts["known_classes"] = ", ".join(f"{k} is {classes[k]}" for k in np.flatnonzero(self.mixture.has_class))
+            facts["classes"] = classes = ids.table(np.array(self.mixture.classes, object), None).tolist()
+            facts["known_classes"] = ", ".join(
+                f"{k} is {classes[k]}" for k in ids.of(self.mixture.has_class.nonzero()[0])
+            )
         return facts
 
     def cautions(self) -> list[str]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from bigclust.core.block import LARGEST, Array, Block
 from bigclust.core.blocks import Blocks
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError
 from bigclust.core.method import Model
@@ -22,7 +23,7 @@ from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, mon
 from bigclust.methods.streaming.recluster import recluster, recluster_if_due
 from bigclust.methods.streaming.sample import Piece, appended, joined
 from bigclust.methods.streaming.settings import StreamSettings
-from bigclust.methods.streaming.state import StreamState
+from bigclust.methods.streaming.state import Event, StreamState
 from bigclust.methods.streaming.update import update
 from bigclust.simd.jit import frozen
 from bigclust.simd.random import fill_uniform
@@ -69,13 +70,19 @@ class StreamingModel(Model):
     def cost(self, block: Block) -> float:
         return float(block.weighted(self.state.refined_clusters.points.nearest(block)[1]).sum())
 
-    def changes_since(self, earlier: "StreamingModel") -> list[str]:
-        return [str(event) for event in self.state.events if event.row > earlier.n_rows]
+    def events(self, ids: ClusterIds | None = None) -> list[Event]:
+        return [event.by_id(ids) if ids else event for event in self.state.events]
+
+    def changes_since(self, earlier: "StreamingModel", ids: ClusterIds | None = None) -> list[str]:
+        return [str(event) for event in self.events(ids) if event.row > earlier.n_rows]
 
     def facts(self) -> dict[str, Any]:
         events = [asdict(event) for event in self.state.events]
         counts = {f"n_{kind}": sum(e["kind"] == kind for e in events) for kind in ("emerged", "split", "retired")}
         return {"n_rows_seen": self.n_rows, **counts, "events": events}
+
+    def facts_by_id(self, ids: ClusterIds) -> dict[str, Any]:
+        return {"events": [asdict(event) for event in self.events(ids)]}
 
     def cautions(self) -> list[str]:
         if self.n_in_use < self.state.n_wanted:

@@ -9,6 +9,7 @@ import numpy as np
 from bigclust.centroids.lloyd import InMemoryLloyd
 from bigclust.centroids.partition import Partition
 from bigclust.core.block import Array, Block
+from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
 from bigclust.methods.streaming.kernels import ALLOWANCE, THRESHOLD, WEIGHT
@@ -37,6 +38,10 @@ class Event:
     """The length of the stream when the change was noticed."""
     weight: float
     centre: tuple[float, ...]
+
+    def by_id(self, ids: ClusterIds) -> "Event":
+        cluster, other = (None if own is None else int(ids.of(own)) for own in (self.cluster, self.other))
+        return Event(self.kind, cluster, other, self.row, self.weight, self.centre)
 
     def __str__(self) -> str:
         what = "a cluster" if self.cluster is None else f"cluster {self.cluster}"
