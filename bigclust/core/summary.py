@@ -46,6 +46,12 @@ def thinned(blocks: Blocks, draw: Callable[[Block], list[Block]]) -> Blocks:
     return replace(blocks, parts=parts, borrowed=False, known_profile=None)
 
 
+def stratified(labels: Array, most: int, fewest_of_each: int, seed: Seed) -> Array:
+    """Return the sorted positions of about `most` random rows, with some of each label, or of all if no more."""
+    rates = np.maximum(most / len(labels), fewest_of_each / np.maximum(np.bincount(labels), 1))
+    return np.flatnonzero(seed.generator().random(len(labels)) < rates[labels])
+
+
 def whole(engine: Engine, blocks: Blocks) -> Block:
     """Collect every row into one block, including rows of weight 0."""
     return join(collect(engine, blocks, call, partial(part, rows=slice(None))))

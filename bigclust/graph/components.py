@@ -1,10 +1,31 @@
-"""Connected components, and the shortest edges that would join them."""
+"""Connected components, spanning forests, and the shortest edges that would join components."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix
 from bigclust.core.points import Points
 from bigclust.simd import disjoint_sets
+from bigclust.simd.jit import kernel
+
+
+class Edges(NamedTuple):
+    sources: Array
+    targets: Array
+    lengths: Array
+
+    @staticmethod
+    def none() -> "Edges":
+        return Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+
+    @staticmethod
+    def joined(pieces: Sequence["Edges"]) -> "Edges":
+        return Edges(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def at(self, places: Array) -> "Edges":
+        return Edges(*(column[places] for column in self))
 
 
 def connected_components(n_nodes: int, sources: Array, targets: Array) -> tuple[int, Array]:
@@ -15,6 +36,19 @@ def connected_components(n_nodes: int, sources: Array, targets: Array) -> tuple[
     labels = np.arange(n_nodes)
     disjoint_sets.unite_pairs(labels, sources, targets)
     return disjoint_sets.number_sets(labels), labels
+
+
+@kernel
+def spanning_forest(n_nodes: int, sources: Array, targets: Array) -> Array:
+    """Mark each edge that makes no cycle with those before it. Of edges sorted by length, this is a minimum forest."""
+    parents, is_kept = np.arange(n_nodes), np.empty(len(sources), np.bool_)
+    for edge in range(len(sources)):
+        left, right = (
+            disjoint_sets.find(parents, np.intp(sources[edge])),
+            disjoint_sets.find(parents, np.intp(targets[edge])),
+        )
+        parents[max(left, right)], is_kept[edge] = min(left, right), left != right
+    return is_kept
 
 
 def connecting_edges(x: Matrix, components: Array) -> dict[tuple[int, int], float]:

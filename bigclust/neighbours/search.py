@@ -37,6 +37,7 @@ _FEWEST_TARGETS, _FEWEST_QUERIES = 20_000, 5000  # With fewer, the exact search 
 _COPIES = 4  # A task holds its targets as they arrive, sorted by cell, and packed for the screen.
 _MAX_PARTITION_BYTES = 16 * BLOCK_BYTES
 _CROWDED = 8  # A cell with this multiple of the mean number of rows may be full of copies of one row.
+_MAX_EXACT_WORK, _PAIR_OVERHEAD = 10**11, 32
 _ROUNDING = 1e-9
 _SEED = Seed(0).child("neighbours")
 
@@ -71,6 +72,11 @@ def check_recall(recall: float | None, function: PairwiseFunction) -> None:
     if not (isinstance(function, Metric) and function.euclidean):
         able = listing(name for name in METRICS if Metric(name).euclidean)
         raise SettingError("recall", f"An approximate search needs one of the metrics {able}. Give no recall.")
+
+
+def has_few_pairs(n_rows: int, width: int) -> bool:
+    """Return whether measuring all the pairs of these rows takes under about a second."""
+    return n_rows**2 * (width + _PAIR_OVERHEAD) <= _MAX_EXACT_WORK
 
 
 def nearest_rows(

@@ -138,6 +138,20 @@ def box_distances(boxes: Array, node: int, others: Array, other: int, norm: int)
 
 
 @inline
+def span(tree: KDTree, node: int) -> tuple[int, int]:
+    """Return a node's first point and its number of points."""
+    return at(tree.spans, 2 * node), at(tree.spans, 2 * node + 1) - at(tree.spans, 2 * node)
+
+
+@inline
+def nearer_child(tree: KDTree, node: int, boxes: Array, box: int, norm: int) -> tuple[int, int]:
+    """Return a node's two children, with the one nearer to a box first."""
+    child = np.int64(at(tree.children, node))
+    swap = box_distances(boxes, box, tree.boxes, child + 1, norm) < box_distances(boxes, box, tree.boxes, child, norm)
+    return child + swap, child + 1 - swap
+
+
+@inline
 def _accumulate(distances: Any, differences: Any, norm: int) -> Any:
     return (
         distances + differences * differences

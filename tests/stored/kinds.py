@@ -64,6 +64,7 @@ def estimators():
         "dbscan-canberra": bc.DBSCAN(0.5, metric="canberra"),
         "dbscan-graph": bc.DBSCAN(2, metric="precomputed"),
         "hdbscan": bc.HDBSCAN(),
+        "hdbscan-linked": bc.HDBSCAN(summary_size=2, use_summary=False),
         "hdbscan-gower": bc.HDBSCAN(metric="gower"),
         "leiden": bc.Leiden(),
         "leiden-graph": bc.Leiden(affinity="precomputed"),

@@ -7,25 +7,11 @@ import numpy as np
 
 from bigclust.simd.disjoint_sets import find, unite
 from bigclust.simd.jit import inline, kernel
-from bigclust.simd.kdtree import LEAF, KDTree, box_distances, leaf_to_box, leaf_to_point
+from bigclust.simd.kdtree import LEAF, KDTree, box_distances, leaf_to_box, leaf_to_point, nearer_child, span
 from bigclust.simd.tile import Array
 from bigclust.simd.vector import at, bits, load_first, lowest_bit, store, where
 
 _MIXED, _EMPTY = -1, -2
-
-
-@inline
-def _span(tree: KDTree, node: int) -> tuple[int, int]:
-    """Return a node's first point and its number of points."""
-    return at(tree.spans, 2 * node), at(tree.spans, 2 * node + 1) - at(tree.spans, 2 * node)
-
-
-@inline
-def _nearer_child(tree: KDTree, node: int, boxes: Array, box: int, norm: int) -> tuple[int, int]:
-    """Return a node's two children, with the one nearer to a box first."""
-    child = np.int64(at(tree.children, node))
-    swap = box_distances(boxes, box, tree.boxes, child + 1, norm) < box_distances(boxes, box, tree.boxes, child, norm)
-    return child + swap, child + 1 - swap
 
 
 @kernel
@@ -44,7 +30,7 @@ def add_weights(
     for leaf in range(len(tree.spans)):
         if tree.children[leaf] or box_distances(tree.boxes, leaf, other.boxes, 0, norm)[0] > limit:
             continue
-        first, count = _span(tree, leaf)
+        first, count = span(tree, leaf)
         sums, stack[0], depth = load_first(totals, first, count, LEAF), 0, 1
         while depth:
             unfinished = bits(sums < enough) & ((1 << count) - 1)
@@ -60,7 +46,7 @@ def add_weights(
             elif not unfinished & bits(leaf_to_box(tree.columns, first, count, other.boxes, node, norm) <= limit):
                 continue
             elif other.children[node]:
-                stack[depth + 1], stack[depth] = _nearer_child(other, node, tree.boxes, leaf, norm)
+                stack[depth + 1], stack[depth] = nearer_child(other, node, tree.boxes, leaf, norm)
                 depth += 2
             else:
                 for point in range(other.spans[node, 0], other.spans[node, 1]):
@@ -80,7 +66,7 @@ def _common_set(tree: KDTree, node: int, members: Array, node_sets: Array, paren
     node_set = at(node_sets, node)
     if node_set != _MIXED:
         return node_set
-    first, count = _span(tree, node)
+    first, count = span(tree, node)
     child = at(tree.children, node)
     if not count:
         node_set = _EMPTY
@@ -99,7 +85,7 @@ def _common_set(tree: KDTree, node: int, members: Array, node_sets: Array, paren
 
 @inline
 def _unite_node(tree: KDTree, node: int, members: Array, node_sets: Array, parents: Array, member: int) -> None:
-    first, count = _span(tree, node)
+    first, count = span(tree, node)
     for point in range(first, first + (count if at(node_sets, node) == _MIXED else 1)):
         unite(parents, member, at(members, point))
     store(node_sets, node, member)
@@ -136,16 +122,16 @@ def link(
                 continue
             if min(node_set, other_set) >= 0 and find(parents, node_set) == find(parents, other_set):
                 continue
-            (first, count), (other_first, other_count) = _span(tree, node), _span(other, other_node)
+            (first, count), (other_first, other_count) = span(tree, node), span(other, other_node)
             if most <= limit:
                 _unite_node(tree, node, members, node_sets, parents, members[first])
                 _unite_node(other, other_node, others, other_node_sets, parents, members[first])
             elif tree.children[node] and (count >= other_count or not other.children[other_node]):
-                stack[depth + 1, 0], stack[depth, 0] = _nearer_child(tree, node, other.boxes, other_node, norm)
+                stack[depth + 1, 0], stack[depth, 0] = nearer_child(tree, node, other.boxes, other_node, norm)
                 stack[depth + 1, 1] = other_node
                 depth += 2
             elif other.children[other_node]:
-                stack[depth + 1, 1], stack[depth, 1] = _nearer_child(other, other_node, tree.boxes, node, norm)
+                stack[depth + 1, 1], stack[depth, 1] = nearer_child(other, other_node, tree.boxes, node, norm)
                 stack[depth + 1, 0] = node
                 depth += 2
             else:
@@ -196,11 +182,11 @@ def nearest(tree: KDTree, ranks: Array, queries: Array, norm: int, distances: Ar
             least, most = box_distances(box, 0, tree.boxes, node, norm)
             if least > power:
                 continue
-            first, count = _span(tree, node)
+            first, count = span(tree, node)
             if least == most and box_distances(tree.boxes, node, tree.boxes, node, norm)[1] == 0:
                 count = 1  # All the node's points are equal.
             elif tree.children[node]:
-                stack[depth + 1], stack[depth] = _nearer_child(tree, node, box, 0, norm)
+                stack[depth + 1], stack[depth] = nearer_child(tree, node, box, 0, norm)
                 depth += 2
                 continue
             measured = leaf_to_point(tree.columns, first, count, queries, query, norm)

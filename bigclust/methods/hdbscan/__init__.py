@@ -1,1 +1,1 @@
-"""HDBSCAN, run on micro-clusters that summarise the rows."""
+"""HDBSCAN, on the rows themselves or on micro-clusters that summarise them."""

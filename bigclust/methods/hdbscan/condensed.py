@@ -10,6 +10,7 @@ import numpy as np
 
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.core.block import Array
+from bigclust.simd.jit import kernel
 
 
 class CondensedTree(NamedTuple):
@@ -32,31 +33,40 @@ def condense(tree: Dendrogram, cores: Array, min_cluster_size: float) -> Condens
     A node splits a branch only if both its sides weigh at least `min_cluster_size`, and a lighter side falls out as
     noise. A leaf that is heavy enough alone stays until its core distance, as that many equal rows would.
     """
-    n_leaves, heights, n_nodes = tree.n_leaves, tree.heights, len(tree.weights)
-    is_heavy = (tree.weights >= min_cluster_size).tolist()
-    # Each node's branch, and the height at which it fell out of that branch, if it did.
-    branches, exits = [0] * n_nodes, [-1.0] * n_nodes
-    # The node at which each branch splits from its sibling, and the branch's own top node.
-    forks, tops = [n_nodes - 1], [n_nodes - 1]
-    for node, (left, right) in reversed(list(enumerate(tree.children.tolist(), n_leaves))):
+    n_leaves, heights = tree.n_leaves, tree.heights
+    branches, exits, forks, tops = _descend(tree.matrix, tree.weights >= min_cluster_size)
+    parents, births, sizes = branches[forks], np.append(np.inf, heights[forks[1:]]), tree.weights[tops]
+    last, fallen = branches[:n_leaves], np.where(exits[:n_leaves] < 0, cores, exits[:n_leaves])
+    del heights, exits
+
+    # Both leaves and child branches leave a branch at some height, and add to its stability until then.
+    deaths, stabilities = np.full(len(forks), np.inf), np.zeros(len(forks))
+    for owners, ends, weights in (last, fallen, tree.weights[:n_leaves]), (parents[1:], births[1:], sizes[1:]):
+        np.minimum.at(deaths, owners, ends)
+        with np.errstate(divide="ignore", over="ignore"):
+            np.add.at(stabilities, owners, weights * (1 / ends - 1 / births[owners]))
+    return CondensedTree(parents, births, deaths, sizes, last, fallen, stabilities)
+
+
+@kernel
+def _descend(matrix: Array, is_heavy: Array) -> tuple[Array, Array, Array, Array]:
+    """Return each node's branch, and the height at which it fell out of that, or -1.
+
+    Also return, for each branch, the node at which it splits from its sibling, and its own top node.
+    """
+    root, n_leaves = len(is_heavy) - 1, len(matrix) + 1
+    branches, exits, forks, tops = np.zeros(root + 1, np.int32), np.full(root + 1, -1.0), [root], [root]
+    for node in range(root, n_leaves - 1, -1):
+        merge = node - n_leaves
+        left, right, height = int(matrix[merge, 0]), int(matrix[merge, 1]), matrix[merge, 2]
         for child in left, right:
             branches[child] = branches[node]
-            exits[child] = heights[node] if exits[node] < 0 and not is_heavy[child] else exits[node]
-            if is_heavy[left] and is_heavy[right] and heights[node] > 0:
+            exits[child] = height if exits[node] < 0 and not is_heavy[child] else exits[node]
+            if is_heavy[left] and is_heavy[right] and height > 0:
                 branches[child] = len(forks)
                 forks.append(node)
                 tops.append(child)
-    parents, births, sizes = np.take(branches, forks), np.append(np.inf, heights[forks[1:]]), tree.weights[tops]
-    last, fallen = np.array(branches[:n_leaves]), np.array(exits[:n_leaves])
-    fallen = np.where(fallen < 0, cores, fallen)
-
-    # Both leaves and child branches leave a branch at some height, and add to its stability until then.
-    owners, ends = np.concatenate([last, parents[1:]]), np.concatenate([fallen, births[1:]])
-    deaths = np.full(len(forks), np.inf)
-    np.minimum.at(deaths, owners, ends)
-    with np.errstate(divide="ignore", over="ignore"):
-        excess_mass = np.concatenate([tree.weights[:n_leaves], sizes[1:]]) * (1 / ends - 1 / births[owners])
-    return CondensedTree(parents, births, deaths, sizes, last, fallen, np.bincount(owners, excess_mass, len(forks)))
+    return branches, exits, np.array(forks), np.array(tops)
 
 
 def select_clusters(tree: CondensedTree, method: str, epsilon: float, max_size: float, allow_root: bool) -> Array:

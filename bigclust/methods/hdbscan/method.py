@@ -1,18 +1,17 @@
-"""HDBSCAN on micro-clusters. It is exact if each is one row, and otherwise as fine as the micro-clusters allow."""
+"""The settings of HDBSCAN, and the fit: link the rows or a summary of them, and select clusters from the hierarchy."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.centroids.micro_clusters import MicroClusters, fit_micro_clusters
-from bigclust.core.block import WEIGHT_ROUNDING, Array, Matrix
+from bigclust.core.block import WEIGHT_ROUNDING, Array, Block, Matrix, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.effective_rows import effective_rows
-from bigclust.core.engine import Engine
+from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import (
     InputError,
     NoCompleteRowError,
@@ -23,7 +22,7 @@ from bigclust.core.errors import (
 )
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import part, sample, take
+from bigclust.core.summary import part, rows_among, sample, stratified, subset, take
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.distances.precomputed import gather_distances, is_precomputed
 from bigclust.graph.edge_lists import distances_of_edges
@@ -31,13 +30,16 @@ from bigclust.graph.radius.brute_force import BruteForceSearch
 from bigclust.graph.radius.planning import brute_force_search
 from bigclust.methods.hdbscan.centres import centroids, medoids
 from bigclust.methods.hdbscan.condensed import condense, select_clusters
-from bigclust.methods.hdbscan.model import HDBSCANModel, RowHDBSCANModel
+from bigclust.methods.hdbscan.linking import link_rows, uses_kd_tree
+from bigclust.methods.hdbscan.model import HDBSCANModel, LinkedRowsModel, RowHDBSCANModel
 from bigclust.methods.hdbscan.reachability import Hierarchy, Reachability
 
 _USUAL_SIZE = 5  # The default of scikit-learn.
 # The rest were simply chosen.
 _MICRO_CLUSTERS_PER_DENSITY = 4  # A density over fewer would reflect how they were split, and not the data.
-_LARGEST_SUMMARY = 2**18
+_USUAL_SUMMARY, _LARGEST_SUMMARY = 2**14, 2**18
+_MOST_LINKED_ROWS, _MOST_NEIGHBOURS = 3_000_000, 2**28  # So many rows can be linked within a budget of 1 GB.
+_MOST_KEPT_BYTES, _FEWEST_KEPT = 2**27, 5  # Of the rows that label new ones, in all and from each cluster.
 _ROWS_PER_MICRO_CLUSTER = 4  # In the sample from which medoids are taken.
 
 
@@ -56,7 +58,8 @@ class HDBSCANParameters:
     cluster_selection_method: str = "eom"
     allow_single_cluster: bool = False
     store_centers: str | None = None
-    summary_size: int = 2**14
+    summary_size: int = _USUAL_SUMMARY
+    use_summary: bool | str = "auto"
     random_state: Any = 0
 
 
@@ -77,6 +80,8 @@ class HDBSCANMethod(HDBSCANParameters, Method):
         check_count("summary_size", self.summary_size, 2)
         if self.summary_size > _LARGEST_SUMMARY:
             raise InputError(f"summary_size can be at most {_LARGEST_SUMMARY:,}, as time grows with its square.")
+        if self.use_summary != "auto":
+            check_flag("use_summary", self.use_summary)
         check_number("alpha", self.alpha, strictly=True)
         if self.store_centers is not None:
             check_choice("store_centers", self.store_centers, ("centroid", "medoid", "both"))
@@ -100,20 +105,16 @@ class HDBSCANMethod(HDBSCANParameters, Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:
         min_size, min_samples = self._sizes(engine, blocks)
         metric, reachability = self._metric().fit(engine, blocks), Reachability(min_samples, self.alpha)
-        make: Any = HDBSCANModel
-        if self.takes_graph() or blocks.sparse or not metric.euclidean:
+        model: HDBSCANModel
+        if self._links_many_rows(blocks, metric, min_samples):
+            model = self._of_many_rows(engine, blocks, metric, reachability, min_size, seed)
+        elif self.takes_graph() or blocks.sparse or not metric.euclidean:
             search = None if self.takes_graph() else brute_force_search(blocks, 0, metric)
-            make, resolution = partial(RowHDBSCANModel, search=search), 0.0
-            micro, hierarchy = self._link_rows(engine, blocks, search, reachability)
+            micro, hierarchy = self._link_all_pairs(engine, blocks, search, reachability)
+            selection = self._select(hierarchy, min_size)
+            model = RowHDBSCANModel(metric, micro, hierarchy.tree, *selection, 0.0, search=search)
         else:
-            embedded = engine.cache(metric.embed_all(blocks), "Preparing")
-            micro = fit_micro_clusters(engine, embedded, self.summary_size, seed)
-            if (resolution := _resolution(micro)) > min(min_samples, min_size):
-                note = f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}."
-                engine.progress.tell(note)
-            reachability = replace(reachability, min_samples=max(min_samples, resolution))
-            hierarchy = reachability.of_micro_clusters(engine, micro, metric)
-        model = make(metric, micro, hierarchy.tree, *self._select(hierarchy, max(min_size, resolution)), resolution)
+            model = self._of_summary(engine, blocks, metric, reachability, min_size, seed)
         if self.store_centers in ("centroid", "both"):
             model = replace(model, centroids=centroids(engine, blocks, model)[: model.n_clusters])
         if self.store_centers in ("medoid", "both"):
@@ -134,7 +135,67 @@ class HDBSCANMethod(HDBSCANParameters, Method):
             raise InputError(f"min_samples={min_samples:g} exceeds the total weight of the rows: n_samples={weight:g}.")
         return min_size, min_samples
 
-    def _link_rows(
+    @property
+    def _wants_summary(self) -> bool:
+        """Whether the settings ask for a summary, or leave the sizes open so that a summary overrides none."""
+        if self.use_summary != "auto":
+            return bool(self.use_summary)
+        return self.summary_size != _USUAL_SUMMARY or (self.min_cluster_size == "auto" and self.min_samples is None)
+
+    def _links_many_rows(self, blocks: Blocks, metric: Metric, min_samples: float) -> bool:
+        """Whether to link more than `summary_size` rows one by one. The memory budget has no say in this."""
+        n_rows = blocks.profile.n_usable
+        if n_rows <= self.summary_size or self.takes_graph() or blocks.sparse:
+            return False
+        if not metric.euclidean:
+            return uses_kd_tree(metric, blocks.width) and self.use_summary is not True
+        n_neighbours = n_rows * min_samples / (blocks.profile.weight / n_rows)
+        is_affordable = n_rows <= _MOST_LINKED_ROWS and n_neighbours <= _MOST_NEIGHBOURS
+        return not self._wants_summary and (is_affordable or self.use_summary != "auto")
+
+    def _of_summary(
+        self, engine: Engine, blocks: Blocks, metric: Metric, reachability: Reachability, min_size: float, seed: Seed
+    ) -> HDBSCANModel:
+        """Link at most `summary_size` micro-clusters. This is exact if the rows are no more."""
+        embedded = engine.cache(metric.embed_all(blocks), "Preparing")
+        micro = fit_micro_clusters(engine, embedded, self.summary_size, seed)
+        resolution, least, unmet = _resolution(micro), min(reachability.min_samples, min_size), None
+        if resolution > least and self._wants_summary:
+            engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}.")
+        elif resolution > least:
+            unmet = least
+        reachability = replace(reachability, min_samples=max(reachability.min_samples, resolution))
+        hierarchy = reachability.of_micro_clusters(engine, micro, metric)
+        selection = self._select(hierarchy, max(min_size, resolution))
+        return HDBSCANModel(metric, micro, hierarchy.tree, *selection, resolution, unmet_size=unmet)
+
+    def _of_many_rows(
+        self, engine: Engine, blocks: Blocks, metric: Metric, reachability: Reachability, min_size: float, seed: Seed
+    ) -> HDBSCANModel:
+        """Link the complete rows, by a KD-tree or their neighbour graph."""
+        embedded = engine.cache(metric.embed_all(blocks), "Preparing")
+        weights = np.concatenate(collect(engine, embedded, call, Block.complete_mass))
+        linked = np.flatnonzero(weights).astype(np.int32)
+        if len(linked) < 2 or weights.sum() < reachability.min_samples * (1 - WEIGHT_ROUNDING):
+            raise InputError(f"Only {len(linked):,} rows have no missing value, which is too few for min_samples.")
+        rows, weights = subset(engine, embedded, linked), weights[linked]
+        hierarchy, recall = link_rows(engine, rows, weights, metric, reachability, seed)
+        selection, leaves = self._select(hierarchy, min_size), np.full(blocks.profile.n_rows, -1, np.int32)
+        leaves[linked] = np.arange(len(linked))
+        sampled = stratified(selection[0] + 1, _MOST_KEPT_BYTES // rows.row_bytes, _FEWEST_KEPT, seed.child("kept"))
+        return LinkedRowsModel(
+            metric,
+            _single_rows(np.empty((len(weights), 0)), weights),
+            hierarchy.tree,
+            *selection,
+            0.0,
+            sample=stack(collect(engine, rows, rows_among, sampled, "Sampling")),
+            sampled=sampled.astype(np.int32),
+            recall=recall,
+            training_leaves=leaves,
+        )
+
+    def _link_all_pairs(
         self, engine: Engine, blocks: Blocks, search: BruteForceSearch | None, reachability: Reachability
     ) -> tuple[MicroClusters, Hierarchy]:
         """Link the rows themselves, where they have no means by which to be summarised."""
@@ -159,8 +220,7 @@ class HDBSCANMethod(HDBSCANParameters, Method):
             hierarchy = reachability.of_rows(
                 lambda some: metric.between(take(points, some, None), points, np.float64), weights
             )
-        counts = np.ones(len(weights), np.int64)
-        return MicroClusters(KMeansTree.flat(np.empty((0, 0))), x, weights, counts, np.zeros(len(weights))), hierarchy
+        return _single_rows(x, weights), hierarchy
 
     def _select(self, hierarchy: Hierarchy, min_size: float) -> tuple[Array, Array, Array, Array]:
         """Return the model's `owners`, `exits`, `bounds` and `peaks`."""
@@ -178,6 +238,12 @@ class HDBSCANMethod(HDBSCANParameters, Method):
 
     def _metric(self) -> Metric:
         return resolve("euclidean" if self.takes_graph() else self.metric, self.metric_params)
+
+
+def _single_rows(x: Matrix, weights: Array) -> MicroClusters:
+    """Return micro-clusters of one row each, to which nothing can be routed."""
+    counts, spreads = np.ones(len(weights), np.int8), np.zeros(len(weights), np.float16)
+    return MicroClusters(KMeansTree.flat(np.empty((0, 0))), x, weights, counts, spreads)
 
 
 def _resolution(micro: MicroClusters) -> float:

@@ -12,10 +12,14 @@ from bigclust.core.block import Array, Block
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
+from bigclust.core.summary import take
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
 from bigclust.distances.precomputed import nearest_columns
 from bigclust.graph.radius.brute_force import BruteForceSearch
+from bigclust.graph.radius.kd_tree import KDTreeSearch
+from bigclust.methods.hdbscan.linking import uses_kd_tree
+from bigclust.simd import kdtree
 
 
 @stored("hdbscan")
@@ -38,6 +42,8 @@ class HDBSCANModel(Model):
     _: KW_ONLY
     centroids: Array | None = field(default=None, metadata=SAVED_IF_SET)
     medoids: Array | None = field(default=None, metadata=SAVED_IF_SET)
+    unmet_size: float | None = field(default=None, metadata=SAVED_IF_SET)
+    """A size below `resolution` that the user gave, if the summary was not the user's choice."""
 
     @property
     def n_clusters(self) -> int:
@@ -88,6 +94,12 @@ class HDBSCANModel(Model):
         )
 
     def cautions(self) -> list[str]:
+        if self.unmet_size:
+            return [
+                f"The input is too large to link row by row unasked, so it was summarised, and min_samples and "
+                f"min_cluster_size acted as at least {self.resolution:,.0f}, not {self.unmet_size:g}. Set "
+                "use_summary=False to keep them, which takes about 200 bytes a row, or True to accept the summary."
+            ]
         if not self.n_clusters:
             return ["All rows are noise. Lower min_cluster_size, or set allow_single_cluster."]
         if self.n_clusters > self.micro.counts.sum() / 2:
@@ -102,6 +114,60 @@ class HDBSCANModel(Model):
         block = self.metric.embed(block)
         nearest = self.micro.kmeans_tree.route(block)
         return nearest, self.metric.from_squares(Points(self.micro.means).squares_to(block.x, nearest.copy()))
+
+
+@stored("hdbscan of many rows")
+@dataclass(frozen=True, kw_only=True)
+class LinkedRowsModel(HDBSCANModel):
+    """Each micro-cluster is one complete row, whose values are not in `micro`. New rows meet only a `sample`."""
+
+    sample: Array
+    """Embedded rows, which are all of them if they are not too many."""
+    sampled: Array
+    """The leaf of each of those."""
+    recall: float | None
+    """The share of the true neighbours that the graph had, or None if the hierarchy is exact."""
+    training_leaves: Array | None = field(default=None, metadata=UNSAVED)
+    """The leaf of each training row, or -1 if it was not linked."""
+    by_position: bool = field(default=False, metadata=UNSAVED)
+    """Whether the rows to be labelled are the training rows, whose leaves are looked up."""
+
+    def for_training_rows(self) -> Self:
+        return replace(self, by_position=True)
+
+    def leaves(self, block: Block) -> Array:
+        return self._nearest(block)[0]
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | ({} if self.recall is None else {"exact": False, "recall": self.recall})
+
+    def _nearest(self, block: Block) -> tuple[Array, Array]:
+        leaves, distances = np.full(block.n_rows, -1, np.int32), np.zeros(block.n_rows)
+        if self.by_position and self.training_leaves is not None:
+            leaves[:] = self.training_leaves[block.start : block.start + block.n_rows]
+        if len(rows := np.flatnonzero((leaves < 0) & ~block.is_blank())):
+            nearest, distances[rows] = self._nearest_sampled(take(block, rows, None))
+            leaves[rows] = np.where(nearest < 0, -1, self.sampled[nearest])
+        return leaves, distances
+
+    def _nearest_sampled(self, block: Block) -> tuple[Array, Array]:
+        if not uses_kd_tree(self.metric, self.sample.shape[1]):
+            embedded = self.metric.embed(block)
+            nearest, squares = self._points.nearest(embedded.with_x(embedded.x.astype(self.sample.dtype, copy=False)))
+            return nearest, self.metric.from_squares(squares)
+        search, (tree, order), reduced = KDTreeSearch(0, self.metric), self._kd_tree, np.full(block.n_rows, np.inf)
+        queries = search.queries(block)
+        found = search.nearest(tree, order.astype(np.int64), queries, reduced)
+        nearest = np.where((found < 0) | np.isnan(queries).all(axis=0), -1, order[found])
+        return nearest, self.metric.from_squares(reduced) if self.metric.euclidean else reduced
+
+    @cached_property
+    def _points(self) -> Points:
+        return Points(self.sample)
+
+    @cached_property
+    def _kd_tree(self) -> tuple[kdtree.KDTree, Array]:
+        return kdtree.build(self.sample)
 
 
 @stored("hdbscan of rows")

@@ -3,8 +3,10 @@
 The mutual reachability distance of two points is the greatest of their core distances and their distance over `alpha`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +19,27 @@ from bigclust.core.engine import Engine, collect
 from bigclust.core.points import Points
 from bigclust.core.summary import as_blocks
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import top_k
+from bigclust.distances.neighbours import Neighbours, top_k
 from bigclust.distances.precomputed import least_entries
-from bigclust.graph.components import connected_components
+from bigclust.graph.components import Edges, connected_components, spanning_forest
 from bigclust.graph.spanning_tree import spanning_tree
 
-_MICRO_CLUSTERS_PER_TASK, _MOST_NEIGHBOURS = 1024, 2**20  # Both were simply chosen.
+# These were simply chosen.
+_POINTS_PER_TASK, _MOST_TASKS, _MOST_NEIGHBOURS = 1024, 64, 2**18
+GROWTH = 4
+"""A point whose neighbours weigh less than `min_samples` is searched again for this many times as many."""
+
+Search = Callable[[Array, int], Neighbours]
+"""Finds the k nearest of all the points to those at some positions."""
 
 
 class Hierarchy(NamedTuple):
     tree: Dendrogram
     cores: Array
+
+    @staticmethod
+    def of(edges: Edges, cores: Array, weights: Array) -> "Hierarchy":
+        return Hierarchy(Dendrogram.from_edges(*edges, weights), cores)
 
 
 @dataclass(frozen=True)
@@ -36,15 +48,37 @@ class Reachability:
     alpha: float
 
     def of_micro_clusters(self, engine: Engine, micro: MicroClusters, metric: Metric) -> Hierarchy:
-        """Link micro-clusters under a metric that is a function of the Euclidean distance."""
-        pieces = as_blocks(Block(micro.means), -(-len(micro) // _MICRO_CLUSTERS_PER_TASK))
-        squares = stack(collect(engine, pieces, _squared_core_distances, (micro, Points(micro.means), self._enough)))
-        cores = metric.from_squares(squares)
-        # Stretching the core distances orders the edges as shrinking the distances would.
-        stretched = squares if self.alpha == 1 else metric.to_squares(cores * self.alpha)
-        left, right, lengths = spanning_tree(micro.means, micro.spreads, stretched)
-        tree = Dendrogram.from_edges(left, right, metric.from_squares(lengths) / self.alpha, micro.weights)
-        return Hierarchy(tree, cores)
+        """Link micro-clusters under a metric that is a function of the Euclidean distance.
+
+        A squared core distance is the mean squared distance between the rows of one and those of its core neighbour.
+        """
+        squares, nearest = self.core_neighbours(engine, partial(_top_k, Points(micro.means)), micro.weights)
+        squares = squares + micro.spreads + micro.spreads[nearest]
+        left, right, lengths = spanning_tree(micro.means, micro.spreads, self.stretched(squares, metric))
+        edges = Edges(left, right, metric.from_squares(lengths) / self.alpha)
+        return Hierarchy.of(edges, metric.from_squares(squares), micro.weights)
+
+    def core_neighbours(self, engine: Engine, search: Search, weights: Array) -> Neighbours:
+        """Find, for each point, the neighbour that brings the weight to `min_samples`, or else the farthest."""
+        n_tasks = min(-(-len(weights) // _POINTS_PER_TASK), _MOST_TASKS)
+        pieces = as_blocks(Block(weights[:, None]), n_tasks)
+        found = collect(engine, pieces, self._core_neighbours, (search, weights, self.usual_count(weights)))
+        return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+
+    def usual_count(self, weights: Array) -> int:
+        """Return how many points, as a rule, weigh at least `min_samples`."""
+        return math.ceil(self._enough / max(weights.mean() / 2, weights.min()))
+
+    def core_ranks(self, weights: Array) -> Array:
+        """Return the place in each row of `weights` at which their sum reaches `min_samples`, or -1."""
+        n_too_light = (weights.cumsum(axis=1) < self._enough).sum(axis=1)
+        return np.where(n_too_light < weights.shape[1], n_too_light, -1)
+
+    def stretched(self, cores: Array, metric: Metric) -> Array:
+        """Stretch reduced core distances by `alpha`, which orders the edges as shrinking the distances would."""
+        if self.alpha == 1:
+            return cores
+        return metric.to_squares(metric.from_squares(cores) * self.alpha) if metric.euclidean else cores * self.alpha
 
     def of_rows(self, distances_from: Callable[[slice], Array], weights: Array) -> Hierarchy:
         """Link rows by Prim's algorithm. `distances_from` gives the distances from some of them to all."""
@@ -61,12 +95,11 @@ class Reachability:
             order.append(outside[position := lengths[outside].argmin()])
             outside = np.delete(outside, position)
         joined = np.array(order[1:], np.intp)
-        return Hierarchy(Dendrogram.from_edges(sources[joined], joined, lengths[joined], weights), cores)
+        return Hierarchy.of(Edges(sources[joined], joined, lengths[joined]), cores, weights)
 
     def of_graph(self, distances: Matrix, weights: Array) -> Hierarchy:
         """Link the nodes of a sparse matrix. Parts that no edge joins merge at an infinite height."""
         from scipy import sparse
-        from scipy.sparse.csgraph import minimum_spanning_tree
 
         count, given = len(weights), distances.tocoo()
         nodes, is_edge = np.arange(count), given.row != given.col
@@ -82,12 +115,11 @@ class Reachability:
         np.minimum.at(cores, rows[is_enough], lengths[is_enough])
 
         reach = np.maximum(lengths / self.alpha, np.maximum(cores[rows], cores[columns]))
-        heights, ranks = np.unique(reach, return_inverse=True)  # SciPy takes a length of 0 for no edge.
-        forest = minimum_spanning_tree(sparse.csr_array((ranks + 1.0, (rows, columns)), given.shape)).tocoo()
-        apart = np.unique(connected_components(count, forest.row, forest.col)[1], return_index=True)[1][1:]
-        lengths = np.append(heights[forest.data.astype(np.intp) - 1], np.full(len(apart), np.inf))
-        left, right = np.append(forest.row, np.zeros_like(apart)), np.append(forest.col, apart)
-        return Hierarchy(Dendrogram.from_edges(left, right, lengths, weights), cores)
+        edges = Edges(rows, columns, reach).at(np.argsort(reach, kind="stable"))
+        forest = edges.at(spanning_forest(count, edges.sources, edges.targets))
+        apart = np.unique(connected_components(count, *forest[:2])[1], return_index=True)[1][1:]
+        gaps = Edges(np.zeros_like(apart), apart, np.full(len(apart), np.inf))
+        return Hierarchy.of(Edges.joined([forest, gaps]), cores, weights)
 
     @property
     def _enough(self) -> float:
@@ -97,28 +129,23 @@ class Reachability:
         most = min(int(self.min_samples / weights.min()) + 1, len(weights))
         near = np.argpartition(distances, most - 1, axis=1)[:, :most]
         near = np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(axis=1), 1)
-        last = np.minimum((weights[near].cumsum(axis=1) < self._enough).sum(axis=1), most - 1)
         rows = np.arange(len(near))
-        return distances[rows, near[rows, last]].astype(np.float64)
+        return distances[rows, near[rows, self.core_ranks(weights[near])]].astype(np.float64)
+
+    def _core_neighbours(self, state: tuple[Search, Array, int], piece: Block) -> Neighbours:
+        (search, weights, k), pending = state, np.arange(piece.n_rows)
+        found = Neighbours(np.empty(piece.n_rows), np.empty(piece.n_rows, np.int32))
+        while len(pending):
+            k, unfinished = min(k, len(weights)), []
+            for cut in even_ranges(len(pending), 1 + _MOST_NEIGHBOURS // k):
+                rows = pending[cut.start : cut.stop]
+                distances, nearest = search(piece.start + rows, k)
+                last = np.arange(len(rows)), self.core_ranks(weights[nearest])
+                found.distances[rows], found.indices[rows] = distances[last], nearest[last]
+                unfinished.append(rows[(last[1] < 0) & (k < len(weights))])
+            pending, k = np.concatenate(unfinished), GROWTH * k
+        return found
 
 
-def _squared_core_distances(state: tuple[MicroClusters, Points, float], piece: Block) -> Array:
-    """Return the squared core distances of some micro-clusters.
-
-    Each is the mean squared distance between its rows and those of the neighbour that brings the weight to
-    `min_samples`.
-    """
-    micro, points, min_samples = state
-    size, cores, pending = len(micro), np.empty(piece.n_rows), np.arange(piece.n_rows)
-    k = int(min_samples / max(micro.weights.mean() / 2, micro.weights.min())) + 1
-    while len(pending):
-        k, unfinished = min(k, size), []
-        for cut in even_ranges(len(pending), 1 + _MOST_NEIGHBOURS // k):
-            rows = pending[cut.start : cut.stop]
-            squares, nearest = top_k(piece.x[rows], points, k)
-            n_too_light = (micro.weights[nearest].cumsum(axis=1) < min_samples).sum(axis=1)
-            last = np.arange(len(rows)), np.minimum(n_too_light, k - 1)
-            cores[rows] = squares[last] + micro.spreads[piece.start + rows] + micro.spreads[nearest[last]]
-            unfinished.append(rows[(n_too_light == k) & (k < size)])
-        pending, k = np.concatenate(unfinished), 4 * k
-    return cores
+def _top_k(points: Points, positions: Array, k: int) -> Neighbours:
+    return top_k(points.values[positions], points, k)

@@ -13,20 +13,18 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import rows_among, subset
+from bigclust.core.summary import rows_among, stratified, subset
 from bigclust.distances.metrics import resolve
 from bigclust.distances.reductions import Nearest
 from bigclust.graph.affinities import gather_affinities, graph_of_edges
 from bigclust.graph.leiden import leiden, modularity, outer_degrees
 from bigclust.graph.weighted import WeightedGraph, heaviest_first
 from bigclust.methods.leiden.model import CommunityModel, GraphCommunities, RowCommunities, completed
-from bigclust.neighbours.search import check_recall, nearest_rows
+from bigclust.neighbours.search import check_recall, has_few_pairs, nearest_rows
 
 _BYTES_PER_NEIGHBOUR, _BYTES_PER_ROW = 48, 120  # What the graph and its first coarsening take, by their arrays' sizes.
 # The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
 _MAX_VOTERS, _MAX_VOTER_BYTES = 2**16, 2 * BLOCK_BYTES
-# The exact graph gives slightly better communities, so it is used while it takes under about a second.
-_MAX_EXACT_WORK, _PAIR_OVERHEAD = 10**11, 32
 
 
 @dataclass(eq=False, repr=False)
@@ -92,14 +90,14 @@ class LeidenMethod(LeidenParameters, Method):
         rows = rows.map(partial(completed, mean=profile.mean)) if profile.has_missing else rows
         rows = engine.cache(metric.embed_all(rows), "Preparing")
         k = max(min(self.n_neighbors, profile.n_usable - 1), 1)
-        is_cheap = profile.n_usable**2 * (rows.width + _PAIR_OVERHEAD) <= _MAX_EXACT_WORK
+        is_cheap = has_few_pairs(profile.n_usable, rows.width)  # The exact graph gives slightly better communities.
         nearest, recall = nearest_rows(engine, rows, rows, metric, k, None if is_cheap else self.recall)
         neighbours = np.concatenate(collect(engine, nearest, call, _positions, "Building the graph"))
         graph = WeightedGraph.of_neighbours(neighbours, weights[weights > 0])
         del nearest, neighbours
         found = self._communities(engine, graph, weights, seed)
         labels = found["training_labels"]["cluster"][weights > 0]
-        voters = _choose_voters(labels, min(_MAX_VOTERS, _MAX_VOTER_BYTES // rows.row_bytes), k, seed)
+        voters = stratified(labels, min(_MAX_VOTERS, _MAX_VOTER_BYTES // rows.row_bytes), k, seed.child("voters"))
         sample = stack(collect(engine, rows, rows_among, voters, "Sampling"))
         return RowCommunities(
             **found,
@@ -127,9 +125,3 @@ class LeidenMethod(LeidenParameters, Method):
 
 def _positions(found: Block) -> Array:
     return Nearest.split(found.x).indices.astype(np.int32)
-
-
-def _choose_voters(labels: Array, most: int, fewest_of_each: int, seed: Seed) -> Array:
-    """Return the sorted positions of about `most` random rows, or of all if they are no more."""
-    rates = np.maximum(most / len(labels), fewest_of_each / np.bincount(labels))
-    return np.flatnonzero(seed.child("voters").generator().random(len(labels)) < rates[labels])

@@ -11,6 +11,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
+from bigclust.methods.hdbscan import linking, method
 from tests.methods.dbscan.test_dbscan import scattered
 from tests.support import blobs, frame, read_labels, same_partition, write_lake
 
@@ -65,6 +66,55 @@ def test_a_summary_finds_shapes_and_noise():
     assert not hasattr(pickle.loads(pickle.dumps(model)), "probabilities_")
 
 
+def merge_heights(x, metric, min_samples, weights, alpha):
+    distances = cdist(x, x, metric)
+    order = np.argsort(distances)
+    ranks = (weights[order].cumsum(axis=1) < min_samples).sum(axis=1)
+    cores = np.sort(distances)[np.arange(len(x)), ranks]
+    return linkage(squareform(np.maximum(distances / alpha, np.maximum.outer(cores, cores)), checks=False))[:, 2]
+
+
+@pytest.mark.parametrize(
+    ("width", "metric", "alpha"), [(1, "euclidean", 1), (3, "cosine", 2), (4, "cityblock", 0.5), (12, "euclidean", 2)]
+)
+def test_rows_beyond_the_summary_are_linked_exactly(width, metric, alpha):
+    x = scattered(0, width=width, n_rows=900)
+    x[:80] = x[0]
+    weights = np.where(x[:, 0] < np.quantile(x[:, 0], 0.3), 0.125, 3)
+    model = bc.HDBSCAN(20, 12, metric=metric, alpha=alpha, summary_size=2, use_summary=False)
+    heights = model.fit(x, sample_weight=weights)._model.tree.matrix[:, 2]
+    assert_allclose(heights, merge_heights(x, metric, 12, weights, alpha), atol=1e-12)
+    assert model.resolution_ == 0
+    assert_array_equal(model.predict(x), model.labels_)
+
+
+def many_small_groups(width):
+    generator, planted = np.random.default_rng(0), np.arange(24_000) // 30
+    return generator.normal(size=(800, width))[planted] + generator.normal(0, 1e-4, (24_000, width)), planted
+
+
+@pytest.mark.parametrize("width", [2, 16])
+def test_a_large_input_keeps_its_min_cluster_size(width, monkeypatch):
+    monkeypatch.setattr(linking, "has_few_pairs", lambda n_rows, _: n_rows < 2000)
+    monkeypatch.setattr(method, "_MOST_KEPT_BYTES", 10**5)
+    x, planted = many_small_groups(width)
+    x[:300], planted[:300] = x[0], 0  # So many copies list only each other, and make a component of their own.
+    x[-1, 0], x[-2] = np.nan, np.nan
+    model = bc.HDBSCAN(20, 3).fit(x)
+    assert adjusted_rand_score(planted, model.labels_) > 0.99
+    assert model.labels_[-2] == -1
+    assert adjusted_rand_score(planted, model.predict(x)) > 0.99
+    assert model._model.facts()["exact"] == (width == 2)
+
+
+def test_a_summary_that_overrides_the_sizes_unasked_is_a_warning(monkeypatch):
+    monkeypatch.setattr(method, "_MOST_LINKED_ROWS", 20_000)
+    x = make_moons(21_000, noise=0.04, random_state=0)[0]
+    with pytest.warns(UserWarning, match="acted as at least 2, not 1. Set use_summary=False"):
+        bc.HDBSCAN(500, 1).fit(x)
+    assert bc.HDBSCAN(500, 1, use_summary=False).fit(x).resolution_ == 0
+
+
 def test_new_rows_weaken_with_distance():
     x, _, centres = blobs(600, 2, 2, spread=30)
     model = bc.HDBSCAN(30).fit(x)
@@ -99,6 +149,7 @@ def test_all_noise():
         ({"min_cluster_size": 1}, "min_cluster_size"),
         ({"min_samples": 11}, "exceeds the total weight of the rows"),
         ({"cluster_selection_epsilon": -1}, "cluster_selection_epsilon"),
+        ({"use_summary": "never"}, "use_summary"),
         ({"alpha": 0}, "alpha must be"),
         ({"summary_size": 10**7}, "at most"),
         ({"metric": "haversine_km"}, "latitude 92 of row 1"),
