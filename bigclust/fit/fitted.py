@@ -96,9 +96,10 @@ class Fitted:
         if self.preparation.schema.is_migrated:  # Folders of labels name a version 1 model by the digest that it had.
             del description["preparation"]["schema"]
         # A paged table's name, which the description holds, is a digest already.
-        plain = (array.tobytes() for array in arrays.values() if not isinstance(array, PagedTable))
-        content = b"".join([json.dumps(description).encode(), *plain])
-        return hashlib.sha256(content).hexdigest()[:32]
+        digest = hashlib.sha256(json.dumps(description).encode())
+        for array in arrays.values():
+            digest.update(b"" if isinstance(array, PagedTable) else array.tobytes())
+        return digest.hexdigest()[:32]
 
     def save(self, folder: Location) -> None:
         description, arrays = self._encoded()

@@ -104,7 +104,8 @@ def approximate_nearest(
     limit = np.inf if np.isinf(radius) else np.nextafter(metric.to_squares(radius) * (1 + _ROUNDING), np.inf)
     engine.map(partial(search.nearest, k + is_same, limit, store), range(search.n_partitions), "Searching", [store])
     merge = partial(_merged, store, search.n_partitions, metric, k, is_same)
-    parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in pairwise(left.starts)]
+    spans = pairwise([*search.queries.starts, left.starts[-1]])
+    parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in spans]
     return Blocks(parts, 2 * k, np.dtype(np.float64)), tuning.recall
 
 
@@ -155,7 +156,8 @@ class _PartitionSearch:
         count = min(-(-needed // plan.threads) * plan.threads, len(cells))
         split, stage = partial(_split, cells, cells.partitions(count), count), f"Sorting rows into {count} partitions"
         size = left.starts[-1] * row_bytes
-        queries = targets = engine.shuffle(left, partial(split, tuning.reach, left is right), size, stage)
+        askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
+        queries = targets = engine.shuffle(askers, partial(split, tuning.reach, left is right), size, stage)
         if left is not right:
             targets = engine.shuffle(right, partial(split, None, True), right.starts[-1] * row_bytes, stage)
         crowded = _CROWDED * right.starts[-1] / len(cells)

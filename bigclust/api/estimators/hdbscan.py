@@ -32,9 +32,10 @@ class _CompatibleHDBSCANParameters(HDBSCANParameters):
 
 
 class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
-    """HDBSCAN for data of any size, exact up to `summary_size` rows and approximate beyond.
+    """HDBSCAN (Campello, Moulavi and Sander 2013) for data of any size.
 
-    The rows are summarised as weighted micro-clusters, on which HDBSCAN (Campello, Moulavi and Sander 2013) then runs.
+    It is exact on a small input, and in up to 8 columns. In more it runs on an approximate neighbour graph. Beyond 2.5
+    million rows it runs on a summary of weighted micro-clusters, and warns if that raises the sizes that were given.
 
     Parameters
     ----------
@@ -50,7 +51,7 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     metric : str or callable, default="euclidean"
         A metric of `pairwise_distances`, or "precomputed" for a square matrix, dense or sparse, or an edge list. Only
         dense rows under the Euclidean, Mahalanobis, cosine, correlation and haversine kinds of metric are summarised.
-        Other rows can be at most `summary_size` in number.
+        Other rows can be at most `summary_size` in number, except under "manhattan" or "chebyshev" in few columns.
     metric_params : dict, optional
         The parameters of the metric.
     alpha : float, default=1.0
@@ -62,10 +63,13 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     store_centers : {"centroid", "medoid", "both"}, optional
         Which centres of the clusters to compute.
     summary_size : int, default=16384
-        The largest number of micro-clusters. With more rows than this, `min_cluster_size` and `min_samples` act as if
-        they were at least `resolution_`.
+        The largest number of micro-clusters in a summary. On one, `min_cluster_size` and `min_samples` act as if they
+        were at least `resolution_`.
+    use_summary : bool or "auto", default="auto"
+        Whether to summarise more rows than `summary_size`, or else link them all, which takes about 200 bytes a row.
+        "auto" summarises very large inputs, and also where `summary_size` is changed or both sizes are left to "auto".
     random_state : int, NumPy generator or None, default=0
-        Seeds the micro-clusters.
+        Seeds the micro-clusters and the samples.
     algorithm, leaf_size, n_jobs, copy
         Accepted so that code written for scikit-learn runs. They have no effect, and the input is never changed.
 
@@ -82,7 +86,7 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
         cluster's rows in a sample of up to `4 * summary_size`.
     resolution_ : float
         The smallest weight over which a density can be estimated. It is about `4 * n_rows / summary_size`, and 0 if
-        the result is exact.
+        there is no summary.
 
     Examples
     --------
@@ -129,7 +133,7 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
         Returns
         -------
         labels : array of shape (n_rows,)
-            Each row's cluster, or -1 for noise. Beyond `summary_size` rows, it is that of the row's micro-cluster.
+            Each row's cluster, or -1 for noise. On a summary, it is that of the row's micro-cluster.
 
         Examples
         --------

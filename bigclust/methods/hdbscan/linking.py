@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
@@ -28,7 +28,7 @@ from bigclust.simd import kdtree
 _WIDEST_FOR_TREES = 8
 _RECALL = 0.98
 _SPARE_NEIGHBOURS = 32  # Those beyond the core distance, whose edges cross the narrow gaps between clusters.
-_THINNING = 6
+_OUTLYING_SHARE, _RANDOM_SHARE = 0.125, 0.05
 _COPIES_FOR_PRIM = 4  # The rows as they are gathered, padded, packed for the screen, and in tiles.
 _BYTES_PER_ROW = 200  # What the spanning tree, the dendrogram and the condensed tree were measured to take.
 
@@ -81,12 +81,13 @@ def _by_neighbour_graph(
 
     members, forest, merge = np.arange(count, dtype=np.int32), Edges.none(), partial(_merged, count)
     some, generator = rows, seed.child("samples").generator()
+    outlyingness = np.concatenate(collect(engine, lists, _outlyingness, cores))
     while not has_few_pairs(len(members), rows.width):
         lists = lists if some is rows else search(some, some, _SPARE_NEIGHBOURS)[0]
         listed = engine.fold(lists, _listed_forest, merge, (members, cores, reach.alpha), "Linking the rows")
         forest = merge(forest, listed)
         components = connected_components(count, forest.sources, forest.targets)[1]
-        members = _thinned(members, components[members], generator)
+        members = members[_thinned(components[members], outlyingness[members], generator)]
         some = subset(engine, rows, members)
     engine.reserve(_COPIES_FOR_PRIM * len(members) * rows.row_bytes, f"all the pairs of {len(members):,} rows")
     stretched = reach.stretched(metric.to_squares(cores[members]), metric)
@@ -129,8 +130,15 @@ def _merged(count: int, *graphs: Edges) -> Edges:
     return edges.at(spanning_forest(count, edges.sources, edges.targets))
 
 
-def _thinned(members: Array, components: Array, generator: np.random.Generator) -> Array:
-    """Draw a sample of the members that has at least one of each component."""
-    is_drawn = generator.random(len(members)) < 1 / _THINNING
+def _outlyingness(cores: Array, lists: Block) -> Array:
+    """Return each row's core distance over the mean of its neighbours'."""
+    own, nearest = cores[lists.start : lists.start + lists.n_rows], Nearest.split(lists.x).indices
+    return ratio(own, cores[nearest].mean(axis=1)).astype(np.float32)
+
+
+def _thinned(components: Array, outlyingness: Array, generator: np.random.Generator) -> Array:
+    """Mark a sample with a row of each component. Most of it is the outlying rows, between which gaps are narrowest."""
+    is_drawn = generator.random(len(components)) < _RANDOM_SHARE
+    is_drawn |= outlyingness > np.quantile(outlyingness, 1 - _OUTLYING_SHARE)
     is_drawn[np.unique(components, return_index=True)[1]] = True
-    return members[is_drawn]
+    return is_drawn

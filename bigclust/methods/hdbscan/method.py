@@ -38,7 +38,7 @@ _USUAL_SIZE = 5  # The default of scikit-learn.
 # The rest were simply chosen.
 _MICRO_CLUSTERS_PER_DENSITY = 4  # A density over fewer would reflect how they were split, and not the data.
 _USUAL_SUMMARY, _LARGEST_SUMMARY = 2**14, 2**18
-_MOST_LINKED_ROWS, _MOST_NEIGHBOURS = 3_000_000, 2**28  # So many rows can be linked within a budget of 1 GB.
+_MOST_LINKED_ROWS, _MOST_NEIGHBOURS = 2_500_000, 2**28  # So many rows can be linked within a budget of 1 GB.
 _MOST_KEPT_BYTES, _FEWEST_KEPT = 2**27, 5  # Of the rows that label new ones, in all and from each cluster.
 _ROWS_PER_MICRO_CLUSTER = 4  # In the sample from which medoids are taken.
 
@@ -136,22 +136,23 @@ class HDBSCANMethod(HDBSCANParameters, Method):
         return min_size, min_samples
 
     @property
-    def _wants_summary(self) -> bool:
-        """Whether the settings ask for a summary, or leave the sizes open so that a summary overrides none."""
-        if self.use_summary != "auto":
-            return bool(self.use_summary)
-        return self.summary_size != _USUAL_SUMMARY or (self.min_cluster_size == "auto" and self.min_samples is None)
+    def _asks_for_summary(self) -> bool:
+        return self.summary_size != _USUAL_SUMMARY if self.use_summary == "auto" else bool(self.use_summary)
+
+    @property
+    def _gives_sizes(self) -> bool:
+        return self.min_cluster_size != "auto" or self.min_samples is not None
 
     def _links_many_rows(self, blocks: Blocks, metric: Metric, min_samples: float) -> bool:
         """Whether to link more than `summary_size` rows one by one. The memory budget has no say in this."""
         n_rows = blocks.profile.n_usable
-        if n_rows <= self.summary_size or self.takes_graph() or blocks.sparse:
+        if n_rows <= self.summary_size or self.takes_graph() or blocks.sparse or self._asks_for_summary:
             return False
         if not metric.euclidean:
-            return uses_kd_tree(metric, blocks.width) and self.use_summary is not True
+            return uses_kd_tree(metric, blocks.width)
         n_neighbours = n_rows * min_samples / (blocks.profile.weight / n_rows)
         is_affordable = n_rows <= _MOST_LINKED_ROWS and n_neighbours <= _MOST_NEIGHBOURS
-        return not self._wants_summary and (is_affordable or self.use_summary != "auto")
+        return self.use_summary != "auto" or (self._gives_sizes and is_affordable)
 
     def _of_summary(
         self, engine: Engine, blocks: Blocks, metric: Metric, reachability: Reachability, min_size: float, seed: Seed
@@ -160,7 +161,7 @@ class HDBSCANMethod(HDBSCANParameters, Method):
         embedded = engine.cache(metric.embed_all(blocks), "Preparing")
         micro = fit_micro_clusters(engine, embedded, self.summary_size, seed)
         resolution, least, unmet = _resolution(micro), min(reachability.min_samples, min_size), None
-        if resolution > least and self._wants_summary:
+        if resolution > least and (self._asks_for_summary or not self._gives_sizes):
             engine.progress.tell(f"On this summary, min_samples and min_cluster_size act as at least {resolution:g}.")
         elif resolution > least:
             unmet = least

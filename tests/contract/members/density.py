@@ -16,4 +16,13 @@ MEMBERS = [
         flags=["--method", "hdbscan", "--set", "model.min_cluster_size=30", "--set", "model.summary_size=256"],
         exceptions=GIVEN_WEIGHT,
     ),
+    Member(
+        "hdbscan-rows",
+        make=lambda: bc.HDBSCAN(30, summary_size=2, use_summary=False),
+        flags=[
+            "--method=hdbscan",
+            *(f"--set=model.{each}" for each in ("min_cluster_size=30", "summary_size=2", "use_summary=false")),
+        ],
+        exceptions=GIVEN_WEIGHT,
+    ),
 ]

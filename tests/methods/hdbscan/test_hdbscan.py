@@ -11,7 +11,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
-from bigclust.methods.hdbscan import linking, method
+from bigclust.methods.hdbscan import linking
 from tests.methods.dbscan.test_dbscan import scattered
 from tests.support import blobs, frame, read_labels, same_partition, write_lake
 
@@ -96,7 +96,7 @@ def many_small_groups(width):
 @pytest.mark.parametrize("width", [2, 16])
 def test_a_large_input_keeps_its_min_cluster_size(width, monkeypatch):
     monkeypatch.setattr(linking, "has_few_pairs", lambda n_rows, _: n_rows < 2000)
-    monkeypatch.setattr(method, "_MOST_KEPT_BYTES", 10**5)
+    monkeypatch.setattr("bigclust.methods.hdbscan.method._MOST_KEPT_BYTES", 10**5)
     x, planted = many_small_groups(width)
     x[:300], planted[:300] = x[0], 0  # So many copies list only each other, and make a component of their own.
     x[-1, 0], x[-2] = np.nan, np.nan
@@ -108,7 +108,7 @@ def test_a_large_input_keeps_its_min_cluster_size(width, monkeypatch):
 
 
 def test_a_summary_that_overrides_the_sizes_unasked_is_a_warning(monkeypatch):
-    monkeypatch.setattr(method, "_MOST_LINKED_ROWS", 20_000)
+    monkeypatch.setattr("bigclust.methods.hdbscan.method._MOST_LINKED_ROWS", 20_000)
     x = make_moons(21_000, noise=0.04, random_state=0)[0]
     with pytest.warns(UserWarning, match="acted as at least 2, not 1. Set use_summary=False"):
         bc.HDBSCAN(500, 1).fit(x)
