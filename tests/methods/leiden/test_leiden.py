@@ -32,7 +32,7 @@ def test_digits_are_found_and_the_modularity_is_that_of_their_graph():
 
 def test_a_large_input_is_searched_approximately_and_votes_by_a_sample(monkeypatch):
     monkeypatch.setattr("bigclust.neighbours.search._FEWEST_TARGETS", 1000)
-    monkeypatch.setattr("bigclust.methods.leiden.method._MAX_EXACT_WORK", 0)
+    monkeypatch.setattr("bigclust.neighbours.search._MAX_EXACT_WORK", 0)
     monkeypatch.setattr("bigclust.methods.leiden.method._MAX_VOTERS", 500)
     x, planted, _ = blobs(6000, 10, 20)
     model = bc.Leiden().fit(x)
