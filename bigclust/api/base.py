@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from dask import is_dask_collection
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_html_repr
@@ -20,7 +21,7 @@ from bigclust.api.inputs import (
     warn_of_lost_preparation,
     warn_of_reading,
 )
-from bigclust.api.outputs import for_each_row, gather, look_up, one_pass_over
+from bigclust.api.outputs import for_each_row, gather, is_eager, lazily, look_up, one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.cautions import cautions_of
@@ -28,8 +29,6 @@ from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
-from bigclust.engine.lazy import to_array
-from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import Dataset, as_dataset, read_as_in_training
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
@@ -95,7 +94,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
             )
             wanted, is_noise = self._row_attributes(fitted), is_plainly_noise(engine, fitted, prepared.raw)
-            if dataset.source.in_memory:
+            if is_eager(dataset):
                 found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
             else:
                 blocks = dataset.source.blocks(fitted.preparation.selection)
@@ -103,7 +102,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                     blocks = blocks.with_lengths(prepared.raw.source_lengths)
                 blocks = adjust(engine, blocks) if adjust else blocks
                 blocks = fitted.preparation.sized(blocks, fitted.model.takes_codes)
-                found = {name: to_array(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
+                found = {name: lazily(blocks, function, dtype) for name, (function, dtype) in wanted.items()}
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
         self.__dict__.update(found, _training_path=dataset.source.location, _is_loaded=False)
@@ -364,7 +363,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out lazy labels, and load what the model keeps in files. A pickle may well outlive both."""
-        state = {name: v for name, v in super().__getstate__().items() if not is_instance(v, "dask.array", "Array")}
+        state = {name: v for name, v in super().__getstate__().items() if not is_dask_collection(v)}
         state.pop("_training_path", None)  # Its file system may hold credentials.
         if fitted := state.get("_fitted"):
             state["_fitted"] = replace(fitted, model=fitted.model.in_memory())

@@ -190,6 +190,10 @@ def _add_input(parser: Any) -> None:
     _add_flag(parser, "INPUT", "input.path", "file, folder, glob pattern or URL of a table or an array")
     missing = "extra missing-value markers, as in --missing=-9999,n/a; an empty list turns off their detection"
     _add_flag(parser, "--missing", "input.missing", missing, type=_names, action="extend", metavar="X,Y")
+    features = "for an N-d array, the dimensions that make a row's features; the others give the cells of a label map"
+    _add_flag(parser, "--features", "input.features", features, type=_names, action="extend", metavar="DIM[,DIM]")
+    variable = "the variables of a Zarr group to cluster by"
+    _add_flag(parser, "--variable", "input.variable", variable, type=_names, action="extend", metavar="NAME")
 
 
 def _add_saved_model(parser: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bigclust.core.block import LARGEST, SMALLEST, Array, Block
 from bigclust.core.errors import InputError
+from bigclust.core.grid import Grid
 from bigclust.core.profile import Profile
 
 # These sizes were chosen to keep a task's memory small, and its overhead low beside its work.
@@ -73,6 +74,8 @@ class Blocks:
     known_profile: Profile | None = None
     source_lengths: Sequence[int] = ()
     """For cached blocks, the number of rows in each part of the `Blocks` that they were read from."""
+    grid: Grid | None = None
+    """For the rows of a cube, the grid whose cells they are."""
 
     @property
     def profile(self) -> Profile:

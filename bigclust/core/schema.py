@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
 from bigclust.core.errors import SettingError
 from bigclust.core.markers import conventional_markers_outside, spelled
-from bigclust.core.stored import stored
+from bigclust.core.stored import SAVED_IF_SET, stored
 
 Kind = Literal["float", "integer", "boolean", "time", "vector", "text", "other"]
 NUMERIC: frozenset[Kind] = frozenset({"float", "integer", "boolean", "time", "vector"})
@@ -39,6 +40,50 @@ class ColumnSchema:
         return self.missing_numbers + conventional_markers_outside(*self.observed_range, is_date=self.kind == "time")
 
 
+@stored("axis")
+@dataclass(frozen=True)
+class Axis:
+    """A dimension of a cube along which a row's features lie."""
+
+    name: str
+    size: int
+    labels: tuple[str, ...] = ()
+    """Its coordinate, if it has one. Dates are in ISO 8601, and a number may be followed by its unit."""
+
+    def shown(self) -> tuple[str, ...]:
+        return self.labels or tuple(map(str, range(self.size)))
+
+    def positions(self) -> np.ndarray | None:
+        """Return the labels as numbers or dates, or None if they are only names. Without labels, count from 0."""
+        with suppress(ValueError):
+            return np.array([label.partition(" ")[0] for label in self.shown()], np.float64)
+        with suppress(ValueError):
+            return np.array(self.labels, "M8[us]")
+        return None
+
+
+@stored("cube-schema")
+@dataclass(frozen=True)
+class CubeSchema:
+    """The features of a cube: for each variable, its values over the axes in C order."""
+
+    variables: tuple[str, ...]
+    axes: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.variables), *(axis.size for axis in self.axes)
+
+    def describe(self) -> str:
+        sizes = " x ".join(f"{axis.size:,} along {axis.name}" for axis in self.axes) or "1"
+        return sizes + f" for each of {len(self.variables)} variables" * (len(self.variables) > 1)
+
+    def names(self) -> list[str]:
+        """Return a name for each feature, such as `time 2020-03-01`, after its variable's if there are several."""
+        places = [[f"{axis.name} {label}" for label in axis.shown()] for axis in self.axes]
+        return list(map(", ".join, product(*[self.variables] * (len(self.variables) > 1 or not places), *places)))
+
+
 @stored("input-schema")
 @dataclass(frozen=True)
 class InputSchema:
@@ -53,6 +98,7 @@ class InputSchema:
     """For a labelled array, the name of the dimension that holds the features, with their labels."""
     is_migrated: bool = False
     """Whether it was derived from a version 1 model, which stored no schema."""
+    cube: CubeSchema | None = field(default=None, metadata=SAVED_IF_SET)
 
     def with_missing(self, missing: "MissingMarkers") -> "InputSchema":
         """Return this schema with the markers that the user gave."""

@@ -13,6 +13,7 @@ import numpy as np
 from bigclust.core.block import Block, consecutive_slices, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
+from bigclust.core.grid import Grid
 from bigclust.core.markers import MarkerTable, Scan
 from bigclust.core.schema import ColumnSchema, InputSchema, Kind, MissingMarkers
 from bigclust.core.stored import UNSAVED, stored
@@ -146,6 +147,8 @@ class Source(ABC):
     """The schema of a model, if this source is read by one."""
     read_bytes = 0
     """The memory that reading takes if the input is stored in pieces that can only be decoded whole."""
+    grid: Grid | None = None
+    """For a cube, the grid whose cells are its rows. `n_rows` counts the masked ones too."""
     in_memory = False
     sparse = False
 

@@ -47,7 +47,10 @@ class FolderShuffleStore(ShuffleStore):
 
     def is_visible(self) -> bool:
         """Return whether the calling process can see this store."""
-        return self._fs.exists(self._path(("mark", 0)))
+        return ("mark", 0) in self
+
+    def __contains__(self, name: tuple[str, int]) -> bool:
+        return self._fs.exists(self._path(name))
 
     def put(self, name: tuple[str, int], *values: Any) -> None:
         pickles = [pickle.dumps(value, protocol=5) for value in values]

@@ -175,6 +175,11 @@ class ThreadEngine:
                 cache.shrink(int(max(0, cache.nbytes - 2 * excess)))
                 release_memory_if_short(0)
 
+    def _held(self, graphs: Graphs) -> Mapping[Hashable, str]:
+        """Return the blocks whose inputs need not be computed. A resumed run has skipped the pass that cached them."""
+        cache = self._cache_address.open() if graphs and self._shares_memory else None
+        return self._homes if cache is None else {key: home for key, home in self._homes.items() if key in cache}
+
     def _split(self, part: Part, loader: CachedLoader, seen: list[_CachedBlock]) -> Iterator[Part]:
         """Give each cached block a part of its own, however its original part had to be read."""
         if len(seen) > 1 and not all(block.home for block in seen):
@@ -200,7 +205,7 @@ class ThreadEngine:
         if on_driver and len(parts) == 1 and not graphs:  # Searches on a summary take thousands of such steps.
             return job.work(parts[0].load(*parts[0].inputs))
         # Merging in pairs keeps the fewest results in memory. That matters only if there are many.
-        graph = build_graph(parts, graphs, job, self.plan.threads, self._homes, 2 if len(parts) > 8 else 8)
+        graph = build_graph(parts, graphs, job, self.plan.threads, self._held(graphs), 2 if len(parts) > 8 else 8)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
 
         def report(key: Hashable, *_: Any) -> None:

@@ -14,12 +14,14 @@ from bigclust.core.source import ARRAY, Selection, Source
 from bigclust.engine.lazy import upstreams
 from bigclust.engine.resources import local_plan
 from bigclust.engine.shuffle import FolderShuffleStore
+from bigclust.fit.cubes import CubeSource
 from bigclust.io.arrays import DaskArraySource, MemorySource
 from bigclust.io.arrow_tables import ArrowTableSource, DatasetSource, Spool, StreamSource
+from bigclust.io.cubes import Cube, Variable, chosen_variables, is_cube, xarray_cube, zarr_variable
 from bigclust.io.frames import DaskFrameSource, FrameSource
 from bigclust.io.labelled_arrays import aligned, feature_axis, lazy_matrix
 from bigclust.io.options import ReadOptions
-from bigclust.io.stored_arrays import ZarrSource
+from bigclust.io.stored_arrays import ZarrSource, reopened
 
 _SPOOL_SHARE = 0.25
 """The share of the cache's memory in which the rows of a stream may stay, before they go to scratch."""
@@ -32,8 +34,13 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 def source_of(data: Any, options: ReadOptions) -> Source:
     """Wrap a table or an array."""
+    if cube := _cube_of(data, options):
+        options.refuse_filters(cube.name)
+        return CubeSource(cube, options)
     if is_instance(data, "xarray", "Dataset"):
-        data = _from_xarray_dataset(data)
+        data = _from_xarray_dataset(data[list(options.variables)] if options.variables else data)
+    else:
+        options.refuse_cube_settings(f"this {type(data).__name__}")
     is_labelled = is_instance(data, "xarray", "DataArray")
     if not is_labelled and (not isinstance(data, np.ndarray) or data.dtype.names):
         data = _as_arrow_if_columns(data)
@@ -41,6 +48,27 @@ def source_of(data: Any, options: ReadOptions) -> Source:
             return table
     options.refuse_filters("this input")
     return _LabelledSource(data) if is_labelled else _array_source(data)
+
+
+def _cube_of(data: Any, options: ReadOptions) -> Cube | None:
+    """Return an array of more than two dimensions, or one whose features have been named, as a cube."""
+    if is_instance(data, "xarray", "Dataset"):
+        dims = {str(name): tuple(map(str, one.dims)) for name, one in data.data_vars.items()}
+        if not (options.features or options.variables) and all(len(own) < 2 for own in dims.values()):
+            return None
+        names = chosen_variables("The Dataset", dims, (), options)
+        cube = xarray_cube("the Dataset", [data[name] for name in names])
+    elif options.variables:
+        return None
+    elif is_instance(data, "xarray", "DataArray"):
+        cube = xarray_cube("the DataArray", [data])
+    elif is_instance(data, "zarr", "Array"):
+        cube = Cube("the Zarr array", [zarr_variable("", reopened(data)[0], "the Zarr array")])
+    elif isinstance(data, np.ndarray) or is_instance(data, "dask.array", "Array"):
+        cube = Cube("the array", [Variable("", data)])
+    else:
+        return None
+    return cube if is_cube(cube.variables, options) else None
 
 
 def _table_source(data: Any, options: ReadOptions) -> Source | None:
@@ -107,7 +135,7 @@ def _array_source(data: Any) -> Source:
     if is_instance(data, "dask.array", "Array"):
         return DaskArraySource(data, *upstreams(data))
     if is_instance(data, "zarr", "Array"):
-        return ZarrSource.wrap(data)
+        return ZarrSource(*reopened(data))
     if is_instance(data, "scipy.sparse", "sparray") or is_instance(data, "scipy.sparse", "spmatrix"):
         return MemorySource(data)
     x = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)

@@ -12,14 +12,16 @@ from bigclust.core.memory import task_size
 from bigclust.core.schema import InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
+from bigclust.fit.cubes import CubeSource
 from bigclust.fit.prepared_arrays import RawInput, origin_of
+from bigclust.io.cubes import Cube
 from bigclust.io.locations import Location
 from bigclust.io.logs.snapshot import TableSnapshot
 from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 from bigclust.io.options import CsvOptions, ReadOptions
 from bigclust.prepare.fitting import Recipe, check_recipe
 from bigclust.prepare.preparation import Preparation
-from bigclust.prepare.roles import Roles, check_names
+from bigclust.prepare.roles import Roles, as_names, check_names
 
 _TEXT_WIDTH = 65  # A column of text becomes at most this many one-hot columns.
 
@@ -79,6 +81,8 @@ def read(
     weight: str | None = None,
     known: str | None = None,
     describe: Names = None,
+    features: Names | int = None,
+    variable: Names = None,
     filters: Sequence[Any] | None = None,
     missing: Any = None,
     version: int | None = None,
@@ -112,6 +116,11 @@ def read(
         The column with the classes that some rows are known to have, for semi-supervised mixtures.
     describe : str or list of str, optional
         The columns to describe in a profile, and not to cluster by. Free text gives keywords.
+    features : str, int or a list of them, optional
+        For a cube: the dimensions that make a row's features, by name or position. The others give the cells of the
+        label map. The default is the one dimension beside two such as `lat` and `lon`, or `y` and `x`.
+    variable : str or list of str, optional
+        The variables to cluster by, where a Zarr group or an xarray Dataset has several.
     filters : list, optional
         A list of ``(column, operator, value)``, all of which must hold, or a list of such lists, one of which must.
     missing : list or dict, optional
@@ -161,6 +170,9 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
         ids=roles.id,
         text_ids=settings.get("text_ids", False),
         version=settings.get("version"),
+        features=as_names(settings.get("features")),
+        variables=as_names(settings.get("variable")),
+        fitted_cube=schema.cube if schema else None,
     )
     source = _open(data, options, *map(settings.get, ("catalog", "storage_options", "lake_root")))
     source.missing = options.missing
@@ -180,7 +192,7 @@ def as_dataset(data: Any, *, may_prepare: bool = False) -> Dataset:
 
 def read_as_in_training(data: Any, preparation: Preparation) -> Dataset:
     """Open `data` by the schema of a fitted preparation, which takes the place of any that it asks for."""
-    dataset = as_dataset(data, may_prepare=True)
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, preparation.schema)
     return replace(dataset, source=dataset.source.read_as(preparation.schema))
 
 
@@ -227,6 +239,7 @@ def _open(data: Any, options: ReadOptions, catalog: Any, storage_options: Any, l
         source, location = open_snapshot(snapshot, options), snapshot.root
     else:
         root = None if lake_root is None else Location.of(lake_root, storage_options)
-        source = open_source(location := Location.of(data, storage_options), options, root)
+        found = open_source(location := Location.of(data, storage_options), options, root)
+        source = CubeSource(found, options) if isinstance(found, Cube) else found
     source.location = location
     return source

@@ -12,8 +12,9 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError
+from bigclust.core.grid import Grid, cell_numbers
 from bigclust.core.source import check_weights
-from bigclust.engine.lazy import alongside
+from bigclust.engine.lazy import alongside, to_array
 from bigclust.fit.containers import is_instance
 
 
@@ -40,6 +41,8 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
     """Return `values` as a NumPy or Dask array, after checking that it has one entry for each row."""
     if is_instance(values, "dask.dataframe", "Series"):
         values = values.to_dask_array()
+    if blocks.grid and (np.ndim(values) > 1 or np.size(values) != blocks.n_rows or hasattr(values, "dims")):
+        values = _at_cells(name, values, blocks, blocks.grid)
     if not is_instance(values, "dask.array", "Array"):
         values = np.asarray(values)
     elif np.isnan(values.shape).any():
@@ -47,6 +50,16 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
     if values.shape != (blocks.n_rows,):
         raise InputError(f"{name} has shape {values.shape}, but the input has {blocks.n_rows} rows.")
     return values
+
+
+def _at_cells(name: str, values: Any, blocks: Blocks, grid: Grid) -> Array:
+    """Turn a value for each cell of a cube into one for each row. A DataArray may lack some of the dimensions."""
+    sizes = dict(zip(grid.dims, grid.shape, strict=True))
+    if is_instance(values, "xarray", "DataArray") and values.sizes.items() <= sizes.items():
+        values = values.variable.set_dims(sizes)
+    elif np.shape(values) not in (grid.shape, (grid.size,)):
+        raise InputError(f"{name} has shape {np.shape(values)}, but the cube's grid is {sizes}.")
+    return np.ravel(np.asarray(values))[to_array(blocks, cell_numbers, np.int64).compute()]
 
 
 def _row_count_block(load: Any, *inputs: Any) -> list[Block]:

@@ -19,18 +19,13 @@ class ArraySource(Source):
     graphs: tuple[Mapping[Any, Any], ...] = ()
 
     def __init__(self, name: str, shape: Sequence[Any], dtype: Any) -> None:
-        dtype = np.dtype(dtype)
         if len(shape) != 2:
             advice = " Reshape your data with .reshape(-1, 1) if it has one column." if len(shape) == 1 else ""
             raise InputError(f"Expected a 2D array of rows by columns, but {name} has shape {tuple(shape)}.{advice}")
-        if dtype.kind not in "fiub":
-            reason = "Complex data not supported" if dtype.kind == "c" else "Only real numbers can be clustered"
-            raise InputError(f"{reason}: {name} has type {dtype}.")
         if not shape[1] > 0:
             raise InputError(f"{name} has 0 feature(s) (shape={tuple(shape)}) while a minimum of 1 is required.")
         self.name, self.n_rows = name, None if np.isnan(shape[0]) else int(shape[0])
-        narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
-        self.columns = [Column(ARRAY, "vector", str(dtype), int(shape[1]), narrow)]
+        self.columns = [array_column(name, int(shape[1]), np.dtype(dtype))]
 
     def blocks(self, selection: Selection) -> Blocks:
         dtype = np.dtype(selection.dtype)
@@ -85,6 +80,14 @@ class DaskArraySource(ArraySource):
             parts.append(Part(load, int(length) if known else None, chunks))
             first += int(length) if known else 0
         return parts
+
+
+def array_column(name: str, width: int, dtype: np.dtype[Any]) -> Column:
+    """Return the one column as which the array called `name` is presented."""
+    if dtype.kind not in "fiub":
+        reason = "Complex data not supported" if dtype.kind == "c" else "Only real numbers can be clustered"
+        raise InputError(f"{reason}: {name} has type {dtype}.")
+    return Column(ARRAY, "vector", str(dtype), width, dtype.itemsize <= (4 if dtype.kind == "f" else 2))
 
 
 def cut_blocks(selection: Selection, most_rows: int, file: str, first: int, *chunks: Matrix) -> Iterator[Block]:

@@ -9,16 +9,23 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.core.errors import InputError, listing
+from bigclust.core.grid import Coordinate
 
 _ENCODINGS = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"
 
 
 def zarr_decoder(array: Any, shown: str) -> Callable[[Array], Array] | None:
     """Return the function that decodes chunks of a Zarr array, or None if they are stored as they are meant."""
-    attributes = {name: array.attrs[name] for name in _ENCODINGS if name in array.attrs}
+    attributes = dict(array.attrs)
     if "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.fill_value is not None:
         attributes["_FillValue"] = array.metadata.fill_value  # xarray keeps it here in version 2 of the format.
-    if isinstance(fill := attributes.get("_FillValue"), str):  # And as the Base64 of a float64 in version 3.
+    return decoder(attributes, shown)
+
+
+def decoder(attributes: Mapping[str, Any], shown: str) -> Callable[[Array], Array] | None:
+    """Return the function that decodes values with these attributes, or None if they need no decoding."""
+    attributes = {name: attributes[name] for name in _ENCODINGS if name in attributes}
+    if isinstance(fill := attributes.get("_FillValue"), str):  # Version 3 of Zarr has the Base64 of a float64.
         attributes["_FillValue"] = float(fill) if fill in ("NaN", "nan") else np.frombuffer(b64decode(fill), "<f8")[0]
     if not (attributes := {name: value for name, value in attributes.items() if np.all(value == value)}):
         return None
@@ -47,6 +54,28 @@ def feature_axis(data: Any) -> dict[str, tuple[str, ...]]:
     """Return the name of a DataArray's second dimension, with the labels along it if it has any."""
     dimension = data.dims[-1]
     return {str(dimension): tuple(map(str, data.indexes[dimension])) if dimension in data.indexes else ()}
+
+
+def axis_labels(coordinate: Coordinate | None) -> tuple[str, ...]:
+    """Return the values of a dimension's coordinate as text that does not depend on how they were stored."""
+    if coordinate is None or len(coordinate.dims) != 1:
+        return ()
+    values, units = np.asarray(coordinate.values[...]), str(coordinate.attributes.get("units", ""))
+    if " since " in units and values.dtype.kind in "fiu":
+        try:
+            import xarray
+
+            encoding = {"units": units, "calendar": coordinate.attributes.get("calendar", "standard")}
+            values = xarray.decode_cf(xarray.Dataset({"dates": ("date", values, encoding)}))["dates"].to_numpy()
+        except (ImportError, ValueError):  # Unusual calendars need cftime.
+            return tuple(f"{label} {units}" for label in axis_labels(Coordinate(coordinate.dims, values, {})))
+    if values.dtype.kind == "M":
+        return tuple(np.datetime_as_string(values, "auto").tolist())
+    if values.dtype.kind == "m":
+        values = values / np.timedelta64(1, "D")
+    if values.dtype.kind == "f":
+        return tuple(np.format_float_positional(value, trim="-") for value in values)
+    return tuple(map(str, values.astype(str) if values.dtype.kind == "S" else values))
 
 
 def aligned(data: Any, axes: Mapping[str, tuple[str, ...]]) -> Any:

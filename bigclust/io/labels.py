@@ -17,6 +17,9 @@ from bigclust.io.files import File
 from bigclust.io.locations import Location
 from bigclust.io.logs.delta_writing import delta_type
 
+NO_LABEL = -2
+"""What an absent chunk of labels.zarr reads as."""
+
 
 class LabelFile(NamedTuple):
     name: str

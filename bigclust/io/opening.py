@@ -11,6 +11,7 @@ import psutil
 
 from bigclust.core.errors import InputError, UnfinishedInputError, listing
 from bigclust.core.source import Source
+from bigclust.io.cubes import Cube, open_zarr
 from bigclust.io.files import File
 from bigclust.io.ipc import FILE_MAGIC, STREAM_MAGIC
 from bigclust.io.listing import list_files
@@ -21,7 +22,7 @@ from bigclust.io.logs.snapshot import TableSnapshot
 from bigclust.io.options import ReadOptions
 from bigclust.io.parquet import ParquetSource
 from bigclust.io.retries import retry_delays
-from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource, ZarrSource
+from bigclust.io.stored_arrays import ZARR_MARKERS, NpySource
 from bigclust.io.text.compression import first_lines
 from bigclust.io.text.json_lines import holds_json_lines
 
@@ -43,7 +44,7 @@ _UNREADABLE = ".xlsx", ".xls", ".ods", ".npz", ".orc", ".avro", ".h5", ".nc", ".
 _MANY_FILES = 8
 
 
-def open_source(location: Location, options: ReadOptions, root: Location | None = None) -> Source:
+def open_source(location: Location, options: ReadOptions, root: Location | None = None) -> Source | Cube:
     """Open the input at `location`, reading only metadata. Files are named relative to `root`, if one is given.
 
     If a file is still being written, the input is listed again after a wait.
@@ -55,14 +56,15 @@ def open_source(location: Location, options: ReadOptions, root: Location | None 
     return _open(location, options, root)
 
 
-def _open(location: Location, options: ReadOptions, root: Location | None) -> Source:
+def _open(location: Location, options: ReadOptions, root: Location | None) -> Source | Cube:
     if table := table_around(location, lake_root(location, partitions=False)):
         return open_snapshot(_snapshot(table, options), options)
     if options.version is not None:
         raise InputError(f"{location.shown} is not a Delta or Iceberg table, so it has no version to choose.")
     if not location.is_signed and any((location / marker).exists() for marker in ZARR_MARKERS):
         options.refuse_filters(location.shown)
-        return ZarrSource.open(location)
+        return open_zarr(location, options)
+    options.refuse_cube_settings(location.shown)
     kind, files, ignored = _data_files(location, root)
     source: Source
     if kind == "npy":
@@ -77,6 +79,7 @@ def _open(location: Location, options: ReadOptions, root: Location | None) -> So
 
 
 def open_snapshot(snapshot: TableSnapshot, options: ReadOptions) -> Source:
+    options.refuse_cube_settings(snapshot.root.shown)
     return ParquetSource(snapshot.root.shown, snapshot.files, options, snapshot)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from bigclust.core.errors import InputError, check_choice, check_flag, listing
-from bigclust.core.schema import MissingMarkers
+from bigclust.core.schema import CubeSchema, MissingMarkers
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,20 @@ class ReadOptions:
     ids: tuple[str, ...] = ()
     text_ids: bool = False
     version: Any = None
+    features: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    fitted_cube: CubeSchema | None = None
+    """The features of a model's training input, if that was a cube."""
+
+    @property
+    def fitted_features(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.fitted_cube.axes) if self.fitted_cube else ()
+
+    def refuse_cube_settings(self, shown: str) -> None:
+        if self.features or self.variables:
+            raise InputError(
+                f"features and variable are for cubes in Zarr, xarray, NumPy or Dask, and not for {shown}."
+            )
 
     def refuse_filters(self, shown: str) -> None:
         if self.filters:

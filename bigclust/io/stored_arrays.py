@@ -12,7 +12,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Part, block_rows, even_ranges
-from bigclust.core.errors import InputError, listing
+from bigclust.core.errors import InputError
 from bigclust.core.source import Selection
 from bigclust.io.arrays import ArraySource, cut_blocks
 from bigclust.io.checksums import DATASET_RECORD, damaged, read_document
@@ -37,48 +37,13 @@ class ZarrSource(ArraySource, FileBacked):
         super().__init__(name, array.shape, dtype)
         self._array, self._location = array, location
         self._file = location.name if location else ""
-        self.files = _files_of(location) if location else []
+        self.files = zarr_files(location) if location else []
         if location and not location.is_web:
             _check_is_whole(location, self.files)
 
-    @staticmethod
-    def wrap(array: Any) -> "ZarrSource":
-        """Return a source for a Zarr array that the caller has already opened."""
-        import zarr
-
-        if (root := getattr(array.store, "root", None)) is None:
-            return ZarrSource(array)
-        # A store keeps a relative path. From another working directory, every chunk would read as the fill value.
-        location = Location.of(root / array.path)
-        store, version = zarr_store(location, read_only=True), array.metadata.zarr_format
-        return ZarrSource(
-            with_retries(lambda: zarr.open_array(store, mode="r", zarr_format=version), location.shown), location
-        )
-
-    @staticmethod
-    def open(location: Location) -> "ZarrSource":
-        """Open the array at `location`, or the only two-dimensional array in the group there."""
-        import zarr
-
-        def find() -> dict[str, Any]:
-            node = zarr.open(zarr_store(location, read_only=True), mode="r")
-            members = [("", node)] if isinstance(node, zarr.Array) else node.members(max_depth=None)
-            return {name: member for name, member in members if isinstance(member, zarr.Array)}
-
-        arrays = with_retries(find, location.shown)
-        tables = {name: array for name, array in arrays.items() if array.ndim == 2 or len(arrays) == 1}
-        if len(tables) != 1:
-            found = listing(f"{name} {array.shape}" for name, array in sorted(arrays.items())) or "no arrays"
-            advice = "Add the name of one to the path." if tables else "None is a 2D array of rows by columns."
-            raise InputError(f"{location.shown} is a Zarr group that holds {found}. {advice}")
-        [(name, array)] = tables.items()
-        return ZarrSource(array, location / name)
-
     def manifest(self) -> list[dict[str, Any]]:
-        encoding: list[Any] = [dict(self._array.attrs)] if self._decode else []
-        version = hashlib.sha256(repr([file.record() for file in self.files] + encoding).encode()).hexdigest()[:32]
-        size = sum(file.size for file in self.files)
-        return [{"file": self._file, "size": size, "version": version, "rows": self.n_rows}] if self._location else []
+        encoding = [dict(self._array.attrs)] if self._decode else []
+        return [zarr_record(self._file, self.files, self.n_rows, *encoding)] if self._location else []
 
     @property
     def read_bytes(self) -> int:  # type: ignore[override]
@@ -127,6 +92,36 @@ class ZarrSource(ArraySource, FileBacked):
         return blocks if len(rows) <= most_rows else (block._replace(x=block.x.copy()) for block in blocks)
 
 
+def reopened(array: Any) -> tuple[Any, Location | None]:
+    """Return a Zarr array that the caller has opened, as any process can read it, with its location if it has one."""
+    import zarr
+
+    if (root := getattr(array.store, "root", None)) is None:
+        return array, None
+    # A store keeps a relative path. From another working directory, every chunk would read as the fill value.
+    location = Location.of(root / array.path)
+    store, version = zarr_store(location, read_only=True), array.metadata.zarr_format
+    return with_retries(lambda: zarr.open_array(store, mode="r", zarr_format=version), location.shown), location
+
+
+def zarr_arrays(location: Location) -> dict[str, Any]:
+    """Return the arrays in a group, at any depth, by their paths. An array itself has the empty path."""
+    import zarr
+
+    def find() -> dict[str, Any]:
+        node = zarr.open(zarr_store(location, read_only=True), mode="r")
+        members = [("", node)] if isinstance(node, zarr.Array) else node.members(max_depth=None)
+        return {name: member for name, member in members if isinstance(member, zarr.Array)}
+
+    return with_retries(find, location.shown)
+
+
+def zarr_record(name: str, files: Sequence[File], n_rows: int | None, *more: Any) -> dict[str, Any]:
+    """Return the one entry of a manifest that stands for all the files of a store, and for anything `more`."""
+    version = hashlib.sha256(repr([*(file.record() for file in files), *more]).encode()).hexdigest()[:32]
+    return {"file": name, "size": sum(file.size for file in files), "version": version, "rows": n_rows}
+
+
 def _check_is_whole(location: Location, files: Sequence[File]) -> None:
     """Raise if an array that bigclust wrote has lost a chunk, which would otherwise read as missing values."""
     if (record := location / DATASET_RECORD).exists():
@@ -135,7 +130,7 @@ def _check_is_whole(location: Location, files: Sequence[File]) -> None:
             raise damaged(location, f"it lacks {min(absent)}")
 
 
-def _files_of(location: Location) -> list[File]:
+def zarr_files(location: Location) -> list[File]:
     """List an array's files. Without an index page, a web server shows only the metadata, and no change of a chunk."""
     if not location.is_web:
         return list_files(location).files

@@ -107,10 +107,11 @@ class Backlog:
         earlier, pipeline = self.earlier, self.pipeline
         if earlier is None or pipeline.overwrite:
             return False
+        can_add = not (pipeline.is_fit or self.dataset.source.grid)  # A label map is written whole.
         if earlier["fingerprint"] == self.fingerprint:
-            return not pipeline.is_fit
+            return can_add
         differing = differences(earlier["settings"], self.settings)
-        if self.saved and not pipeline.is_fit and pipeline.output.get("labels") != "zarr":
+        if self.saved and can_add and "grid" not in earlier and pipeline.output.get("labels") != "zarr":
             differing = differences(earlier["labelling"], self.labelling(self.saved.digest()))
             if not differing:
                 return True

@@ -8,6 +8,7 @@ import numpy as np
 from bigclust import registry
 from bigclust.core.cautions import cautions_of, size_cautions
 from bigclust.core.errors import listing
+from bigclust.core.grid import Grid
 from bigclust.core.method import Model
 from bigclust.core.profile import Profile
 from bigclust.core.sphere import angle_named
@@ -41,6 +42,11 @@ def result_record(
     }
 
 
+def grid_record(grid: Grid, statistics: ClusterStatistics) -> dict[str, Any]:
+    """Return the part of run.json that describes a cube's grid. Masked cells are not among the rows."""
+    return {"grid": dict(zip(grid.dims, grid.shape, strict=True)), "n_masked_cells": grid.size - statistics.n_rows}
+
+
 def damage_warning(files: set[str]) -> str:
     return f"Warning: these files of the earlier result are missing or damaged: {listing(sorted(files))}."
 
@@ -68,6 +74,8 @@ def row_notes(record: Mapping[str, Any]) -> list[str]:
     }
     notes = [f"Rows {what}: {count:,}." for what, count in counts.items() if count]
     changes = [f"{how}: {', '.join(map(str, ids)) or 'none'}" for how, ids in record.get("warm_start", {}).items()]
+    if n_masked := record.get("n_masked_cells"):
+        notes.append(f"Masked cells, which are -1 in labels.zarr: {n_masked:,}.")
     return ([f"Clusters {'; '.join(changes)}."] if changes else []) + notes
 
 

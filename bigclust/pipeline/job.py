@@ -18,13 +18,14 @@ from bigclust.fit import drift
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
 from bigclust.io.files import natural_order
+from bigclust.io.label_maps import LabelMap
 from bigclust.io.logs.delta_writing import stage_commit
 from bigclust.io.overlap import FINGERPRINTS
 from bigclust.pipeline.backlog import Backlog
 from bigclust.pipeline.centres import centres_csv
 from bigclust.pipeline.changes.account import Account
 from bigclust.pipeline.changes.files import fingerprint_files, label_files, with_fingerprints, with_labels
-from bigclust.pipeline.findings import result_record, row_notes
+from bigclust.pipeline.findings import grid_record, result_record, row_notes
 from bigclust.pipeline.history import extended_history, latest_drift, next_batch, score_drift
 from bigclust.pipeline.labelling import Labelled, Labeller, only_ids
 from bigclust.pipeline.moves import MOVES_FILE
@@ -93,7 +94,9 @@ class Job(ABC):
     def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         described = described_columns(engine, self.dataset, labeller.fitted.preparation)
         kept, token = self.backlog.kept_columns, self.folder.lease.token if self.pipeline.writes_delta else ""
+        self._label_map = LabelMap.create(self.folder.stage / "labels.zarr", raw.grid) if raw.grid else None
         labeller = labeller._replace(
+            label_map=self._label_map,
             n_described_columns=len(described.names),
             kept=kept,
             ids=self.dataset.roles.id,
@@ -102,7 +105,7 @@ class Job(ABC):
         )
         with self._timed("label"):
             labelled = labeller.label_all(engine, raw, account.fingerprints)
-            if self.pipeline.output.get("labels") == "zarr":
+            if self.pipeline.output.get("labels") == "zarr" and not raw.grid:
                 labeller.write_zarr(engine, raw)
         samples = ClusterSamples(labeller.fitted, self.dataset.source.columns, labelled.statistics)
         with self._timed("describe"):
@@ -113,7 +116,9 @@ class Job(ABC):
     def _publish(
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
-        samples = ClusterSamples(fitted, self.dataset.source.columns, labelled.statistics)
+        grid = self.dataset.source.grid
+        samples = ClusterSamples(fitted, self.dataset.source.columns, labelled.statistics, grid=grid)
+        facts |= grid_record(grid, labelled.statistics) if grid else {}
         profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
         self._progress.advance("Describing the clusters", 0, 0)
         with self._timed("verdict"):
@@ -127,7 +132,8 @@ class Job(ABC):
 
             self._progress.advance("Drawing the report", 0, 0)
             with self._timed("report"):
-                (self.folder.stage / "report.html").write(render_report(record, profile, self.folder.location.shown))
+                page = render_report(record, profile, self.folder.location.shown, self._label_map)
+                (self.folder.stage / "report.html").write(page)
         return self._swap_in(record, fitted, labelled, [])
 
     def _stage_model(self, fitted: Fitted, labelled: Labelled) -> None:

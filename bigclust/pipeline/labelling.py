@@ -15,16 +15,14 @@ from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.weights import counted
 from bigclust.io.dataset_writing import create_zarr
-from bigclust.io.labels import LabelFile, LabelWriter
+from bigclust.io.label_maps import LabelMap
+from bigclust.io.labels import NO_LABEL, LabelFile, LabelWriter
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, write_fingerprints
 from bigclust.pipeline.changes.partitions import OTHERS, folder_of
 from bigclust.pipeline.changes.rows import CORRECTED, NEW, REWRITTEN, RowKinds
 from bigclust.pipeline.history import BESIDE_CORRECTIONS, CORRECTIONS
 from bigclust.report.statistics import ClusterStatistics, StatisticsCollector
-
-_NO_LABEL = -2
-"""What an absent chunk of labels.zarr reads as."""
 
 
 class Labelled(NamedTuple):
@@ -65,6 +63,7 @@ class Labeller(NamedTuple):
     ids: Sequence[str] = ()
     delta_token: str = ""
     folders_with_corrections: Collection[str] = ()
+    label_map: LabelMap | None = None
 
     def label_all(self, engine: Engine, raw: Blocks, written: list[FingerprintFile] | None = None) -> Labelled:
         """Label the rows. Their fingerprints may have been `written` already."""
@@ -79,7 +78,7 @@ class Labeller(NamedTuple):
     def write_zarr(self, engine: Engine, raw: Blocks) -> None:
         n_rows = (raw := counted(engine, raw)).starts[-1]
         chunks = (block_rows(4, n_rows),)
-        array = create_zarr(self.stage / "labels.zarr", (n_rows,), chunks, np.int32, fill_value=_NO_LABEL)
+        array = create_zarr(self.stage / "labels.zarr", (n_rows,), chunks, np.int32, fill_value=NO_LABEL)
         store(raw, self.fitted.clusters, array, engine.plan.threads)
 
     def tallies(self, raw: Block, labels: Mapping[str, Array], kinds: Array) -> dict[str, Tally]:
@@ -110,6 +109,8 @@ def _label(state: tuple[Labeller, StatisticsCollector], raw: Block) -> Labelled:
     labeller, collector = state
     labels, kinds = labeller.fitted.label(raw), labeller.kinds.of(raw)
     files = LabelWriter(labeller.stage / "labels", labeller.kept, labeller.delta_token).write(raw, labels)
+    if labeller.label_map:
+        labeller.label_map.write(raw, labels["cluster"])
     raw = only_ids(labeller.ids, raw)
     return Labelled(
         collector.collect(raw, labels),

@@ -95,6 +95,6 @@ def run(
 
 
 def _job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Job:
-    if folder.earlier and can_grow(pipeline):
+    if folder.earlier and "grid" not in folder.earlier and can_grow(pipeline):
         return UpdateJob(pipeline, folder)
     return (FitJob if pipeline.is_fit else PredictJob)(pipeline, folder, shared)

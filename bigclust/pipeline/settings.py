@@ -24,13 +24,13 @@ from bigclust.pipeline.documents import check_keys, locating_errors
 from bigclust.pipeline.refit import inherited_filters, inherited_model
 from bigclust.pipeline.unused import refuse_unused
 from bigclust.prepare.fitting import Recipe, check_recipe
-from bigclust.prepare.roles import Roles
+from bigclust.prepare.roles import Roles, as_names
 from bigclust.selection.search import check_sweep
 from bigclust.selection.sweep import Sweep
 
 _SECTIONS = "input", "prepare", "model", "models", "output", "drift", "cluster", "memory", "seed", "overwrite"
 _ROLES = [role.name for role in dataclasses.fields(Roles)]
-_READING_KEYS = "filters", "csv", "missing", "text_ids"
+_READING_KEYS = "filters", "csv", "missing", "text_ids", "features", "variable"
 _INPUT_KEYS = "path", *_ROLES, *_READING_KEYS, "version", "catalog", "storage_options", "lake_root"
 _MODEL_NAME = r"[^\W_][\w.-]*"
 _OUTPUT_KEYS = "path", "labels", "format", "keep_columns", "report", "storage_options"
@@ -130,6 +130,7 @@ class Pipeline:
         """
         given = {key: value for key, value in self.input.items() if key not in ("storage_options", "catalog")}
         given.update({key: list(getattr(Roles.of(**{key: given[key]}), key)) for key in _ROLES if key in given})
+        given.update({key: list(as_names(given[key])) for key in ("features", "variable") if key in given})
         settings: dict[str, Any] = {"input": given}
         if self.method is None:
             settings["model"] = {"path": self.saved_model, **self.changes}

@@ -26,7 +26,7 @@ class Roles:
     @staticmethod
     def of(**given: Any) -> "Roles":
         """Build the roles, each of which is given as None, a name or several names."""
-        return Roles(**{role: _names(names) for role, names in given.items()})
+        return Roles(**{role: as_names(names) for role, names in given.items()})
 
     def bound_to(self, source: Source) -> "Roles":
         """Return these roles with their names checked, and spelled as the source spells them."""
@@ -73,7 +73,8 @@ def check_readable(columns: Iterable[Column]) -> None:
             raise InputError(f"{column.fault} Correct the file, or leave the column out of the fit.")
 
 
-def _names(names: Any) -> tuple[str, ...]:
+def as_names(names: Any) -> tuple[str, ...]:
+    """Parse a setting that is None, a name or several names."""
     if names is None:
         return ()
     return (str(names),) if isinstance(names, str | Integral) else tuple(dict.fromkeys(map(str, names)))

@@ -108,7 +108,8 @@ def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Itera
     """Return the features of some columns of `Block.x`. A column with no name is `prefix` and its position."""
     times = {column.name: column.type for column in columns if column.kind == "time"}
     names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
-    coordinates = fitted.model.coordinates()
+    coordinates, cube = fitted.model.coordinates(), fitted.preparation.schema.cube
+    names = cube.names() if cube else names
     for position in positions:
         name = f"{prefix}{position}" if names is None else names[position]
         if column := circular.get(position):

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.method import Model
+from bigclust.io.label_maps import LabelMap
 from bigclust.report import pictures
 from bigclust.report.cards import N_SHADES, ClusterCard, card_of, heat_features, line_of
 from bigclust.report.formatting import brief, by_reason
+from bigclust.report.label_map import label_map_picture
 from bigclust.report.pictures import Picture
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.projection import projections
@@ -24,7 +26,9 @@ _MAX_TOPICS = 100
 _MAX_COLUMN_NAMES = 300
 
 
-def render_report(record: Mapping[str, Any], profile: ClusterProfile, folder: str = ".") -> bytes:
+def render_report(
+    record: Mapping[str, Any], profile: ClusterProfile, folder: str = ".", label_map: LabelMap | None = None
+) -> bytes:
     """Return the page. `record` is what run.json will hold, and `folder` is where the result will be."""
     samples, heat = profile.samples, heat_features(profile)
     preparation, statistics = samples.fitted.preparation, samples.statistics
@@ -54,6 +58,11 @@ def render_report(record: Mapping[str, Any], profile: ClusterProfile, folder: st
         "n_features": sum(int(describer.is_shown.sum()) for describer in profile.describers),
         "shades": pictures.shades(N_SHADES),
         "maps": [pictures.cluster_map(one, names, is_wide=bool(topics)) for one in maps],
+        "label_map": label_map
+        and samples.grid
+        and samples.grid.dims[1:]
+        and label_map_picture(label_map, samples.grid),
+        "curves": [pictures.curves(one, samples.clusters, samples.shares) for one in profile.curves],
         "diagnostics": list(_diagnostics(record, samples.fitted.model)),
         "unusual": unusual,
         "usual_distance": usual_distance,

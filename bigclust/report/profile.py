@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.prepare.choice import WIDE_VECTOR
+from bigclust.report.curves import MeanCurves, mean_curves
 from bigclust.report.described import LIKELY_EMBEDDING_WIDTH
 from bigclust.report.descriptions import Describer
 from bigclust.report.extras import Extras
@@ -44,6 +45,10 @@ class ClusterProfile:
             has_text_ids = all(isinstance(name, str) for names in self.samples.typical for name in names)
             width = LIKELY_EMBEDDING_WIDTH if self.extras.texts or has_text_ids else _SURE_EMBEDDING_WIDTH
         return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
+
+    @cached_property
+    def curves(self) -> list[MeanCurves]:
+        return mean_curves(self.samples)
 
     @cached_property
     def descriptions(self) -> list[str]:
@@ -87,11 +92,17 @@ class ClusterProfile:
             own.phrases(position, _N_PHRASES) or own.spread_phrases(position)
         )
         extra = [phrase for other in others for phrase in other.phrases(position, _N_EXTRA_PHRASES)]
-        if own.is_shown.all():
+        if shape := self._shape(position):
+            sentences = [shape, about]
+        elif own.is_shown.all():
             sentences = [clustered or "Close to the whole in every column.", about]
         else:
             sentences = [about or self._neighbourhood(position), clustered]
         return " ".join(filter(None, [*sentences, f"Also {join_with_and(extra)}." * bool(extra)]))
+
+    def _shape(self, position: int) -> str:
+        """Describe a cluster's mean curves, if they have too many points to be told by single ones."""
+        return " ".join(one.describe(position) for one in self.curves[:_N_PHRASES] if one.axis.size >= WIDE_VECTOR)
 
     def _place(self, position: int) -> str:
         """Say where a cluster of places is."""

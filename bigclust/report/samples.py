@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, dense, is_sparse, ratio
+from bigclust.core.grid import Coordinate, Grid
 from bigclust.core.source import Column
 from bigclust.fit.fitted import Fitted
+from bigclust.io.labelled_arrays import axis_labels
 from bigclust.report.coordinates import densest, deviations, periods_of, unprojected, with_angles_on_circles
 from bigclust.report.features import Feature, numeric_features, with_vectors
-from bigclust.report.formatting import row_name
+from bigclust.report.formatting import brief, row_name
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.shortlist import KeptRows, Shortlist, sorted_by_group
 from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
@@ -37,6 +39,7 @@ class ClusterSamples:
     statistics: ClusterStatistics
     most: int | None = _MAX_CLUSTERS
     """How many clusters to describe. The largest are taken."""
+    grid: Grid | None = None
 
     @cached_property
     def clusters(self) -> Array:
@@ -137,6 +140,8 @@ class ClusterSamples:
 
     def name_of(self, name: Any) -> str:
         """Format one of `KeptRows.names`. A row's file is named only if there are several."""
+        if self.grid:
+            return self._place_of(self.grid, name[1] if isinstance(name, tuple) else name)
         return row_name(name, with_file=len(self.files) > 1)
 
     @cached_property
@@ -177,6 +182,20 @@ class ClusterSamples:
             return np.array([coordinates.longitude, coordinates.longitude, coordinates.latitude])
         widths = [1] * len(self.numbers) + [len(column.one_hot_levels) for column in self.fitted.preparation.categories]
         return np.array([*np.repeat(np.arange(len(widths)), widths), *self.periods])
+
+    def _place_of(self, grid: Grid, cell: int) -> str:
+        """Name a cell of a cube by its coordinates."""
+        places = []
+        for dim, n in zip(grid.dims, np.unravel_index(cell, grid.shape), strict=True):
+            own = self._coordinates.get(dim)
+            [label] = axis_labels(own and own._replace(values=own.values[n : n + 1])) or [str(n)]
+            places.append(f"{brief(dim)} {brief(label)}")
+        return ", ".join(places)
+
+    @cached_property
+    def _coordinates(self) -> dict[str, Coordinate]:
+        coordinates = self.grid.coordinates.items() if self.grid else ()
+        return {dim: one._replace(values=np.asarray(one.values[...])) for dim, one in coordinates if one.dims == (dim,)}
 
     @cached_property
     def _samples(self) -> list[tuple[Shortlist, Array]]:

@@ -13,6 +13,11 @@ _FOR_ARRAY = """import pandas as pd
 labels = pd.read_parquet({labels!r})
 clusters = labels.sort_values('row')['cluster'].to_numpy()  # One for each row of the array."""
 
+_FOR_CUBE = """import xarray as xr
+
+clusters = xr.open_zarr({labels!r})['cluster']  # It has the cube's coordinates, and -1 where that is masked.
+# cube.groupby(clusters.where(clusters >= 0).compute()).mean()"""
+
 _FOR_FILES = """import pandas as pd
 
 labels = pd.read_parquet({labels!r})
@@ -30,6 +35,8 @@ _BY_IDS = """
 def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, folder: str) -> str:
     """Return the code. `file` is any one of the input's files, as the labels name it, and `folder` holds the result."""
     given, labels = record["settings"]["input"], f"{folder.rstrip('/')}/labels"
+    if "grid" in record:
+        return _FOR_CUBE.format(labels=f"{labels}.zarr")
     if selection.numbers == (ARRAY,):
         return _FOR_ARRAY.format(labels=labels)
     reader, options = "read_parquet", ""

@@ -47,6 +47,8 @@ BASES = {
 }
 VALUES = {
     "--missing": "3,a",
+    "--features": "time",
+    "--variable": "sst",
     "-k": "4",
     "--method": "bisecting",
     "--warm-start": "model",

@@ -33,9 +33,10 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
         With "precomputed", the input is the square matrix of distances, and each row is a leaf.
     metric_params : dict, optional
         The metric's parameters.
-    connectivity : sparse matrix, array or callable, optional
+    connectivity : sparse matrix, array, callable, "grid" or "globe", optional
         A graph on the rows, or a function of their matrix that gives one. Two clusters can merge only if an edge joins
-        them. Each row is then a leaf, and all must fit in memory.
+        them. Each row is then a leaf, and all must fit in memory. For a cube, "grid" joins the cells that share a side,
+        and "globe" also joins the last longitude to the first.
     linkage : "ward", "average", "complete", "single", "centroid" or "minimax", default="ward"
         How the distance between two clusters is defined.
     distance_threshold : float, optional

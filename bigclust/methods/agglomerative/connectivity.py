@@ -70,22 +70,27 @@ def edges_of(connectivity: Any, n_rows: int) -> Array:
     return np.array(np.divmod(np.unique(low * n_rows + high), n_rows))
 
 
-def link_connected(nodes: Nodes, edges: Array, linkage: str) -> tuple[Dendrogram, int]:
-    """Return the dendrogram, and the number of the graph's components. Those are joined by their closest rows."""
+def link_connected(nodes: Nodes, edges: Array, linkage: str, apart: float | None = None) -> tuple[Dendrogram, int]:
+    """Return the dendrogram, and the number of the graph's components.
+
+    The components are joined by their closest rows or else, with `apart`, last of all and at no less than that height.
+    """
     n_rows, weights = nodes.rows.n_rows, nodes.rows.mass()
     count, labels = connected_components(n_rows, *edges)
     n_components = count
-    while count > 1:  # Borůvka's algorithm.
+    while count > 1 and apart is None:  # Borůvka's algorithm.
         bridges = [nodes.closest_pair(*map(np.flatnonzero, (labels == own, labels != own))) for own in range(count)]
         edges = np.hstack([edges, np.transpose(bridges)])
         count, labels = connected_components(n_rows, *edges)
     if linkage in OF_MEANS:
         assert nodes.metric is not None
         means = _Means(along_chords(nodes.rows, linkage, nodes.metric)[0].x, weights, linkage == "ward")
-        merges = _merge_all(n_rows, edges, means.heights(*edges), means)
+        merges = _merge_all(n_rows, count, edges, means.heights(*edges), means)
     else:
-        merges = _merge_all(n_rows, edges, nodes.lengths(*edges), _Edges(weights, linkage))
-    left, right, heights = merges
+        merges = _merge_all(n_rows, count, edges, nodes.lengths(*edges), _Edges(weights, linkage))
+    first, *others = np.unique(labels, return_index=True)[1].tolist()
+    top = max([apart or 0, *(height for *_, height in merges)])
+    left, right, heights = np.array(merges + [(first, other, top) for other in others]).reshape(-1, 3).T
     return Dendrogram.from_merges(left, right, heights, weights), n_components
 
 
@@ -123,7 +128,9 @@ class _Edges:
         return {node: combine(own[node], length) if node in own else length for node, length in other.items()}
 
 
-def _merge_all(n_rows: int, edges: Array, lengths: Array, rule: _Means | _Edges) -> tuple[Array, ...]:
+def _merge_all(
+    n_rows: int, n_components: int, edges: Array, lengths: Array, rule: _Means | _Edges
+) -> list[tuple[int, int, float]]:
     """Keep merging the closest pair of neighbours. `rule.merge` gives the merged cluster's distances that change."""
     neighbours: list[dict[int, float]] = [{} for _ in range(n_rows)]
     queue = list(zip(lengths.tolist(), *edges.tolist(), strict=True))
@@ -131,7 +138,7 @@ def _merge_all(n_rows: int, edges: Array, lengths: Array, rule: _Means | _Edges)
         neighbours[left][right] = neighbours[right][left] = length
     heapq.heapify(queue)
     merges: list[tuple[int, int, float]] = []
-    while len(merges) < n_rows - 1:
+    while len(merges) < n_rows - n_components:
         height, kept, gone = heapq.heappop(queue)
         if neighbours[kept].get(gone) != height:  # The entry is out of date.
             continue
@@ -145,4 +152,4 @@ def _merge_all(n_rows: int, edges: Array, lengths: Array, rule: _Means | _Edges)
         for node, length in rule.merge(kept, gone, own, other).items():
             own[node] = neighbours[node][kept] = length
             heapq.heappush(queue, (length, kept, node))
-    return tuple(np.array(merges).reshape(-1, 3).T)
+    return merges

@@ -14,7 +14,7 @@ from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import InputError, check_count
+from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import whole
@@ -23,6 +23,7 @@ from bigclust.distances.precomputed import gather_distances, is_precomputed
 from bigclust.methods.agglomerative.connectivity import BYTES_PER_EDGE, Nodes, edges_of, link_connected
 from bigclust.methods.agglomerative.exact_cut import ExactCut
 from bigclust.methods.agglomerative.extents import measure_extents
+from bigclust.methods.agglomerative.grid_graph import GRID_GRAPHS, grid_graph
 from bigclust.methods.agglomerative.linkage import OF_MEANS, check_linkage, link, link_matrix, matrix_needed
 from bigclust.methods.agglomerative.medoids import summarise_by_medoids
 from bigclust.methods.agglomerative.model import ExactlyCutModel, RowTreeModel
@@ -78,6 +79,10 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
             raise InputError(f"{self.linkage.title()} linkage needs rows. Precomputed distances need another linkage.")
         if self.connectivity is not None and self.linkage == "minimax":
             raise InputError("Minimax linkage needs all the distances, so it cannot be combined with connectivity.")
+        if isinstance(self.connectivity, str):
+            check_choice("connectivity", self.connectivity, GRID_GRAPHS)
+            if is_precomputed(self.metric):
+                raise InputError(f"connectivity={self.connectivity!r} needs a cube, and not precomputed distances.")
         check_linkage(self.linkage, self._metric())
         check_cuts(self.n_clusters, self.distance_threshold, self.levels, self.heights)
         check_count("summary_size", self.summary_size)
@@ -115,8 +120,15 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
 
     def _link_rows(self, engine: Engine, blocks: Blocks, metric: Metric, seed: Seed) -> RowTreeModel:
         """Build the exact dendrogram, with the rows or their distances in the driver's memory."""
-        n_rows = blocks.profile.n_rows
         fields: dict[str, Any] = {"is_precomputed": is_precomputed(self.metric)}
+        edges, apart = None, None
+        if isinstance(self.connectivity, str):
+            count = None if self.distance_threshold is not None else self.n_clusters or 2
+            cells, fields["left_out"], edges, fields["n_attached"] = grid_graph(
+                engine, blocks, self.connectivity, count
+            )
+            blocks, apart = engine.cache(cells, "Preparing"), max(self._heights(), default=0)
+        n_rows = blocks.profile.n_rows
         if is_precomputed(self.metric):
             nodes, router = Nodes(gather_distances(engine, blocks), None), KMeansTree.flat(np.empty((0, 0)))
         else:
@@ -128,10 +140,11 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
         if self.connectivity is None:
             tree, count = link_matrix(nodes.rows.x, self.linkage, nodes.rows.mass()), 1
         else:
-            graph = self.connectivity(whole(engine, blocks).x) if callable(self.connectivity) else self.connectivity
-            edges = edges_of(graph, n_rows)
+            if edges is None:
+                graph = self.connectivity(whole(engine, blocks).x) if callable(self.connectivity) else self.connectivity
+                edges = edges_of(graph, n_rows)
             engine.reserve(BYTES_PER_EDGE * edges.shape[1], f"a graph of {edges.shape[1]:,} edges")
-            work = partial(link_connected, nodes, edges, self.linkage)
+            work = partial(link_connected, nodes, edges, self.linkage, apart)
             tree, count = engine.checkpointed("Building the dendrogram", work)
         return RowTreeModel(tree, metric, router, n_connected_components=count, **fields, **self._cuts(tree))
 

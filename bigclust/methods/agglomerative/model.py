@@ -10,7 +10,7 @@ from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel, height_column
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Remedies
-from bigclust.core.stored import UNSAVED, stored
+from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.core.summary import take
 from bigclust.distances.precomputed import nearest_columns
 from bigclust.graph.radius.model import CorePointModel
@@ -94,6 +94,10 @@ class RowTreeModel(TreeModel):
     is_precomputed: bool
     """Whether a row holds its distances to the training rows. `metric` and `kmeans_tree` are then unused."""
     n_connected_components: int
+    n_attached: int | None = field(default=None, metadata=SAVED_IF_SET)
+    """If the graph was a cube's grid, the number of small islands that were joined to the nearest cells."""
+    left_out: Array = field(default_factory=lambda: np.arange(0), metadata=UNSAVED)
+    """The positions of the training rows that have no leaf. The later rows' leaves move up."""
     labels_training_rows: bool = field(default=False, metadata=UNSAVED)
 
     @property
@@ -104,13 +108,20 @@ class RowTreeModel(TreeModel):
         return replace(self, labels_training_rows=True)
 
     def cautions(self) -> list[str]:
-        count = self.n_connected_components
-        apart = f"The connectivity graph has {count:,} components. They were joined by their closest rows."
-        return [apart] * (count > 1) + (super().cautions() if self.threshold is not None else [])
+        count, cautions = self.n_connected_components, []
+        if count > 1 and self.n_attached is None:
+            cautions = [f"The connectivity graph has {count:,} components. They were joined by their closest rows."]
+        elif self.n_attached:
+            cautions = [
+                f"The mask cuts the grid into {count + self.n_attached:,} islands, which is more than there are "
+                f"clusters. The {self.n_attached:,} smallest count as adjoining the cells nearest to them."
+            ]
+        return cautions + (super().cautions() if self.threshold is not None else [])
 
     def _route(self, block: Block, embedded: Block) -> Array:
         if self.labels_training_rows:
-            return np.arange(block.start, block.start + block.n_rows, dtype=np.int32)
+            rows = np.arange(block.start, block.start + block.n_rows)
+            return np.where(np.isin(rows, self.left_out), -1, rows - self.left_out.searchsorted(rows)).astype(np.int32)
         return nearest_columns(block)[0] if self.is_precomputed else super()._route(block, embedded)
 
     def _distances(self, embedded: Block, leaves: Array, clusters: Array) -> Array:

@@ -1,0 +1,63 @@
+"""Results for each cell of a cube, in the shape of its grid."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks, read_part
+from bigclust.core.engine import Engine, collect
+from bigclust.core.grid import Grid, cell_numbers, masked_cells
+from bigclust.engine.lazy import to_array
+from bigclust.fit.cubes import FEATURE
+
+
+def gather_map(engine: Engine, blocks: Blocks, grid: Grid, function: Callable[[Block], Array]) -> Any:
+    """Compute `function` of every block, and return the results as a map."""
+    pieces = collect(engine, blocks, _with_cells, function)
+    values = masked_cells(grid.size, pieces[0][1].dtype, pieces[0][1].shape[1:])
+    for cells, own in pieces:
+        values[cells] = own
+    return _shaped(values, grid)
+
+
+def lazy_map(blocks: Blocks, grid: Grid, function: Callable[[Block], Array], dtype: Any, width: int | None) -> Any:
+    """Return the map of `function` as a Dask array. `blocks` must have a part for each chunk of the grid."""
+    empty, parts = masked_cells(0, dtype, () if width is None else (width,)), []
+    for part, start, box in zip(blocks.parts, blocks.starts, grid.boxes(), strict=False):
+        cells = grid.cells_in(box)
+        parts.append(part._replace(load=partial(_chunk, function, empty, cells, part.load, start), n_rows=len(cells)))
+    return _shaped(to_array(replace(blocks, parts=parts), attrgetter("x"), dtype, width), grid)
+
+
+def _with_cells(function: Callable[[Block], Array], block: Block) -> tuple[Array, Array]:
+    return cell_numbers(block), function(block)
+
+
+def _chunk(function: Any, empty: Array, cells: range, load: Any, start: int, *inputs: Any) -> list[Block]:
+    values = masked_cells(len(cells), empty.dtype, empty.shape[1:])
+    for block in read_part(load, start, *inputs):
+        values[cell_numbers(block) - cells.start] = function(block)
+    return [Block(values)]
+
+
+def _shaped(values: Any, grid: Grid) -> Any:
+    """Give flat results the shape of the grid and, if its dimensions have names, make them a DataArray."""
+    dims, values = (
+        (*grid.dims, FEATURE)[: len(grid.dims) + values.ndim - 1],
+        values.reshape(grid.shape + values.shape[1:]),
+    )
+    if not (grid.has_names and find_spec("xarray")):
+        return values
+    import xarray
+
+    variables = {
+        name: xarray.Variable(own, np.asarray(stored[...]), dict(attributes))
+        for name, (own, stored, attributes) in grid.coordinates.items()
+    }
+    return xarray.DataArray(values, xarray.decode_cf(xarray.Dataset(coords=variables)).coords, dims)
