@@ -22,6 +22,7 @@ from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.prepare.fitting import Recipe
 from bigclust.registry import METHODS
 from tests.conftest import ROOT
+from tests.io.test_cubes import ocean
 from tests.kernel_signatures import ADVICE, unlisted_signatures
 from tests.support import blobs, write_lake
 
@@ -58,6 +59,7 @@ def inputs(tmp_path_factory):
     (folder / "apart.csv").write_text("a,b\n1002,1003\n")
     np.save(folder / "queries.npy", x[:20])
     zarr.save_array(folder / "corpus.zarr", x)
+    ocean().to_zarr(folder / "sst.zarr", zarr_format=2)
     flights(700).to_parquet(folder / "flights.parquet")
     flights(700).to_parquet(folder / "s3/lake/flights", partition_cols=["month"], index=False)
     bc.KMeans(2).fit(flights(700)[["dep_delay", "distance"]]).save(folder / "s3/models/current")

@@ -326,7 +326,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _open(self, X: Any) -> tuple[Fitted, Dataset]:
         """Return the model that labels `X`, and `X` opened as the training input was."""
         check_is_fitted(self)
-        dataset = as_dataset(X, may_prepare=True)
+        dataset = as_dataset(X, may_prepare=True, cube=self._fitted.preparation.schema.cube)
         fitted = self._fitted.for_input(dataset.source)
         warn_of_doubtful_input(fitted, dataset, is_loaded=self._is_loaded)
         return fitted, read_as_in_training(dataset, fitted.preparation)

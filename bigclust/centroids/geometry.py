@@ -20,7 +20,7 @@ from bigclust.core.stored import stored
 from bigclust.distances import maps
 from bigclust.distances.metrics import Metric, resolve
 
-METRICS = "euclidean", "cosine", "mahalanobis", "haversine", "haversine_km"
+METRICS = "euclidean", "cosine", "correlation", "mahalanobis", "haversine", "haversine_km"
 
 
 @stored("euclidean")
@@ -98,6 +98,23 @@ class Cosine(Geometry):
         profile = embedded.profile
         zero_rows = profile.weight - (profile.scatter + profile.seen * profile.mean**2).sum()
         return (euclidean + (zero_rows if zero_rows > 1e-6 * profile.weight else 0)) / 2
+
+
+@stored("correlation")
+@dataclass(frozen=True)
+class Correlation(Cosine):
+    """The cosine of rows that have lost their own means. A constant row has no correlation, and so counts as blank."""
+
+    def embed(self, block: Block) -> Block:
+        return maps.centred_unit_rows(block)
+
+    def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
+        labels, squares = centres.nearest(self.embed(block))
+        return labels, squares / 2
+
+    def costs(self, block: Block, centres: Points) -> Array:
+        embedded = self.embed(block)
+        return np.where(embedded.is_blank(), np.nan, centres.squares(embedded.x) / 2)
 
 
 @stored("sphere")
@@ -189,7 +206,7 @@ class Mahalanobis(Geometry):
 def resolve_metric(name: str, parameters: Mapping[str, Any] | None, allowed: Sequence[str] = METRICS) -> Metric:
     """Look up one of the `allowed` metrics in the table of metrics, without reading any data."""
     check_choice("metric", name, allowed)
-    if parameters and name in ("euclidean", "cosine"):
+    if parameters and name in ("euclidean", "cosine", "correlation"):
         raise InputError("metric_params goes only with metric='mahalanobis', or with a haversine metric.")
     return resolve(name, parameters)
 
@@ -201,4 +218,4 @@ def fit_geometry(engine: Engine, blocks: Blocks, name: str, parameters: Mapping[
         return Sphere(metric)
     if name == "mahalanobis":
         return Mahalanobis(metric.parameters["origin"], metric.parameters["whitener"])
-    return Cosine() if name == "cosine" else EUCLIDEAN
+    return {"cosine": Cosine(), "correlation": Correlation()}.get(name, EUCLIDEAN)

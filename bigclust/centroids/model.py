@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.centroids.bounds import LloydState, assign_rows, bounds_for, has_bounds
-from bigclust.centroids.geometry import Cosine, Geometry, Mahalanobis
+from bigclust.centroids.geometry import Correlation, Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
 from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.method import Model
@@ -51,7 +51,11 @@ class KMeansModel(Model):
 
     @property
     def uses_cosine_distance(self) -> bool:
-        return isinstance(self.geometry, Cosine)
+        return type(self.geometry) is Cosine
+
+    @property
+    def uses_correlation(self) -> bool:
+        return isinstance(self.geometry, Correlation)
 
     @property
     def takes_codes(self) -> bool:
@@ -88,7 +92,7 @@ class KMeansModel(Model):
         distances = self.geometry.distance(costs).astype(block.x.dtype, copy=False)
         return {
             "cluster": labels,
-            "distance": np.where(labels < 0, np.nan, distances) if block.has_missing else distances,
+            "distance": np.where(labels < 0, np.nan, distances) if labels.min(initial=0) < 0 else distances,
         }
 
     def clusters(self, block: Block) -> Array:

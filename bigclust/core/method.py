@@ -91,6 +91,11 @@ class Model(ABC):
         return getattr(self.row_metric(), "name", None) == "cosine"
 
     @property
+    def uses_correlation(self) -> bool:
+        """Whether the model compares the shapes of rows, and ignores their own means and spreads."""
+        return getattr(self.row_metric(), "name", None) == "correlation"
+
+    @property
     def columns_are_affinities(self) -> bool:
         """Whether column j of the input holds each row's affinity to training row j."""
         return False

@@ -60,6 +60,16 @@ def directions(block: Block, parameters: Parameters, *, centred: bool = False) -
     return block.with_x(sparse.hstack([x, is_zero], format="csr"))
 
 
+def centred_unit_rows(block: Block) -> Block:
+    """Subtract each row's mean and scale it to unit length, in the input's own type. A constant row becomes NaN."""
+    if is_sparse(block.x):
+        raise InputError("The metric 'correlation' would make sparse rows dense.")
+    found = directions(block, {}, centred=True).x
+    x, is_constant = found[:, :-1].astype(block.x.dtype), found[:, -1] == 1
+    x[is_constant] = np.nan
+    return block.with_x(x, has_missing=block.has_missing or bool(is_constant.any()))
+
+
 def whitened(block: Block, parameters: Parameters) -> Block:
     """Apply the linear map under which a Mahalanobis distance is Euclidean. Without a matrix, apply the weights.
 

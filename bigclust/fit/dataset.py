@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from bigclust.core.errors import InputError, NoRowsError, check_choice, check_flag, listing
 from bigclust.core.memory import task_size
-from bigclust.core.schema import InputSchema, MissingMarkers
+from bigclust.core.schema import CubeSchema, InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
 from bigclust.fit.cubes import CubeSource
@@ -172,7 +172,7 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
         version=settings.get("version"),
         features=as_names(settings.get("features")),
         variables=as_names(settings.get("variable")),
-        fitted_cube=schema.cube if schema else None,
+        fitted_cube=schema.cube if schema else settings.get("cube"),
     )
     source = _open(data, options, *map(settings.get, ("catalog", "storage_options", "lake_root")))
     source.missing = options.missing
@@ -182,9 +182,12 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
     return Dataset(source, roles.bound_to(source), prepare=_recipe_of(settings.get("prepare")), origin=origin_of(data))
 
 
-def as_dataset(data: Any, *, may_prepare: bool = False) -> Dataset:
-    """Open `data` unless it is open already. A caller that `may_prepare` sees to its preparation."""
-    dataset = data if isinstance(data, Dataset) else open_dataset(data)
+def as_dataset(data: Any, *, may_prepare: bool = False, cube: CubeSchema | None = None) -> Dataset:
+    """Open `data` unless it is open already. A caller that `may_prepare` sees to its preparation.
+
+    A model's `cube` says which variables and dimensions are the features.
+    """
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, cube=cube)
     if dataset.prepare and not may_prepare:
         raise InputError("Only an estimator can obey read(prepare=...). Pass the result of Prepare.transform instead.")
     return dataset
@@ -192,7 +195,7 @@ def as_dataset(data: Any, *, may_prepare: bool = False) -> Dataset:
 
 def read_as_in_training(data: Any, preparation: Preparation) -> Dataset:
     """Open `data` by the schema of a fitted preparation, which takes the place of any that it asks for."""
-    dataset = data if isinstance(data, Dataset) else open_dataset(data, preparation.schema)
+    dataset = as_dataset(data, may_prepare=True, cube=preparation.schema.cube)
     return replace(dataset, source=dataset.source.read_as(preparation.schema))
 
 

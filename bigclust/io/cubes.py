@@ -141,12 +141,8 @@ def chosen_variables(
     found = listing(
         f"{name} ({', '.join(filter(None, dims[name])) or f'{len(dims[name])}D'})" for name in sorted(names)
     )
-    advice = (
-        "Choose with --variable, or read(variable=...)."
-        if data
-        else "None is a 2D array of rows by columns, or a cube."
-    )
-    raise InputError(f"{shown} holds {found or 'no arrays'}. {advice}")
+    advice = " Add the name of one to a Zarr path, or choose with --variable or read(variable=...)." * bool(data)
+    raise InputError(f"{shown} holds {found or 'no arrays'}, and not one 2D array or one cube.{advice}")
 
 
 def _zarr_dims(array: Any) -> tuple[str, ...]:

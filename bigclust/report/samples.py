@@ -11,6 +11,7 @@ import numpy as np
 from bigclust.core.block import Array, dense, is_sparse, ratio
 from bigclust.core.grid import Coordinate, Grid
 from bigclust.core.source import Column
+from bigclust.distances.maps import centred_unit_rows
 from bigclust.fit.fitted import Fitted
 from bigclust.io.labelled_arrays import axis_labels
 from bigclust.report.coordinates import densest, deviations, periods_of, unprojected, with_angles_on_circles
@@ -221,7 +222,8 @@ class ClusterSamples:
         return rows.pick(densest(self.embed(rows), N_TYPICAL)) if rows.n_rows else rows
 
     def _prepared(self, rows: KeptRows, clip: bool = True) -> Array:
-        x = unprojected(self.fitted, clip).apply(rows.block(self.fitted.preparation)).x
+        block = unprojected(self.fitted, clip).apply(rows.block(self.fitted.preparation))
+        x = np.nan_to_num(centred_unit_rows(block).x) if self.fitted.model.uses_correlation else block.x
         return (dense(x[:, self.numbers]) if self.sparse else x).astype(np.float64)
 
     @cached_property

@@ -30,7 +30,7 @@ def test_zarr(tmp_path, layout):
     for given in tmp_path / "g.zarr", tmp_path / "g.zarr/inner/rows", array:
         assert_array_equal(matrix(given), X)
     group.create_array("more", data=X)
-    with pytest.raises(bc.InputError, match="Choose with --variable"):
+    with pytest.raises(bc.InputError, match="Add the name of one"):
         bc.read(tmp_path / "g.zarr")
 
 

@@ -134,7 +134,7 @@ def test_weights_and_labels_are_given_for_cells():
 def test_bands_may_be_variables_and_are_matched_by_name(cli, tmp_path):
     bands = ocean()[:3].assign_coords(time=["red", "green", "blue"])
     bands.to_dataset("time").to_zarr(path := tmp_path / "a.zarr")
-    assert "Choose with --variable" in cli("fit", path, "--out", tmp_path / "out")[1]
+    assert "choose with --variable" in cli("fit", path, "--out", tmp_path / "out")[1]
     assert cli("fit", path, "--variable", "red,green,blue", "-k", 3, "--no-report", "--out", tmp_path / "out")[0] == 0
     check_map(bc.load(tmp_path / "out").predict(bc.read(path, variable=["blue", "red", "green"])))
 
@@ -160,7 +160,7 @@ def test_predict_refuses_other_features(change, message):
         (ocean().expand_dims(depth=2), {}, "Name those that make a row's features"),
         (ocean(), {"features": "month"}, "and not 'month'"),
         (ocean(), {"features": ["time", "lat", "lon"]}, "cannot all be features"),
-        (xr.Dataset({"sst": ocean(), "land": ocean()[0].isnull()}), {}, "Choose with --variable"),
+        (xr.Dataset({"sst": ocean(), "land": ocean()[0].isnull()}), {}, "choose with --variable"),
         (xr.Dataset({"sst": ocean(), "land": ocean()[0].isnull()}), {"variable": ["sst", "land"]}, "same dimensions"),
         (pd.DataFrame({"a": [1.0]}), {"features": "a"}, "are for cubes"),
     ],

@@ -33,6 +33,8 @@ def given_to(name, table):
     if name.endswith("-graph"):
         distances = bc.pairwise_distances(numbers)
         return np.exp(-distances) if name in ("spectral-graph", "leiden-graph") else distances
+    if name == "kmeans-cube":
+        return bc.read(table[["a", "b", "hour"]].to_numpy().T, features=0)
     is_mixed = name.startswith("mixture") or name.endswith("-gower")
     return table[["a", "b", "visits", "hour", "kind"]].assign(second=3600 * table.hour) if is_mixed else numbers
 
@@ -41,6 +43,7 @@ def estimators():
     return {
         "kmeans": bc.KMeans(**TRAINING),
         "kmeans-cosine": bc.KMeans(metric="cosine", **TRAINING),
+        "kmeans-cube": bc.KMeans(metric="correlation", **TRAINING),
         "kmeans-mahalanobis": bc.KMeans(metric="mahalanobis", **TRAINING),
         "kmeans-haversine": bc.KMeans(metric="haversine_km", **TRAINING),
         "kmeans-trimmed": bc.KMeans(trim=0.1, **TRAINING),

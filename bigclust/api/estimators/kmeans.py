@@ -45,9 +45,10 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
         The number of rounds of k-means||. The default is 5.
     n_init : int or "auto", default="auto"
         The number of starts, of which the best is kept. They share their passes over the data. "auto" means 1.
-    metric : "euclidean", "cosine", "mahalanobis", "haversine" or "haversine_km", default="euclidean"
-        The distance. "cosine" gives spherical k-means. "haversine_km" takes a latitude and a longitude in degrees, in
-        that order unless their names say otherwise, and "haversine" takes radians. Their centres are spherical means.
+    metric : "euclidean", "cosine", "correlation", "mahalanobis", "haversine" or "haversine_km", default="euclidean"
+        The distance. "cosine" gives spherical k-means, and "correlation" does so after subtracting each row's mean. A
+        constant row has no correlation, and is labelled -1. "haversine_km" takes a latitude and a longitude in degrees,
+        in that order unless their names say otherwise, and "haversine" takes radians. Both have spherical means.
     metric_params : dict, optional
         `{"VI": M}` gives the Mahalanobis matrix, which is otherwise the inverse of the data's covariance.
     refine : bool, default=True
@@ -73,7 +74,8 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     labels_ : array of shape (n_samples,)
         Each row's cluster. It is a NumPy array for input in memory, and otherwise a lazy Dask array.
     inertia_ : float
-        The weighted sum over all rows of the squared distance, or of 1 - cosine. Trimmed rows add nothing.
+        The weighted sum over all rows of the squared distance, or of 1 - cosine or correlation. Rows labelled -1 add
+        nothing.
     n_iter_ : int
         The number of Lloyd steps over all rows.
 

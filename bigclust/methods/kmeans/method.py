@@ -63,7 +63,7 @@ class KMeansMethod(KMeansParameters, Method):
             raise InputError(f"trim has a search of its own, so it cannot be combined with effort={self.effort!r}.")
 
     def keeps_units(self) -> bool:
-        return bool(self.metric_params) or self._initialisation.is_given
+        return self.metric == "correlation" or bool(self.metric_params) or self._initialisation.is_given
 
     def takes_codes(self) -> bool:
         return self.metric == "euclidean" and not (self.trim or self._has_pairs)

@@ -131,6 +131,23 @@ def test_cosine_restarts_keep_the_most_similar():
     assert_allclose(fits[2].transform(x[1:]), distances, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_correlation_ignores_each_rows_level_and_spread(tmp_path, dtype):
+    (x, truth, _), generator = blobs(600, 12, 4), np.random.default_rng(0)
+    x = (x * generator.lognormal(size=(600, 1)) + generator.normal(0, 100, (600, 1))).astype(dtype)
+    x[0] = 0.1
+    model = bc.KMeans(4, metric="correlation", random_state=0).fit(x)
+    assert model.labels_[0] == -1
+    assert len({*zip(model.labels_[1:], truth[1:], strict=True)}) == 4
+    distances = cdist(x[1:], model.cluster_centers_, "correlation")
+    assert model.inertia_ == pytest.approx(distances.min(axis=1).sum(), 1e-4)
+    assert model.score(x) == pytest.approx(-model.inertia_, 1e-4)
+    model.save(tmp_path / "model")
+    assert_allclose(bc.load(tmp_path / "model").transform(x), np.vstack([[np.nan] * 4, distances]), atol=1e-5)
+    with pytest.raises(bc.InputError, match="sparse rows dense"):
+        model.predict(sparse.csr_array(x))
+
+
 def test_sparse_chunks_are_never_made_dense():
     chunks = [sparse.random_array((5000, 200_000), density=5e-5, rng=seed, format="csr") for seed in range(4)]
     x = da.concatenate([da.from_array(sparse.csr_matrix(chunk), chunks=-1, asarray=False) for chunk in chunks])
