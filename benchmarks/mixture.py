@@ -1,4 +1,4 @@
-"""Mixtures and prior knowledge: `python -m benchmarks.mixture [speed] [defaults] [quality] [memory] [prior]`."""
+"""Mixtures: `python -m benchmarks.mixture [speed] [defaults] [quality] [memory] [rankings] [prior]`."""
 
 import sys
 import warnings
@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.harness import DATA, WORK, best_time, blobs, command_line, isolated, lake, print_header, print_row
 
 N_ROWS, WIDTH, K = 500_000, 16, 16
+PLANTED_LOG_WORTHS = 1.5 * np.random.default_rng(0).normal(size=(4, 10))
 DEFAULT_CASES = [
     (kind, n_rows, width, k, dtype, is_noise)
     for kind in ("full", "diag")
@@ -130,6 +131,33 @@ def memory():
     print_row(f"{result['n_rows']:,}", *figures, adjusted_rand_score(labels.planted, labels.cluster))
 
 
+def ranked_rows(as_text, part):
+    """Return 500,000 rankings of the top 5 to 10 of ten items, from four Plackett-Luce components."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    generator, n_rows = np.random.default_rng([1, part]), 500_000
+    planted, lengths = generator.integers(4, size=n_rows), generator.integers(5, 11, n_rows)
+    orders = np.argsort(-PLANTED_LOG_WORTHS[planted] - generator.gumbel(size=(n_rows, 10)))
+    names = pa.array([f"item{number}" for number in range(10)]).take(orders[np.arange(10) < lengths[:, None]])
+    lists = pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), names)
+    return pa.table({"order": pc.binary_join(lists, " > ") if as_text else lists, "planted": planted})
+
+
+def rankings():
+    import bigclust as bc
+
+    types, out = "--set=model.distributions.order=plackett_luce", WORK / "rankings"
+    flags = "--method=mixture", "-k4", types, "--id=planted", "--memory=1GB", "--overwrite", "--out", out
+    print_header("Rows", "Cells", "Seconds", "Peak, MB", "Largest error in a log-worth")
+    for n_files, cells in (2, "lists"), (2, "text"), (20, "lists"), (20, "text"):
+        folder = lake(f"ranked-{cells}-{n_files}", n_files, partial(ranked_rows, cells == "text"))
+        result = isolated(command_line, "fit", folder, *flags)
+        errors = np.log(bc.load(out).distributions_["order"]["worths"])[:, None] - PLANTED_LOG_WORTHS
+        error = np.abs(errors - errors.mean(axis=2, keepdims=True)).max(axis=2).min(axis=0).max()
+        print_row(f"{result['n_rows']:,}", cells, result["wall"], result["peak"] / 1e6, error)
+
+
 def prior():
     from sklearn.metrics import adjusted_rand_score
 
@@ -153,6 +181,6 @@ def prior():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, defaults, quality, memory, prior)}
+    parts = {part.__name__: part for part in (speed, defaults, quality, memory, rankings, prior)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -15,7 +15,7 @@ from bigclust.api.scoring import contingency, labelled_blocks
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
-from bigclust.distances.metrics import resolve
+from bigclust.distances.metrics import SQUARES, Metric, resolve
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset, explaining_emptiness
 from bigclust.fit.training import seed_of
@@ -149,7 +149,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, sample_weight: Any = None) -> f
     >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     0.2
     """
-    with _scoring(X, labels, sample_weight, cache=True) as (engine, blocks, found):
+    with _scoring(X, labels, sample_weight, SQUARES) as (engine, blocks, found):
         return davies_bouldin(engine, blocks, _checked(found))
 
 
@@ -334,11 +334,11 @@ def _checked(found: Dispersion) -> Dispersion:
 
 
 @contextmanager
-def _scoring(X: Any, labels: Any, weights: Any, *, cache: bool = False, text: bool = False) -> Iterator[_Scoring]:
+def _scoring(X: Any, labels: Any, weights: Any, metric: Metric | None = None) -> Iterator[_Scoring]:
     dataset = as_dataset(X, may_prepare=hasattr(labels, "fit"))
     with open_engine(task_bytes=dataset.task_bytes) as engine, explaining_emptiness(dataset):
-        blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, takes_text=text)
-        blocks = engine.cache(blocks) if cache else blocks
+        blocks, n_clusters = labelled_blocks(engine, dataset, labels, weights, metric)
+        blocks = engine.cache(blocks) if metric else blocks
         yield engine, blocks, dispersion(engine, blocks, n_clusters)
 
 
@@ -357,7 +357,7 @@ def _silhouette(
     if n_rows is not None:
         check_count("sample_size", n_rows, least=2)
     check_size(dataset.source.n_rows)
-    with _scoring(dataset, labels, weights, cache=True, text=metric.definition.takes_text) as (engine, blocks, found):
+    with _scoring(dataset, labels, weights, metric) as (engine, blocks, found):
         sizes = _checked(found).weights
         check_size(blocks.n_rows)
         metric = metric.fit(engine, blocks)

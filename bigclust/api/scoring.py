@@ -11,6 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.memory import task_size
 from bigclust.core.method import Declared
+from bigclust.distances.metrics import SQUARES, Metric
 from bigclust.distances.reductions import with_clusters
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import alongside
@@ -23,7 +24,7 @@ from bigclust.scores.agreement import Contingency, unique_inverse
 
 
 def labelled_blocks(
-    engine: Engine, dataset: Dataset, labels: Any, weights: Any, *, takes_text: bool
+    engine: Engine, dataset: Dataset, labels: Any, weights: Any, metric: Metric | None
 ) -> tuple[Blocks, int]:
     """Return the rows with their clusters, numbered from 0, and the count of clusters. `labels` may be an estimator."""
     if hasattr(labels, "fit"):
@@ -33,8 +34,10 @@ def labelled_blocks(
         raw = with_weights(engine, weights, fitted.blocks(dataset))
         prepared = fitted.preparation.apply_all(raw)
         return prepared.map(partial(_predicted, fitted)), fitted.model.n_clusters + 1
+    definition = (metric or SQUARES).definition
+    takes_text, declared = definition.takes_text, Declared(compares_ranks=definition.compares_ranks)
     selection, _ = choose(
-        engine, dataset.source, dataset.roles, "numbers and text" if takes_text else "numbers", Declared()
+        engine, dataset.source, dataset.roles, "numbers and text" if takes_text else "numbers", declared
     )
     if selection.text and not takes_text:
         raise InputError("Scores take numbers. Give a fitted estimator for labels, or use bigclust.Prepare() first.")

@@ -193,6 +193,10 @@ class Declared(NamedTuple):
     """A description of each for the user."""
     booleans_as_text: bool = False
     """Whether the other boolean columns are to be read as categories."""
+    rankings: Mapping[str, tuple[str, ...]] = {}
+    """Those to read as rankings, each with its items, or with none if they are to be found."""
+    compares_ranks: bool = False
+    """Whether only the order of a row's values counts, so that a lone column of text or lists holds rankings."""
 
 
 class Method(ABC):

@@ -16,7 +16,7 @@ from bigclust.core.errors import InputError, listing
 from bigclust.core.grid import Grid
 from bigclust.core.markers import MarkerTable, Scan
 from bigclust.core.schema import ColumnSchema, InputSchema, Kind, MissingMarkers
-from bigclust.core.stored import UNSAVED, stored
+from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.simd.columns import all_finite
 from bigclust.simd.jit import frozen
 
@@ -69,6 +69,11 @@ class Selection:
     known: str | None = None
     ranges: tuple[str, ...] = ()
     """Those of `numbers` that may hold intervals, and give their two ends."""
+    rankings: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), metadata=SAVED_IF_SET)
+    """The columns that hold rankings, each with its items.
+
+    One among `numbers` gives the rank of each item. One among `text` gives only levels, which are the items it names.
+    """
     parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
     markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
     """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""
@@ -81,6 +86,11 @@ class Selection:
     def spans(self) -> Iterator[tuple[str, slice]]:
         """Each of `numbers`, with the columns of `Block.x` that hold it."""
         return zip(self.numbers, consecutive_slices(self.widths), strict=True)
+
+    @cached_property
+    def ranked_items(self) -> dict[str, tuple[str, ...]]:
+        """The items of each of `rankings`."""
+        return dict(self.rankings)
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -95,12 +105,13 @@ class Selection:
         return [
             name if width == 1 else f"{name}[{position}]"
             for name, width in zip(self.numbers, self.widths, strict=True)
-            for position in (ENDS if name in self.ranges else range(width))
+            for position in (ENDS if name in self.ranges else self.ranked_items.get(name) or range(width))
         ]
 
     def markers_in(self, schema: InputSchema) -> tuple[tuple[int, tuple[float, ...]], ...]:
         """Return the value of `markers` that `schema` gives these columns."""
-        found = [column.all_missing_numbers() if (column := schema.columns.get(name)) else () for name in self.numbers]
+        columns = [None if name in self.ranked_items else schema.columns.get(name) for name in self.numbers]
+        found = [column.all_missing_numbers() if column else () for column in columns]
         return tuple(zip(self.widths, found, strict=True)) if any(found) else ()
 
     @cached_property

@@ -12,6 +12,8 @@ from bigclust.distances.base import Parameters
 from bigclust.distances.compiled import dense as dense_loops
 from bigclust.distances.compiled import sparse as sparse_loops
 
+_PAIRS_AT_A_TIME = 512  # This was chosen to bound the memory that Kendall's distance takes on wide rows.
+
 
 def squares(x: Block, y: Block, _: Parameters) -> Array:
     """Return the squared Euclidean distances."""
@@ -67,6 +69,36 @@ def dice(x: Block, y: Block, parameters: Parameters) -> Array:
     return _safe_ratio(*_set_sizes(x, y, parameters))
 
 
+def rogers_tanimoto(x: Block, y: Block, parameters: Parameters) -> Array:
+    n_different = squares(x, y, parameters)
+    return 2 * n_different / (n_different + _n_columns(x, parameters))
+
+
+def russell_rao(x: Block, y: Block, parameters: Parameters) -> Array:
+    """Return the share of the columns that are not set in both rows. Equal rows are at 0, unlike in SciPy."""
+    n_different, counts = _set_sizes(x, y, parameters)
+    return (1 - (counts - n_different) / (2 * _n_columns(x, parameters))) * (n_different > 0)
+
+
+def sokal_sneath(x: Block, y: Block, parameters: Parameters) -> Array:
+    n_different, counts = _set_sizes(x, y, parameters)
+    return _safe_ratio(4 * n_different, counts + 3 * n_different)
+
+
+def kendall(x: Block, y: Block, _: Parameters) -> Array:
+    """Return 1 minus Kendall's tau-b, which is the cosine of the signs of the differences between pairs of columns."""
+    dots, own, others = np.zeros((x.n_rows, y.n_rows)), np.zeros(x.n_rows), np.zeros(y.n_rows)
+    pairs = np.triu_indices(x.x.shape[1], 1)
+    for first in range(0, len(pairs[0]), _PAIRS_AT_A_TIME):
+        i, j = (columns[first : first + _PAIRS_AT_A_TIME] for columns in pairs)
+        left, right = (_signs(side.x[:, i], side.x[:, j]) for side in (x, y))
+        dots += left @ right.T
+        own, others = own + squared_norms(left), others + squared_norms(right)
+    dots[np.ix_(own == 0, others == 0)] = 1  # Constant rows are alike, as under the other correlations.
+    dots /= np.sqrt(np.outer(np.maximum(own, 1), np.maximum(others, 1)))
+    return np.subtract(1, dots, out=dots)
+
+
 def bray_curtis(x: Block, y: Block, parameters: Parameters) -> Array:
     return _safe_ratio(manhattan(x, y, parameters), manhattan(x, y.with_x(-y.x), parameters))
 
@@ -118,6 +150,14 @@ def _set_sizes(x: Block, y: Block, parameters: Parameters) -> tuple[Array, Array
     """For binary rows, return the size of each pair's symmetric difference, and the sum of its two sizes."""
     n_different = squares(x, y, parameters)
     return n_different, np.add.outer(*(squared_norms(side.x).astype(n_different.dtype) for side in (x, y)))
+
+
+def _n_columns(block: Block, parameters: Parameters) -> float:
+    return block.x.shape[1] if parameters["w"] is None else float(parameters["w"].sum())
+
+
+def _signs(left: Array, right: Array) -> Array:
+    return np.subtract(left > right, left < right, dtype=np.float32, order="C")
 
 
 def _safe_ratio(part: Array, whole: Array) -> Array:

@@ -70,6 +70,15 @@ def centred_unit_rows(block: Block) -> Block:
     return block.with_x(x, has_missing=block.has_missing or bool(is_constant.any()))
 
 
+def directions_of_ranks(block: Block, parameters: Parameters) -> Block:
+    """Rank each row's values, with the mean rank for ties, then centre the ranks and scale them to unit length."""
+    from scipy.stats import rankdata
+
+    is_missing = np.isnan(block.x)
+    ranks = np.where(is_missing, np.nan, rankdata(np.where(is_missing, np.inf, block.x), axis=1).astype(np.float64))
+    return directions(block.with_x(np.ascontiguousarray(ranks)), parameters, centred=True)
+
+
 def whitened(block: Block, parameters: Parameters) -> Block:
     """Apply the linear map under which a Mahalanobis distance is Euclidean. Without a matrix, apply the weights.
 
@@ -133,8 +142,17 @@ def learn_matrix(_: Engine, blocks: Blocks, parameters: Parameters) -> dict[str,
 
 
 def learn_covariance(engine: Engine, blocks: Blocks, parameters: Parameters) -> dict[str, Any]:
-    """Factorise the inverse covariance `VI`, which is estimated from the rows unless it is given."""
-    origin, whitener = whitening(engine, blocks, parameters["VI"], "VI")
+    """Factorise the inverse covariance `VI`, which is estimated from the rows unless it or `V` is given."""
+    inverse, name = parameters["VI"], "VI"
+    if (covariance := parameters.get("V")) is not None:
+        if inverse is not None:
+            raise InputError("Give the covariance V or its inverse VI, but not both.")
+        _check_shape(name := "V", covariance, (blocks.width, blocks.width))
+        try:
+            inverse = np.linalg.inv(covariance)
+        except np.linalg.LinAlgError:
+            raise InputError("V is singular, so it has no inverse.") from None
+    origin, whitener = whitening(engine, blocks, inverse, name)
     return {"origin": origin, "whitener": whitener}
 
 

@@ -67,6 +67,8 @@ class MetricDefinition(NamedTuple):
     """Whether it accepts missing values, because its distances over different columns are comparable."""
     coordinates: Coordinates | None = None
     """For a distance on the sphere, the unit of its angles. Such rows are embedded as unit vectors."""
+    compares_ranks: bool = False
+    """Whether only the order of each row's values counts. It then also takes a column of rankings."""
 
 
 def _haversine(coordinates: Coordinates) -> MetricDefinition:
@@ -80,10 +82,12 @@ _MATRIX_OR_WEIGHTS: Parameters = {"M": None, "w": None}
 METRICS = {
     "euclidean": MetricDefinition(_ROOT, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
     "sqeuclidean": MetricDefinition(_IDENTITY, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
-    "mahalanobis": MetricDefinition(_ROOT, maps.whitened, {"VI": None}, maps.learn_covariance),
+    "mahalanobis": MetricDefinition(_ROOT, maps.whitened, {"VI": None, "V": None}, maps.learn_covariance),
     "seuclidean": MetricDefinition(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
     "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, takes_sparse=True),
     "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS),
+    "spearman": MetricDefinition(_HALF, maps.directions_of_ranks, compares_ranks=True),
+    "kendall": MetricDefinition(formulas.kendall, compares_ranks=True),
     "haversine": _haversine(Coordinates(in_degrees=False)),
     "haversine_km": _haversine(Coordinates(in_degrees=True)),
     "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighted, 1), _WEIGHTS),
@@ -94,6 +98,9 @@ METRICS = {
     "braycurtis": MetricDefinition(formulas.bray_curtis, partial(maps.weighted, 1), _WEIGHTS),
     "canberra": MetricDefinition(formulas.canberra, defaults=_WEIGHTS),
     "dice": MetricDefinition(formulas.dice, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "rogerstanimoto": MetricDefinition(formulas.rogers_tanimoto, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "russellrao": MetricDefinition(formulas.russell_rao, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "sokalsneath": MetricDefinition(formulas.sokal_sneath, maps.binarised, _WEIGHTS, takes_sparse=True),
     "nan_euclidean": MetricDefinition(formulas.nan_euclidean, takes_missing=True),
     "gower": MetricDefinition(
         formulas.gower, maps.range_scaled, {"ranges": None}, maps.learn_ranges, takes_text=True, takes_missing=True
@@ -231,6 +238,11 @@ def resolve(metric: str | Callable[..., float], parameters: Parameters | None = 
 def scale_invariant_metric(metric: Any) -> str:
     """Name `metric` for a message if its distances do not depend on the columns' scales, and otherwise return ""."""
     return f"the {metric} metric" if isinstance(metric, str) and metric in _SCALE_INVARIANT else ""
+
+
+def compares_ranks(metric: Any) -> bool:
+    """Return whether a `metric` setting names a rank correlation."""
+    return isinstance(metric, str) and metric in METRICS and METRICS[metric].compares_ranks
 
 
 def _finite_array(name: str, value: Any) -> Array:

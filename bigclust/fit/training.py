@@ -14,7 +14,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.distances.metrics import scale_invariant_metric
+from bigclust.distances.metrics import compares_ranks, scale_invariant_metric
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.engine.lazy import alongside
@@ -65,9 +65,10 @@ def prepare(
 
 
 def needs_of(method: Method, chooser: Chooser) -> Needs:
-    keeps_units = method.keeps_units() or is_geographic(method)
+    declared = method.declared()._replace(compares_ranks=compares_ranks(getattr(method, "metric", None)))
+    keeps_units = method.keeps_units() or is_geographic(method) or declared.compares_ranks
     refuses_sparse = "" if method.takes_sparse else method.name
-    return Needs(chooser, keeps_units, method.takes_text, method.declared(), refuses_sparse, _ignores_scale(method))
+    return Needs(chooser, keeps_units, method.takes_text, declared, refuses_sparse, _ignores_scale(method))
 
 
 def _ignores_scale(method: Method) -> str:

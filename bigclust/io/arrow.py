@@ -1,6 +1,7 @@
 """Turns Arrow record batches into blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
 from bigclust.io.columns.levels import LevelGatherer
 from bigclust.io.columns.ranges import read_ranges
+from bigclust.io.columns.rankings import items_named, put_ranks
 from bigclust.io.columns.types import as_matrix, as_numbers, decoded, is_plain_number, kind_of, to_numpy
 from bigclust.io.columns.vectors import put_vectors, sparse_rows
 from bigclust.simd.columns import interleave
@@ -90,7 +92,8 @@ class _BlockBuilder:
         if selection.weight is not None:
             self._weights.append(to_numpy(rows[selection.weight]).astype(np.float64))
         for gatherer, name in zip(self._text, selection.categorical, strict=True):
-            gatherer.add(rows.column(name))
+            cells, items = rows.column(name), selection.ranked_items.get(name)
+            gatherer.add(cells if items is None else items_named(name, cells, items, run.locate))
         if ids is not None:
             self._ids.append(ids)
             self.id_bytes += ids.nbytes
@@ -119,6 +122,8 @@ class _ColumnGroup(NamedTuple):
     width: int
     positions: list[int]
     conversion: str
+    items: Sequence[str] = ()
+    """The items of a ranking."""
 
 
 def _group_columns(schema: pa.Schema, selection: Selection) -> list[_ColumnGroup]:
@@ -132,19 +137,22 @@ def _group_columns(schema: pa.Schema, selection: Selection) -> list[_ColumnGroup
             "plain" if is_plain_number(kind) else "vector" if kind_of(kind) == "vector" or width > 1 else "other"
         )
         conversion = "range" if name in selection.ranges and kind_of(kind) != "vector" else conversion
+        conversion = "ranking" if name in selection.ranked_items else conversion
         has_room = groups and len(groups[-1].positions) < _MAX_GROUP_COLUMNS
-        if has_room and conversion == groups[-1].conversion not in ("vector", "range"):
+        if has_room and conversion == groups[-1].conversion in ("plain", "other"):
             groups[-1].positions.append(position[name])
         else:
-            groups.append(_ColumnGroup(first, width, [position[name]], conversion))
+            groups.append(
+                _ColumnGroup(first, width, [position[name]], conversion, selection.ranked_items.get(name, ()))
+            )
         first += width
     return groups
 
 
 def _fill(x: Array, rows: pa.RecordBatch, run: FileRows, groups: list[_ColumnGroup]) -> None:
-    for first, width, positions, conversion in groups:
-        if conversion in ("vector", "range"):
-            put = put_vectors if conversion == "vector" else _put_ranges
+    for first, width, positions, conversion, items in groups:
+        if conversion not in ("plain", "other"):
+            put = partial(put_ranks, items) if items else put_vectors if conversion == "vector" else _put_ranges
             put(rows.schema[positions[0]].name, rows[positions[0]], x[:, first : first + width], run.locate)
             continue
         part = rows if len(groups) == 1 and positions == list(range(rows.num_columns)) else rows.select(positions)

@@ -233,6 +233,7 @@ class TableSource(Source):
             (selection.categorical, "category"),
             ((*selection.numbers, *weight), "number"),
             (selection.ranges, "range"),
+            (selection.ranked_items, "ranking"),
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
@@ -243,6 +244,7 @@ class TableSource(Source):
         id_types = {
             name: self.reading(name).type if name in selection.parsed else self.id_type(name) for name in selection.ids
         }
+        id_types |= {name: pa.string() for name in selection.parsed if name in selection.ranked_items}
         missing_text = [frozenset(columns[name][0].missing_text) for name in selection.categorical]
         shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
         return ReadPlan(request, columns, id_types, row_filter, shape)

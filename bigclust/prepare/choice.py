@@ -10,6 +10,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.method import Declared
 from bigclust.core.source import Column, Selection, Source
 from bigclust.prepare.judging import DESCRIBED, FREE_TEXT, first_rows, misleading_columns
+from bigclust.prepare.rankings import find_rankings, may_hold_rankings
 from bigclust.prepare.roles import Roles, check_readable
 
 Chooser = Literal["judge", "numbers", "numbers and text"]
@@ -42,14 +43,19 @@ def choose(
     used = [known[name] for name in order if name not in left_out]
     # A method that reads intervals or sets from a column of text gets the text, even if it would pass for vectors.
     used = [_as_text(column) if column.name in declared.as_text | declared.ranges else column for column in used]
+    rankings = find_rankings(engine, source, used, declared)
+    used = [_as_ranks(column, rankings[column.name]) if column.name in rankings else column for column in used]
+    kept = {*named, *declared.names, *rankings}
     if chooser == "judge" and source.has_names:
-        unnamed = [column for column in used if column.name not in {*named, *declared.names}]
+        unnamed = [column for column in used if column.name not in kept]
         left_out.update(misleading_columns(engine, source, unnamed, len(used)))
         used = [column for column in used if column.name not in left_out]
     if not (roles.columns or roles.coordinates):
-        left_out.update(dict.fromkeys(_beside_embeddings(used, {*named, *declared.names}), BESIDE_VECTOR))
+        left_out.update(dict.fromkeys(_beside_embeddings(used, kept), BESIDE_VECTOR))
         used = [column for column in used if column.name not in left_out]
     check_readable(used)
+    if declared.compares_ranks and not rankings:
+        _check_scores(engine, source, used, roles)
     for column in used:
         _check_usable(column, roles, text_allowed=chooser != "numbers")
     if not used:
@@ -57,7 +63,7 @@ def choose(
         raise InputError(f"{source.name} has no column to cluster by: {reasons or 'it has no columns'}.")
     ranges = _ranges(engine, source, [column for column in used if column.name not in roles.categorical], declared)
     used = [column._replace(kind="float", width=2) if column.name in ranges else column for column in used]
-    as_text = {*roles.categorical, *declared.as_text} - set(ranges)
+    as_text = {*roles.categorical, *declared.as_text} - {*ranges, *rankings}
     if declared.booleans_as_text:
         as_text |= {column.name for column in used if column.kind == "boolean"} - declared.names
     numbers = [column for column in used if column.kind != "text" and column.name not in as_text]
@@ -70,6 +76,7 @@ def choose(
         weight=next(iter(roles.weight), None),
         known=next(iter(roles.known), None),
         ranges=ranges,
+        rankings=tuple(rankings.items()),
     )
     return replace(selection, markers=selection.markers_in(source.schema)), left_out
 
@@ -93,6 +100,21 @@ def _beside_embeddings(used: Sequence[Column], named: set[str]) -> list[str]:
 def _as_text(column: Column) -> Column:
     is_text = column.kind == "vector" and "string" in column.type
     return column._replace(kind="text", width=1) if is_text else column
+
+
+def _as_ranks(column: Column, items: Sequence[str]) -> Column:
+    """A list that is shorter than the others is a fault in a vector, but not in a ranking."""
+    return column._replace(kind="float", width=len(items), narrow=True, fault="" if column.is_damaged else column.fault)
+
+
+def _check_scores(engine: Engine, source: Source, used: Sequence[Column], roles: Roles) -> None:
+    """Raise unless the columns hold numbers that can be ranked within each row."""
+    is_odd = roles.categorical or any(may_hold_rankings(engine, source, column) for column in used)
+    if is_odd or sum(column.width for column in used) < 2:
+        raise InputError(
+            "Rank correlation compares several columns of numbers, or one column of rankings. "
+            "Name them in --columns, or in bigclust.read."
+        )
 
 
 def _ranges(engine: Engine, source: Source, used: Sequence[Column], declared: Declared) -> tuple[str, ...]:

@@ -132,7 +132,7 @@ def read_columns(
     is_plain = cached.sparse or (needs.chooser != "judge" and not source.has_names and not source.manifest())
 
     def detects(name: str) -> bool:
-        return not is_plain and source.missing.detects(name)
+        return not is_plain and name not in selection.ranked_items and source.missing.detects(name)
 
     findings = find_markers(engine, cached, selection, source.schema, detects)
     schema, raw = findings.schema, findings.applied_to(cached, selection)
@@ -213,7 +213,8 @@ def scaled_columns(source: Source, roles: Roles, selection: Selection, recipe: R
     """Return a mask of the numeric columns to scale."""
     scale = "none" if recipe.scale == "auto" and needs.keeps_units else recipe.scale
     vectors = {column.name for column in source.columns if column.kind == "vector"}
-    unscaled = {*roles.coordinates, *needs.declared.names, *(vectors if scale == "auto" else ())}
+    unscaled = {*roles.coordinates, *needs.declared.names, *selection.ranked_items}
+    unscaled |= vectors if scale == "auto" else set()
     mask = [scale != "none" and name not in unscaled for name in selection.numbers]
     return np.repeat(np.array(mask, bool), selection.widths)
 
@@ -265,6 +266,7 @@ def treatments_of(
         how = "as it is" if not scaled[span.start] else "scaled to 0..1" if scale == "minmax" else "standardised"
         how = "heavy tail: asinh, standardised, clipped" if span.start in heavy_tailed else how
         width = span.stop - span.start
-        treatments[name] = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
+        how = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
+        treatments[name] = f"rankings of {width:,} items" if name in selection.ranked_items else how
     treatments |= {name: column.treatment for name, column in zip(selection.text, read.categories, strict=True)}
     return treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments}

@@ -113,6 +113,8 @@ def _candidates(
     numbers = rounded if dtype == np.float32 else np.union1d(NUMBER_MARKERS, rounded)
     candidates = {}
     for position, name in enumerate(np.repeat(selection.numbers, selection.widths).tolist()):
+        if name in selection.ranked_items:
+            continue
         kind, extremes = schema.columns[name].kind, (float(profile.low[position]), float(profile.high[position]))
         if kind != "boolean" and name not in selection.ranges and extremes[0] <= extremes[1] and detects(name):
             is_date = kind == "time"

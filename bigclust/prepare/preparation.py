@@ -170,14 +170,15 @@ def _is_numbered(names: Sequence[str], has_names: bool) -> bool:
 
 
 def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
-    numbers, text, ranges = (
-        spelled_as_in(source.names, names) for names in (selection.numbers, selection.text, selection.ranges)
-    )
+    groups = selection.numbers, selection.text, selection.ranges, selection.ranked_items
+    numbers, text, ranges, ranked = (spelled_as_in(source.names, names) for names in groups)
     available = set(source.names)
     if absent := [name for name in numbers + text if name not in available]:
         raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
-    check_readable(map(source.column, numbers + text))
-    return replace(selection, numbers=numbers, text=text, ranges=ranges)
+    columns = map(source.column, numbers + text)
+    check_readable(column for column in columns if not (column.is_damaged and column.name in ranked))
+    rankings = tuple(zip(ranked, selection.ranked_items.values(), strict=True))
+    return replace(selection, numbers=numbers, text=text, ranges=ranges, rankings=rankings)
 
 
 def _check_roles_agree(selection: Selection, roles: Roles, owner: str) -> None:
@@ -197,9 +198,9 @@ def _check_roles_agree(selection: Selection, roles: Roles, owner: str) -> None:
 
 
 def _by_position(selection: Selection, source: Source, roles: Roles, owner: str) -> Selection:
-    if selection.text:
-        names = listing(selection.text)
-        raise InputError(f"{source.name} has no column names, and {owner} needs the categories {names}.")
+    for what, names in ("categories", selection.text), ("rankings", selection.ranked_items):
+        if names:
+            raise InputError(f"{source.name} has no column names, and {owner} needs the {what} {listing(names)}.")
     unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
     columns = [source.column(name) for name in roles.columns or source.names if roles.columns or name not in unused]
     columns = [column for column in columns if roles.columns or (column.kind in NUMERIC and not column.partition)]

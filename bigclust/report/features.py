@@ -31,7 +31,7 @@ class VectorColumns(NamedTuple):
 class Feature(NamedTuple):
     """A numeric column, one level of a categorical column, or a column's being missing."""
 
-    kind: Literal["number", "date", "duration", "angle", "longitude", "clock", "flag", "level", "missing"]
+    kind: Literal["number", "date", "duration", "angle", "longitude", "clock", "rank", "flag", "level", "missing"]
     """The last three are measured by a rate, which is a share of the rows, and the others by a median."""
     column: str
     level: str = ""
@@ -90,6 +90,8 @@ class Feature(NamedTuple):
         if self.period:  # A circle has no high or low, and all rows together may have no middle.
             return f"{column} around {self.format(value)}"
         if not self.is_rate:
+            if self.kind == "rank":
+                return f"{column} ranked {'low' if higher else 'high'} {figures}"
             words = ("early", "late") if self.kind in ("date", "clock") else ("low", "high")
             return f"{words[higher]} {column} {figures}"
         if higher:
@@ -110,9 +112,12 @@ def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Itera
     names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
     coordinates, cube = fitted.model.coordinates(), fitted.preparation.schema.cube
     names = cube.names() if cube else names
+    ranks = {f"{ranking}[{item}]" for ranking, items in fitted.preparation.selection.rankings for item in items}
     for position in positions:
         name = f"{prefix}{position}" if names is None else names[position]
-        if column := circular.get(position):
+        if name in ranks:
+            features.append(Feature("rank", name))
+        elif column := circular.get(position):
             features.append(Feature("clock" if column.is_time_of_day else "angle", name, period=column.period))
         elif coordinates and position == coordinates.longitude:
             features.append(Feature("longitude", name, period=coordinates.full_turn))
@@ -131,7 +136,7 @@ def _time_feature(name: str, arrow_type: str) -> Feature:
 def with_vectors(features: Sequence[Feature], columns: Sequence[Column]) -> list[Feature]:
     """Mark the features whose names differ only in a final number, as `embedding[3]` and `embedding[4]` do."""
     declared = {column.name for column in columns if column.kind == "vector"} - {ARRAY}
-    stems = [re.sub(r"(\[\d+\]|_?\d+)$", "", feature.column) for feature in features]
+    stems = [one.column if one.kind == "rank" else re.sub(r"(\[\d+\]|_?\d+)$", "", one.column) for one in features]
     vectors = {
         stem: VectorColumns(stem, width, stem in declared) for stem, width in Counter(stems).items() if width > 1
     }

@@ -1,5 +1,6 @@
 """The profile of the clusters, which the page, run.json and `Clusterer.profile` all show."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from bigclust.report.verdict.judgement import evidence_from
 from bigclust.report.verdict.wording import Verdict
 
 # These were simply chosen.
-_N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS = 3, 2, 5
+_N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS, _N_RANKED = 3, 2, 5, 5
 _SURE_EMBEDDING_WIDTH = 128
 
 
@@ -98,7 +99,17 @@ class ClusterProfile:
             sentences = [clustered or "Close to the whole in every column.", about]
         else:
             sentences = [about or self._neighbourhood(position), clustered]
-        return " ".join(filter(None, [*sentences, f"Also {join_with_and(extra)}." * bool(extra)]))
+        return " ".join(
+            filter(None, [*self._orders(position), *sentences, f"Also {join_with_and(extra)}." * bool(extra)])
+        )
+
+    def _orders(self, position: int) -> Iterator[str]:
+        """For each column of rankings, list a cluster's first items by their mean ranks."""
+        selection, means = self.samples.fitted.preparation.selection, self.samples.means[0][position]
+        for name, span in selection.spans:
+            if (items := selection.ranked_items.get(name)) and not np.isnan(means[span]).any():
+                first = [brief(items[item]) for item in np.argsort(means[span], kind="stable")[:_N_RANKED]]
+                yield f"{brief(name)}: {' > '.join(first)}{' > the rest' * (len(items) > len(first))}."
 
     def _shape(self, position: int) -> str:
         """Describe a cluster's mean curves, if they have too many points to be told by single ones."""

@@ -22,6 +22,7 @@ SMOOTH = [
     *(("minkowski", {"p": p}) for p in [0.5, 1, 2.5, 3, np.inf]),
     *((name, {}) for name in ["hamming", "seuclidean", "mahalanobis", "braycurtis", "canberra"]),
 ]
+BINARY = "jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath"
 
 
 def halves(width, dtype="float64", n_rows=160):
@@ -51,7 +52,7 @@ def test_near_duplicates_far_from_the_origin_keep_their_digits(name):
 
 @pytest.mark.parametrize("name", [name for name, rule in metrics.METRICS.items() if "w" in rule.defaults])
 def test_weights_match_scipy(name):
-    x, y = ((half > 0) * 1.0 if name in ("jaccard", "dice") else half for half in halves(21))
+    x, y = ((half > 0) * 1.0 if name in BINARY else half for half in halves(21))
     parameters = {"w": np.arange(21) % 5 / 3, **({"p": 3} if name == "minkowski" else {})}
     expected = cdist(x, y, name.replace("manhattan", "cityblock"), **parameters)
     for form in np.asarray, sparse.csr_array if metrics.METRICS[name].takes_sparse else da.from_array:
@@ -210,7 +211,8 @@ def test_metrics_can_be_stored_and_have_their_declared_properties(name):
     for copy in decode(encode(metric, arrays), arrays), pickle.loads(pickle.dumps(metric)):
         np.testing.assert_array_equal(copy.matrix(x), matrix)
     assert (matrix >= 0).all()
-    if name not in ("sqeuclidean", "cosine", "correlation", "braycurtis", "dice", "nan_euclidean", "gower"):
+    correlations = "cosine", "correlation", "spearman", "kendall"
+    if name not in ("sqeuclidean", *correlations, "braycurtis", "dice", "nan_euclidean", "gower"):
         assert (matrix <= (matrix[:, :, None] + matrix).min(axis=1) + 1e-9).all()
     if metric.euclidean:
         squares = cdist(*[metric.embed(Block(x)).x] * 2, "sqeuclidean")

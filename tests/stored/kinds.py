@@ -30,6 +30,8 @@ def rows():
 def given_to(name, table):
     """What the model of that name is fitted on, and labels."""
     numbers = table[["a", "b"]]
+    if name.endswith("-rankings"):
+        return table["kind"].map({"x": "a > b > c", "y": "b > a", "z": "c"}).to_frame("order")
     if name.endswith("-graph"):
         distances = bc.pairwise_distances(numbers)
         return np.exp(-distances) if name in ("spectral-graph", "leiden-graph") else distances
@@ -63,6 +65,7 @@ def estimators():
         "gaussian": bc.GaussianMixture(3, random_state=0),
         "mixture": bc.MixtureModel(3, distributions=DISTRIBUTIONS, random_state=0),
         "mixture-uncertain": bc.MixtureModel(3, distributions=OTHER_DISTRIBUTIONS, uncertain=["a"], random_state=0),
+        "mixture-rankings": bc.MixtureModel(3, distributions={"order": "plackett_luce"}, random_state=0),
         "dbscan": bc.DBSCAN(2),
         "dbscan-canberra": bc.DBSCAN(0.5, metric="canberra"),
         "dbscan-graph": bc.DBSCAN(2, metric="precomputed"),

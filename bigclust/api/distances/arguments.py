@@ -24,13 +24,16 @@ def resolve_metric(metric: NameOrFunction, parameters: dict[str, Any]) -> metric
 
 
 def open_dataset(data: Any, function: PairwiseFunction) -> Dataset:
-    """Open an input, taking a series or a list of strings as one column."""
+    """Open an input, taking a series, a list of strings or a list of rankings as one column."""
+    definition = kernel_functions.base_metric(function).definition
     if is_instance(data, "pandas", "Series") or is_instance(data, "dask.dataframe", "Series"):
         data = data.to_frame(0)
-    elif kernel_functions.base_metric(function).definition.takes_text and isinstance(data, list | tuple | np.ndarray):
+    elif (definition.takes_text or definition.compares_ranks) and isinstance(data, list | tuple | np.ndarray):
         import pandas as pd
 
-        if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):
+        if definition.compares_ranks and not _holds_scores(data):
+            data = pd.DataFrame({0: list(data)})
+        elif not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):
             data = pd.DataFrame(data).infer_objects()
     return as_dataset(data)
 
@@ -47,3 +50,11 @@ def chunked_like(X: Any, result: Any) -> Any:
     """Give a lazy result the row chunks of X, if X is a Dask array of known length."""
     has_chunks = is_instance(X, "dask.array", "Array") and not np.isnan(X.shape[0])
     return result.rechunk({0: X.chunks[0]}) if has_chunks else result
+
+
+def _holds_scores(rows: Any) -> bool:
+    """Return whether these are numbers, in rows of one length."""
+    try:
+        return np.asarray(rows).dtype.kind in "fiub"
+    except ValueError:
+        return False

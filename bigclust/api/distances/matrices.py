@@ -25,9 +25,10 @@ def pairwise_distances(
     Y : array, sparse matrix, data frame, path or dataset, optional
         The rows to compare with, which default to those of X. Tables are matched by column name.
     metric : str or callable, default="euclidean"
-        "euclidean", "sqeuclidean", "seuclidean", "mahalanobis", "cosine", "correlation", "manhattan", "chebyshev",
-        "minkowski", "hamming", "jaccard", "dice", "braycurtis", "canberra", "haversine", "haversine_km",
-        "nan_euclidean", "gower", "levenshtein", or a symmetric function of two rows. "precomputed" returns X.
+        "euclidean", "sqeuclidean", "seuclidean", "mahalanobis", "cosine", "correlation", "spearman", "kendall",
+        "manhattan", "chebyshev", "minkowski", "hamming", "jaccard", "dice", "rogerstanimoto", "russellrao",
+        "sokalsneath", "braycurtis", "canberra", "haversine", "haversine_km", "nan_euclidean", "gower", "levenshtein",
+        or a symmetric function of two rows. "precomputed" returns X.
     n_jobs : optional
         Ignored. It is accepted for compatibility with dask-ml and scikit-learn.
     **kwargs

@@ -23,6 +23,7 @@ from bigclust.fit.weights import counted
 from bigclust.prepare.choice import Chooser, choose
 from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.markers import find_markers
+from bigclust.prepare.rankings import sorted_items
 
 _UNSCALED_RECIPES = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
 
@@ -102,9 +103,13 @@ def open_inputs(
     chooser: Chooser = "numbers and text" if definition.takes_text else "numbers"
     chooser = "judge" if judge and definition.takes_numbers else chooser
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())
-    own, left_out = choose(engine, x.source, roles, chooser, Declared())
+    declared = Declared(compares_ranks=definition.compares_ranks)
+    own, left_out = choose(engine, x.source, roles, chooser, declared)
     if y is None:
         left = right = _blocks(engine, x, own, judge)
+    elif own.rankings:
+        own, theirs = _with_shared_items(engine, own, y, declared)
+        left, right = _blocks(engine, x, own, False), _blocks(engine, y, theirs, False)
     else:
         theirs = _matching_selection(engine, x, own, left_out, y, chooser)
         own = replace(own, dtype=max(own.dtype, theirs.dtype))
@@ -156,6 +161,16 @@ def _matching_selection(
             f"X and Y differ in the column {listing(different)}. Name the columns to compare, or exclude it."
         )
     return replace(own, dtype=theirs.dtype, weight=theirs.weight, markers=own.markers_in(y.source.schema))
+
+
+def _with_shared_items(engine: Engine, own: Selection, y: Dataset, declared: Declared) -> tuple[Selection, ...]:
+    """Return the selections of X's column of rankings and of Y's, over the items that either of them names."""
+    roles = replace(y.roles, columns=own.numbers) if own.numbers[0] in y.source.names else y.roles
+    theirs = replace(choose(engine, y.source, roles, "numbers", declared)[0], ids=(), known=None)
+    if not theirs.rankings:
+        raise InputError(f"X has a column of rankings, but Y has {_describe_columns(theirs)} of numbers.")
+    items = sorted_items({*own.rankings[0][1], *theirs.rankings[0][1]})
+    return tuple(replace(side, widths=(len(items),), rankings=((side.numbers[0], items),)) for side in (own, theirs))
 
 
 def _describe_columns(selection: Selection) -> str:

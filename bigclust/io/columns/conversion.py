@@ -13,7 +13,7 @@ from bigclust.io.columns.readings import Hints
 from bigclust.io.columns.spellings import MISSING_WORDS, without_words
 from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
-Use = Literal["number", "range", "category", "value"]
+Use = Literal["number", "range", "ranking", "category", "value"]
 """A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
 Locate = Callable[[int], str]
 Convert = Callable[[pa.Array, Locate], pa.Array]
@@ -52,6 +52,9 @@ class Converter:
         if name not in self._columns or pa.types.is_null(arrives_as):
             return None
         schema, use = self._columns[name]
+        if use == "ranking":
+            is_text = kind_of(arrives_as) == "text"
+            return partial(_without, MISSING_WORDS.union(schema.missing_text)) if is_text else None
         if is_plain_number(arrives_as) and schema.kind in ("float", "integer"):  # Thousands of files may each ask this.
             return None
         found = kind_of(arrives_as)

@@ -1,5 +1,6 @@
 """Columns that are copied beside the results. An id is copied as written, or not at all."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -37,6 +38,10 @@ def are_whole_numbers(cells: pa.Array) -> bool:
 
 def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Array:
     """Return converted `values` in the type `kind`, with null for the markers in `schema`."""
+    if pa.types.is_nested(values.type) and kind_of(kind) == "text":  # JSON gives such values.
+        values = pa.array(
+            [cell if cell is None else json.dumps(cell, ensure_ascii=False) for cell in values.to_pylist()]
+        )
     values = decoded(values).cast(kind)
     if schema.missing_numbers and kind_of(kind) in ("float", "integer", "time"):
         numbers = to_numpy(values)

@@ -38,6 +38,10 @@ def is_plain_number(kind: pa.DataType) -> bool:
     return kind.id in _PLAIN_NUMBERS
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return any(is_of_type(kind) for is_of_type in _LISTS)
+
+
 def is_spark_vector(kind: pa.DataType) -> bool:
     """Return whether this is how Spark ML stores its dense and sparse vectors."""
     if not types.is_struct(kind) or kind.num_fields != len(_SPARK_VECTOR):
@@ -59,7 +63,7 @@ def kind_of(kind: pa.DataType) -> Kind:
         return "time"
     if types.is_string(kind) or types.is_large_string(kind):
         return "text"
-    if any(is_list(kind) for is_list in _LISTS):
+    if is_list(kind):
         return "vector" if kind_of(kind.value_type) in ("float", "integer", "boolean") else "other"
     return "vector" if is_spark_vector(kind) else "other"
 

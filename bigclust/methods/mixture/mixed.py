@@ -10,6 +10,7 @@ from bigclust.core.method import Declared
 from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES
 from bigclust.methods.mixture.method import EMMethod, EMParameters
 from bigclust.methods.mixture.schema import FAMILIES, Declarations, MixtureSchema, read_declarations
+from bigclust.prepare.categories import category_name
 
 # The limits within which "auto" takes full covariances. Both were simply chosen.
 _MAX_FULL_WIDTH = 100
@@ -41,7 +42,13 @@ class MixtureMethod(MixtureModelParameters, EMMethod):
         treatments = families | {name: f"uncertain {families.get(name, 'values')}" for name in uncertain}
         untyped = set(uncertain) - families.keys()
         as_text, ranges = frozenset(discrete | untyped), frozenset(uncertain) - discrete
-        return Declared(frozenset(treatments), as_text, ranges, treatments, booleans_as_text=True)
+        rankings = {
+            name: () if options.get("items") is None else tuple(map(category_name, options["items"]))
+            for name, (family, options) in self._declarations().items()
+            if FAMILIES[family].is_ranking
+        }
+        names, treatments = frozenset(treatments), {name: treatments[name] for name in treatments.keys() - rankings}
+        return Declared(names, as_text, ranges, treatments, booleans_as_text=True, rankings=rankings)
 
     def _schema(self, blocks: Blocks) -> MixtureSchema:
         return MixtureSchema.of(blocks, self._declarations(), self._uncertain())

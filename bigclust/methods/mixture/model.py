@@ -13,6 +13,7 @@ from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ComponentDistribution, MixtureColumn
 from bigclust.methods.mixture.distributions.discrete import Discrete
 from bigclust.methods.mixture.distributions.gaussian import Gaussian
+from bigclust.methods.mixture.distributions.plackett_luce import PlackettLuce
 from bigclust.methods.mixture.distributions.von_mises import TimeOfDay, VonMises
 from bigclust.methods.mixture.em import Likelihood, MixtureParameters, Posterior
 from bigclust.methods.mixture.schema import MixtureSchema
@@ -74,12 +75,20 @@ class FittedMixture(Model):
 
     def imputed_dtype(self) -> np.dtype[Any]:
         text = {one.name for one, each in self.column_distributions() if isinstance(each, Discrete) and one.is_text}
+        text |= {one.name for one, each in self.column_distributions() if isinstance(each, PlackettLuce)}
         return np.dtype([(str(one.name), object if one.name in text else np.float64) for one in self.schema.columns])
 
     def impute(self, block: Block, raw: Block) -> Array:
         """Cells that are neither missing nor uncertain are copied from `raw`, even if their category is unknown."""
         records, estimates = np.empty(raw.n_rows, self.imputed_dtype()), self._for_each_row(block, self._estimates)
-        for (column, distribution), values in zip(self.column_distributions(), estimates.T, strict=True):
+        each_estimate = iter(estimates.T)
+        for column, distribution in self.column_distributions():
+            if isinstance(distribution, PlackettLuce):
+                items = np.array(distribution.items, object)
+                places = [items[next(each_estimate).astype(np.intp)] for _ in items]
+                records[str(column.name)] = list(map(" > ".join, zip(*places, strict=True)))
+                continue
+            values = next(each_estimate)
             if isinstance(distribution, Discrete):
                 codes = np.nan_to_num(values, nan=-1).astype(np.intp)
                 values = np.array([*distribution.levels, None if column.is_text else np.nan], object)[codes]

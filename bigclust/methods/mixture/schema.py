@@ -18,6 +18,7 @@ from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import MixtureColumn
 from bigclust.methods.mixture.distributions.censored import CensoredGaussian
 from bigclust.methods.mixture.distributions.discrete import Categorical, Ordinal
+from bigclust.methods.mixture.distributions.plackett_luce import PlackettLuce
 from bigclust.methods.mixture.distributions.poisson import Poisson
 from bigclust.methods.mixture.distributions.von_mises import TimeOfDay, VonMises
 from bigclust.methods.mixture.parsing import parse_levels, parse_number
@@ -30,6 +31,7 @@ FAMILIES: dict[str, Any] = {
     "poisson": Poisson,
     "von_mises": VonMises,
     "time_of_day": TimeOfDay,
+    "plackett_luce": PlackettLuce,
 }
 
 Declarations = Mapping[str, tuple[str, dict[str, Any]]]
@@ -72,6 +74,12 @@ class MixtureSchema:
         lows, highs = ({f"{name}[{end}]": name for name in uncertain} for end in ENDS)
         numbers: Sequence[Any] = blocks.names or range(blocks.width)
         inputs = [(lows.get(name, name), False, source) for source, name in enumerate(numbers) if name not in highs]
+        for name, (family, _) in dict(declarations).items():
+            # A ranking arrives as a column for each item, which is named for it.
+            if FAMILIES[family].is_ranking and (own := [one for one in inputs if str(one[0]).startswith(f"{name}[")]):
+                inputs = [(name, *one[1:]) if one is own[0] else one for one in inputs if one not in own[1:]]
+                items = tuple(str(one[0])[len(name) + 1 : -1] for one in own)
+                declarations = {**declarations, name: (family, {"items": items})}
         inputs += [(name, True, source) for source, name in enumerate(blocks.text_names)]
         columns, free_numbers, free_text = [], count(blocks.width), count()
         for name, is_text, source in inputs:
@@ -80,6 +88,10 @@ class MixtureSchema:
             if is_uncertain and not (is_text if is_discrete else not is_text and numbers[source] in lows):
                 raise InputError(
                     f"Column {name!r} cannot be uncertain: it is in an array, or is both {family} and categorical."
+                )
+            if FAMILIES[family].is_ranking and not blocks.names:
+                raise InputError(
+                    f"Column {name!r} of an array cannot hold rankings. Give a table with a column of them."
                 )
             position = next(free_text) if is_discrete else next(free_numbers) if is_text else source
             columns.append(MixtureColumn(name, family, is_text, source, position, is_uncertain, options))

@@ -131,6 +131,8 @@ class ColumnFamily(ComponentDistribution):
 
     is_discrete: ClassVar[bool] = False
     """Whether the distribution reads categories rather than numbers."""
+    is_ranking: ClassVar[bool] = False
+    """Whether it reads a column of ranks for each of its `items`."""
     takes_uncertain: ClassVar[bool] = True
     expects: ClassVar[str] = "a number"
     """What a valid cell is, for error messages."""
