@@ -57,6 +57,10 @@ class MembershipModel(Model):
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
         """Return the rows' features, and their squared distances with shape (n_clusters, n_rows). No row is blank."""
 
+    def squares(self, strip: Block) -> Array:
+        """Return only the squared distances of `measure`."""
+        return self.measure(strip)[1]
+
     def measurable(self, block: Block) -> Block:
         """Return the block with no values in the rows that cannot be measured."""
         return block
@@ -79,7 +83,7 @@ class MembershipModel(Model):
             return {"cluster": clusters, "distance": np.sqrt(squares).astype(block.x.dtype)}
 
         def of_strip(strip: Block) -> dict[str, Array]:
-            squares = self.measure(strip)[1]
+            squares = self.squares(strip)
             columns = {"cluster": squares.argmin(axis=0).astype(np.int32)}
             memberships = self._normalised(squares).astype(block.x.dtype)
             columns["probability"] = memberships.max(axis=0)
@@ -127,7 +131,7 @@ class MembershipModel(Model):
         """Return each row's nearest centre and squared distance. A cached block remembers them for the labelling."""
 
         def of_strip(strip: Block) -> dict[str, Array]:
-            squares = self.measure(strip)[1]
+            squares = self.squares(strip)
             return {"cluster": squares.argmin(axis=0).astype(np.int32), "square": squares.min(axis=0)}
 
         known = block.memo.take("nearest")
@@ -139,7 +143,7 @@ class MembershipModel(Model):
 
     def _each_row(self, block: Block, of_squares: Callable[[Array], Array]) -> Array:
         return array_for_strips(
-            self.measurable(block), self.cells_per_row, lambda strip: of_squares(self.measure(strip)[1])
+            self.measurable(block), self.cells_per_row, lambda strip: of_squares(self.squares(strip))
         )
 
     def _normalised(self, squares: Array) -> Array:
@@ -156,15 +160,12 @@ class MembershipModel(Model):
         ratios = np.divide(squares.min(axis=0), squares, out=squares)
         return ratios, ratios if self.m == 2 else ratios ** (1 / (self.m - 1))
 
-    def _measured(self, block: Block) -> Iterator[tuple[Matrix, Array, Array]]:
-        for _, strip in strips(self.measurable(block), self.cells_per_row):
-            yield *self.measure(strip), strip.mass()
-
     def _weighted_sums(self, block: Block) -> _WeightedSums:
         """Sum the features, weighted by `(k * membership) ** m`. The factor k prevents underflow when m is large."""
         sums: Any = 0
         totals = np.zeros(self.n_clusters)
-        for features, squares, mass in self._measured(complete(block)):
+        for _, strip in strips(self.measurable(complete(block)), self.cells_per_row):
+            (features, squares), mass = self.measure(strip), strip.mass()
             ratios, odds = self._odds(squares)
             if self.m is not None:
                 mass = mass * np.exp(np.minimum(self.m * np.log(len(odds) / odds.sum(axis=0)), _MAX_LOG_WEIGHT))
@@ -180,7 +181,8 @@ class MembershipModel(Model):
             inertia = float(block.weighted(squares)[clusters >= 0].sum())
             return _FuzzyCosts(inertia, inertia, np.bincount(clusters + 1, block.mass(), self.n_clusters + 1)[1:])
         costs = _FuzzyCosts(0.0, 0.0, np.zeros(self.n_clusters))
-        for _, squares, mass in self._measured(block):
+        for _, strip in strips(self.measurable(block), self.cells_per_row):
+            squares, mass = self.squares(strip), strip.mass()
             nearest, weights = mass * squares.min(axis=0), np.bincount(squares.argmin(axis=0), mass, len(squares))
             terms = nearest * self._odds(squares)[1].sum(axis=0) ** (1 - self.m)
             costs = add_fields(costs, (float(terms.sum()), float(nearest.sum()), weights))

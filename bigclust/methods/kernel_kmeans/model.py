@@ -1,5 +1,6 @@
 """A fitted kernel k-means model."""
 
+from bigclust.methods.kernel_kmeans.gaussian_sums import gaussian_sums
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from bigclust.centroids.memberships import MembershipModel
 from bigclust.centroids.nystrom import Nystrom
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import squared_norms
 from bigclust.core.stored import stored
 
@@ -28,13 +29,23 @@ class KernelKMeansModel(MembershipModel):
     def measure(self, strip: Block) -> tuple[Array, Array]:
         strip = self.nystrom.landmarks.fill(strip)
         kernels = self.nystrom.to_landmarks(strip)
-        squares = self._coefficients @ kernels.T
-        squares += squared_norms(self.embedded)[:, None]
-        squares += self._squared_lengths(strip, kernels)
-        return kernels, np.maximum(squares, 0, out=squares)
+        return kernels, self._with_lengths(self._coefficients @ kernels.T, self._squared_lengths(strip, kernels))
+
+    def squares(self, strip: Block) -> Array:
+        kernel, landmarks = self.nystrom.kernel, self.nystrom.landmarks
+        if kernel.name != "rbf" or is_sparse(strip.x) or is_sparse(landmarks.x):
+            return super().squares(strip)
+        x, points = (rows.astype(np.float64, copy=False) for rows in (landmarks.fill(strip).x, landmarks.x))
+        return self._with_lengths(gaussian_sums(x, points, kernel.parameters["gamma"], self._coefficients), 1.0)
 
     def locate(self, means: Array) -> Array:
         return means @ self.root
+
+    def _with_lengths(self, products: Array, squared_lengths: Array | float) -> Array:
+        """Turn -2 times the dot products of centres and rows into their squared distances, in place."""
+        products += squared_norms(self.embedded)[:, None]
+        products += squared_lengths
+        return np.maximum(products, 0, out=products)
 
     def _squared_lengths(self, strip: Block, kernels: Array) -> Array:
         """Return each row's kernel with itself, or its features' squared norm if the kernel may be indefinite."""
