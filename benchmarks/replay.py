@@ -4,6 +4,7 @@ import heapq
 import math
 import time
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -36,6 +37,10 @@ def _fit(method, parameters, path):
     return getattr(bc, method)(**parameters).fit(bc.read(path))
 
 
+def _first_file(path):
+    return min(Path(path).glob("*.parquet"))
+
+
 def record(method, parameters, path):
     """Fit on one thread. Return the passes that a cluster would run, and the CPU seconds of everything else."""
     from bigclust.engine.threads import ThreadEngine
@@ -61,7 +66,7 @@ def record(method, parameters, path):
         return result
 
     with dask.config.set(num_workers=1):
-        _fit(method, parameters, path)  # This loads the kernels.
+        _fit(method, parameters, _first_file(path))  # This loads the kernels.
         with patch.object(ThreadEngine, "_run", recording):
             started = time.process_time()
             _fit(method, parameters, path)
@@ -99,11 +104,11 @@ def _makespan(seconds, n_cores):
 
 
 def on_workers(method, parameters, path, n_workers):
-    """Time a second fit on real workers, with the driver's and scheduler's share of CPU and the critical path."""
+    """Time a fit on real workers, with the driver's and scheduler's share of CPU and the critical path."""
     from distributed import get_task_stream
 
     with local_workers(n_workers) as client:
-        _fit(method, parameters, path)
+        _fit(method, parameters, _first_file(path))
 
         def clocks():
             return np.array([time.perf_counter(), time.process_time(), sum(client.run(time.process_time).values())])

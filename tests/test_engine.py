@@ -1,4 +1,5 @@
 import operator
+import os
 import shutil
 from contextlib import nullcontext
 from functools import partial
@@ -7,10 +8,12 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigclust as bc
 from bigclust.core.block import Block
+from bigclust.core.blocks import Blocks, Part
 from bigclust.core.profile import Profile
 from bigclust.core.source import Selection
 from bigclust.core.summary import whole
@@ -125,3 +128,19 @@ def test_vectors_are_cached_in_the_narrowest_type_that_loses_nothing(values, ite
     assert first == again == [x.tobytes()]
     assert cache.get(("rows", 0)).nbytes == x.size * itemsize
     close_cache(address.run)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_state_survives_the_loss_of_the_worker_that_it_was_sent_to(tmp_path):
+    def stat(state, block):
+        if not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os._exit(1)
+        return state.sum() * block.n_rows
+
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    blocks = Blocks([Part(partial(list, [Block(np.ones((3, 2)))]), 3)] * 2, 2, np.dtype(float))
+    with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster, on(cluster), open_engine() as engine:
+        assert engine.fold(blocks, stat, operator.add, np.ones(2**21)) == 6 * 2**21
+    assert (tmp_path / "killed").exists()

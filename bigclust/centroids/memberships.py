@@ -1,7 +1,7 @@
 """Fuzzy memberships (Bezdek 1981), in any feature space in which the centres are weighted means."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 

@@ -6,14 +6,16 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
+from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.utils import parse_timedelta
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, Scheduler, get_worker
 from distributed.comm import CommClosedError
+from distributed.protocol.pickle import dumps
 
 from bigclust import __version__
 from bigclust.core.blocks import Part
@@ -32,6 +34,7 @@ from bigclust.engine.worker import anchor, release_on_worker, worker_cache, work
 _POLL_SECONDS = 1.0
 _ATTEMPTS = 5
 _PROGRESS_MARKS = 16
+_LARGE_JOB_BYTES = 2**21  # It takes about as long to send this much as to ask the scheduler for a worker.
 
 
 def active_client() -> Client | None:
@@ -60,6 +63,8 @@ class ClusterEngine(ThreadEngine):
     ) -> None:
         super().__init__(plan, progress)
         self._client = client
+        # A process that runs the scheduler can reach the workers. Any other may be behind a gateway.
+        self._is_direct = isinstance(getattr(client.cluster, "scheduler", None), Scheduler) or None
         self._threads, self._memory, self._task_bytes = 0, stated_budget(memory), task_bytes
         self._cache_address = self._cache_address._replace(create=partial(worker_cache, self._memory, task_bytes))
         self._anchors: dict[str, Future] = {}
@@ -103,12 +108,17 @@ class ClusterEngine(ThreadEngine):
         for _ in range(_ATTEMPTS):
             if not self._threads:
                 self._check_workers()
+            sent = self._send_if_large(job)
             try:
-                nodes, moves = self._compute(build_graph(parts, graphs, job, self._threads, self._homes), stage)
+                graph = build_graph(parts, graphs, job, self._threads, self._homes, sent_job=sent)
+                nodes, moves = self._compute(graph, stage)
             except CacheMissError:
                 self._homes.clear()
                 continue
             except CancelledError as error:
+                if sent and sent.status != "finished" and self._client.status == "running":
+                    self._threads = 0  # The worker that held the job was lost.
+                    continue
                 raise RunError(f"The scheduler was lost, or cancelled the work: {error}") from error
             except KilledWorker as error:
                 raise RunError(f"Workers kept dying on one task, most likely for lack of memory: {error}") from error
@@ -117,6 +127,14 @@ class ClusterEngine(ThreadEngine):
                 self._homes.update({key: home} if home else {})
             return finish(job.merge, nodes)
         raise RunError(f"Workers were lost {_ATTEMPTS} times during one pass.")
+
+    def _send_if_large(self, job: Pass) -> Future | None:
+        """Send a large job to one worker, from which the others fetch it, so that the scheduler need not unpack it."""
+        buffers: list[PickleBuffer] = []
+        if len(dumps(job, buffer_callback=buffers.append)) + sum(b.raw().nbytes for b in buffers) > _LARGE_JOB_BYTES:
+            with suppress(OSError):  # The job can still travel with the graph.
+                return self._client.scatter([job], direct=self._is_direct, hash=False)[0]
+        return None
 
     def _compute(self, graph: TaskGraph, stage: str) -> Partial:
         homes = {leaf.key: [leaf.home] for leaf in graph.leaves if leaf.home}
@@ -143,7 +161,7 @@ class ClusterEngine(ThreadEngine):
                     if not self._check_workers() >= set(bound.values()):
                         raise CacheMissError from None
                     self._unpause_workers()
-            result = futures[0].result()
+            result = self._client.gather(futures[0], direct=self._is_direct)
         finally:
             for future in futures:
                 future.release()

@@ -96,11 +96,15 @@ def build_graph(
     threads: int,
     homes: Mapping[Hashable, str],
     fan_in: int = _FAN_IN,
+    sent_job: TaskRef | None = None,
 ) -> TaskGraph:
-    """Build the Dask graph of a pass. A part whose block some worker has cached is sent without its inputs."""
+    """Build the Dask graph of a pass. A part whose block some worker has cached is sent without its inputs.
+
+    `sent_job` stands for the job, if a worker holds that already.
+    """
     token = uuid4().hex
     job_key = f"bigclust-job-{token}"
-    tasks: dict[Hashable, Any] = {job_key: DataNode(job_key, job)}
+    tasks: dict[Hashable, Any] = {} if sent_job else {job_key: DataNode(job_key, job)}
     # Neighbouring parts share a task while that leaves enough tasks to even out the threads' loads.
     share = min(_MOST_PARTS_PER_TASK, max(1, len(parts) // (_TASKS_PER_THREAD * threads)))
     share = 1 << (share.bit_length() - 1)
@@ -109,7 +113,7 @@ def build_graph(
     for (_, home), members in groupby(reads, lambda read: (read.number // share, read.home)):
         group, key = list(members), (f"bigclust-block-{token}", len(leaves))
         inputs = [input_nodes(parts[read.number]) if not home and parts[read.number].inputs else () for read in group]
-        tasks[key] = Task(key, run_reads, TaskRef(job_key), group, *inputs)
+        tasks[key] = Task(key, run_reads, sent_job or TaskRef(job_key), group, *inputs)
         leaves.append(Leaf(key, len(group), home, bool(home and parts[group[0].number].inputs)))
     level: list[Hashable] = [leaf.key for leaf in leaves]
     while len(level) > 1:

@@ -1,6 +1,5 @@
 """A fitted kernel k-means model."""
 
-from bigclust.methods.kernel_kmeans.gaussian_sums import gaussian_sums
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from bigclust.centroids.nystrom import Nystrom
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.points import squared_norms
 from bigclust.core.stored import stored
+from bigclust.methods.kernel_kmeans.gaussian_sums import gaussian_sums
 
 
 @stored("kernel k-means")
