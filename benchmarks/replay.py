@@ -13,6 +13,7 @@ import dask
 import numpy as np
 
 from benchmarks.harness import local_workers
+from bigclust.engine.cluster import LARGE_JOB_BYTES
 
 CORES_PER_WORKER = 8
 NETWORK, STORAGE = 1.25e9, 0.5e9
@@ -88,9 +89,9 @@ def simulate(recorded, n_cores, input_bytes, repeats=1, cores_per_worker=CORES_P
         compute = _makespan(blocks, n_cores) if repeats == 1 else max(sum(blocks) * repeats / n_cores, *blocks)
         unread = bytes_per_worker if number == 0 else max(bytes_per_worker - WORKER_CACHE, 0)
         seconds += max(compute + merge * n_blocks / n_cores, unread / STORAGE, n_tasks * SECONDS_PER_TASK)
-        # The state spreads by doubling. The results merge eight at a time, and the last goes to the driver.
-        n_busy = min(n_workers, n_blocks)
-        n_hops = 1 + min(n_busy - 1, 7) * math.ceil(math.log(n_busy, 8))
+        # The state spreads by doubling. The results merge a few at a time, and the last goes to the driver.
+        n_busy, fan_in = min(n_workers, n_blocks), 2 if state_bytes > LARGE_JOB_BYTES else 8
+        n_hops = 1 + min(n_busy - 1, fan_in - 1) * math.ceil(math.log(n_busy, fan_in))
         seconds += state_bytes / NETWORK * (2 + math.log2(n_busy)) + n_hops * (result_bytes / NETWORK + merge)
         seconds += SECONDS_PER_PASS
     return seconds

@@ -18,8 +18,9 @@ BLOCK_BYTES = 32 * 2**20
 SPARSE_ROW_BYTES = 1024
 """The assumed size of a sparse row, where the real size is not known."""
 _MAX_BLOCK_ROWS = 2**18
-_MIN_BLOCK_BYTES = 2 * 2**20
-_MIN_BLOCKS = 8
+# A smaller input is cut into so many blocks, for so many cores, as long as they keep so many bytes. With 32 blocks of
+# 4 MB, Lloyd steps on two cores took a third longer.
+_CUTS = (8, 2 * 2**20), (32, 8 * 2**20)
 
 
 def block_rows(row_bytes: int, n_rows: int | None = None) -> int:
@@ -27,7 +28,7 @@ def block_rows(row_bytes: int, n_rows: int | None = None) -> int:
     row_bytes = max(row_bytes, 1)
     rows = min(BLOCK_BYTES // row_bytes, _MAX_BLOCK_ROWS)
     if n_rows is not None:
-        rows = min(rows, max(-(-n_rows // _MIN_BLOCKS), _MIN_BLOCK_BYTES // row_bytes))
+        rows = min(rows, *(max(-(-n_rows // n_blocks), nbytes // row_bytes) for n_blocks, nbytes in _CUTS))
     return max(rows, 1)
 
 

@@ -46,7 +46,9 @@ class Points:
         """Do as `search` does, but faster among many wide points if `guesses` names a near one for each row."""
         x = block.x
         if isinstance(x, np.ndarray) and not block.has_missing and partial_distances.is_large(len(rows), self.values):
-            squares = self.squares_to(x, guesses)[rows]
+            chosen = np.full(block.n_rows, -1, np.int32)
+            chosen[rows] = guesses[rows]
+            squares = self.squares_to(x, chosen)[rows]
             if self._sliced.pays(squares):
                 return self._sliced.search(x, rows, guesses[rows], squares)
         return self.search(x, rows)

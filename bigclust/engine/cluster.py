@@ -34,7 +34,8 @@ from bigclust.engine.worker import anchor, release_on_worker, worker_cache, work
 _POLL_SECONDS = 1.0
 _ATTEMPTS = 5
 _PROGRESS_MARKS = 16
-_LARGE_JOB_BYTES = 2**21  # It takes about as long to send this much as to ask the scheduler for a worker.
+LARGE_JOB_BYTES = 2**21
+"""Below this size, which is a heuristic, a job travels with its graph."""
 
 
 def active_client() -> Client | None:
@@ -110,7 +111,8 @@ class ClusterEngine(ThreadEngine):
                 self._check_workers()
             sent = self._send_if_large(job)
             try:
-                graph = build_graph(parts, graphs, job, self._threads, self._homes, sent_job=sent)
+                # A large job tends to have large results. Merged in pairs, they do not queue for one worker's network.
+                graph = build_graph(parts, graphs, job, self._threads, self._homes, 2 if sent else 8, sent)
                 nodes, moves = self._compute(graph, stage)
             except CacheMissError:
                 self._homes.clear()
@@ -131,7 +133,7 @@ class ClusterEngine(ThreadEngine):
     def _send_if_large(self, job: Pass) -> Future | None:
         """Send a large job to one worker, from which the others fetch it, so that the scheduler need not unpack it."""
         buffers: list[PickleBuffer] = []
-        if len(dumps(job, buffer_callback=buffers.append)) + sum(b.raw().nbytes for b in buffers) > _LARGE_JOB_BYTES:
+        if len(dumps(job, buffer_callback=buffers.append)) + sum(b.raw().nbytes for b in buffers) > LARGE_JOB_BYTES:
             with suppress(OSError):  # The job can still travel with the graph.
                 return self._client.scatter([job], direct=self._is_direct, hash=False)[0]
         return None

@@ -12,7 +12,6 @@ from bigclust.core.blocks import Part, Upstream
 from bigclust.engine.cache import CacheAddress
 from bigclust.engine.tree import Merge, Node, grow
 
-_FAN_IN = 8
 _TASKS_PER_THREAD = 4
 _MOST_PARTS_PER_TASK = 16
 
@@ -95,7 +94,7 @@ def build_graph(
     job: Pass,
     threads: int,
     homes: Mapping[Hashable, str],
-    fan_in: int = _FAN_IN,
+    fan_in: int,
     sent_job: TaskRef | None = None,
 ) -> TaskGraph:
     """Build the Dask graph of a pass. A part whose block some worker has cached is sent without its inputs.

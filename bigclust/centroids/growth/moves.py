@@ -65,6 +65,11 @@ class StepInput:
         return kernel.Candidates(*map(frozen, arrays))
 
 
+def narrowed(halves: Array, n_clusters: int) -> Array:
+    """Return the numbers of some halves in the smallest type that holds them, for sending."""
+    return halves.astype(np.min_scalar_type(2 * n_clusters))
+
+
 def first_moves(centres: Points, block: Block) -> Moves:
     """Put every row in the first half of its nearest cluster."""
     labels = centres.search(block.x, block.valued()).labels
@@ -74,7 +79,7 @@ def first_moves(centres: Points, block: Block) -> Moves:
 def next_moves(state: LloydState, block: Block) -> Moves:
     """Move each row to the best of its cluster's candidates, and some far rows to the nearest of all centres."""
     step: StepInput = state.extra
-    old = step.halves[block.start : block.start + block.n_rows]
+    old = step.halves[block.start : block.start + block.n_rows].astype(np.int32)
     new, squares = np.empty_like(old), np.empty(block.n_rows)
     batch = aligned(kernel.BATCH, step.candidates.centres.shape[1], dtype=block.x.dtype)
     kernel.reassign(frozen(block.x), kernel_weights(block), frozen(old), step.candidates, batch, new, squares)
@@ -98,7 +103,7 @@ def _far_rows(squares: Array, first: int, stride: int) -> Array:
 
 def _search_all_centres(block: Block, centres: Points, rows: Array, old: Array, new: Array) -> float:
     """Correct `new` for those of `rows` whose nearest centre was not considered, and return what that saves."""
-    nearest = centres.search(block.x, rows).labels
+    nearest = centres.search_from(block, rows, new // 2).labels
     was_missed = (nearest != old[rows] // 2) & (nearest != new[rows] // 2)
     rows, nearest = rows[was_missed], nearest[was_missed]
     missed = part(block, rows)
@@ -113,6 +118,11 @@ def _moves(block: Block, centres: Array, old: Array, new: Array, inertia: float,
     touched, slots = SparseSums.index(halves.ravel(), 2 * len(centres))
     sums = Sums.zeros(len(touched), centres.shape[1], centres.dtype)
     add_moves(frozen(block.x), kernel_weights(block), rows, halves, slots, frozen(centres), sums)
+    positions = (block.start + rows).astype(np.min_scalar_type(block.start + block.n_rows))
     return Moves(
-        inertia, missed, [block.start + rows], [halves[1].copy()], SparseSums(2 * len(centres), [(touched, sums)])
+        inertia,
+        missed,
+        [positions],
+        [narrowed(halves[1], len(centres))],
+        SparseSums(2 * len(centres), [(touched, sums)]),
     )

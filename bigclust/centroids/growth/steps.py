@@ -5,7 +5,7 @@ import numpy as np
 from bigclust.centroids.bounds import LloydState
 from bigclust.centroids.effort import Effort
 from bigclust.centroids.growth.clusters import Ancestry, Clusters, Swaps
-from bigclust.centroids.growth.moves import Moves, StepInput, first_moves, next_moves
+from bigclust.centroids.growth.moves import Moves, StepInput, first_moves, narrowed, next_moves
 from bigclust.centroids.growth.neighbours import NearCentres
 from bigclust.centroids.growth.schedule import neighbour_work, step_work
 from bigclust.centroids.lloyd import Lloyd, Tolerance
@@ -73,7 +73,9 @@ class CandidateLloyd(Lloyd):
 
     def _state(self, shifts: tuple[float, ...]) -> LloydState:
         centres, masses, _, halves, n_steps, _ = self.clusters
-        extra = StepInput(centres, masses, self.planes, self.near, halves, n_steps, self.misses_much)
+        extra = StepInput(
+            centres, masses, self.planes, self.near, narrowed(halves, len(centres)), n_steps, self.misses_much
+        )
         return LloydState(Points(centres), shifts=shifts, extra=extra)
 
 
