@@ -1,13 +1,16 @@
-"""Real servers on loopback: an S3 store, a web server, and a Dask scheduler with separate workers."""
+"""Real servers on loopback: an S3 store, PostgreSQL, a web server, and a Dask scheduler with separate workers."""
 
 import json
 import os
+import pwd
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -80,6 +83,50 @@ class S3Server:
         """Unless stopped `gently`, it may lose what it had acknowledged."""
         self.process.terminate() if gently else self.process.kill()
         self.process.wait()
+
+
+class PostgresServer:
+    """It refuses to run as root, so root runs it as the user nobody."""
+
+    def __init__(self):
+        self._folder, [self._port] = tempfile.TemporaryDirectory(), free_ports(1)
+        folder, programs = Path(self._folder.name), Path(shutil.which("initdb")).resolve().parent
+        options = {"cwd": folder}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        (folder / "password").write_text(SECRET)
+        flags = "--username=test", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C.UTF-8"
+        subprocess.run([programs / "initdb", "--no-sync", *flags, "data"], check=True, capture_output=True, **options)
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self._port), "-k", "", "-F"]
+        with open(folder / "log", "ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, **options)
+
+    @staticmethod
+    def is_installed():
+        return shutil.which("initdb") is not None
+
+    def connect(self):
+        import psycopg
+
+        return psycopg.connect(host="127.0.0.1", port=self._port, user="test", password=SECRET, dbname="postgres")
+
+    def wait(self):
+        import psycopg
+
+        def takes_connections():
+            assert self.process.poll() is None, Path(self._folder.name, "log").read_text()[-2000:]
+            with suppress(psycopg.OperationalError), self.connect():
+                return True
+
+        wait_until(takes_connections)
+        return self
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait()
+        self._folder.cleanup()
 
 
 class DaskProcesses:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -29,6 +29,7 @@ from bigclust.core.engine import Stat, call
 from bigclust.core.method import Method
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
+from bigclust.export.sql import SqlExport
 from bigclust.fit.dataset import Dataset, as_dataset, read_as_in_training
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
@@ -93,7 +94,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
             fitted, prepared, dataset = train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
             )
-            wanted, is_noise = self._row_attributes(fitted), is_plainly_noise(engine, fitted, prepared.raw)
+            wanted = self._row_attributes(fitted)
+            is_noise = is_plainly_noise(engine, fitted, replace(prepared.raw, known_profile=prepared.profile))
             if is_eager(dataset):
                 found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
             else:
@@ -274,6 +276,44 @@ class Clusterer(ClusterMixin, BaseEstimator):
             check_apart(folder, self._training_path, owned=())
         warn_of_lost_preparation(self._fitted)
         self._fitted.save(folder)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        columns: str | Sequence[str] | None = None,
+        label_column: str | None = None,
+    ) -> str:
+        """Return a query that gives a table's columns and the cluster that `predict` would give each row.
+
+        It needs the `sql` extra. A model that does not label by centres or diagonal densities is refused.
+
+        Parameters
+        ----------
+        table : str or list of str
+            The table's name, in which dots separate a schema, or the parts of that name.
+        dialect : {"duckdb", "postgres", "bigquery", "databricks", "snowflake", "spark"}, default="duckdb"
+            The database. Only the first two have been run.
+        columns : str or list of str, optional
+            For a model that was fitted on an array, the table's columns in order, or its one list column.
+        label_column : str, optional
+            The name of the added column. It is "cluster", or "cluster_cluster" if the training table had a "cluster".
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import duckdb
+        >>> import bigclust as bc
+        >>> model = bc.KMeans(2, random_state=0).fit({"size": [0.0, 1.0, 2.0, 10.0, 12.0]})
+        >>> duckdb.sql(f"WITH shops AS (SELECT 9 AS size) FROM ({model.to_sql('shops')})").fetchall()
+        [(9, 1)]
+        """
+        check_is_fitted(self)
+        return SqlExport(table, dialect, columns, label_column).query(self._fitted)
 
     def _method(self) -> Any:
         return self._method_class(**{field.name: getattr(self, field.name) for field in fields(self._method_class)})

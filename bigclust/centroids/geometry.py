@@ -15,6 +15,7 @@ from bigclust.core.covariance import project
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.points import Points, squared_norms
+from bigclust.core.rules import Embedding, NearestCentre, Whitening, own_method
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.distances import maps
@@ -50,6 +51,13 @@ class Geometry:
     def embed_all(self, blocks: Blocks) -> Blocks:
         return blocks if type(self) is Geometry else blocks.map(self.embed)
 
+    def embedding(self) -> Embedding:
+        """Return what `embed` does, for export. Only a class that defines this itself is exported."""
+        return "none"
+
+    def nearest_centre_rule(self, centres: Array, clusters: Array) -> NearestCentre:
+        return NearestCentre(centres, clusters, own_method(self, "embedding", "its metric has no SQL form")())
+
     def restore(self, centres: Array) -> Array:
         """Map embedded centres back to the input's coordinates."""
         return centres
@@ -84,6 +92,9 @@ class Cosine(Geometry):
     def embed(self, block: Block) -> Block:
         return maps.normalised(block, {})
 
+    def embedding(self) -> Embedding:
+        return "unit length"
+
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
         labels, squares = centres.nearest(self.embed(block))
         return labels, (squares + ((squared_norms(block.x) == 0) & (labels >= 0))) / 2
@@ -107,6 +118,9 @@ class Correlation(Cosine):
 
     def embed(self, block: Block) -> Block:
         return maps.centred_unit_rows(block)
+
+    def embedding(self) -> Embedding:
+        return "centred unit length"
 
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
         labels, squares = centres.nearest(self.embed(block))
@@ -146,6 +160,9 @@ class Sphere(Geometry):
     def embed_all(self, blocks: Blocks) -> Blocks:
         return self.metric.embed_all(blocks)
 
+    def embedding(self) -> Embedding:
+        return self.coordinates
+
     def restore(self, centres: Array) -> Array:
         return self.coordinates.from_vectors(centres)
 
@@ -172,6 +189,9 @@ class Mahalanobis(Geometry):
     def embed(self, block: Block) -> Block:
         # Unlike `maps.whitened`, this keeps the rows' type, and lets a missing value exclude its whole row.
         return block.with_x(project(block.x, self.origin, self.whitener))
+
+    def embedding(self) -> Embedding:
+        return Whitening(self.origin, self.whitener)
 
     def restore(self, centres: Array) -> Array:
         return (np.linalg.solve(self.whitener.T, centres.T).T + self.origin).astype(centres.dtype)

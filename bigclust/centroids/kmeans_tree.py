@@ -39,6 +39,12 @@ class KMeansTree:
         """The centre that leads to each leaf."""
         return self.centres[self.targets >= 0]
 
+    def parents(self) -> Array:
+        """Return, for each centre, the one that leads to its node, or -1."""
+        of_nodes, inner = np.full(len(self.starts) - 1, -1), np.flatnonzero(self.targets < 0)
+        of_nodes[-self.targets[inner]] = inner
+        return of_nodes.repeat(np.diff(self.starts))
+
     def leaf_rows(self) -> Block:
         return Block(self.leaves)
 

@@ -13,6 +13,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.rules import NearestCentre
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 
@@ -63,6 +64,9 @@ class KMeansModel(Model):
 
     def defining_centres(self) -> Array:
         return self.centres
+
+    def labelling_rule(self) -> NearestCentre:
+        return self.geometry.nearest_centre_rule(self.embedded, self.cluster_ids)
 
     def coordinates(self) -> Coordinates | None:
         return self.geometry.coordinates

@@ -9,6 +9,8 @@ from typing import Any
 from bigclust.cli import detach
 from bigclust.cli.parser import KEY_PREFIX
 from bigclust.core.errors import InputError
+from bigclust.export.sql import SqlExport
+from bigclust.fit.fitted import Fitted
 from bigclust.fit.imputation import write_imputed
 from bigclust.io.locations import Location
 from bigclust.pipeline import documents, inspection
@@ -24,7 +26,16 @@ from bigclust.pipeline.unused import refuse_unused
 from bigclust.report.terminal import cluster_table
 
 _LOGGED_KEYS = "n_rows", "n_clusters", "inertia", "n_new_rows", "changes", "past_drift_limit"
-_ONLY_FOR_JOBS = "models", "drift", "seed", "output.report", "output.labels", "output.format", "output.keep_columns"
+_ONLY_FOR_JOBS = (
+    "models",
+    "drift",
+    "seed",
+    "output.report",
+    "output.labels",
+    "output.format",
+    "output.keep_columns",
+    "output.sql",
+)
 
 
 def from_flags(options: argparse.Namespace) -> int:
@@ -81,6 +92,16 @@ def impute(options: argparse.Namespace) -> int:
     fitted = pipeline.load_model()
     assert fitted is not None
     return _copy(pipeline, partial(write_imputed, fitted))
+
+
+def export(options: argparse.Namespace) -> int:
+    settings = SqlExport(**_document_of(options)["output"]["sql"], columns=options.columns)
+    query = settings.query(Fitted.load(Location.of(options.model)))
+    if sys.stdout.isatty():
+        say(query)
+    else:  # Escaping a character that the locale lacks would change a name or a level.
+        sys.stdout.buffer.write(query.encode())
+    return 0
 
 
 def compile_ahead(_: argparse.Namespace) -> int:

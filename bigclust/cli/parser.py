@@ -34,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     status = _add_command(commands, "status", "detach:status", "show how the latest run in a result folder went")
     status.add_argument("folder", metavar="DIR", help="result folder of the run")
     _add_data_commands(commands)
+    _add_export(commands)
     summary = "compile the kernels ahead of time, as when building an image"
     _add_command(commands, "compile", "commands:compile_ahead", summary)
     return parser
@@ -130,6 +131,25 @@ def _add_data_commands(commands: Any) -> None:
 
     for parser in inspect, convert, distances, dedup, impute:
         _add_running(parser, has_seed=False, has_cluster=parser is not inspect)
+
+
+def _add_export(commands: Any) -> None:
+    export = _add_command(
+        commands, "export", "commands:export", "print a SQL query that labels a table as predict would"
+    )
+    export.add_argument("model", metavar="MODEL", help="result folder or saved model")
+    export.add_argument("--to", choices=["sql"], default="sql", help="what to write (default: sql)")
+    _add_flag(
+        export, "--table", "output.sql.table", "table to label, such as shop.sales", metavar="NAME", required=True
+    )
+    dialects = "duckdb (the default) or postgres; or, untested, bigquery, databricks, snowflake or spark"
+    _add_flag(export, "--dialect", "output.sql.dialect", dialects, metavar="D")
+    _add_flag(
+        export, "--label-column", "output.sql.label_column", "name of the added column (default: cluster)", metavar="A"
+    )
+    columns = "the table's columns in order, or its one list column, if the model was fitted on an array"
+    export.add_argument("--columns", type=_names, action="extend", metavar="A,B", help=columns)
+    export.set_defaults(set=[])
 
 
 def _add_distance_flags(parser: Any) -> None:

@@ -10,6 +10,7 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.random import Seed
+from bigclust.core.rules import Rule
 from bigclust.core.sphere import Coordinates
 
 
@@ -24,6 +25,9 @@ class Remedies(NamedTuple):
 
 class Model(ABC):
     """The result of training. Subclasses are frozen, `stored` dataclasses whose size does not grow with the rows."""
+
+    fields_in_rule: ClassVar[tuple[str, ...]] = ()
+    """The `SAVED_IF_SET` fields that `labelling_rule` takes into account. A model that uses another is not exported."""
 
     @property
     @abstractmethod
@@ -142,6 +146,10 @@ class Model(ABC):
     def defining_centres(self) -> Array | None:
         """Return the centres in prepared units, if each row's cluster is simply the nearest of them."""
         return None
+
+    def labelling_rule(self) -> Rule:
+        """Return how `clusters` labels a row, for export. Only a class that defines this itself is exported."""
+        raise NotImplementedError
 
     def circular_columns(self) -> "dict[int, CircularColumn]":
         """Return the columns that the model treats as angles, keyed by their position in `Block.x`."""

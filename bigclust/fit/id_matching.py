@@ -102,6 +102,7 @@ def _merge(left: list[Contingency], right: list[Contingency]) -> list[Contingenc
 def _without(selection: Selection, absent: list[str]) -> Selection:
     widths = {name: span.stop - span.start for name, span in selection.spans if name not in absent}
     text, ranges = (tuple(name for name in names if name not in absent) for names in (selection.text, selection.ranges))
+    selection = replace(selection, rankings=tuple(one for one in selection.rankings if one[0] not in absent))
     return replace(selection, numbers=tuple(widths), widths=tuple(widths.values()), text=text, ranges=ranges)
 
 

@@ -14,6 +14,7 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import CircularColumn, Model
+from bigclust.core.rules import Rule
 from bigclust.core.stored import stored
 
 
@@ -73,6 +74,10 @@ class Renumbered(Model):
 
     def defining_centres(self) -> Array | None:
         return None if (centres := self.inner.defining_centres()) is None else self.ids.table(centres, np.nan)
+
+    def labelling_rule(self) -> Rule:
+        rule = self.inner.labelling_rule()
+        return rule._replace(clusters=self.ids.of(rule.clusters))
 
     def circular_columns(self) -> dict[int, CircularColumn]:
         columns = self.inner.circular_columns().items()

@@ -139,6 +139,8 @@ class Job(ABC):
     def _stage_model(self, fitted: Fitted, labelled: Labelled) -> None:
         self._progress.advance("Saving the model", 0, 0)
         fitted.save(folder := self.folder.stage / "model")
+        if self.pipeline.sql:
+            (folder / "query.sql").write(self.pipeline.sql.query(fitted).encode())
         (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:

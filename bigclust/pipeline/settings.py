@@ -12,6 +12,7 @@ from bigclust.core.method import Method
 from bigclust.core.schema import MissingMarkers
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
+from bigclust.export.sql import SqlExport
 from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
@@ -33,7 +34,7 @@ _ROLES = [role.name for role in dataclasses.fields(Roles)]
 _READING_KEYS = "filters", "csv", "missing", "text_ids", "features", "variable"
 _INPUT_KEYS = "path", *_ROLES, *_READING_KEYS, "version", "catalog", "storage_options", "lake_root"
 _MODEL_NAME = r"[^\W_][\w.-]*"
-_OUTPUT_KEYS = "path", "labels", "format", "keep_columns", "report", "storage_options"
+_OUTPUT_KEYS = "path", "labels", "format", "keep_columns", "sql", "report", "storage_options"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Pipeline:
     k_is_default: bool = False
     match_ids: str | None = None
     """The saved model whose cluster ids the fit's are to match."""
+    sql: SqlExport | None = None
 
     @staticmethod
     def all_of(document: Mapping[str, Any]) -> list["Pipeline"]:
@@ -147,6 +149,7 @@ class Pipeline:
             settings["model"] |= {"warm_start": self.saved_model} if self.saved_model else {}
             settings["model"] |= {"match_ids": self.match_ids} if self.match_ids else {}
         settings["output"] = {"labels": self.output.get("labels", "parquet"), **self.labels_layout()}
+        settings["output"] |= {"sql": vars(self.sql)} if self.sql else {}
         return plain(settings)
 
 
@@ -164,7 +167,7 @@ def _refusing_unused(document: Mapping[str, Any], pipelines: list[Pipeline]) -> 
         if all(one.saved_model for one in pipelines):
             refuse_unused(document, ["prepare"], "a saved model, which brings its own preparation")
         if not any(one.is_fit for one in pipelines):
-            refuse_unused(document, ["seed", "input.known"], "labelling with a saved model")
+            refuse_unused(document, ["seed", "input.known", "output.sql"], "labelling with a saved model")
         if not any(one.saved_model or (one.method and one.method.is_incremental) for one in pipelines):
             refuse_unused(document, ["drift"], "a fresh fit, which has no earlier model to drift from")
     return pipelines
@@ -224,6 +227,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         overwrite=overwrite,
         k_is_default=hasattr(method, "n_clusters") and not (decides_k or sweep),
         match_ids=None if match_ids is None else str(match_ids),
+        sql=SqlExport(**_section(output, "sql", _field_names(SqlExport))) if "sql" in output else None,
     )
 
 

@@ -56,5 +56,5 @@ class UpdateJob(PredictJob):
 
 def _decisive(settings: dict[str, Any]) -> dict[str, Any]:
     """Leave out where this run's files lie, which version of a table it reads, and where the model once started."""
-    varying = "path", "version", "warm_start", "match_ids", "digest"
+    varying = "path", "version", "warm_start", "match_ids", "digest", "sql"
     return {name: {k: v for k, v in section.items() if k not in varying} for name, section in settings.items()}

@@ -97,12 +97,12 @@ class Categories:
         if not level:
             return -1
         unseen = len(self.levels)
-        return self._positions_by_value.get(_parse_level(level), unseen) if self.is_complete else unseen
+        return self.positions_by_value.get(parse_level(level), unseen) if self.is_complete else unseen
 
     @cached_property
-    def _positions_by_value(self) -> dict[object, int]:
+    def positions_by_value(self) -> dict[object, int]:
         """Positions by parsed value, since formats differ in spelling: `TRUE` for `True`, or `7.0` for `7`."""
-        values = [_parse_level(_canonical(level)) for level in self.levels]
+        values = [parse_level(_canonical(level)) for level in self.levels]
         counts = Counter(values)
         return {value: position for position, value in enumerate(values) if counts[value] == 1}
 
@@ -130,7 +130,7 @@ def _canonical(level: str) -> str:
     return (level if level.isascii() else unicodedata.normalize("NFC", level).replace("\xa0", " ")).strip()
 
 
-def _parse_level(level: str) -> object:
+def parse_level(level: str) -> object:
     """Return the number or the time that `level` spells, or else the level in lower case."""
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", level):
         return Decimal(level)

@@ -122,7 +122,7 @@ def test_every_hook_of_a_model_is_renumbered_or_has_no_cluster_numbers():
     """A new hook that deals in cluster numbers, or that returns a model, needs a method in `Renumbered`."""
     without_numbers = """n_in_use row_metric is_scale_invariant measures_from_centres uses_cosine_distance takes_codes
         columns_are_affinities noise_share remedies imputed_dtype impute coordinates dendrogram laplacian_eigenvalues
-        facts_by_id cautions uses_correlation"""
+        facts_by_id cautions uses_correlation fields_in_rule"""
     hooks = {name: vars(Renumbered)[name] for name in vars(Model) if not name.startswith("_")}
     passed_on = {name for name, hook in hooks.items() if not hasattr(getattr(hook, "fget", hook), "__code__")}
     assert passed_on == set(without_numbers.split())

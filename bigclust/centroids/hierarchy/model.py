@@ -13,6 +13,7 @@ from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
+from bigclust.core.rules import NearestCentre, NoRuleError
 from bigclust.core.stored import SAVED_IF_SET, stored
 from bigclust.core.summary import take
 from bigclust.core.sums import Sums
@@ -46,6 +47,7 @@ class TreeModel(Model):
     resolution: float | None = field(default=None, metadata=SAVED_IF_SET)
     """Only a cut above this height holds for the rows, and not just for the leaves. With None, every cut does."""
 
+    fields_in_rule = "threshold", "resolution"
     _for_finer_cuts = "Fit again with this distance_threshold, or with a larger summary_size."
 
     @property
@@ -76,6 +78,13 @@ class TreeModel(Model):
         clusters = columns.pop("cluster")
         distances = self._distances(embedded, leaves, clusters)
         return {"cluster": clusters, "distance": distances.astype(block.x.dtype), **columns}
+
+    def labelling_rule(self) -> NearestCentre:
+        if self.metric.name != "euclidean" or any(one is not None for one in self.metric.parameters.values()):
+            raise NoRuleError("a hierarchy has a SQL form only under the plain Euclidean metric")
+        tree = self.kmeans_tree
+        clusters = self._tables["cluster"][np.maximum(tree.targets, -1)]
+        return NearestCentre(tree.centres, clusters, parents=tree.parents())
 
     def cost(self, block: Block) -> float:
         """Return the weighted sum of the rows' squared distances."""

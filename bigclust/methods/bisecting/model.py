@@ -10,6 +10,7 @@ from bigclust.centroids.kmeans_tree import KMeansTree
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.method import Remedies
+from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import stored
 from bigclust.methods.bisecting.kernels import descend
 from bigclust.simd.jit import frozen
@@ -45,6 +46,9 @@ class BisectingModel(TreeModel):
     def distances(self, block: Block) -> Array:
         """Return the distance from each row to each cluster's mean."""
         return KMeansModel.from_centres(self.centres).distances(block)
+
+    def labelling_rule(self) -> NearestCentre:
+        return super().labelling_rule()
 
     def facts(self) -> dict[str, Any]:
         steps = {"the inertia that the leaves save": list(self.savings)}

@@ -9,6 +9,7 @@ from bigclust.centroids.geometry import Geometry, Mahalanobis
 from bigclust.centroids.memberships import MembershipModel
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points, unit_rows
+from bigclust.core.rules import NearestCentre
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
 from bigclust.distances.compiled import dense as pairs
@@ -33,6 +34,9 @@ class FuzzyModel(MembershipModel):
 
     def coordinates(self) -> Coordinates | None:
         return self.geometry.coordinates
+
+    def labelling_rule(self) -> NearestCentre:
+        return self.geometry.nearest_centre_rule(self.embedded, np.arange(self.n_clusters))
 
     def measure(self, strip: Block) -> tuple[Matrix, Array]:
         strip = strip.with_x(strip.x.astype(np.float64, copy=False))

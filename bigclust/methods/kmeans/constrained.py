@@ -24,6 +24,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
+from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.summary import as_blocks, join, part, sample, take
 from bigclust.core.sums import SparseSums, Sums
@@ -54,6 +55,9 @@ class ConstrainedModel(KMeansModel):
 
     def clusters(self, block: Block) -> Array:
         return self.nearest(block)[0]
+
+    def labelling_rule(self) -> NearestCentre:
+        return super().labelling_rule()
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         labels, costs = self.geometry.nearest(block, self._points)

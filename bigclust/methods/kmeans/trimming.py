@@ -14,6 +14,7 @@ from bigclust.centroids.model import KMeansModel
 from bigclust.core.block import Array, Block, dense, filled
 from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError, check_number
+from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import stored
 from bigclust.core.sums import Sums
 
@@ -52,6 +53,9 @@ class TrimmedModel(KMeansModel):
 
     def clusters(self, block: Block) -> Array:
         return self.label(block)["cluster"]
+
+    def labelling_rule(self) -> NearestCentre:
+        return super().labelling_rule()._replace(limit=self.limit / self.geometry.cost_scale)
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         return self.geometry.nearest(block, self._points)

@@ -9,6 +9,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.method import CircularColumn, Model
+from bigclust.core.rules import MostProbable, NoRuleError, own_method
 from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ComponentDistribution, MixtureColumn
 from bigclust.methods.mixture.distributions.discrete import Discrete
@@ -16,7 +17,7 @@ from bigclust.methods.mixture.distributions.gaussian import Gaussian
 from bigclust.methods.mixture.distributions.plackett_luce import PlackettLuce
 from bigclust.methods.mixture.distributions.von_mises import TimeOfDay, VonMises
 from bigclust.methods.mixture.em import Likelihood, MixtureParameters, Posterior
-from bigclust.methods.mixture.schema import MixtureSchema
+from bigclust.methods.mixture.schema import FAMILIES, MixtureSchema
 
 
 @stored("mixture", schema="layout", training_likelihood="figures", has_sparse_prior="may_empty")
@@ -63,6 +64,17 @@ class FittedMixture(Model):
         """A row with a known class, if the block has them, gets a component of that class."""
         clusters, probabilities = self.mixture.predict(self.schema.encode(block))
         return {"cluster": clusters, "probability": probabilities.astype(block.x.dtype, copy=False)}
+
+    def labelling_rule(self) -> MostProbable:
+        for column in self.schema.columns:
+            if column.uncertain or (column.is_text and not FAMILIES[column.family].is_discrete):
+                raise NoRuleError(f"the sets, intervals or numbers of {column.name!r} are parsed from text")
+        first_columns = self.schema.gaussian[:1] + self.schema.univariate
+        terms = [
+            own_method(each, "term", f"the {column.family} distribution of {column.name!r} has no SQL form")(column)
+            for column, each in zip(first_columns, self.mixture.distributions, strict=True)
+        ]
+        return MostProbable(self.mixture.weights, np.arange(self.n_clusters), terms)
 
     def responsibilities(self, block: Block) -> Array:
         return self._for_each_row(block, lambda posterior: posterior.responsibilities.T)

@@ -17,6 +17,7 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError
 from bigclust.core.method import Model
+from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import stored
 from bigclust.core.summary import join, part
 from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, monitor_rows, presample_rows
@@ -66,6 +67,9 @@ class StreamingModel(Model):
         labels, squares = self.state.refined_clusters.points.nearest(block)
         distances = np.where(labels < 0, np.nan, np.sqrt(squares)).astype(block.x.dtype)
         return {"cluster": np.append(self.state.ids, np.int32(-1))[labels], "distance": distances}
+
+    def labelling_rule(self) -> NearestCentre:
+        return NearestCentre(self.state.refined_clusters.points.values, self.state.ids)
 
     def cost(self, block: Block) -> float:
         return float(block.weighted(self.state.refined_clusters.points.nearest(block)[1]).sum())

@@ -12,6 +12,7 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import even_ranges
 from bigclust.core.profile import Profile
+from bigclust.core.rules import Term
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block
 from bigclust.simd.columns import interleave
@@ -113,6 +114,10 @@ class ComponentDistribution(ABC):
 
         The shape is (columns, features of each column, `RowStrip.length`).
         """
+
+    def term(self, column: MixtureColumn) -> Term:
+        """Return the density, for export. Only a class that defines this itself is exported."""
+        raise NotImplementedError
 
     def smoothed(self) -> Self:
         """Return a copy that gives unseen values some probability, because EM cannot move a probability from zero."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from bigclust.core.block import Array, ratio
 from bigclust.core.errors import InputError, listing
+from bigclust.core.rules import CategoryTerm
 from bigclust.core.stored import stored
 from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distributions.base import ColumnFamily, MixtureColumn, RowStrip
@@ -128,6 +129,9 @@ class Categorical(Discrete):
         probabilities = ratio(statistics, statistics.sum(axis=1, keepdims=True), self.probabilities)
         return replace(self, probabilities=np.maximum(probabilities, _MIN_PROBABILITY))
 
+    def term(self, column: MixtureColumn) -> CategoryTerm:
+        return CategoryTerm(column.source, column.is_text, self.levels, self.pmf, is_closed=False)
+
     def smoothed(self) -> Self:
         average = self.probabilities.mean(axis=0)
         return replace(self, probabilities=self.probabilities + _SMOOTHING * (average - self.probabilities))
@@ -187,6 +191,9 @@ class Ordinal(Discrete):
     @cached_property
     def pmf(self) -> Array:
         return np.maximum(np.exp(self._latent.log_mass), 1e-250)
+
+    def term(self, column: MixtureColumn) -> CategoryTerm:
+        return CategoryTerm(column.source, column.is_text, self.levels, self.pmf, _declared_order(column) is not None)
 
     def m_step(self, statistics: Array) -> Self:
         """Take a few EM steps on the latent Gaussian, which need only each level's weight."""

@@ -10,6 +10,7 @@ import numpy as np
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, ratio
 from bigclust.core.profile import Profile
+from bigclust.core.rules import GaussianTerm, NoRuleError
 from bigclust.core.stored import stored
 from bigclust.core.summary import as_block
 from bigclust.methods.mixture import kernels
@@ -69,6 +70,9 @@ class DiagonalGaussian(Gaussian):
         columns, has_missing = self._columns(cells), cells.block.has_missing
         kernels.add_diagonal_log_density(columns, frozen(self.means), *self._terms, has_missing, logs)
 
+    def term(self, column: MixtureColumn) -> GaussianTerm:
+        return GaussianTerm(self.positions, self.means, self.covariances)
+
     def statistics(self, cells: RowStrip, resp: Array) -> Array:
         moments = np.zeros((3, *self.means.shape))
         kernels.diagonal_moments(self._columns(cells), resp, frozen(self.means), moments)
@@ -114,6 +118,9 @@ class FullGaussian(Gaussian):
             z = centred @ factors[component].T
             squares = np.fmin(np.einsum("ij,ij->i", z, z), kernels.MAX_SQUARED_DISTANCE)
             logs[component, rows] = before[component] - (squares + norms[component] + missing_norms) / 2
+
+    def term(self, column: MixtureColumn) -> GaussianTerm:
+        raise NoRuleError(f"its covariances are {self.covariance_type}. Fit it with covariance_type diag or spherical")
 
     def statistics(self, cells: RowStrip, resp: Array) -> Array:
         """Return, for each component, the lower triangle of its products, a row of sums and a row of its weight."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bigclust.core.block import Array, ratio
+from bigclust.core.rules import PoissonTerm
 from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ColumnFamily, MixtureColumn, RowStrip
 from bigclust.methods.mixture.distributions.censored import interval_ends, midpoints
@@ -56,6 +57,9 @@ class Poisson(ColumnFamily):
     def add_log_density(self, cells: _Counts, logs: Array) -> None:
         logs += np.stack([-self.rates, np.log(self.rates), -np.ones(len(logs))], axis=1) @ cells.terms
         logs[:, cells.rows] += cells.log_mass
+
+    def term(self, column: MixtureColumn) -> PoissonTerm:
+        return PoissonTerm(column.source, self.rates)
 
     def statistics(self, cells: _Counts, resp: Array) -> Array:
         own = resp[:, cells.rows]

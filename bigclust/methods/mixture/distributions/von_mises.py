@@ -8,6 +8,7 @@ import numpy as np
 
 from bigclust.core.block import Array, ratio
 from bigclust.core.errors import InputError, check_number
+from bigclust.core.rules import CircularTerm
 from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ColumnFamily, MixtureColumn, RowStrip, variance_floors
 
@@ -59,10 +60,10 @@ class VonMises(ColumnFamily):
         return np.stack([seen, np.cos(angles) * seen, np.sin(angles)])
 
     def add_log_density(self, cells: Array, logs: Array) -> None:
-        from scipy.special import i0e
+        logs += self._coefficients() @ cells
 
-        norms = np.log(self.period * i0e(self.concentrations)) + self.concentrations
-        logs += np.vstack([-norms, self._directions() * self.concentrations]).T @ cells
+    def term(self, column: MixtureColumn) -> CircularTerm:
+        return CircularTerm(column.source, self.period, self._coefficients())
 
     def statistics(self, cells: Array, resp: Array) -> Array:
         return cells @ resp.T
@@ -91,6 +92,13 @@ class VonMises(ColumnFamily):
     def describe(self, column: MixtureColumn) -> dict[str, Any]:
         return {**super().describe(column), "period": self.period}
 
+    def _coefficients(self) -> Array:
+        """Return each component's log-density as a linear function of what `read` gives."""
+        from scipy.special import i0e
+
+        norms = np.log(self.period * i0e(self.concentrations)) + self.concentrations
+        return np.vstack([-norms, self._directions() * self.concentrations]).T
+
     def _directions(self) -> Array:
         angles = self.means * (math.tau / self.period)
         return np.stack([np.cos(angles), np.sin(angles)])
@@ -105,6 +113,7 @@ class TimeOfDay(VonMises):
     """A von Mises column in seconds, the unit in which times, timestamps and text such as 13:45 are read."""
 
     default_period = 86_400
+    term = VonMises.term
 
     @staticmethod
     def _unit_problem(largest: float) -> str | None:

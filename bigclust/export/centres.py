@@ -1,0 +1,166 @@
+"""The nearest centre in SQL, in each geometry of k-means and down a tree of centres."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigclust.core.block import Array
+from bigclust.core.rules import NearestCentre, NoRuleError, Whitening
+from bigclust.core.sphere import Coordinates
+from bigclust.export.columns import Columns
+from bigclust.export.preparation import ZERO_SQUARES, PreparedRow, count_observed, projected, unit_length
+from bigclust.export.query import Expression, formula, literal
+from bigclust.export.vectors import Arrays, Vector, Vectors
+
+_MAX_MARGINAL_WIDTH = 48  # A marginal Mahalanobis distance takes two stages for each column, and cubic time.
+_FAR = 1e308
+
+
+def nearest_centre(vectors: Vectors, columns: Columns, row: PreparedRow, rule: NearestCentre) -> Expression:
+    """Return the row's cluster."""
+    x, is_blank, extra = row.x, row.is_blank, None
+    match rule.embedding:
+        case "none" | Whitening():
+            pass
+        case "unit length":
+            x, squares = unit_length(vectors, x)
+            extra = formula("CASE WHEN s < zero THEN 1 ELSE 0 END", s=squares, zero=ZERO_SQUARES)  # Its cosine is 0.
+        case "centred unit length":  # The second centring removes the rounding that the first leaves in a constant row.
+            x, squares = unit_length(vectors, _centred(vectors, _centred(vectors, x)))
+            is_blank = formula("blank OR s < zero", blank=is_blank, s=squares, zero=ZERO_SQUARES)
+        case Coordinates():
+            x, is_blank = _on_sphere(vectors, columns, x, rule.embedding)
+        case other:
+            raise NoRuleError(f"its rows are mapped by {other!r}, which has no SQL form")
+    if isinstance(rule.embedding, Whitening):
+        squares = _mahalanobis(vectors, columns, row, rule.embedding, rule.centres)
+    else:
+        squares = _squares(vectors, x, rule.centres)
+    least, nearest = _descend(vectors, vectors.keep("distance", squares), rule.parents)
+    if np.isfinite(rule.limit):
+        is_blank = formula(
+            "blank OR s + extra > most", blank=is_blank, s=least, extra=extra or 0, most=float(rule.limit)
+        )
+    return labelled(vectors, is_blank, nearest, rule.clusters)
+
+
+def argmin(vectors: Vectors, costs: Vector) -> tuple[Expression, Expression]:
+    """Return the least of a kept vector, and its first position."""
+    least = vectors.let("least", vectors.least(costs))
+    return least, vectors.let("best", vectors.position(costs, least))
+
+
+def labelled(vectors: Vectors, has_none: Expression, position: Expression, clusters: Array) -> Expression:
+    cluster = position if np.array_equal(clusters, np.arange(len(clusters))) else vectors.at(clusters, position)
+    return formula("CASE WHEN has_none THEN -1 ELSE cluster END", has_none=has_none, cluster=cluster)
+
+
+def tree_depth(parents: Array | None) -> int:
+    """Return the most choices that a row makes on its way down."""
+    depths: list[int] = []
+    for parent in [-1] if parents is None else parents.tolist():
+        depths.append(1 if parent < 0 else depths[parent] + 1)
+    return max(depths)
+
+
+def _squares(vectors: Vectors, x: Vector, centres: Array) -> Vector:
+    def to_centre(centre: Vector) -> Expression:
+        return vectors.total(lambda c, v: vectors.square(formula("v - c", v=v, c=c)), centre, x)
+
+    return vectors.for_rows(to_centre, centres.astype(np.float64))
+
+
+def _descend(vectors: Vectors, squares: Vector, parents: Array | None) -> tuple[Expression, Expression]:
+    """Return the squared distance to the centre at which a row ends, and its position."""
+    if parents is None:
+        return argmin(vectors, squares)
+
+    def if_candidate(reached: Any, square: Expression, parent: Any, otherwise: Any) -> Expression:
+        template = "CASE WHEN reached IN (parent, otherwise) THEN square ELSE far END"
+        return formula(template, reached=reached, parent=parent, otherwise=otherwise, square=square, far=_FAR)
+
+    # A row that has reached a leaf stays there, as its own only candidate.
+    own = np.arange(len(parents))
+    stays, least, reached = np.where(np.isin(own, parents), parents, own), None, -1
+    for _ in range(tree_depth(parents)):
+        candidates = vectors.each(partial(if_candidate, reached), squares, parents, stays)
+        least, reached = argmin(vectors, vectors.keep("candidate", candidates))
+    return least, reached
+
+
+def _centred(vectors: Vectors, x: Vector) -> Vector:
+    total, count = vectors.total(literal, x), count_observed(vectors, x)
+    mean = vectors.let("mean", formula("total / NULLIF(n, 0)", total=total, n=count))
+    return vectors.keep("x", vectors.each(lambda v: formula("v - mean", v=v, mean=mean), x))
+
+
+def _on_sphere(vectors: Vectors, columns: Columns, x: Vector, coordinates: Coordinates) -> tuple[Vector, Expression]:
+    """Return a place's unit vector, and whether it lacks either angle."""
+    angles = {"lat": vectors.at(x, coordinates.latitude), "lon": vectors.at(x, coordinates.longitude)}
+    turn, unit = coordinates.full_turn, 2 * np.pi / coordinates.full_turn
+    limits = {"north": float(np.float32(turn / 4)), "east": float(np.float32(turn))}
+    columns.faults.append(formula("ABS(lat) > north OR ABS(lon) > east", **angles, **limits))
+    axes = "COS(lat * unit) * COS(lon * unit)", "COS(lat * unit) * SIN(lon * unit)", "SIN(lat * unit)"
+    place = vectors.keep("x", vectors.of([formula(axis, **angles, unit=unit) for axis in axes]))
+    return place, formula("lat IS NULL OR lon IS NULL", **angles)
+
+
+def _mahalanobis(vectors: Vectors, columns: Columns, row: PreparedRow, whitening: Whitening, centres: Array) -> Vector:
+    (origin, matrix), width = whitening, len(whitening.origin)
+    centred = vectors.keep("x", vectors.each(lambda v, o: formula("v - o", v=v, o=o), row.x, origin.astype(np.float64)))
+    squares = _squares(vectors, projected(vectors, centred, matrix, np.zeros(matrix.shape[1])), centres)
+    is_partial = vectors.let(
+        "partial", formula("n BETWEEN 1 AND most", n=count_observed(vectors, row.x), most=width - 1)
+    )
+    if not isinstance(vectors, Arrays) or width > _MAX_MARGINAL_WIDTH:
+        columns.faults.append(is_partial)
+        vectors.query.notes.append("A row that lacks some of its values gets NULL, where bigclust would label it.")
+        return squares
+    offsets, covariance = np.linalg.solve(matrix.T, centres.T).T, np.linalg.inv(matrix @ matrix.T)
+    marginal = _marginal_squares(vectors, centred, is_partial, offsets, covariance)
+    return formula(
+        "CASE WHEN is_partial THEN marginal ELSE whole END", is_partial=is_partial, marginal=marginal, whole=squares
+    )
+
+
+def _marginal_squares(vectors: Arrays, x: Vector, is_partial: Expression, centres: Array, covariance: Array) -> Vector:
+    """Return the squared distances in the observed columns, by Gaussian elimination that skips the missing ones.
+
+    The state is a flattened matrix: the covariance, above each centre's residuals. A step removes its first row and
+    column, and adds the squares of the residuals that it removes, over the pivot.
+    """
+    k, width = centres.shape
+    steps: list[tuple[int, Vector, Expression]] = []
+
+    def start(n: Expression, constant: Expression) -> Expression:
+        own = vectors.at(x, formula("n % width", n=n, width=width))
+        template = "CASE WHEN n < first THEN constant ELSE COALESCE(own, 0) - constant END"
+        return formula(template, n=n, first=width**2, constant=constant, own=own)
+
+    def eliminated(state: Vector, gain: Expression, size: int, n: Expression) -> Expression:
+        first = formula("((n - n % rest) / rest + 1) * size", n=n, rest=size - 1, size=size)
+        column = formula("n % rest + 1", n=n, rest=size - 1)
+        cell, left, top = (vectors.at(state, at) for at in (formula("a + b", a=first, b=column), first, column))
+        return formula("cell - left_ * (top * gain)", cell=cell, left_=left, top=top, gain=gain)
+
+    def kept(state: Vector) -> Vector:
+        return vectors.keep("state", formula("CASE WHEN is_partial THEN state END", is_partial=is_partial, state=state))
+
+    def summed(centre: Expression) -> Expression:
+        rows = (formula("(centre + size) * size", centre=centre, size=size) for size, _, _ in steps)
+        residuals = vectors.of([vectors.at(state, row) for row, (_, state, _) in zip(rows, steps, strict=True)])
+        gains = vectors.of([gain for _, _, gain in steps])
+        return vectors.total(
+            lambda r, gain: vectors.square(formula("r * SQRT(gain)", r=r, gain=gain)), residuals, gains
+        )
+
+    state = kept(vectors.each(start, vectors.positions((width + k) * width), np.vstack([covariance, centres]).ravel()))
+    for size in range(width, 0, -1):
+        template = "CASE WHEN v IS NOT NULL AND pivot > 0 THEN 1 / pivot ELSE 0 END"
+        gain = vectors.let("gain", formula(template, v=vectors.at(x, width - size), pivot=vectors.at(state, 0)))
+        steps.append((size, state, gain))
+        if size > 1:
+            cells = vectors.positions((size - 1 + k) * (size - 1))
+            state = kept(vectors.each(partial(eliminated, state, gain, size), cells))
+    return vectors.each(summed, vectors.positions(k))

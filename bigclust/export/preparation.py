@@ -1,0 +1,120 @@
+"""A fitted preparation in SQL."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array
+from bigclust.export.columns import MISSING, Columns
+from bigclust.export.query import Expression, formula
+from bigclust.export.vectors import Vector, Vectors
+from bigclust.prepare.linear import Affine
+from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.scaling import Scaling
+
+ZERO_SQUARES = 1e-300
+"""A smaller sum of squares counts as 0. See `Vectors.square`."""
+_NEGLIGIBLE_FACTOR = 1e-50  # A matrix's entries below this share of the largest could make a product underflow.
+
+
+class PreparedRow(NamedTuple):
+    x: Vector
+    """The prepared columns, or None if there are only codes."""
+    is_blank: Expression
+    """Whether every value of `x` was missing."""
+
+
+def prepared_row(vectors: Vectors, columns: Columns, preparation: Preparation) -> PreparedRow:
+    selection, parts = preparation.selection, []
+    if selection.numbers:
+        x = columns.numbers(dict(zip(selection.numbers, selection.widths, strict=True)))
+        parts.append(_scaled(vectors, x, preparation.scaling) if preparation.scaling else x)
+    if selection.text and preparation.one_hot_value is not None:
+        parts.append(vectors.of(_one_hot(columns, preparation)))
+    if not parts:
+        return PreparedRow(None, formula("TRUE"))
+    x = vectors.joined(parts)
+    if preparation.column_weights is not None:
+        x = vectors.each(lambda v, factor: formula("v * factor", v=v, factor=factor), x, preparation.column_factors)
+    x = vectors.keep("x", x)
+    is_blank = formula("n = 0", n=count_observed(vectors, x))
+    if preparation.affine:
+        x = _transformed(vectors, x, preparation.affine)
+    return PreparedRow(unit_length(vectors, x)[0] if preparation.normalize else x, is_blank)
+
+
+def category_codes(columns: Columns, preparation: Preparation, position: int, levels: Sequence[str]) -> Expression:
+    """Return a text column's position among some of its levels."""
+    name, known = preparation.selection.text[position], preparation.categories[position]
+    if name in preparation.verbatim:
+        return columns.codes(name, levels, {}, is_verbatim=True)
+    wanted = {level: n for n, level in enumerate(levels)}
+    spellings = known.positions_by_value.items() if known.is_complete else ()
+    by_value = {value: wanted[known.levels[n]] for value, n in spellings if known.levels[n] in wanted}
+    return columns.codes(name, levels, by_value, is_verbatim=False)
+
+
+def count_observed(vectors: Vectors, x: Vector) -> Expression:
+    return vectors.total(lambda v: formula("CASE WHEN v IS NOT NULL THEN 1 END", v=v), x)
+
+
+def unit_length(vectors: Vectors, x: Vector) -> tuple[Vector, Expression]:
+    """Return the vector at unit length, unless it is all zeros, and its squared length before."""
+    squares = vectors.let("squares", vectors.total(vectors.square, x))
+    length = vectors.let("length", formula("CASE WHEN s < zero THEN 1 ELSE SQRT(s) END", s=squares, zero=ZERO_SQUARES))
+    return vectors.keep("x", vectors.each(lambda v: formula("v / length", v=v, length=length), x)), squares
+
+
+def projected(vectors: Vectors, centred: Vector, matrix: Array, offset: Array) -> Vector:
+    """Return `centred @ matrix + offset`, in which a missing value counts as 0."""
+    matrix = np.where(np.abs(matrix) < _NEGLIGIBLE_FACTOR * np.abs(matrix).max(), 0, matrix)
+
+    def component(column: Vector, shift: Expression) -> Expression:
+        return formula("dot + shift", dot=dot(vectors, column, centred), shift=shift)
+
+    return vectors.keep("x", vectors.for_rows(component, matrix.T.astype(np.float64), offset.astype(np.float64)))
+
+
+def dot(vectors: Vectors, left: Vector, right: Vector) -> Expression:
+    return vectors.total(lambda a, b: formula("a * b", a=a, b=b), left, right)
+
+
+def _scaled(vectors: Vectors, x: Vector, scaling: Scaling) -> Vector:
+    def scaled(v: Expression, shift: Any, scale: Any, tail_mean: Any, tail_scale: Any) -> Expression:
+        linear = formula("(v - shift) * scale", v=v, shift=shift, scale=scale)
+        if not len(scaling.heavy) or (isinstance(tail_scale, float) and not tail_scale):
+            return linear
+        tail = "LEAST(GREATEST((ASINH(linear) - mean) * scale, -clip), clip)"
+        template = f"CASE WHEN scale = 0 THEN linear WHEN v IS NOT NULL THEN {tail} END"
+        return formula(template, v=v, linear=linear, mean=tail_mean, scale=tail_scale, clip=scaling.clip)
+
+    constants = np.zeros((4, len(scaling.shift)))
+    constants[:2], constants[2:, scaling.heavy] = (
+        (scaling.shift, scaling.scale),
+        (scaling.heavy_mean, scaling.heavy_scale),
+    )
+    return vectors.each(scaled, x, *constants)
+
+
+def _one_hot(columns: Columns, preparation: Preparation) -> list[Expression]:
+    """Any level without a column of its own has the code of the column that the infrequent levels share."""
+    template = f"CASE code WHEN level THEN hot WHEN {MISSING} THEN NULL ELSE 0 END"
+    values = []
+    for position, known in enumerate(preparation.categories):
+        code = category_codes(columns, preparation, position, known.levels[: known.n_frequent])
+        levels = range(len(known.one_hot_levels))
+        values += [formula(template, code=code, level=level, hot=preparation.one_hot_value) for level in levels]
+    return [formula("CAST(v AS DOUBLE PRECISION)", v=value) for value in values]
+
+
+def _transformed(vectors: Vectors, x: Vector, affine: Affine) -> Vector:
+    centre, matrix, offset, fill = (
+        np.asarray(one, np.float64) for one in (affine.centre, affine.matrix, affine.offset, affine.fill_values)
+    )
+    if matrix.ndim == 1:
+        constants = np.broadcast_arrays(centre, matrix, offset)
+        each = vectors.each(lambda v, c, m, o: formula("(v - c) * m + o", v=v, c=c, m=m, o=o), x, *constants)
+        return vectors.keep("x", each)
+    centred = vectors.each(lambda v, f, c: formula("COALESCE(v, f) - c", v=v, f=f, c=c), x, fill, centre)
+    return projected(vectors, vectors.keep("x", centred), matrix, offset)

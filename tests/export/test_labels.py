@@ -1,0 +1,143 @@
+"""A query gives the labels that `predict` gives, in DuckDB and in PostgreSQL."""
+
+import datetime
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import bigclust as bc
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+KINDS = ["o'brien", 'say "hi"', "back\\slash'; --", "café", "Tab\there", "100%", "7"]
+
+
+def rows(n_rows, seed, *, is_later=False):
+    """Every kind of column, with missing values. Later rows also have what training never saw."""
+    generator = np.random.default_rng(seed)
+    groups, start = generator.integers(4, size=n_rows), datetime.datetime(2020, 1, 1)
+
+    def number(step):
+        return step * groups + generator.normal(size=n_rows)
+
+    def sometimes(values, *others):
+        picks = generator.integers(30, size=n_rows)
+        return [others[pick] if pick < len(others) else own for own, pick in zip(values, picks, strict=True)]
+
+    spellings = [" café\n", unicodedata.normalize("NFD", "café"), "O'BRIEN", "7.0", "new", "", "NULL"] * is_later
+    kinds = np.array(KINDS)[(groups + generator.integers(4, size=n_rows))].tolist()
+    columns = {
+        "a": sometimes(number(2), None, np.nan, -9999.0, *[1e-200, 5e-324, 99999.0] * is_later),
+        'b "quoted"': pa.array(sometimes(number(-1) * 100, None, *[-999.9] * is_later), pa.float32()),
+        "heavy": sometimes(np.exp(1.5 * number(0.3)), None, *[1e300] * is_later),
+        "visits": sometimes(generator.poisson(1 + 3 * groups).tolist(), None),
+        "flag": sometimes((number(1) > 1.5).tolist(), None),
+        "when": sometimes([start + datetime.timedelta(days=days) for days in number(1) * 30], None),
+        "pair": sometimes(np.column_stack([number(1), number(0)]).tolist(), None, [None, 1.0], [np.nan, 0.0]),
+        "kind": sometimes(kinds, None, *spellings),
+        "size": sometimes(np.round(number(1) / 2).clip(0, 2) + 0.0, None, np.nan, *[9.0] * is_later),
+        "lat": sometimes(number(3) * 4, None),
+        "lon": sometimes((175 + number(2) * 4 + 180) % 360 - 180, None),
+    }
+    table = pa.table(columns)
+    return pa.concat_tables([table, pa.Table.from_pylist([{}], table.schema)])
+
+
+TRAINING, LATER = rows(400, 0), rows(300, 1, is_later=True)
+NUMBERS = ["a", 'b "quoted"', "visits", "flag"]
+EVERYTHING = {"columns": TRAINING.column_names[:-2], "categorical": "size", "prepare": True}
+PLACES = {"coordinates": ["lon", "lat"]}
+DISTRIBUTIONS = {"visits": "poisson", "size": "ordinal", "lon": {"type": "von_mises", "period": 360}}
+CASES = {
+    "k-means": (bc.KMeans(5), EVERYTHING),
+    "one cluster": (bc.KMeans(1), {"columns": "a"}),
+    "weights": (bc.KMeans(5), EVERYTHING | {"prepare": {"column_weights": {"kind": 9, "pair": 3, "a": 0}}}),
+    "minmax": (bc.KMeans(5), {"columns": [*NUMBERS, "kind"], "prepare": {"scale": "minmax", "normalize": True}}),
+    "pca": (bc.KMeans(5), EVERYTHING | {"prepare": {"pca": 3, "whiten": True}}),
+    "cosine": (bc.KMeans(5, metric="cosine", trim=0.1), EVERYTHING),
+    "correlation": (bc.KMeans(5, metric="correlation", trim=0.1), {"columns": [*NUMBERS, "pair"]}),
+    "mahalanobis": (bc.KMeans(5, metric="mahalanobis", trim=0.1), {"columns": [*NUMBERS, "pair"]}),
+    "haversine": (bc.KMeans(5, metric="haversine_km", trim=0.1), PLACES),
+    "pairs": (bc.KMeans(3, must_link=[[0, 1]]), {"columns": NUMBERS}),
+    "fuzzy": (bc.FuzzyCMeans(3, metric="haversine_km"), PLACES),
+    "streaming": (bc.StreamingKMeans(4), EVERYTHING),
+    "bisecting": (bc.BisectingKMeans(6, levels=[9]), EVERYTHING),
+    "ward": (bc.AgglomerativeClustering(4, summary_size=60), {"columns": NUMBERS, "prepare": True}),
+    "spherical": (bc.GaussianMixture(3, covariance_type="spherical"), {"columns": NUMBERS}),
+    "mixture": (bc.MixtureModel(4, distributions=DISTRIBUTIONS), {"exclude": ["heavy", "lat"]}),
+    "latent classes": (bc.MixtureModel(3, distributions={"kind": "categorical"}), {"columns": ["kind", "flag"]}),
+}
+_FITTED = {}
+
+
+def fitted(case):
+    if case not in _FITTED:
+        estimator, roles = CASES[case]
+        _FITTED[case] = estimator.set_params(random_state=0).fit(bc.read(TRAINING, **roles))
+    return _FITTED[case]
+
+
+def assert_as_predicted(database, model, table, **options):
+    found = database.run(model.to_sql("rows", database.dialect, **options), table)
+    assert list(found) == [*table.column_names, "cluster"]
+    np.testing.assert_array_equal(found["cluster"], model.predict(table))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_labels_equal_predictions(database, form, case):
+    assert_as_predicted(database, fitted(case), LATER)
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "databricks", "snowflake", "spark"])
+def test_a_dialect_that_is_only_generated_parses(dialect):
+    import sqlglot
+
+    query = sqlglot.parse_one(fitted("cosine").to_sql("shop.rows", dialect), dialect)
+    assert query.named_selects[-1] == "cluster"
+    assert {"o'brien", "back\\slash'; --"} < {one.this for one in query.find_all(sqlglot.exp.Literal)}
+
+
+def test_matched_ids_and_a_preparation_that_came_with_an_array(database):
+    table = TRAINING.select(NUMBERS)
+    model = bc.KMeans(3, random_state=0).fit(bc.Prepare().fit_transform(table)).match_ids(fitted("k-means"), TRAINING)
+    assert set(model.labels_) != {-1, 0, 1, 2}
+    assert_as_predicted(database, model, LATER)
+
+
+def test_categories_of_any_type(database, form):
+    start, codes = datetime.datetime(2020, 1, 1, 5, 30), (np.arange(90) % 3).tolist()
+    times = [start + datetime.timedelta(days=code) for code in codes]
+    columns = {
+        "time": times,
+        "zoned": pa.array(times, pa.timestamp("us", "UTC")),
+        "day": [time.date() for time in times],
+        "large": [2**53 + code for code in codes],
+        "single": pa.array([code / 10 for code in codes], pa.float32()),
+    }
+    for name in (table := pa.table(columns)).column_names:
+        assert_as_predicted(database, bc.KMeans(3).fit(bc.read(table, name, categorical=name)), table)
+
+
+def test_a_row_that_predict_refuses_gets_null(database, form):
+    table = pa.table({"n": [1.0, 2, 8, 9], "pair": [[0.0, 1], [1, 0], [5, 6], [6, 5]]})
+    model = bc.MixtureModel(2, distributions={"n": "poisson"}, random_state=0).fit(table)
+    bad = pa.table({"n": [1.0, -1, 1.5, np.inf, 1, 1], "pair": [[0.0, 1]] * 4 + [[0.0], [0, -np.inf]]})
+    assert database.run(model.to_sql("rows", database.dialect), bad)["cluster"] == (model.labels_[0], *[None] * 5)
+
+
+def test_any_name_stays_a_name(database):
+    names = ['a"; DROP TABLE t; --', "line\nbreak", "é" * 40, "select", "Cluster"]
+    table = pa.table(dict(zip(names, np.random.default_rng(0).normal(size=(5, 50)), strict=True)))
+    model, name = bc.KMeans(3).fit(table), 'my "table"; --'
+    found = database.run(model.to_sql(name, database.dialect), table, name)
+    assert len(found) == 6 and found["cluster_cluster"] == tuple(model.labels_)
+
+
+def test_more_clusters_and_columns_than_postgres_has_room_for_in_a_select(database):
+    x = np.random.default_rng(0).normal(size=(1700, 1700)).round(2)
+    for centres in x[:, :2], x[:3]:
+        model, width = bc.KMeans(len(centres), init=centres, max_iter=1).fit(centres), centres.shape[1]
+        table = pa.table({"vector": x[-20:, :width].tolist()})
+        assert_as_predicted(database, model, table, columns="vector")
