@@ -47,21 +47,22 @@ class Columns:
                 parts.append(vectors.of([self._unmarked(name, self._number(name)) for name in names]))
         x = vectors.keep("read", vectors.joined(parts))
         is_infinite = f"CASE WHEN ABS(v) = {_INFINITY} THEN 1 END"
-        self.faults.append(formula("n > 0", n=vectors.total(lambda v: formula(is_infinite, v=v), x)))
+        n_infinite = vectors.let("infinite", vectors.total(lambda v: formula(is_infinite, v=v), x))
+        self.faults.append(formula("n > 0", n=n_infinite))
         return vectors.keep("x", vectors.each(lambda v: formula(_BOUNDED, v=v, least=_NEGLIGIBLE, most=LARGEST), x))
 
-    def codes(self, name: str, levels: Sequence[str], by_value: Mapping[object, int], *, is_verbatim: bool) -> Any:
+    def code(self, name: str, levels: Sequence[str], by_value: Mapping[object, int], *, is_verbatim: bool) -> Any:
         """Return a row's position among `levels`, which is `len(levels)` for any other level.
 
         `by_value` has the positions of the levels that may also be spelled in other ways.
         """
         vectors, schema = self._vectors, self._schemas[name]
-        text = vectors.let("text", formula("CAST(v AS TEXT)", v=_column(name)))
+        text = formula("CAST(v AS TEXT)", v=_column(name))
         missing, exact = dict.fromkeys(schema.missing_text, MISSING), {level: n for n, level in enumerate(levels)}
         if schema.kind not in ("text", "other"):  # Databases spell numbers and times in their own ways.
             by_value = {parse_level(level): n for level, n in (exact | missing).items()} if is_verbatim else by_value
             by_value = {**by_value, **{parse_level(level): MISSING for level in (*missing, "nan")}}
-        level = text if is_verbatim else vectors.let("level", _trimmed(text))
+        level = text if is_verbatim else _trimmed(text)
         searches = [
             (text, missing),
             (level, exact if is_verbatim else _with_decomposed(exact.items()) | {"": MISSING}),
@@ -70,7 +71,7 @@ class Columns:
         ]
         found = [vectors.look_up(value, own) for value, table in searches if (own := self._expressible(table))]
         code = call("COALESCE", *found, len(levels)) if found else len(levels)
-        return vectors.let("code", formula("CASE WHEN text IS NULL THEN -1 ELSE code END", text=text, code=code))
+        return formula(f"CASE WHEN text IS NULL THEN {MISSING} ELSE code END", text=text, code=code)
 
     def _by_value(self, name: str, level: Expression, levels: Sequence[str], by_value: Mapping[object, int]) -> Any:
         """Return the column as a number, and the positions of the numbers or times that a double holds exactly."""

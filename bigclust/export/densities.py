@@ -11,12 +11,10 @@ from bigclust.core.block import Array
 from bigclust.core.rules import CategoryTerm, CircularTerm, GaussianTerm, MostProbable, NoRuleError, PoissonTerm
 from bigclust.export.centres import argmin, labelled
 from bigclust.export.columns import MISSING, Columns
-from bigclust.export.preparation import PreparedRow, category_codes, dot
+from bigclust.export.preparation import PreparedRow, category_code, dot, is_observed
 from bigclust.export.query import Expression, chained, formula, literal
 from bigclust.export.vectors import Vector, Vectors
 from bigclust.prepare.preparation import Preparation
-
-_OBSERVED = "CASE WHEN v IS NOT NULL THEN 1 END"
 
 
 class _Cost(NamedTuple):
@@ -30,7 +28,7 @@ def most_probable(
     vectors: Vectors, columns: Columns, preparation: Preparation, row: PreparedRow, rule: MostProbable
 ) -> Expression:
     """Return the row's cluster."""
-    costs, linear, discrete, blanks = [], [], [], [row.is_blank]
+    costs, linear, discrete, is_blank = [], [], [], row.is_blank
     for term in rule.terms:
         match term:
             case GaussianTerm():
@@ -38,19 +36,23 @@ def most_probable(
             case PoissonTerm():
                 count = vectors.at(row.x, term.column)
                 columns.faults.append(formula("v < 0 OR v > FLOOR(v)", v=count))
-                linear += [(formula(_OBSERVED, v=count), term.rates), (count, -np.log(term.rates))]
+                linear += [(is_observed(count), term.rates), (count, -np.log(term.rates))]
             case CircularTerm():
                 value, unit = vectors.at(row.x, term.column), math.tau / term.period
-                features = (formula(one, v=value, unit=unit) for one in (_OBSERVED, "COS(v * unit)", "SIN(v * unit)"))
-                linear += zip(features, -term.coefficients.T, strict=True)
+                waves = (formula(wave, v=value, unit=unit) for wave in ("COS(v * unit)", "SIN(v * unit)"))
+                linear += zip([is_observed(value), *waves], -term.coefficients.T, strict=True)
             case CategoryTerm():
-                code = _code(vectors, columns, preparation, row.x, term)
-                blanks.append(formula(f"code = {MISSING}", code=code))
-                discrete += [(code, term.probabilities)] if term.levels else []
+                discrete.append(term)
             case _:
                 raise NoRuleError(f"its {type(term).__name__} has no SQL form")
     costs += [_linear(vectors, linear)] if linear else []
-    costs += [_discrete(vectors, discrete)] if discrete else []
+    if discrete:
+        codes = vectors.keep(
+            "code", vectors.of([_code(vectors, columns, preparation, row.x, term) for term in discrete])
+        )
+        n_given = vectors.total(lambda code: formula(f"CASE WHEN code <> {MISSING} THEN 1 END", code=code), codes)
+        is_blank = formula("blank AND n = 0", blank=is_blank, n=n_given)
+        costs.append(_discrete(vectors, columns, codes, discrete))
     used = rule.weights > 0
 
     def of_component(prior: Expression, *rows: Any) -> Expression:
@@ -60,7 +62,7 @@ def most_probable(
 
     tables = (table[used].astype(np.float64) for cost in costs for table in cost.tables)
     totals = vectors.keep("cost", vectors.for_rows(of_component, -np.log(rule.weights[used]), *tables))
-    return labelled(vectors, chained(exp.And, blanks), argmin(vectors, totals)[1], rule.clusters[used])
+    return labelled(vectors, is_blank, argmin(vectors, totals)[1], rule.clusters[used])
 
 
 def _gaussian(vectors: Vectors, x: Vector, term: GaussianTerm, width: int) -> _Cost:
@@ -81,24 +83,18 @@ def _linear(vectors: Vectors, pairs: list[tuple[Expression, Array]]) -> _Cost:
     return _Cost(lambda row: dot(vectors, row, features), [np.column_stack([own for _, own in pairs])])
 
 
-def _discrete(vectors: Vectors, pairs: list[tuple[Expression, Array]]) -> _Cost:
-    """Return the cost of some codes, each of which is paired with its levels' probabilities."""
-    codes, widths = [code for code, _ in pairs], [table.shape[1] for _, table in pairs]
-    probabilities = np.hstack([table for _, table in pairs])
+def _discrete(vectors: Vectors, columns: Columns, codes: Vector, terms: list[CategoryTerm]) -> _Cost:
+    widths, probabilities = [len(term.levels) for term in terms], np.hstack([term.probabilities for term in terms])
+    for position, term in enumerate(terms):
+        if term.is_closed:
+            columns.faults.append(formula("code = other", code=vectors.at(codes, position), other=len(term.levels)))
     # As in `predict`, a probability of 0 is no evidence.
     return _Cost(vectors.summed_entries(codes, widths), [-np.log(np.where(probabilities > 0, probabilities, 1))])
 
 
 def _code(vectors: Vectors, columns: Columns, preparation: Preparation, x: Vector, term: CategoryTerm) -> Expression:
     if term.is_text:
-        code = category_codes(columns, preparation, term.column, term.levels)
-    else:
-        value = vectors.at(x, term.column)
-        found = (
-            vectors.look_up(value, {float(level): n for n, level in enumerate(term.levels)}) if term.levels else None
-        )
-        template = f"CASE WHEN v IS NULL THEN {MISSING} ELSE COALESCE(found, other) END"
-        code = vectors.let("code", formula(template, v=value, found=found, other=len(term.levels)))
-    if term.is_closed:
-        columns.faults.append(formula("code = other", code=code, other=len(term.levels)))
-    return code
+        return category_code(columns, preparation, term.column, term.levels)
+    value, levels = vectors.at(x, term.column), {float(level): n for n, level in enumerate(term.levels)}
+    template = f"CASE WHEN v IS NULL THEN {MISSING} ELSE COALESCE(found, other) END"
+    return formula(template, v=value, found=vectors.look_up(value, levels) if levels else None, other=len(levels))

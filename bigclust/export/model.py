@@ -39,7 +39,7 @@ def labelling_query(preparation: Preparation, rule: Rule, dialect: str, table: S
 
 
 def _vectors_for(query: Query, preparation: Preparation, rule: Rule) -> Vectors:
-    n_terms = _n_terms(rule) + (preparation.affine.matrix.size if preparation.affine else 0)
+    n_terms = _n_terms(rule) + 2 * preparation.width + (preparation.affine.matrix.size if preparation.affine else 0)
     is_whitened = isinstance(rule, NearestCentre) and isinstance(rule.embedding, Whitening)
     if query.dialect in ARRAYS and (is_whitened or n_terms > _MAX_TERMS_BESIDE_ARRAYS):
         return ARRAYS[query.dialect](query)

@@ -31,7 +31,7 @@ def prepared_row(vectors: Vectors, columns: Columns, preparation: Preparation) -
         x = columns.numbers(dict(zip(selection.numbers, selection.widths, strict=True)))
         parts.append(_scaled(vectors, x, preparation.scaling) if preparation.scaling else x)
     if selection.text and preparation.one_hot_value is not None:
-        parts.append(vectors.of(_one_hot(columns, preparation)))
+        parts.append(_one_hot(vectors, columns, preparation))
     if not parts:
         return PreparedRow(None, formula("TRUE"))
     x = vectors.joined(parts)
@@ -44,19 +44,24 @@ def prepared_row(vectors: Vectors, columns: Columns, preparation: Preparation) -
     return PreparedRow(unit_length(vectors, x)[0] if preparation.normalize else x, is_blank)
 
 
-def category_codes(columns: Columns, preparation: Preparation, position: int, levels: Sequence[str]) -> Expression:
+def category_code(columns: Columns, preparation: Preparation, position: int, levels: Sequence[str]) -> Expression:
     """Return a text column's position among some of its levels."""
     name, known = preparation.selection.text[position], preparation.categories[position]
     if name in preparation.verbatim:
-        return columns.codes(name, levels, {}, is_verbatim=True)
+        return columns.code(name, levels, {}, is_verbatim=True)
     wanted = {level: n for n, level in enumerate(levels)}
     spellings = known.positions_by_value.items() if known.is_complete else ()
     by_value = {value: wanted[known.levels[n]] for value, n in spellings if known.levels[n] in wanted}
-    return columns.codes(name, levels, by_value, is_verbatim=False)
+    return columns.code(name, levels, by_value, is_verbatim=False)
 
 
 def count_observed(vectors: Vectors, x: Vector) -> Expression:
-    return vectors.total(lambda v: formula("CASE WHEN v IS NOT NULL THEN 1 END", v=v), x)
+    return vectors.let("observed", vectors.total(is_observed, x))
+
+
+def is_observed(value: Expression) -> Expression:
+    """Return 1, or NULL for a missing value."""
+    return formula("CASE WHEN v IS NOT NULL THEN 1 END", v=value)
 
 
 def unit_length(vectors: Vectors, x: Vector) -> tuple[Vector, Expression]:
@@ -97,15 +102,17 @@ def _scaled(vectors: Vectors, x: Vector, scaling: Scaling) -> Vector:
     return vectors.each(scaled, x, *constants)
 
 
-def _one_hot(columns: Columns, preparation: Preparation) -> list[Expression]:
+def _one_hot(vectors: Vectors, columns: Columns, preparation: Preparation) -> Vector:
     """Any level without a column of its own has the code of the column that the infrequent levels share."""
-    template = f"CASE code WHEN level THEN hot WHEN {MISSING} THEN NULL ELSE 0 END"
-    values = []
-    for position, known in enumerate(preparation.categories):
-        code = category_codes(columns, preparation, position, known.levels[: known.n_frequent])
-        levels = range(len(known.one_hot_levels))
-        values += [formula(template, code=code, level=level, hot=preparation.one_hot_value) for level in levels]
-    return [formula("CAST(v AS DOUBLE PRECISION)", v=value) for value in values]
+    frequent = (known.levels[: known.n_frequent] for known in preparation.categories)
+    codes = vectors.keep("code", vectors.of([category_code(columns, preparation, *one) for one in enumerate(frequent)]))
+
+    def value(column: Any, level: Any) -> Expression:
+        template = f"CAST(CASE code WHEN level THEN hot WHEN {MISSING} THEN NULL ELSE 0 END AS DOUBLE PRECISION)"
+        return formula(template, code=vectors.at(codes, column), level=level, hot=preparation.one_hot_value)
+
+    widths = [len(known.one_hot_levels) for known in preparation.categories]
+    return vectors.each(value, np.arange(len(widths)).repeat(widths), np.concatenate(list(map(np.arange, widths))))
 
 
 def _transformed(vectors: Vectors, x: Vector, affine: Affine) -> Vector:

@@ -18,7 +18,6 @@ Expression: TypeAlias = Any
 
 PREFIX = "_bc_"
 _POSTGRES_NAME_BYTES = 63
-_MAX_LATERAL_COLUMNS = 1000  # PostgreSQL allows a SELECT 1,664.
 _MAX_CHAIN = 32  # A longer sum is grouped in brackets, since databases limit an expression's depth.
 
 
@@ -82,11 +81,11 @@ class Query:
         """Have `value` computed once for each row, and return the column that holds it."""
         if not isinstance(value, exp.Expression) or isinstance(value, exp.Column):
             return value
-        stage = max((self._stage_of.get(used.name, -1) + 1 for used in value.find_all(exp.Column)), default=0)
+        stage = max((self._stage_of[used] + 1 for used in self._used_in(value)), default=0)
         if stage == len(self._stages):
             self._stages.append([])
         self._stage_of[name := self.new_name(purpose)] = stage
-        self._stages[stage].append(exp.Alias(this=value, alias=exp.to_identifier(name)))
+        self._stages[stage].append(_named(value, name, quoted=False))
         return exp.column(name)
 
     def check_names(self, names: Sequence[str]) -> None:
@@ -103,30 +102,37 @@ class Query:
         """Return the query that gives the table's columns, and `result` under `name`."""
         *within, last = [exp.to_identifier(part, quoted=True) for part in table]
         source = exp.Table(this=last, **dict(zip(("db", "catalog"), reversed(within), strict=False)))
-        added = exp.Alias(this=result, alias=exp.to_identifier(name, quoted=True))
-        select = self._lateral(source, added) if self.dialect == "postgres" else self._chained(source, added)
+        select = (self._in_subquery if self.dialect == "postgres" else self._beside_columns)(source, result, name)
         layout = {"pretty": True, "max_text_width": sys.maxsize}  # Each value gets one line.
         text = select.sql(self.dialect, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE, **layout)
         return "".join(f"-- {note}\n" for note in self.notes) + text + "\n"
 
-    def _lateral(self, source: Expression, added: Expression) -> Expression:
-        """PostgreSQL's `*` cannot leave columns out. OFFSET 0 stops it from computing a value anew at each use."""
-        source.set("alias", exp.TableAlias(this=exp.to_identifier(rows := f"{PREFIX}rows")))
-        select = exp.select(exp.Column(this=exp.Star(), table=exp.to_identifier(rows)), added, copy=False)
-        for values in self._stages:
-            for first in range(0, len(values), _MAX_LATERAL_COLUMNS):
-                stage = exp.select(*values[first : first + _MAX_LATERAL_COLUMNS], copy=False).offset(0, copy=False)
-                lateral = exp.Lateral(this=stage.subquery(self.new_name("stage"), copy=False))
-                select.append("joins", exp.Join(this=lateral))
-        return select.from_(source, copy=False)
+    def _beside_columns(self, table: Expression, result: Expression, name: str) -> Expression:
+        stages = [exp.select(exp.Star(), *values, copy=False) for values in self._stages]
+        return self._chain(table, stages, exp.select(self._own_columns(name), _named(result, name), copy=False))
 
-    def _chained(self, source: Expression, added: Expression) -> Expression:
-        select = exp.select(self._own_columns(added.alias), added, copy=False)
-        for values in self._stages:
-            stage = exp.select(exp.Star(), *values, copy=False).from_(source, copy=False)
-            select.with_(name := self.new_name("stage"), stage, copy=False)
+    def _in_subquery(self, table: Expression, result: Expression, name: str) -> Expression:
+        """PostgreSQL's `*` cannot leave columns out, and a SELECT may have 1,664, so a stage passes on what is needed.
+
+        OFFSET 0 stops it from computing a value anew at each use.
+        """
+        stages, needed = [], self._used_in(result)
+        for values in reversed(self._stages):
+            needed -= {value.alias for value in values}
+            stages.append(exp.select(*map(exp.column, sorted(needed)), *values, copy=False).offset(0, copy=False))
+            needed = needed.union(*map(self._used_in, values))
+        subquery = exp.Subquery(this=self._chain(None, stages[::-1], exp.select(result, copy=False)))
+        return exp.select(exp.Star(), _named(subquery, name), copy=False).from_(table, copy=False)
+
+    def _chain(self, source: Expression, stages: Sequence[Expression], last: Expression) -> Expression:
+        """Have each stage select from the one before it."""
+        for stage in stages:
+            last.with_(name := self.new_name("stage"), stage.from_(source, copy=False) if source else stage, copy=False)
             source = exp.to_table(name)
-        return select.from_(source, copy=False)
+        return last.from_(source, copy=False)
+
+    def _used_in(self, value: Expression) -> set[str]:
+        return {column.name for column in value.find_all(exp.Column) if column.name in self._stage_of}
 
     def _own_columns(self, added: str) -> Expression:
         """DuckDB would rename the second of two columns of one name, and leave stale labels under the first."""
@@ -146,6 +152,10 @@ class Query:
 @cache
 def _parsed(template: str) -> Expression:
     return sqlglot.parse_one(template, "postgres")
+
+
+def _named(value: Expression, name: str, *, quoted: bool = True) -> Expression:
+    return exp.Alias(this=value, alias=exp.to_identifier(name, quoted=quoted))
 
 
 def _bracketed(node: Expression) -> Expression:

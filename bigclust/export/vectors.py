@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +59,7 @@ class Vectors(ABC):
         """Return one element, or NULL if the position is NULL or past the end."""
 
     @abstractmethod
-    def summed_entries(self, codes: Sequence[Expression], widths: Sequence[int]) -> Function:
+    def summed_entries(self, codes: Vector, widths: Sequence[int]) -> Function:
         """Return a function of a vector that has a run of entries for each code. It sums those that the codes pick."""
 
     @abstractmethod
@@ -101,9 +102,11 @@ class Unrolled(Vectors):
         return self.each(function, *tables)
 
     def at(self, vector: Vector, position: Any) -> Expression:
-        return vector[position] if isinstance(position, int) else _case(position, list(enumerate(vector)))
+        if isinstance(position, Integral):
+            return vector[position]
+        return _case(position, list(enumerate(vector))) if len(vector) else literal(None)
 
-    def summed_entries(self, codes: Sequence[Expression], widths: Sequence[int]) -> Function:
+    def summed_entries(self, codes: Vector, widths: Sequence[int]) -> Function:
         return lambda entries: self.total(self.at, np.split(entries, np.cumsum(widths)[:-1]), codes)
 
     def least(self, vector: Vector) -> Expression:
@@ -146,11 +149,11 @@ class Arrays(Vectors):
         after = position + 1 if isinstance(position, int) else formula("CAST(n AS INT) + 1", n=position)
         return _element(self._node(vector), after)
 
-    def summed_entries(self, codes: Sequence[Expression], widths: Sequence[int]) -> Function:
+    def summed_entries(self, codes: Vector, widths: Sequence[int]) -> Function:
         def place(code: Expression, first: Expression, width: Expression) -> Expression:
             return formula("CASE WHEN code >= 0 AND code < n THEN first + code END", code=code, first=first, n=width)
 
-        places = self.keep("place", self.each(place, self.of(codes), np.cumsum(widths) - widths, np.array(widths)))
+        places = self.keep("place", self.each(place, codes, np.cumsum(widths) - widths, np.array(widths)))
         return lambda entries: self.total(lambda position: self.at(entries, position), places)
 
     def position(self, vector: Vector, value: Expression) -> Expression:
