@@ -1,6 +1,8 @@
 """The `bigclust` command. Large libraries are imported only when a command runs, so that `--help` is quick."""
 
 import argparse
+import atexit
+import gc
 import io
 import pkgutil
 import signal
@@ -12,10 +14,14 @@ from contextlib import contextmanager
 from bigclust.cli.parser import build_parser
 from bigclust.core.errors import InputError, RunError
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # Python's own threshold is 700 or 2,000, by version.
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may be unable to encode a category's name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        _spare_the_garbage_collector()
     parser, arguments = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
     if not arguments:
         parser.print_help(sys.stderr)
@@ -31,6 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(options, str(error) or type(error).__name__, 1)
     except KeyboardInterrupt:
         return _fail(options, "Interrupted.", 130)
+
+
+def _spare_the_garbage_collector() -> None:
+    """Keep it from going through the libraries' objects again and again, which took over half a second of each run."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 class _Terminated(SystemExit):
