@@ -3,6 +3,7 @@
 The metrics are checked and fitted by the table in `bigclust.distances`. A geometry adds what centres need.
 """
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -14,7 +15,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.covariance import project
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
-from bigclust.core.points import Points, squared_norms
+from bigclust.core.points import Points, has_unit_rows, squared_norms
 from bigclust.core.rules import Embedding, NearestCentre, Whitening, own_method
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import stored
@@ -51,6 +52,16 @@ class Geometry:
     def embed_all(self, blocks: Blocks) -> Blocks:
         return blocks if type(self) is Geometry else blocks.map(self.embed)
 
+    def leaves_as_it_is(self, block: Block) -> bool:
+        """Return whether `embed` would change nothing."""
+        return type(self) is Geometry or (type(self) is Cosine and has_unit_rows(block.x))
+
+    def cache_embedded(self, engine: Engine, blocks: Blocks) -> Blocks:
+        """Embed cached blocks. Most embeddings have unit length already, and for cosine those need no second copy."""
+        if type(self) is Cosine and engine.fold(blocks, Cosine.leaves_as_it_is, operator.and_, self, "Preparing"):
+            return blocks
+        return engine.cache(self.embed_all(blocks), "Preparing")
+
     def embedding(self) -> Embedding:
         """Return what `embed` does, for export. Only a class that defines this itself is exported."""
         return "none"
@@ -65,6 +76,10 @@ class Geometry:
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
         """Return each row's nearest embedded centre, and its cost there."""
         return centres.nearest(block)
+
+    def costs_of(self, block: Block, labels: Array, squares: Array) -> Array:
+        """Return each row's cost, given its squared distance from its centre. The rows need no embedding."""
+        return squares
 
     def costs(self, block: Block, centres: Points) -> Array:
         """Return the cost of each row at each embedded centre, with shape (n_centres, n_rows)."""
@@ -97,7 +112,10 @@ class Cosine(Geometry):
 
     def nearest(self, block: Block, centres: Points) -> tuple[Array, Array]:
         labels, squares = centres.nearest(self.embed(block))
-        return labels, (squares + ((squared_norms(block.x) == 0) & (labels >= 0))) / 2
+        return labels, self.costs_of(block, labels, squares)
+
+    def costs_of(self, block: Block, labels: Array, squares: Array) -> Array:
+        return (squares + ((squared_norms(block.x) == 0) & (labels >= 0))) / 2
 
     def costs(self, block: Block, centres: Points) -> Array:
         return (centres.squares(self.embed(block).x) + (squared_norms(block.x) == 0)) / 2

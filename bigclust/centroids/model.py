@@ -108,7 +108,8 @@ class KMeansModel(Model):
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Return each row's cluster and cost."""
         if self._can_use_bounds(block):
-            positions, costs = assign_rows(LloydState(self._points), block)
+            positions, squares = assign_rows(LloydState(self._points), block)
+            costs = self.geometry.costs_of(block, positions, squares)
         else:
             positions, costs = self.geometry.nearest(block, self._points)
         return self._as_ids(positions), costs
@@ -159,7 +160,7 @@ class KMeansModel(Model):
 
     def _can_use_bounds(self, block: Block) -> bool:
         """Return whether training left Hamerly bounds on this very block, so that its labels are nearly free."""
-        return type(self.geometry) is Geometry and has_bounds(block)
+        return has_bounds(block) and self.geometry.leaves_as_it_is(block)
 
     @cached_property
     def _points(self) -> Points:

@@ -129,10 +129,19 @@ def squared_norms(x: Matrix) -> Array:
     return Points(np.zeros((1, x.shape[1]), x.dtype)).squares(x)[0]
 
 
-def unit_rows(x: Matrix) -> Matrix:
-    """Scale each row to unit L2 norm. Rows of zeros are unchanged."""
+def has_unit_rows(x: Matrix) -> bool:
+    """Return whether `unit_rows` would change nothing."""
+    return bool((_divisors(x) == 1).all())
+
+
+def _divisors(x: Matrix) -> Array:
     lengths = np.sqrt(squared_norms(x))
-    lengths[lengths == 0] = 1
+    return np.where((lengths == 0) | (np.abs(lengths - 1) <= 4 * np.finfo(x.dtype).eps), 1, lengths)
+
+
+def unit_rows(x: Matrix) -> Matrix:
+    """Scale each row to unit L2 norm. Rows of zeros are unchanged, and so are those that have it but for rounding."""
+    lengths = _divisors(x)
     if is_sparse(x):
         values = (x.data / np.repeat(lengths, np.diff(x.indptr))).astype(x.dtype)
         return type(x)((values, x.indices, x.indptr), shape=x.shape)

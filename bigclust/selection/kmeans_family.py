@@ -61,7 +61,7 @@ class KMeansFamily(ModelFamily):
 
     @cached_property
     def blocks(self) -> Blocks:
-        return self.engine.cache(self._geometry.embed_all(self.input_blocks), "Preparing")
+        return self._geometry.cache_embedded(self.engine, self.input_blocks)
 
     def candidates(self, ks: Sequence[int]) -> Sequence[Model]:
         engine, blocks, seed, top = self.engine, self.blocks, self.seed, ks[-1]

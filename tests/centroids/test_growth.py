@@ -14,7 +14,7 @@ from bigclust.core.block import Block
 from bigclust.core.points import Points
 from bigclust.core.sums import SparseSums, Sums
 from bigclust.simd import partial_distances
-from tests.support import on
+from tests.support import on, read_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -81,6 +81,20 @@ def test_cosine_clusters_ignore_lengths():
     model = bc.KMeans(100, metric="cosine", random_state=0).fit(x)
     assert is_same_partition(model.labels_, truth)
     assert_allclose(np.linalg.norm(model.cluster_centers_, axis=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("are_unit", [True, False])
+def test_cosine_labels_are_right_beside_a_euclidean_model_of_the_same_rows(tmp_path, are_unit):
+    x = planted(900, 6, 12)[0] * np.random.default_rng(1).lognormal(size=(900, 1)).astype("float32")
+    x = x / np.linalg.norm(x, axis=1, keepdims=True) if are_unit else x
+    np.save(tmp_path / "x.npy", x)
+    models = {metric: {"n_clusters": 12, "metric": metric} for metric in ("euclidean", "cosine")}
+    output = {"path": tmp_path / "out", "report": False}
+    bc.run({"input": tmp_path / "x.npy", "prepare": {"scale": "none"}, "models": models, "output": output})
+    distances = cdist(x, bc.load(tmp_path / "out/cosine").cluster_centers_, "cosine")
+    labels = read_labels(tmp_path / "out/cosine")
+    assert_array_equal(labels["cluster"], distances.argmin(axis=1))
+    assert_allclose(labels["distance"], distances.min(axis=1), atol=1e-6)
 
 
 def test_rows_with_missing_values_join_their_planted_clusters():

@@ -62,7 +62,7 @@ class FuzzyMethod(FuzzyParameters, Method):
         check_enough_rows(blocks, self.n_clusters)
         engine.reserve(64 * self.n_clusters * blocks.width, f"{self.n_clusters:,} centres of this width")
         geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
-        embedded = engine.cache(geometry.embed_all(blocks), "Preparing")
+        embedded = geometry.cache_embedded(engine, blocks)
         init = Initialisation(self.init)
         if not Initialisation(self.init).is_given:
             start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_KMEANS_STEPS).centres

@@ -95,7 +95,7 @@ class KMeansMethod(KMeansParameters, Method):
         return fit_warm_start(lloyd, earlier, self.n_clusters, self.max_iter, tolerance, seed)
 
     def _lloyd(self, engine: Engine, blocks: Blocks, geometry: Geometry) -> Lloyd:
-        blocks = engine.cache(geometry.embed_all(blocks), "Preparing")
+        blocks = geometry.cache_embedded(engine, blocks)
         check_enough_rows(blocks, self.n_clusters)
         return Lloyd(engine, blocks, geometry.spherical)
 
