@@ -24,6 +24,7 @@ from bigclust.registry import METHODS
 from tests.conftest import ROOT
 from tests.io.test_cubes import ocean
 from tests.kernel_signatures import ADVICE, unlisted_signatures
+from tests.prepare.test_curves import as_lists, planted
 from tests.support import blobs, write_lake
 
 README = ROOT / "README.md"
@@ -59,6 +60,7 @@ def inputs(tmp_path_factory):
     (folder / "apart.csv").write_text("a,b\n1002,1003\n")
     np.save(folder / "queries.npy", x[:20])
     zarr.save_array(folder / "corpus.zarr", x)
+    as_lists(planted()[0]).set_axis(["load", "hour"], axis=1).to_parquet(folder / "meters.parquet")
     ocean().to_zarr(folder / "sst.zarr", zarr_format=2)
     flights(700).to_parquet(folder / "flights.parquet")
     flights(700).to_parquet(folder / "s3/lake/flights", partition_cols=["month"], index=False)

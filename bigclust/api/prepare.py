@@ -40,6 +40,9 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
     column_weights : dict, optional
         The weight of some columns in the squared distance, after scaling and before any projection. The others have 1.
         An array's columns are given by position.
+    curves : {"bspline", "fourier"} or dict, optional
+        Treat each row as a curve, and give its coordinates in an orthonormal basis, so that Euclidean distances are L2
+        distances. A dict may have `basis`, `n_basis`, `z_normalize`, `derivative`, `times`, `align` and `period`.
 
     Attributes
     ----------

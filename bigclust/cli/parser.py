@@ -257,6 +257,11 @@ def _add_scale(parser: Any, auto: str = "standardises a table's columns") -> Non
     )
     weights = "each column's weight in the squared distance, after scaling (default: 1)"
     _add_flag(parser, "--column-weights", "prepare.column_weights", weights, type=_weights, metavar="A=2,B=0.5")
+    basis = (
+        "treat each row as a curve, and project it on this basis; --set prepare.curves.z_normalize=true is one option"
+    )
+    _add_flag(parser, "--curves", "prepare.curves.basis", basis, choices=("bspline", "fourier"))
+    _add_flag(parser, "--times", "prepare.curves.times", "column of lists with the times of the curves", metavar="A")
 
 
 def _add_running(parser: Any, *, has_seed: bool = True, has_cluster: bool = True) -> None:

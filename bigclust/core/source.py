@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bigclust.core.block import Block, consecutive_slices, is_sparse
+from bigclust.core.block import Array, Block, consecutive_slices, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.grid import Grid
@@ -54,6 +54,26 @@ class TableChanges(NamedTuple):
     """The number of rows that were inserted, if every commit tells."""
 
 
+class Lists(NamedTuple):
+    """The lists of some rows, end to end. Row i has the values from `offsets[i]` to `offsets[i + 1]`."""
+
+    values: Array
+    times: Array
+    offsets: Array
+    has_dates: bool
+    """Whether the times are dates, in seconds from 1970."""
+
+
+class ListReader(Protocol):
+    """Turns lists of any length into rows of one width."""
+
+    @property
+    def times(self) -> str | None:
+        """The column that holds the times of the values."""
+
+    def __call__(self, lists: Lists, locate: Callable[[int], str], /) -> Array: ...
+
+
 @stored("selection")
 @dataclass(frozen=True)
 class Selection:
@@ -77,6 +97,8 @@ class Selection:
     parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
     markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
     """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""
+    lists: ListReader | None = field(default=None, metadata=SAVED_IF_SET)
+    """How the one column of `numbers` is read, if its lists may differ in length."""
 
     @property
     def width(self) -> int:
@@ -91,6 +113,10 @@ class Selection:
     def ranked_items(self) -> dict[str, tuple[str, ...]]:
         """The items of each of `rankings`."""
         return dict(self.rankings)
+
+    @property
+    def list_columns(self) -> tuple[str, ...]:
+        return (*self.numbers, *filter(None, [self.lists.times])) if self.lists else ()
 
     @property
     def categorical(self) -> tuple[str, ...]:

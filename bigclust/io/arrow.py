@@ -13,6 +13,7 @@ from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
 from bigclust.io.columns.levels import LevelGatherer
+from bigclust.io.columns.lists import read_lists
 from bigclust.io.columns.ranges import read_ranges
 from bigclust.io.columns.rankings import items_named, put_ranks
 from bigclust.io.columns.types import as_matrix, as_numbers, decoded, is_plain_number, kind_of, to_numpy
@@ -87,7 +88,11 @@ class _BlockBuilder:
             [name] = selection.numbers
             self._sparse.append(sparse_rows(name, rows[name], selection.width, selection.dtype, run.locate))
         else:
-            _fill(x := self._x[self.filled : self.filled + rows.num_rows], rows, run, groups)
+            x = self._x[self.filled : self.filled + rows.num_rows]
+            if selection.lists:
+                x[:] = read_lists(selection, rows, run.locate)
+            else:
+                _fill(x, rows, run, groups)
             self._scan = self._scan.merge(selection.scan(x))  # These rows are still in the processor's cache.
         if selection.weight is not None:
             self._weights.append(to_numpy(rows[selection.weight]).astype(np.float64))

@@ -236,6 +236,7 @@ class TableSource(Source):
             (selection.ranked_items, "ranking"),
         ]
         columns = {name: (self.column_schema(name), use) for names, use in uses for name in names}
+        columns |= dict.fromkeys(selection.list_columns, (ColumnSchema("vector", spelling="vector"), "list"))
         names = [*selection.numbers, *columns, *selection.ids, *(row_filter.schemas if row_filter else ())]
         id_bytes = self.text_bytes(selection.ids) + _ID_BYTES * len(selection.ids)
         batch_rows = int(np.clip(_BATCH_BYTES // (_row_bytes(selection) + id_bytes + 1), *_BATCH_ROWS))

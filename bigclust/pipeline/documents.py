@@ -114,6 +114,8 @@ def assign(document: dict[str, Any], dotted_key: str, value: Any) -> None:
     for key in parents:
         if key in ("input", "output") and isinstance(document.get(key), str):
             document[key] = {"path": document[key]}
+        if key == "curves" and isinstance(document.get(key), str):
+            document[key] = {"basis": document[key]}
         if key == "cluster" and isinstance(document.get(key), str):
             raise InputError(f"{dotted_key} cannot be set beside a cluster file or address. Put it in a cluster file.")
         if not isinstance(document.get(key), dict):

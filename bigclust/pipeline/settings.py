@@ -138,8 +138,9 @@ class Pipeline:
             settings["model"] = {"path": self.saved_model, **self.changes}
         else:
             settings["prepare"] = dataclasses.asdict(self.recipe)
-            if not self.recipe.column_weights:  # Results from before this setting must not look changed.
-                del settings["prepare"]["column_weights"]
+            for key in "column_weights", "curves":  # Results from before these settings must not look changed.
+                if settings["prepare"][key] is None:
+                    del settings["prepare"][key]
             settings["model"] = {"method": self.method.name, **vars(self.method)}
             if earlier and earlier["model"].get("method") == self.method.name:
                 for name in vars(self.method).keys() - earlier["model"].keys():

@@ -21,6 +21,8 @@ from bigclust.core.summary import sample
 from bigclust.prepare.categories import Categories, fit_categories
 from bigclust.prepare.choice import BESIDE_VECTOR, Chooser, choose
 from bigclust.prepare.column_weights import check_column_weights, weights_by_position, with_weights_described
+from bigclust.prepare.curve_columns import find_curves
+from bigclust.prepare.curves import CurveSettings
 from bigclust.prepare.judging import OCCASION, is_year_of_record
 from bigclust.prepare.linear import Affine, fit_pca
 from bigclust.prepare.markers import find_markers, with_observed_ranges
@@ -46,6 +48,7 @@ class Recipe:
     normalize: bool = False
     steps: Sequence[Any] = ()
     column_weights: Mapping[Any, float] | None = None
+    curves: Any = None
 
 
 def check_recipe(recipe: Recipe) -> None:
@@ -55,6 +58,10 @@ def check_recipe(recipe: Recipe) -> None:
     if recipe.pca is not None and not (isinstance(recipe.pca, float) and 0 < recipe.pca < 1):
         check_count("pca (or else a fraction between 0 and 1)", recipe.pca)
     check_column_weights(recipe.column_weights)
+    if recipe.curves is not None:
+        CurveSettings.of(recipe.curves)
+        if recipe.column_weights or recipe.scale not in ("auto", "none"):
+            raise SettingError("curves", "Scaling or weighting single points would distort curves. See z_normalize.")
     if recipe.column_weights and recipe.whiten and recipe.pca is None and not recipe.steps:
         raise SettingError("column_weights", "column_weights would have no effect, since whiten undoes them.")
     names = [step.get("name") if isinstance(step, Mapping) else step for step in recipe.steps]
@@ -119,7 +126,10 @@ def read_columns(
     engine: Engine, source: Source, roles: Roles, recipe: Recipe, needs: Needs, adjust: Callable[[Blocks], Blocks]
 ) -> Prepared:
     """Select and cache the columns, and count their levels. The result's preparation has no steps yet."""
-    selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
+    if recipe.curves is None:
+        (selection, left_out), curves = choose(engine, source, roles, needs.chooser, needs.declared), None
+    else:
+        source, selection, left_out, curves = find_curves(engine, source, roles, CurveSettings.of(recipe.curves))
     if recipe.column_weights:
         needs.check_takes_weights(is_projected=bool(recipe.pca or recipe.steps))
         weights_by_position(recipe.column_weights, selection, left_out)  # A misspelt name need not cost a read.
@@ -132,14 +142,14 @@ def read_columns(
     is_plain = cached.sparse or (needs.chooser != "judge" and not source.has_names and not source.manifest())
 
     def detects(name: str) -> bool:
-        return not is_plain and name not in selection.ranked_items and source.missing.detects(name)
+        return not (is_plain or selection.lists or name in selection.ranked_items) and source.missing.detects(name)
 
     findings = find_markers(engine, cached, selection, source.schema, detects)
     schema, raw = findings.schema, findings.applied_to(cached, selection)
     profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
-    may_drop = needs.chooser == "judge" and source.has_names
+    may_drop = needs.chooser == "judge" and source.has_names and not curves
     read = Prepared(Preparation(selection, source.has_names, None, tuple(categories), left_out=left_out), raw, profile)
     if may_drop:
         read = without_columns(read, _uninformative_columns(selection, profile, categories, named))
@@ -149,6 +159,7 @@ def read_columns(
         read.preparation,
         selection=replace(selection, markers=selection.markers_in(schema)),
         schema=schema,
+        curves=curves,
         notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
         warnings=tuple(findings.warnings),
     )
@@ -160,7 +171,7 @@ def fit_steps(
 ) -> Prepared:
     """Fit each step of `recipe` to columns that have been read. `scaled` is a mask of the numeric ones to scale."""
     raw, profile, selection = read.raw, read.profile, read.preparation.selection
-    if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps):
+    if raw.sparse and (scaled.any() or recipe.pca or recipe.whiten or recipe.steps or read.preparation.curves):
         raise InputError("Scaling or projecting would make sparse rows dense. Only normalize can prepare them.")
     check_ranges(profile, selection.names, scaled)
     size = int(np.clip(_SAMPLE_CELLS // max(selection.width, 1), *_SAMPLE_ROWS))
@@ -181,6 +192,9 @@ def fit_steps(
         weights = weights_by_position(recipe.column_weights, selection, preparation.left_out)
         treatments = with_weights_described(preparation.treatments, weights, selection)
         preparation = replace(preparation, column_weights=weights, treatments=treatments)
+    if curves := preparation.curves:
+        treatments = dict.fromkeys(selection.numbers, curves.treatment)
+        preparation = replace(preparation, affine=curves.orthonormalising(), treatments=treatments)
     fitters: list[Callable[[Blocks], Affine]] = [partial(fit_step, step) for step in recipe.steps]
     if recipe.pca or recipe.whiten:
         fitters.append(partial(fit_pca, engine, keep=recipe.pca, whiten=recipe.whiten))
@@ -211,7 +225,7 @@ def _with_null_words(
 
 def scaled_columns(source: Source, roles: Roles, selection: Selection, recipe: Recipe, needs: Needs) -> Array:
     """Return a mask of the numeric columns to scale."""
-    scale = "none" if recipe.scale == "auto" and needs.keeps_units else recipe.scale
+    scale = "none" if recipe.curves is not None or (recipe.scale == "auto" and needs.keeps_units) else recipe.scale
     vectors = {column.name for column in source.columns if column.kind == "vector"}
     unscaled = {*roles.coordinates, *needs.declared.names, *selection.ranked_items}
     unscaled |= vectors if scale == "auto" else set()

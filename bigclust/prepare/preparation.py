@@ -16,6 +16,7 @@ from bigclust.core.source import ARRAY, Selection, Source, spelled_as_in
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.prepare.categories import Categories
 from bigclust.prepare.column_weights import multiplied
+from bigclust.prepare.curves import Curves
 from bigclust.prepare.linear import Affine
 from bigclust.prepare.roles import Roles, check_readable
 from bigclust.prepare.scaling import Scaling
@@ -52,6 +53,8 @@ class Preparation:
     warnings: tuple[str, ...] = field(default=(), metadata=UNSAVED)
     column_weights: Array | None = field(default=None, metadata=SAVED_IF_SET)
     """The weight of each numeric column, followed by that of each categorical one."""
+    curves: Curves | None = field(default=None, metadata=SAVED_IF_SET)
+    """Turns curves into the coefficients that `affine` takes. The other steps before that are then unused."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -87,6 +90,8 @@ class Preparation:
             block = block.with_x(block.x[:])
         if self.column_weights is not None:
             block = multiplied(block, self.column_factors)
+        if self.curves:
+            block = self.curves.apply(block)
         if self.affine:
             block = self.affine.apply(block)
         return block.with_x(unit_rows(block.x)) if self.normalize else block
@@ -173,7 +178,7 @@ def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
     groups = selection.numbers, selection.text, selection.ranges, selection.ranked_items
     numbers, text, ranges, ranked = (spelled_as_in(source.names, names) for names in groups)
     available = set(source.names)
-    if absent := [name for name in numbers + text if name not in available]:
+    if absent := [name for name in numbers + text + selection.list_columns[1:] if name not in available]:
         raise InputError(f"{source.name} lacks the column {listing(absent)}, which {owner} was fitted on.")
     columns = map(source.column, numbers + text)
     check_readable(column for column in columns if not (column.is_damaged and column.name in ranked))
@@ -201,6 +206,7 @@ def _by_position(selection: Selection, source: Source, roles: Roles, owner: str)
     for what, names in ("categories", selection.text), ("rankings", selection.ranked_items):
         if names:
             raise InputError(f"{source.name} has no column names, and {owner} needs the {what} {listing(names)}.")
+    selection = replace(selection, lists=None)
     unused = {*roles.exclude, *roles.id, *roles.weight, *roles.known, *source.index_columns}
     columns = [source.column(name) for name in roles.columns or source.names if roles.columns or name not in unused]
     columns = [column for column in columns if roles.columns or (column.kind in NUMERIC and not column.partition)]

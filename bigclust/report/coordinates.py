@@ -20,7 +20,7 @@ def unprojected(fitted: Fitted, clip: bool = True) -> Preparation:
         preparation,
         scaling=scaling if clip or scaling is None else replace(scaling, clip=np.inf),
         one_hot_value=preparation.one_hot_value or 1.0,
-        affine=None,
+        affine=preparation.curves.evaluating(is_weighted=True) if preparation.curves else None,
         normalize=preparation.normalize or fitted.model.uses_cosine_distance,
     )
 

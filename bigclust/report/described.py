@@ -21,7 +21,7 @@ from bigclust.report.shortlist import KeptRows, sorted_by_group, take_rows
 
 # All of these were simply chosen.
 MAX_TEXT_LENGTH = 1000
-LIKELY_EMBEDDING_WIDTH = 50
+LIKELY_EMBEDDING_WIDTH, SURE_EMBEDDING_WIDTH = 50, 128
 _MAX_TEXT_COLUMNS = 3
 _MIN_WORDS = 3
 _ROWS_TO_JUDGE = 1000

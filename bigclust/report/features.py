@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bigclust.core.schema import CubeSchema
 from bigclust.core.source import ARRAY, Column
 from bigclust.fit.fitted import Fitted
 from bigclust.report.formatting import brief, figure, percent
@@ -111,6 +112,8 @@ def numeric_features(fitted: Fitted, columns: Sequence[Column], positions: Itera
     times = {column.name: column.type for column in columns if column.kind == "time"}
     names, circular, features = fitted.preparation.selection.names, fitted.model.circular_columns(), []
     coordinates, cube = fitted.model.coordinates(), fitted.preparation.schema.cube
+    if fitted.preparation.selection.lists and (curves := fitted.preparation.curves):  # These have been resampled.
+        cube = CubeSchema(fitted.preparation.selection.numbers, (curves.axis,))
     names = cube.names() if cube else names
     ranks = {f"{ranking}[{item}]" for ranking, items in fitted.preparation.selection.rankings for item in items}
     for position in positions:

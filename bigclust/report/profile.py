@@ -9,7 +9,7 @@ import numpy as np
 
 from bigclust.prepare.choice import WIDE_VECTOR
 from bigclust.report.curves import MeanCurves, mean_curves
-from bigclust.report.described import LIKELY_EMBEDDING_WIDTH
+from bigclust.report.described import LIKELY_EMBEDDING_WIDTH, SURE_EMBEDDING_WIDTH
 from bigclust.report.descriptions import Describer
 from bigclust.report.extras import Extras
 from bigclust.report.formatting import brief, join_with_and
@@ -19,7 +19,6 @@ from bigclust.report.verdict.wording import Verdict
 
 # These were simply chosen.
 _N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS, _N_RANKED = 3, 2, 5, 5
-_SURE_EMBEDDING_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class ClusterProfile:
             width = 2 if self.extras.texts else WIDE_VECTOR
         else:
             has_text_ids = all(isinstance(name, str) for names in self.samples.typical for name in names)
-            width = LIKELY_EMBEDDING_WIDTH if self.extras.texts or has_text_ids else _SURE_EMBEDDING_WIDTH
+            width = LIKELY_EMBEDDING_WIDTH if self.extras.texts or has_text_ids else SURE_EMBEDDING_WIDTH
         return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
 
     @cached_property
@@ -112,8 +111,10 @@ class ClusterProfile:
                 yield f"{brief(name)}: {' > '.join(first)}{' > the rest' * (len(items) > len(first))}."
 
     def _shape(self, position: int) -> str:
-        """Describe a cluster's mean curves, if they have too many points to be told by single ones."""
-        return " ".join(one.describe(position) for one in self.curves[:_N_PHRASES] if one.axis.size >= WIDE_VECTOR)
+        """Describe a cluster's mean curves, unless single points of them tell more."""
+        shapes = [one for one in self.curves if one.is_shape]
+        told = shapes or [one for one in self.curves if one.axis.size >= WIDE_VECTOR]
+        return " ".join(one.describe(position) for one in told[:_N_PHRASES]).strip()
 
     def _place(self, position: int) -> str:
         """Say where a cluster of places is."""

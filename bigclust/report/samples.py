@@ -28,7 +28,7 @@ _MAX_ROWS_FOR_DENSITY = 256
 
 RANGE_SHARE = 0.8
 _QUARTILES = np.array([0.25, 0.5, 0.75])
-_RANGE = np.array([1 - RANGE_SHARE, 1 + RANGE_SHARE]) / 2
+RANGE = np.array([1 - RANGE_SHARE, 1 + RANGE_SHARE]) / 2
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ class ClusterSamples:
     @cached_property
     def _quantiles(self) -> Array:
         samples = zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True)
-        shares = np.append(_QUARTILES, _RANGE)
+        shares = np.append(_QUARTILES, RANGE)
         return np.array([self._distribution(*sample, n_rows).quantiles(shares) for sample, n_rows in samples])
 
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:

@@ -49,6 +49,8 @@ VALUES = {
     "--missing": "3,a",
     "--features": "time",
     "--variable": "sst",
+    "--curves": "fourier",
+    "--times": "x0",
     "-k": "4",
     "--method": "bisecting",
     "--warm-start": "model",

@@ -37,6 +37,9 @@ def given_to(name, table):
         return np.exp(-distances) if name in ("spectral-graph", "leiden-graph") else distances
     if name == "kmeans-cube":
         return bc.read(table[["a", "b", "hour"]].to_numpy().T, features=0)
+    if name == "kmeans-curves":
+        lists = [row[: 3 + n % 2] for n, row in enumerate(table[["a", "b", "hour", "visits"]].to_numpy().tolist())]
+        return bc.read({"curve": lists}, prepare={"curves": {"z_normalize": True}})
     is_mixed = name.startswith("mixture") or name.endswith("-gower")
     return table[["a", "b", "visits", "hour", "kind"]].assign(second=3600 * table.hour) if is_mixed else numbers
 
@@ -46,6 +49,7 @@ def estimators():
         "kmeans": bc.KMeans(**TRAINING),
         "kmeans-cosine": bc.KMeans(metric="cosine", **TRAINING),
         "kmeans-cube": bc.KMeans(metric="correlation", **TRAINING),
+        "kmeans-curves": bc.KMeans(**TRAINING),
         "kmeans-mahalanobis": bc.KMeans(metric="mahalanobis", **TRAINING),
         "kmeans-haversine": bc.KMeans(metric="haversine_km", **TRAINING),
         "kmeans-trimmed": bc.KMeans(trim=0.1, **TRAINING),

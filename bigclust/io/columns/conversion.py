@@ -13,7 +13,7 @@ from bigclust.io.columns.readings import Hints
 from bigclust.io.columns.spellings import MISSING_WORDS, without_words
 from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
-Use = Literal["number", "range", "ranking", "category", "value"]
+Use = Literal["number", "range", "ranking", "list", "category", "value"]
 """A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
 Locate = Callable[[int], str]
 Convert = Callable[[pa.Array, Locate], pa.Array]
@@ -58,6 +58,8 @@ class Converter:
         if is_plain_number(arrives_as) and schema.kind in ("float", "integer"):  # Thousands of files may each ask this.
             return None
         found = kind_of(arrives_as)
+        if use == "list":  # Lists are checked where they are read.
+            return self._parser(name) if found == "text" else None
         if found != "text":
             is_scalar = {found, schema.kind} <= {"float", "integer", "boolean", "text"}
             is_alike = found == schema.kind and (found != "time" or is_date(arrives_as) == is_date(schema.type))

@@ -1,0 +1,199 @@
+"""Finds the curves of an input, and their times. Uneven lists are resampled as they are read, to rows of one width."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bigclust.core.block import Array
+from bigclust.core.engine import Engine, call
+from bigclust.core.errors import InputError, SettingError, listing
+from bigclust.core.markers import conventional_markers_outside
+from bigclust.core.method import Declared
+from bigclust.core.profile import Profile
+from bigclust.core.schema import Axis, ColumnSchema
+from bigclust.core.source import Lists, Selection, Source, spelled_as_in
+from bigclust.core.stored import stored
+from bigclust.prepare.basis import Basis
+from bigclust.prepare.choice import BESIDE_VECTOR, choose
+from bigclust.prepare.curves import Curves, CurveSettings
+from bigclust.prepare.judging import DESCRIBED
+from bigclust.prepare.roles import Roles, check_names
+
+_DAY = 86_400
+_MARKERS = conventional_markers_outside(0, 0, is_date=False)
+_FIGURES = "first", "last", "n_points", "length", "has_dates", "least", "greatest", "low", "high"
+"""The last two are the range of the values without `_MARKERS`."""
+_POINTS_PER_FUNCTION = 2  # With this many, fitting the resampled curve gives its coefficients back.
+
+
+class FoundCurves(NamedTuple):
+    source: Source
+    """The source, whose schema says how its lists are read."""
+    selection: Selection
+    left_out: dict[str, str]
+    curves: Curves
+
+
+@stored("resampling")
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """A `ListReader` that gives the values of each fitted curve at evenly spaced times."""
+
+    times: str | None
+    align: str
+    has_dates: bool
+    basis: Basis
+    functions: Array
+    """The basis at those times, with a row for each function."""
+
+    def __call__(self, lists: Lists, locate: Callable[[int], str]) -> Array:
+        if lists.has_dates != self.has_dates and len(lists.values):
+            kinds = ("numbers", "dates")[:: 1 if self.has_dates else -1]
+            raise InputError(f"Column {self.times!r} of {locate(0)} holds {kinds[0]}, but training had {kinds[1]}.")
+        coefficients = self.basis.fit(_times_of(lists, self.align), lists.values, lists.offsets)
+        if np.isnan(coefficients[:, 0]).any():
+            is_seen = _reduced(np.add, ~np.isnan(lists.values + lists.times), lists.offsets) > 0
+            for row in np.flatnonzero(is_seen & np.isnan(coefficients[:, 0])).tolist():
+                raise InputError(
+                    f"The curve of {locate(row)} lies outside the times that the model was fitted on. To compare "
+                    "curves of different dates, fit with curves.align or curves.period."
+                )
+        return coefficients @ self.functions
+
+
+class _Survey(NamedTuple):
+    """A `ListReader` that gives the `_FIGURES` of each curve."""
+
+    times: str | None
+    align: str
+
+    def __call__(self, lists: Lists, _: Callable[[int], str]) -> Array:
+        values, offsets = lists.values, lists.offsets
+        times, lengths = np.where(np.isnan(values), np.nan, _times_of(lists, self.align)), np.diff(offsets)
+        plain = np.where(np.isin(values, _MARKERS), np.nan, values) if (np.abs(values) >= 999).any() else values
+        first, last, *ranges = (
+            _reduced(end, own, offsets) for own in (times, values, plain) for end in (np.fmin, np.fmax)
+        )
+        counts = _reduced(np.add, ~np.isnan(times), offsets), np.where(lengths, lengths, np.nan)
+        return np.column_stack([first, last, *counts, np.full(len(first), lists.has_dates), *ranges])
+
+
+def find_curves(engine: Engine, source: Source, roles: Roles, settings: CurveSettings) -> FoundCurves:
+    """The curves are a cube's last feature dimension, an array's rows, a column of lists, or the numeric columns."""
+    check_names(source, times := spelled_as_in(source.names, filter(None, [settings.times])), "curves.times")
+    roles = replace(roles, exclude=roles.exclude + times, columns=tuple(n for n in roles.columns if n not in times))
+    name, found = _column_of_lists(source, roles), None
+    if name is not None:
+        found = _resampling(engine, source, name, replace(settings, times=next(iter(times), None)))
+    elif times or settings.align != "none":
+        raise SettingError("curves", f"times and align go with a column of lists, which {source.name} does not have.")
+    source, resampling, axis, positions = found or (source, None, None, None)
+    selection, left_out = _only_curves(source, roles, name, *choose(engine, source, roles, "judge", Declared()))
+    left_out |= dict.fromkeys(times, "holds the times of the curves")
+    if axis is None or positions is None:
+        axis = _axis_of(source, selection)
+        positions = _numbers(axis)
+    basis = resampling.basis if resampling else settings.basis_for(positions.min(), positions.max(), axis.size)
+    curves = Curves.of(settings, basis, axis, positions, selection.width // axis.size)
+    return FoundCurves(source, replace(selection, lists=resampling), left_out, curves)
+
+
+def _column_of_lists(source: Source, roles: Roles) -> str | None:
+    """Return the table's column of lists, if it has one. Uneven ones in a text file are known only by being named."""
+    named, unused = roles.columns + roles.coordinates, {*roles.exclude, *roles.id, *roles.describe}
+    columns = [source.column(name) for name in named or source.names if name not in unused and source.has_names]
+    names = [column.name for column in columns if column.kind == "vector" or "list<" in column.type or len(named) == 1]
+    if names[1:]:
+        raise SettingError(
+            "curves", f"{listing(names)} all hold lists. Name the curves with --columns, and any times with --times."
+        )
+    return next(iter(names), None)
+
+
+def _resampling(
+    engine: Engine, source: Source, name: str, settings: CurveSettings
+) -> tuple[Source, Resampling | None, Axis | None, Array | None]:
+    """Survey the lists in one pass. Those of one length that have no times of their own are read as they are."""
+    column, is_plain = source.column(name), settings.times is None and settings.align == "none"
+    if is_plain and column.type.startswith(("fixed_size_list", "Spark")):
+        return source, None, None, None
+    survey, own = _Survey(settings.times, settings.align), source.missing.apply(name, ColumnSchema("vector"))
+    selection = Selection((name,), (len(_FIGURES),), "float64", lists=survey)
+    profile = engine.fold(source.blocks(selection), call, Profile.merge, Profile.of, "Surveying the curves")
+    low, high, mean = (
+        dict(zip(_FIGURES, each.tolist(), strict=True)) for each in (profile.low, profile.high, profile.mean)
+    )
+    if is_plain and column.kind == "vector" and not column.fault and low["length"] == high["length"]:
+        return source, None, None, None
+    basis = settings.basis_for(low["first"], high["last"], mean["n_points"])
+    positions = basis.start + np.linspace(0, basis.span, _POINTS_PER_FUNCTION * basis.size + 1)
+    if has_dates := bool(high["has_dates"]) and settings.align == "none":
+        labels = np.datetime_as_string((positions * _DAY).round().astype("M8[s]"), "D" if basis.span > 100 else "s")
+    axis = Axis(
+        settings.times or "position",
+        len(positions),
+        tuple(labels.tolist() if has_dates else map("{:.6g}".format, positions)),
+    )
+    far = conventional_markers_outside(low["low"], high["high"], is_date=False) * source.missing.detects(name)
+    markers = own.missing_numbers + tuple(value for value in (low["least"], high["greatest"]) if value in far)
+    own = replace(own, type=column.type, width=axis.size, missing_numbers=markers)
+    resampling = Resampling(settings.times, settings.align, bool(high["has_dates"]), basis, basis.at(positions).T)
+    return source.read_as(source.schema.with_columns({name: own})), resampling, axis, positions
+
+
+def _only_curves(
+    source: Source, roles: Roles, name: str | None, selection: Selection, left_out: dict[str, str]
+) -> tuple[Selection, dict[str, str]]:
+    """Set aside the columns that are not part of the curves."""
+    numbers = selection.numbers if name is None else (name,)
+    others = [other for other in selection.numbers + selection.text if other not in numbers]
+    if named := [other for other in others if other in {*roles.columns, *roles.coordinates, *roles.categorical}]:
+        raise SettingError("curves", f"{listing(named)} cannot be clustered beside curves. Use --describe.")
+    columns = list(map(source.column, numbers))
+    dtype, widths = "float32" if all(one.narrow for one in columns) else "float64", tuple(one.width for one in columns)
+    selection = replace(selection, numbers=numbers, widths=widths, text=(), dtype=dtype)
+    others += [other for other, why in left_out.items() if why == BESIDE_VECTOR]
+    reasons = dict.fromkeys(others, f"is not part of the curves, and {DESCRIBED}")
+    return replace(selection, markers=selection.markers_in(source.schema)), left_out | reasons
+
+
+def _axis_of(source: Source, selection: Selection) -> Axis:
+    if (cube := source.schema.cube) and cube.axes:
+        *others, axis = cube.axes
+        if not _holds_dates(axis) and (dated := [one.name for one in others if _holds_dates(one)]):
+            raise SettingError("curves", f"Curves run along the last of the features, so name {dated[0]!r} last.")
+        return axis
+    if len(selection.numbers) > 1:
+        return Axis("column", selection.width, selection.numbers)
+    return Axis("position", selection.width)
+
+
+def _holds_dates(axis: Axis) -> bool:
+    return (positions := axis.positions()) is not None and positions.dtype.kind == "M"
+
+
+def _numbers(axis: Axis) -> Array:
+    """Return an axis as numbers. Dates count days, and labels that are only names are evenly spaced."""
+    if (positions := axis.positions()) is None or not axis.size:
+        return np.arange(max(axis.size, 1), dtype=np.float64)
+    return positions.astype(np.int64) / (1e6 * _DAY) if positions.dtype.kind == "M" else positions
+
+
+def _times_of(lists: Lists, align: str) -> Array:
+    """Return the points' times, with dates in days, counted from each curve's first point and scaled if asked."""
+    times, lengths = lists.times / _DAY if lists.has_dates else lists.times, np.diff(lists.offsets)
+    if align != "none":
+        times = times - _reduced(np.fmin, times, lists.offsets).repeat(lengths)
+    if align == "span":
+        spans = _reduced(np.fmax, times, lists.offsets)
+        times = times / np.where(spans > 0, spans, 1).repeat(lengths)
+    return times
+
+
+def _reduced(function: np.ufunc, values: Array, offsets: Array) -> Array:
+    """Reduce the values of each list. An empty one gives NaN."""
+    out, is_filled = np.full(len(offsets) - 1, np.nan), np.diff(offsets) > 0
+    out[is_filled] = function.reduceat(values, offsets[:-1][is_filled], dtype=np.float64)
+    return out
