@@ -71,7 +71,9 @@ def test_a_type_checker_knows_an_estimators_signature(tmp_path):
     assert 'user.py:4: error: Unexpected keyword argument "clusters"' in printed
 
 
-@pytest.mark.parametrize(("model", "name"), [(bc.KMeans(3), "cluster_centers_"), (bc.GaussianMixture(3), "means_")])
+@pytest.mark.parametrize(
+    ("model", "name"), [(bc.BisectingKMeans(3), "cluster_centers_"), (bc.GaussianMixture(3), "means_")]
+)
 def test_a_change_to_a_fitted_array_is_refused(model, name):
     x = blobs(200, 2, 3)[0]
     for fitted in model.fit(x).fit(x), pickle.loads(pickle.dumps(model)):

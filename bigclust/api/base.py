@@ -140,7 +140,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         >>> bc.KMeans(2, random_state=0).fit_predict([[0.0], [1.0], [2.0], [10.0], [12.0]]).tolist()
         [0, 0, 0, 1, 1]
         """
-        return self.fit(X, y, sample_weight).labels_
+        return self.fit(X, y, **given(sample_weight=sample_weight)).labels_
 
     def predict(self, X: Any) -> Any:
         """Return the cluster of each row, or -1 for a row that belongs to none.
@@ -415,3 +415,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         tags.input_tags.pairwise = is_precomputed(getattr(self, "metric", None)) or self._method().takes_graph()
         tags.input_tags.sparse = self._method_class.takes_sparse
         return tags
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """Return the arguments that are not None, because the `fit` of a user's subclass may not take the others."""
+    return {name: value for name, value in arguments.items() if value is not None}

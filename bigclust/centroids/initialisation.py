@@ -104,7 +104,8 @@ class Initialisation:
         leaders = [optima[number] for number in successive_bests([optimum.cost for optimum in optima])]
         if blocks.profile.n_usable <= size:
             leaders = [search.converge(leader.centres, min_gain=0) for leader in leaders]
-        return [leader.centres[np.argsort(-leader.weights, kind="stable")] for leader in leaders]
+        # Clusters of equal weight go by position, so that their numbers do not depend on the search's path.
+        return [leader.centres[np.lexsort((leader.centres[:, 0], -leader.weights))] for leader in leaders]
 
     def rough_starts(self, engine: Engine, blocks: Blocks, k: int, spherical: bool, seed: Seed) -> list[Array]:
         """Return up to `k` centres for each restart, from a small sample. By default they are plain D² draws."""

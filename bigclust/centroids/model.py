@@ -11,6 +11,7 @@ from bigclust.centroids.bounds import LloydState, assign_rows, bounds_for, has_b
 from bigclust.centroids.geometry import Correlation, Cosine, Geometry, Mahalanobis
 from bigclust.core.block import Array, Block
 from bigclust.core.cluster_ids import ClusterIds
+from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.rules import NearestCentre
@@ -129,6 +130,18 @@ class KMeansModel(Model):
         embedded = np.zeros((len(self.embedded), width), self.embedded.dtype)
         embedded[:, positions] = self.embedded
         return replace(self, embedded=embedded)
+
+    def with_centres(self, centres: Array) -> "KMeansModel":
+        """Return the model with other centres, in the input's coordinates. Each old weight goes to the nearest."""
+        if centres.ndim != 2 or not len(centres) or centres.shape[1] != self.centres.shape[1]:
+            raise InputError(
+                f"The centres must be rows of {self.centres.shape[1]} numbers, not of shape {centres.shape}."
+            )
+        if not np.isfinite(centres).all() or np.isnan(embedded := self.geometry.embed(Block(centres)).x).any():
+            raise InputError("The centres must be finite, and must not be constant under the metric 'correlation'.")
+        embedded = embedded.astype(self.embedded.dtype)
+        weights = np.bincount(Points(embedded).nearest(Block(self.embedded))[0], self.weights, len(centres))
+        return replace(self, embedded=embedded, weights=weights, ids=None, n_ids=0)
 
     def facts(self) -> dict[str, Any]:
         convergence = {"the centres' squared movement": list(self.shifts)}

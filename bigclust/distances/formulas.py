@@ -85,6 +85,18 @@ def sokal_sneath(x: Block, y: Block, parameters: Parameters) -> Array:
     return _safe_ratio(4 * n_different, counts + 3 * n_different)
 
 
+def yule(x: Block, y: Block, parameters: Parameters) -> Array:
+    n_different, counts = (part.astype(np.float64) for part in _set_sizes(x, y, parameters))
+    both = (counts - n_different) / 2
+    only_x, neither = squared_norms(x.x)[:, None] - both, _n_columns(x, parameters) - both - n_different
+    discordant = np.maximum(only_x * (n_different - only_x), 0)
+    return _safe_ratio(2 * discordant, discordant + np.maximum(both * neither, 0))
+
+
+def chi_squared(x: Block, y: Block, _: Parameters) -> Array:
+    return _over_columns(dense_loops.relative_squares, x, y)
+
+
 def kendall(x: Block, y: Block, _: Parameters) -> Array:
     """Return 1 minus Kendall's tau-b, which is the cosine of the signs of the differences between pairs of columns."""
     dots, own, others = np.zeros((x.n_rows, y.n_rows)), np.zeros(x.n_rows), np.zeros(y.n_rows)

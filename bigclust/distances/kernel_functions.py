@@ -70,6 +70,7 @@ KERNELS = {
     "exponential": KernelDefinition(
         _exponential_decay, {"gamma": 1, "distance": None, "distance_params": None}, "euclidean", non_negative=True
     ),
+    "chi2": KernelDefinition(_exponential_decay, {"gamma": 1}, "chi2", non_negative=True),
     "linear": KernelDefinition(_identity),
     "polynomial": KernelDefinition(_polynomial, {"gamma": None, "coef0": 1, "degree": 3}),
     "sigmoid": KernelDefinition(_sigmoid, {"gamma": None, "coef0": 1}, definite=False),

@@ -25,6 +25,12 @@ def unchanged(block: Block, _: Parameters) -> Block:
     return block
 
 
+def non_negative(block: Block, _: Parameters) -> Block:
+    if (rows := np.flatnonzero((block.x < 0).any(axis=1))).size:
+        raise InputError(f"The chi-squared distance compares counts, but {block.locate(rows[0])} has a negative value.")
+    return block.with_x(block.x)  # `embed_all` skips a map that returns the block itself.
+
+
 def normalised(block: Block, _: Parameters) -> Block:
     """Scale each row to unit length, in the input's own type, which is precise enough for dot products."""
     return block.with_x(unit_rows(block.x))

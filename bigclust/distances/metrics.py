@@ -101,6 +101,8 @@ METRICS = {
     "rogerstanimoto": MetricDefinition(formulas.rogers_tanimoto, maps.binarised, _WEIGHTS, takes_sparse=True),
     "russellrao": MetricDefinition(formulas.russell_rao, maps.binarised, _WEIGHTS, takes_sparse=True),
     "sokalsneath": MetricDefinition(formulas.sokal_sneath, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "yule": MetricDefinition(formulas.yule, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "chi2": MetricDefinition(formulas.chi_squared, maps.non_negative),
     "nan_euclidean": MetricDefinition(formulas.nan_euclidean, takes_missing=True),
     "gower": MetricDefinition(
         formulas.gower, maps.range_scaled, {"ranges": None}, maps.learn_ranges, takes_text=True, takes_missing=True

@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn import cluster, mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import grid_to_graph
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.neighbors import kneighbors_graph
 
 import bigclust as bc
@@ -171,7 +171,7 @@ def test_euclidean_distances():
     [
         (bc.AgglomerativeClustering(metric="precomputed"), DISTANCES, "needs rows"),
         (bc.AgglomerativeClustering(connectivity=np.eye(3)), X, r"shape \(3, 3\)"),
-        (bc.AgglomerativeClustering(connectivity="grid"), X, "must be a matrix"),
+        (bc.AgglomerativeClustering(connectivity=object()), X, "must be a matrix"),
         (bc.AgglomerativeClustering(connectivity=np.ones((3, 3))), [[0, 1], [2, np.nan], [1, 1]], "all its values"),
         (bc.HDBSCAN(metric="precomputed"), X, "square"),
         (bc.HDBSCAN(metric="precomputed"), np.triu(DISTANCES), "not symmetric"),
@@ -194,3 +194,55 @@ def test_other_ways_to_assign_labels(affinity):
         assert same_partition(model.fit_predict(X), PLANTED)
     with pytest.raises(bc.InputError, match="gave 2 clusters"):
         model.set_params(assign_labels=cluster.KMeans(2)).fit(X)
+
+
+@pytest.mark.parametrize("affinity", ["nearest_neighbors", "rbf"])
+def test_a_small_n_components_counts_eigenvectors(affinity):
+    usual, *same, fewer = (
+        bc.SpectralClustering(4, affinity=affinity, n_components=count, random_state=0).fit(X)
+        for count in (None, 4, 8, 3)
+    )
+    for model in same:
+        assert_array_equal(model.labels_, usual.labels_)
+    assert_allclose(fewer.transform(X), usual.transform(X), atol=1e-9)
+    assert not same_partition(fewer.labels_, usual.labels_)
+    assert homogeneity_score(PLANTED, fewer.labels_) == pytest.approx(1)
+
+
+def test_an_affinity_of_two_rows():
+    def affinity(row, other):
+        return np.exp(-np.sum((row - other) ** 2) / 8)
+
+    assert same_partition(bc.SpectralClustering(3, affinity=affinity, n_components=20).fit_predict(X), PLANTED)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "mahalanobis"])
+def test_assigned_centres_predict(metric, tmp_path):
+    model = bc.KMeans(3, metric=metric, random_state=0).fit(X)
+    model.cluster_centers_ = model.cluster_centers_[::-1]
+    assert_array_equal(model.predict(X), 2 - model.labels_)
+    model.cluster_centers_ = X[:5].tolist()
+    model.save(tmp_path)
+    assert_array_equal(bc.load(tmp_path).predict(X[:5]), range(5))
+    with pytest.raises(bc.InputError, match="rows of 3 numbers"):
+        model.cluster_centers_ = X[:3, :2]
+
+
+@pytest.mark.parametrize("base", [bc.HDBSCAN, bc.GaussianMixture])
+def test_a_subclass_may_have_a_plain_fit(base):
+    class Doubled(base):
+        def fit(self, X, y=None):
+            return super().fit(2 * X)
+
+    assert_array_equal(Doubled(3, random_state=0).fit_predict(X), base(3, random_state=0).fit_predict(2 * X))
+
+
+def test_distances_are_left_out_on_request():
+    assert not hasattr(bc.AgglomerativeClustering(compute_distances=False).fit(X), "distances_")
+
+
+@pytest.mark.parametrize("make", [bc.KMeans, bc.GaussianMixture])
+def test_equal_clusters_are_numbered_by_position(make):
+    x = np.arange(12.0)[:, None] + np.repeat([200, 0, 100], 4)[:, None]
+    for seed in range(4):
+        assert_array_equal(make(3, random_state=seed).fit_predict(x), np.repeat([2, 0, 1], 4))

@@ -22,7 +22,7 @@ SMOOTH = [
     *(("minkowski", {"p": p}) for p in [0.5, 1, 2.5, 3, np.inf]),
     *((name, {}) for name in ["hamming", "seuclidean", "mahalanobis", "braycurtis", "canberra"]),
 ]
-BINARY = "jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath"
+BINARY = "jaccard", "dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
 
 
 def halves(width, dtype="float64", n_rows=160):
@@ -59,6 +59,25 @@ def test_weights_match_scipy(name):
         np.testing.assert_allclose(bc.pairwise_distances(form(x), form(y), name, **parameters), expected, atol=1e-14)
     nearest = bc.nearest_neighbors(x, y, 1, name, **parameters)[0]
     np.testing.assert_allclose(nearest[:, 0], expected.min(axis=1), atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_binary_metrics_and_counts(dtype):
+    x, y = (half.clip(0) for half in halves(7, dtype))
+    for name in BINARY:
+        expected = np.where(cdist(x > 0, y > 0) > 0, cdist(x > 0, y > 0, name), 0)
+        np.testing.assert_allclose(bc.pairwise_distances(x, y, name), expected, atol=1e-6)
+    np.testing.assert_allclose(bc.pairwise_kernels(x, y, "chi2"), reference.chi2_kernel(x, y), rtol=1e-5)
+    with pytest.raises(bc.InputError, match="row 1 has a negative"):
+        bc.pairwise_distances([[1, 2], [3, -1]], metric="chi2")
+
+
+def test_mahalanobis_takes_the_covariance():
+    x, covariance = halves(3)[0], np.array([[2, 1, 0], [1, 3, 0], [0, 0, 0.5]])
+    expected = cdist(x, x, "mahalanobis", VI=np.linalg.inv(covariance))
+    np.testing.assert_allclose(bc.pairwise_distances(x, metric="mahalanobis", V=covariance), expected, atol=1e-12)
+    with pytest.raises(bc.InputError, match="V is singular"):
+        bc.pairwise_distances(x, metric="mahalanobis", V=np.ones((3, 3)))
 
 
 @pytest.mark.parametrize(("name", "power"), [("euclidean", 0.5), ("manhattan", 1)])
@@ -204,7 +223,7 @@ def test_exponential_of_any_distance():
 
 @pytest.mark.parametrize("name", [name for name, rule in metrics.METRICS.items() if rule.takes_numbers])
 def test_metrics_can_be_stored_and_have_their_declared_properties(name):
-    x = halves(2 if "haversine" in name else 4)[0][:40].clip(-1.5, 1.5)
+    x = halves(2 if "haversine" in name else 4)[0][:40].clip(0 if name == "chi2" else -1.5, 1.5)
     with open_engine(local=True) as engine:
         metric = metrics.resolve(name).fit(engine, as_blocks(Block(x)))
     matrix, arrays = metric.matrix(x), {}
@@ -212,7 +231,7 @@ def test_metrics_can_be_stored_and_have_their_declared_properties(name):
         np.testing.assert_array_equal(copy.matrix(x), matrix)
     assert (matrix >= 0).all()
     correlations = "cosine", "correlation", "spearman", "kendall"
-    if name not in ("sqeuclidean", *correlations, "braycurtis", "dice", "nan_euclidean", "gower"):
+    if name not in ("sqeuclidean", *correlations, "braycurtis", "chi2", "dice", "yule", "nan_euclidean", "gower"):
         assert (matrix <= (matrix[:, :, None] + matrix).min(axis=1) + 1e-9).all()
     if metric.euclidean:
         squares = cdist(*[metric.embed(Block(x)).x] * 2, "sqeuclidean")

@@ -27,8 +27,8 @@ def pairwise_distances(
     metric : str or callable, default="euclidean"
         "euclidean", "sqeuclidean", "seuclidean", "mahalanobis", "cosine", "correlation", "spearman", "kendall",
         "manhattan", "chebyshev", "minkowski", "hamming", "jaccard", "dice", "rogerstanimoto", "russellrao",
-        "sokalsneath", "braycurtis", "canberra", "haversine", "haversine_km", "nan_euclidean", "gower", "levenshtein",
-        or a symmetric function of two rows. "precomputed" returns X.
+        "sokalsneath", "yule", "braycurtis", "canberra", "chi2", "haversine", "haversine_km", "nan_euclidean", "gower",
+        "levenshtein", or a symmetric function of two rows. "precomputed" returns X.
     n_jobs : optional
         Ignored. It is accepted for compatibility with dask-ml and scikit-learn.
     **kwargs
@@ -94,8 +94,8 @@ def pairwise_kernels(
     Y : array, sparse matrix, data frame, path or dataset, optional
         The rows to compare with, which default to those of X. Tables are matched by column name.
     metric : str or callable, default="linear"
-        "linear", "rbf", "laplacian", "exponential", "polynomial", "sigmoid", "cosine", "matching", or a function of
-        two rows. "precomputed" returns X.
+        "linear", "rbf", "laplacian", "exponential", "chi2", "polynomial", "sigmoid", "cosine", "matching", or a
+        function of two rows. "precomputed" returns X.
     filter_params : bool, default=False
         Whether to drop parameters that the kernel does not take, instead of refusing them.
     n_jobs : optional

@@ -11,12 +11,12 @@ from bigclust.methods.agglomerative.model import RowTreeModel
 
 @dataclass(eq=False, repr=False)
 class _CompatibleAgglomerativeParameters(AgglomerativeParameters):
-    """Adds the parameters that only save scikit-learn work, and have no effect here."""
+    """Adds the parameters that save scikit-learn work, and do not change the clusters."""
 
     _: KW_ONLY
     memory: Any = None
     compute_full_tree: bool | str = "auto"
-    compute_distances: bool = False
+    compute_distances: bool = True
 
 
 class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer):
@@ -48,8 +48,10 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
         The maximum number of leaves. An input with no more rows than this gets the exact dendrogram.
     random_state : int, NumPy generator or None, default=None
         The seed. With an int, the result does not depend on the number of threads or workers.
-    memory, compute_full_tree, compute_distances
-        Accepted so that code written for scikit-learn runs. The whole tree and its distances are always computed.
+    compute_distances : bool, default=True
+        Whether to set `distances_`. It is always set if there is a `distance_threshold`.
+    memory, compute_full_tree
+        Accepted so that code written for scikit-learn runs. The whole tree is always computed.
 
     Attributes
     ----------
@@ -87,6 +89,8 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
 
     def _publish(self, model: TreeModel) -> None:
         super()._publish(model)
+        if not self.compute_distances and self.distance_threshold is None:
+            del self.distances_
         self.n_connected_components_ = model.n_connected_components if isinstance(model, RowTreeModel) else 1
         for name in "prototypes_", "node_prototypes_":
             self.__dict__.pop(name, None)

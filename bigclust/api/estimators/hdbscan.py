@@ -17,7 +17,7 @@ from bigclust.methods.hdbscan.method import HDBSCANMethod, HDBSCANParameters
 from bigclust.methods.hdbscan.model import HDBSCANModel
 
 _MINKOWSKI = "euclidean", "manhattan", "chebyshev", "minkowski"
-_NO_TRIANGLE_INEQUALITY = "sqeuclidean", "cosine", "correlation", "spearman", "kendall", "nan_euclidean"
+_NO_TRIANGLE_INEQUALITY = "sqeuclidean", "cosine", "correlation", "spearman", "kendall", "chi2", "yule", "nan_euclidean"
 
 
 @dataclass(eq=False, repr=False)

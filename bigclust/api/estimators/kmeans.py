@@ -1,7 +1,9 @@
 """The k-means estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.centroids.model import KMeansModel
@@ -70,7 +72,7 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
-        The centres, roughly from the largest cluster to the smallest.
+        The centres, roughly from the largest cluster to the smallest. Assigning others changes the predictions.
     labels_ : array of shape (n_samples,)
         Each row's cluster. It is a NumPy array for input in memory, and otherwise a lazy Dask array.
     inertia_ : float
@@ -91,6 +93,14 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     """
 
     _method_class = KMeansMethod
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "cluster_centers_" or name not in self._read_only:
+            return super().__setattr__(name, value)
+        fitted, model = self._fitted, self._model.with_centres(np.array(value, np.float64, order="C"))
+        training = fitted.training and replace(fitted.training, sizes=None, distances=None)
+        parameters = {**fitted.parameters, "n_clusters": model.n_clusters}
+        return self._adopt(replace(fitted, model=model, parameters=parameters, training=training))
 
     def _publish(self, model: KMeansModel) -> None:
         self.cluster_centers_ = self._by_id(model.centres)

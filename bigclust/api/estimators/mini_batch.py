@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from bigclust.api.estimators.kmeans import KMeans
+from bigclust.centroids.model import KMeansModel
 from bigclust.core.engine import add_fields
 from bigclust.methods.kmeans.method import KMeansMethod
 from bigclust.methods.kmeans.mini_batch import batch_sums, stepped
@@ -40,6 +41,8 @@ class MiniBatchKMeans(_MiniBatchParameters, KMeans):
     ----------
     cluster_centers_, labels_, inertia_, n_iter_
         As in `KMeans`. After `partial_fit`, the labels and the inertia are those of the latest batch.
+    n_steps_ : int
+        The same as `n_iter_`, to which each later batch adds 1.
 
     Examples
     --------
@@ -77,6 +80,10 @@ class MiniBatchKMeans(_MiniBatchParameters, KMeans):
         self._adopt(self._fitted.with_own(stepped(self._model, self._fold(X, batch_sums, add_fields, sample_weight))))
         self.labels_, self.inertia_ = self.predict(X), -self.score(X, y, sample_weight)
         return self
+
+    def _publish(self, model: KMeansModel) -> None:
+        super()._publish(model)
+        self.n_steps_ = self.n_iter_
 
     def _method(self) -> KMeansMethod:
         settings = {name: getattr(self, name) for name in ("init", "max_iter", "tol", "n_init", "random_state")}

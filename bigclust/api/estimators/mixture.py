@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from bigclust.api.base import Clusterer
+from bigclust.api.base import Clusterer, given
 from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError
@@ -87,7 +87,7 @@ class MixtureEstimator(Clusterer):
         >>> bc.GaussianMixture(2, random_state=0).fit_predict(X, known=[1, -1, -1, 0, -1])
         array([1, 1, 1, 0, 0], dtype=int32)
         """
-        return self.fit(X, y, sample_weight, known=known).labels_
+        return self.fit(X, y, **given(sample_weight=sample_weight, known=known)).labels_
 
     def predict_proba(self, X: Any) -> Any:
         """Return the responsibilities: each row's posterior probability of each component.

@@ -1,11 +1,13 @@
 """The spectral clustering estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bigclust.api.estimators.transforming import Transforming
+from bigclust.core.errors import InputError
 from bigclust.methods.spectral.kernel_affinity import KernelAffinityModel
 from bigclust.methods.spectral.method import SpectralMethod, SpectralParameters
 from bigclust.methods.spectral.model import SpectralModel
@@ -13,7 +15,7 @@ from bigclust.methods.spectral.model import SpectralModel
 
 @dataclass(eq=False, repr=False)
 class _CompatibleSpectralParameters(SpectralParameters):
-    """Adds the parameters that only tune other libraries, and have no effect here."""
+    """Adds the parameters that tune other libraries' solvers."""
 
     _: KW_ONLY
     eigen_solver: str | None = None
@@ -36,12 +38,14 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
         widest eigengap if that is a clear one.
     affinity : str or callable, default="nearest_neighbors"
         "nearest_neighbors", "rbf" or another kernel that is not negative on the rows, "precomputed", or a function of
-        two matrices of rows, as in dask-ml. A precomputed affinity is a square matrix, or an edge list with the
+        two rows or of two matrices of rows. A precomputed affinity is a square matrix, or an edge list with the
         columns `source`, `target` and optionally `distance`. "precomputed_nearest_neighbors" takes distances in either
         form, and links each row to its `n_neighbors` nearest.
     n_components : int, optional
         The number of landmarks. The default is 1,000 or 20 for each cluster, whichever is more, and half of that for
-        a kernel. With as many landmarks as rows, the result for a kernel is exact.
+        a kernel. With as many landmarks as rows, the result for a kernel is exact. A value of up to twice `n_clusters`
+        counts eigenvectors, as in scikit-learn. Below `n_clusters`, only so many are clustered. Otherwise the fit is
+        the default one.
     n_neighbors : int, default=10
         The number of landmarks that each row is linked to, under "nearest_neighbors".
     laplacian : {"normalized", "unnormalized"}, default="normalized"
@@ -62,7 +66,9 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
         How the landmarks' embedding becomes clusters. Only "kmeans" goes on to search for a cheaper cut.
     random_state : int, NumPy generator or None, default=None
         Seeds the landmarks and k-means.
-    eigen_solver, eigen_tol, n_jobs, persist_embedding, kmeans_params, verbose
+    kmeans_params : dict, optional
+        As in dask-ml. Its `n_init` is obeyed, and the rest only tunes that library's k-means.
+    eigen_solver, eigen_tol, n_jobs, persist_embedding, verbose
         Ignored. They are accepted for compatibility with dask-ml and scikit-learn.
 
     Attributes
@@ -112,6 +118,11 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
         (100, 2)
         """
         return self._map(X, SpectralModel.embedding, width=self._model.n_clusters)
+
+    def _method(self) -> Any:
+        if not isinstance(extra := self.kmeans_params or {}, Mapping):
+            raise InputError(f"kmeans_params must be a mapping of names to values, not {extra!r}.")
+        return replace(super()._method(), n_init=extra.get("n_init", self.n_init))
 
     def _publish(self, model: SpectralModel) -> None:
         self.eigenvalues_ = np.array(model.eigenvalues)

@@ -167,6 +167,12 @@ def relative_differences(sums: Any, values: Any, own: Any, weight: float) -> Any
 
 
 @_pairwise_loop
+def relative_squares(sums: Any, values: Any, own: Any, _: float) -> Any:
+    """Sum the terms `(x - y) ** 2 / (x + y)`."""
+    return where(values == own, sums, fma((values - own) / (values + own), values - own, sums))
+
+
+@_pairwise_loop
 def powers(sums: Any, values: Any, own: Any, p: float) -> Any:
     """Sum the absolute differences raised to any positive exponent. The rows must be float64."""
     differences = absolute(values - own)

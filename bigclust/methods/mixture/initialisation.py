@@ -107,7 +107,10 @@ class MixtureInitialiser:
         """Prune and converge a mixture, and sort the components with no known class by weight."""
         mixture = self._converge(self._prune(mixture) if self._em.concentration < 1 else mixture)
         order, free = np.arange(self._k), np.flatnonzero(~mixture.has_class)
-        order[free] = free[np.argsort(-mixture.weights[free], kind="stable")]
+        # As in k-means, equal weights go by position, so that the numbers do not depend on the start.
+        first = mixture.distributions[0]
+        positions = getattr(first, first.parameter_names[0])[free].T
+        order[free] = free[np.lexsort((*np.atleast_2d(positions)[:1], -mixture.weights[free].round(12)))]
         return mixture.reordered(order)
 
     def _converge(self, mixture: MixtureParameters) -> MixtureParameters:

@@ -52,6 +52,8 @@ class GraphPartitioner:
     normalised: bool
     seed: Seed
     assign_labels: Any = "kmeans"
+    n_eigenvectors: int | None = None
+    """If it is given, k-means on only this many eigenvectors gives the clusters."""
 
     @property
     def n_eigenvalues(self) -> int:
@@ -85,7 +87,10 @@ class GraphPartitioner:
             values, vectors = spectrum = laplacian_spectrum(graph, self.n_eigenvalues)
             count = self.choose_k(values)
             vectors = np.ascontiguousarray(vectors[:, :count])
-            if self.assign_labels in K_MEANS:
+            if self.n_eigenvectors:
+                own = vectors[:, : self.n_eigenvectors]
+                labels = _nearest(own, self.centres(own, graph.node_weights, count))
+            elif self.assign_labels in K_MEANS:
                 candidates = self._candidates(graph, spectrum, count)
                 for each in variants:
                     candidates += self._candidates(each, laplacian_spectrum(each, _piece_counts(count)[-1]), count)

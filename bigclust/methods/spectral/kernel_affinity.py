@@ -7,7 +7,9 @@ the normalised affinity.
 
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from bigclust.centroids.landmarks import Landmarks
 from bigclust.centroids.nystrom import Nystrom, inverse_sqrt
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points
 from bigclust.core.stored import stored
@@ -41,6 +44,14 @@ _RANK_IN_REACH, _SHARE_IN_REACH = 4, 0.8
 
 class MatrixKernel(KernelFunction):
     """A user's kernel that takes two matrices of rows, as in dask-ml."""
+
+    def fit(self, engine: Engine, blocks: Blocks) -> Any:
+        """Return a kernel of two rows instead, as in scikit-learn, if the function gives no matrix of two matrices."""
+        shape = (2, 3) if blocks.width > 3 else (4, 5)  # No side equals the width, so nothing fits by chance.
+        with suppress(ValueError, TypeError, IndexError), np.errstate(all="ignore"):
+            if blocks.sparse or self.values(*(Block(np.ones((n, blocks.width))) for n in shape)).shape == shape:
+                return self
+        return KernelFunction(self.name, self.parameters)
 
     def values(self, x: Block, y: Block) -> Array:
         assert callable(self.name)
@@ -84,6 +95,7 @@ class KernelAffinityModel(SpectralModel):
     shifts: Array
     """What is subtracted from a row's degree for each eigenvector: its eigenvalue if unnormalised, and otherwise 0."""
     centres: Array
+    """They have a column for each of the eigenvectors that were clustered, which may be fewer than all."""
 
     @property
     def cells_per_row(self) -> int:
@@ -93,7 +105,8 @@ class KernelAffinityModel(SpectralModel):
         return _extend(self.affinity, self.vectors, self.shifts, strip)
 
     def label_strip(self, strip: Block) -> dict[str, Array]:
-        labels, squares = Points(self.centres).nearest(Block(directions(self.embed_strip(strip))))
+        embedded = self.embed_strip(strip)[:, : self.centres.shape[1]]
+        labels, squares = Points(self.centres).nearest(Block(directions(embedded)))
         return {"cluster": labels, "distance": np.sqrt(squares).astype(strip.x.dtype)}
 
 
@@ -114,11 +127,9 @@ def fit_kernel(partitioner: GraphPartitioner, blocks: Blocks, nystrom: Nystrom, 
         values, vectors = laplacian_spectrum(graph, partitioner.n_eigenvalues)
         vectors = vectors * landmarks.weights[:, None]
     count = partitioner.choose_k(values)
-    vectors, shifts = (
-        np.ascontiguousarray(vectors[:, :count]),
-        np.zeros(count) if partitioner.normalised else values[:count],
-    )
-    embedded = _extend(affinity, vectors, shifts, Block(landmarks.x))
+    vectors = np.ascontiguousarray(vectors[:, :count])
+    shifts = np.zeros(count) if partitioner.normalised else values[:count]
+    embedded = _extend(affinity, vectors, shifts, Block(landmarks.x))[:, : partitioner.n_eigenvectors]
     centres = partitioner.centres(embedded, landmarks.weights, count)
     weights = np.bincount(Points(centres).nearest(Block(directions(embedded)))[0], landmarks.weights)
     return KernelAffinityModel(

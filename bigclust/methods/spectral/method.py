@@ -22,7 +22,7 @@ from bigclust.methods.spectral.kernel_affinity import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
 from bigclust.methods.spectral.neighbour_affinity import fit_neighbours
 from bigclust.methods.spectral.precomputed_affinity import fit_precomputed, nearest_as_affinities
-from bigclust.methods.spectral.rounding import ROUNDINGS
+from bigclust.methods.spectral.rounding import K_MEANS, ROUNDINGS
 from bigclust.methods.spectral.selection import SpectralFamily
 from bigclust.selection.sweep import Sweep
 
@@ -67,12 +67,14 @@ class SpectralMethod(SpectralParameters, Method):
         check_count("n_neighbors", self.n_neighbors, 2)
         check_choice("laplacian", self.laplacian, ("normalized", "unnormalized"))
         if self.n_components is not None:
-            check_count("n_components, the number of landmarks,", self.n_components, self._candidate_ks[0])
+            check_count("n_components", self.n_components, 2 if self.n_clusters == "auto" else 1)
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
         if not hasattr(self.assign_labels, "fit"):
             check_choice("assign_labels", self.assign_labels, ROUNDINGS)
-        if self.affinity == "sigmoid":
+        if self._n_eigenvectors and self.assign_labels not in K_MEANS:
+            raise InputError("Only assign_labels='kmeans' can take fewer eigenvectors (n_components) than clusters.")
+        if isinstance(self.affinity, str) and self.affinity == "sigmoid":
             raise InputError("An affinity cannot be negative, as the sigmoid kernel can. Use 'rbf', or KernelKMeans.")
         if not callable(self.affinity):
             check_choice("affinity", self.affinity, _AFFINITIES)
@@ -117,6 +119,7 @@ class SpectralMethod(SpectralParameters, Method):
             normalised,
             seed.child("cut"),
             self.assign_labels,
+            self._n_eigenvectors,
         )
         # Threads gain little on matrices this small, and would let the number of cores change their rounding.
         with one_blas_thread():
@@ -143,7 +146,14 @@ class SpectralMethod(SpectralParameters, Method):
     @property
     def _n_landmarks(self) -> int:
         usual = max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self._candidate_ks[-1])
-        return self.n_components or (usual if self.affinity in _GRAPHS else usual // 2)
+        # So few are scikit-learn's eigenvectors. As dask-ml's landmarks, they could not trace any shape.
+        is_too_few = self.n_clusters != "auto" and (self.n_components or 0) <= 2 * int(self.n_clusters)
+        return (None if is_too_few else self.n_components) or (usual if self.affinity in _GRAPHS else usual // 2)
+
+    @property
+    def _n_eigenvectors(self) -> int | None:
+        """The number of eigenvectors to cluster, if `n_components` asks for fewer than there are clusters."""
+        return self.n_components if (self.n_components or 0) < self._candidate_ks[0] else None
 
     @property
     def _candidate_ks(self) -> range:

@@ -182,7 +182,8 @@ def test_a_negative_kernel_is_refused():
     [
         {"n_clusters": 0},
         {"n_clusters": "many"},
-        {"n_clusters": 8, "n_components": 7},
+        {"n_components": 0},
+        {"n_clusters": 8, "n_components": 7, "assign_labels": "discretize"},
         {"affinity": "sigmoid"},
         {"affinity": "knn"},
         {"laplacian": "signless"},
