@@ -14,15 +14,13 @@ PROBABILITIES = dict.fromkeys(
     ["check_estimator_sparse_array", "check_estimator_sparse_matrix"], "it takes predict_proba for a classifier's"
 )
 EXEMPT = {
-    "KMeans": RANDOM_START,
-    "MiniBatchKMeans": RANDOM_START,
     "BisectingKMeans": RANDOM_START,
     "StreamingKMeans": RANDOM_START,
     "GaussianMixture": RANDOM_START,
     "MixtureModel": RANDOM_START,
     "FuzzyCMeans": PROBABILITIES,
     "KernelKMeans": RANDOM_START | LANDMARKS | PROBABILITIES,
-    "SpectralClustering": ROW_COUNT | LANDMARKS,
+    "SpectralClustering": ROW_COUNT,
     "DBSCAN": ROW_COUNT,
     "Leiden": dict.fromkeys(WEIGHTS, "repeated rows fill each other's lists of neighbours, and a heavy row does not"),
 }
