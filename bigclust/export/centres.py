@@ -39,9 +39,9 @@ def nearest_centre(vectors: Vectors, columns: Columns, row: PreparedRow, rule: N
         squares = _squares(vectors, x, rule.centres)
     least, nearest = _descend(vectors, vectors.keep("distance", squares), rule.parents)
     if np.isfinite(rule.limit):
-        is_blank = formula(
-            "blank OR s + extra > most", blank=is_blank, s=least, extra=extra or 0, most=float(rule.limit)
-        )
+        # The limit is a training row's own distance, and rounding must not put that row beyond it.
+        most = float(rule.limit) * (1 + (1e-6 if rule.centres.dtype == np.float32 else 1e-10))
+        is_blank = formula("blank OR s + extra > most", blank=is_blank, s=least, extra=extra or 0, most=most)
     return labelled(vectors, is_blank, nearest, rule.clusters)
 
 

@@ -40,7 +40,7 @@ class Columns:
     def numbers(self, widths: Mapping[str, int]) -> Vector:
         """Return the values of the numeric and list columns, with NULL for NaN and for markers."""
         vectors, parts = self._vectors, []
-        for is_list, names in groupby(widths, lambda name: self._schemas[name].kind == "vector"):
+        for is_list, names in groupby(widths, lambda name: widths[name] > 1 or self._schemas[name].kind == "vector"):
             if is_list:
                 parts += [self._list(name, widths[name]) for name in names]
             else:
@@ -51,8 +51,10 @@ class Columns:
         self.faults.append(formula("n > 0", n=n_infinite))
         return vectors.keep("x", vectors.each(lambda v: formula(_BOUNDED, v=v, least=_NEGLIGIBLE, most=LARGEST), x))
 
-    def code(self, name: str, levels: Sequence[str], by_value: Mapping[object, int], *, is_verbatim: bool) -> Any:
-        """Return a row's position among `levels`, which is `len(levels)` for any other level.
+    def code(
+        self, name: str, levels: Sequence[str], by_value: Mapping[object, int], other: int, *, is_verbatim: bool
+    ) -> Expression:
+        """Return a row's position among `levels`, or `other` for any other level.
 
         `by_value` has the positions of the levels that may also be spelled in other ways.
         """
@@ -70,7 +72,7 @@ class Columns:
             self._by_value(name, level, levels, by_value),
         ]
         found = [vectors.look_up(value, own) for value, table in searches if (own := self._expressible(table))]
-        code = call("COALESCE", *found, len(levels)) if found else len(levels)
+        code = call("COALESCE", *found, other) if found else other
         return formula(f"CASE WHEN text IS NULL THEN {MISSING} ELSE code END", text=text, code=code)
 
     def _by_value(self, name: str, level: Expression, levels: Sequence[str], by_value: Mapping[object, int]) -> Any:

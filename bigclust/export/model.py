@@ -6,7 +6,7 @@ import numpy as np
 from sqlglot import exp
 
 from bigclust.core.errors import InputError
-from bigclust.core.rules import CategoryTerm, GaussianTerm, NearestCentre, Rule, Whitening
+from bigclust.core.rules import NearestCentre, Rule, Whitening
 from bigclust.export.centres import nearest_centre, tree_depth
 from bigclust.export.columns import Columns
 from bigclust.export.densities import most_probable
@@ -15,8 +15,8 @@ from bigclust.export.query import Query, chained, formula
 from bigclust.export.vectors import ARRAYS, Unrolled, Vectors
 from bigclust.prepare.preparation import Preparation
 
-_MAX_TERMS_BESIDE_ARRAYS = 1000  # Planning and compiling more terms took longer than arrays lose on a million rows.
-_MAX_TERMS = 10_000  # This keeps a query within BigQuery's and Snowflake's limits of about a megabyte.
+_MAX_TERMS_BESIDE_ARRAYS = 1000  # Terms run faster than arrays, but a stage must fit in PostgreSQL's 1,664 columns.
+_MAX_TERMS = 10_000  # Chosen to keep a query near a megabyte, where warehouses set their limits.
 
 
 def labelling_query(preparation: Preparation, rule: Rule, dialect: str, table: Sequence[str], name: str) -> str:
@@ -55,12 +55,4 @@ def _n_terms(rule: Rule) -> int:
     if isinstance(rule, NearestCentre):
         n_whitening = rule.embedding.matrix.size if isinstance(rule.embedding, Whitening) else 0
         return rule.centres.size + len(rule.centres) * tree_depth(rule.parents) + n_whitening
-    tables = (
-        term.means
-        if isinstance(term, GaussianTerm)
-        else term.probabilities
-        if isinstance(term, CategoryTerm)
-        else term[-1]
-        for term in rule.terms
-    )
-    return sum(map(np.size, tables))
+    return sum(max(part.size for part in term if isinstance(part, np.ndarray)) for term in rule.terms)

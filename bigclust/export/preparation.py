@@ -9,6 +9,7 @@ from bigclust.core.block import Array
 from bigclust.export.columns import MISSING, Columns
 from bigclust.export.query import Expression, formula
 from bigclust.export.vectors import Vector, Vectors
+from bigclust.prepare.categories import UNSEEN
 from bigclust.prepare.linear import Affine
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.scaling import Scaling
@@ -45,14 +46,16 @@ def prepared_row(vectors: Vectors, columns: Columns, preparation: Preparation) -
 
 
 def category_code(columns: Columns, preparation: Preparation, position: int, levels: Sequence[str]) -> Expression:
-    """Return a text column's position among some of its levels."""
+    """Return a text column's position among some of its levels, which is `len(levels)` for any other."""
     name, known = preparation.selection.text[position], preparation.categories[position]
     if name in preparation.verbatim:
-        return columns.code(name, levels, {}, is_verbatim=True)
+        return columns.code(name, levels, {}, len(levels), is_verbatim=True)
     wanted = {level: n for n, level in enumerate(levels)}
     spellings = known.positions_by_value.items() if known.is_complete else ()
     by_value = {value: wanted[known.levels[n]] for value, n in spellings if known.levels[n] in wanted}
-    return columns.code(name, levels, by_value, is_verbatim=False)
+    # A mixture has a level for the rest if its column had more levels than can be stored.
+    other = wanted.get(UNSEEN, len(levels)) if preparation.one_hot_value is None else len(levels)
+    return columns.code(name, levels, by_value, other, is_verbatim=False)
 
 
 def count_observed(vectors: Vectors, x: Vector) -> Expression:

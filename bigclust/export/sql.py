@@ -74,8 +74,10 @@ class SqlExport:
 
 def rule_of(fitted: Fitted) -> Rule:
     """Return the model's rule, if that and the steps that the exporter knows are all that its labels depend on."""
-    model, by = fitted.model.own, f"the {fitted.method} method"
-    own_method(model, "labelling_rule", f"{by} did not give it centres or diagonal densities that decide its labels")
+    model = fitted.model.own
+    own_method(
+        model, "labelling_rule", f"its labels ({fitted.method}) do not follow from centres or diagonal densities alone"
+    )
     rule = fitted.model.labelling_rule()
     parts = (part for part in dataclasses.fields(fitted) if part.name not in _KNOWN_PARTS)
     unknown = [part.name for part in parts if getattr(fitted, part.name) is not part.default]

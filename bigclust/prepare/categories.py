@@ -17,7 +17,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.iterate import fold_each
 from bigclust.core.stored import SAVED_IF_SET, stored
 
-OTHER = "(other)"
+OTHER, UNSEEN = "(other)", "(new)"
 # These limits were chosen to bound the width of the encoded matrix and the size of a model.
 _MAX_ONE_HOT_LEVELS = 64
 _MIN_FREQUENCY = 0.002

@@ -14,7 +14,7 @@ from bigclust.core.points import unit_rows
 from bigclust.core.schema import NUMERIC, InputSchema
 from bigclust.core.source import ARRAY, Selection, Source, spelled_as_in
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
-from bigclust.prepare.categories import Categories
+from bigclust.prepare.categories import UNSEEN, Categories
 from bigclust.prepare.column_weights import multiplied
 from bigclust.prepare.curves import Curves
 from bigclust.prepare.linear import Affine
@@ -156,7 +156,7 @@ class Preparation:
         pairs = list(zip(self.categories, block.text, strict=True))
         if self.one_hot_value is None or not pairs:
             text = tuple(
-                column if name in self.verbatim else CategoryCodes(known.recode(column), [*known.levels, "(new)"])
+                column if name in self.verbatim else CategoryCodes(known.recode(column), [*known.levels, UNSEEN])
                 for name, (known, column) in zip(self.selection.text, pairs, strict=True)
             )
             return block.with_x(numbers)._replace(text=text)

@@ -74,7 +74,7 @@ def database(request):
     return DuckDB() if request.param == "duckdb" else Postgres(request.getfixturevalue("postgres"))
 
 
-@pytest.fixture(params=["unrolled", "arrays"])
-def form(request, monkeypatch):
-    """Both forms of a query, whatever the model's size."""
-    monkeypatch.setattr("bigclust.export.model._MAX_TERMS_BESIDE_ARRAYS", 1500 if request.param == "unrolled" else 0)
+@pytest.fixture
+def on_arrays(monkeypatch):
+    """Gives a small model the form of query that a large one has."""
+    monkeypatch.setattr("bigclust.export.model._MAX_TERMS_BESIDE_ARRAYS", 0)

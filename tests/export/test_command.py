@@ -24,10 +24,9 @@ def labels_by(query, table=TABLE):
 
 def test_the_command_and_a_pipeline_write_the_same_query(cli, tmp_path):
     lake, out = write_lake(tmp_path / "lake", TABLE, [200]), tmp_path / "out"
-    assert cli("fit", lake, "-k3", "--set", "output.sql={table: rows}", "--out", out)[0] == 0
+    assert cli("fit", lake, "-k3", "--set", "output.sql={table: rows}", "--no-report", "--out", out)[0] == 0
     code, query = cli("export", out, "--to", "sql", "--dialect", "duckdb", "--table", "rows")
     assert code == 0 and query == (out / "model/query.sql").read_text()
-    assert "query.sql" in (out / "report.html").read_text()
     found = labels_by(query, TABLE.assign(cluster=99))
     assert list(found) == [*TABLE, "cluster"] and (found.cluster == read_labels(out).cluster).all()
     query = cli("export", out, "--table", "rows", "--label-column", "segment")[1]
@@ -43,7 +42,7 @@ def test_a_model_of_an_array_is_given_its_columns(cli, tmp_path):
 @pytest.mark.parametrize(
     ("estimator", "reason"),
     [
-        (bc.DBSCAN(3), "dbscan method"),
+        (bc.DBSCAN(3), "dbscan"),
         (bc.GaussianMixture(2), "covariances are full"),
         (bc.MixtureModel(2, uncertain=["x0"]), "intervals"),
         (bc.KernelKMeans(2, n_components=10), "kernel"),

@@ -4,10 +4,12 @@ import datetime
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 import bigclust as bc
+from tests.stored.kinds import FOLDER
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -86,7 +88,12 @@ def assert_as_predicted(database, model, table, **options):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_labels_equal_predictions(database, form, case):
+def test_labels_equal_predictions(database, case):
+    assert_as_predicted(database, fitted(case), LATER)
+
+
+@pytest.mark.parametrize("case", ["pca", "correlation", "haversine", "bisecting", "mixture"])
+def test_labels_on_arrays_equal_predictions(database, on_arrays, case):
     assert_as_predicted(database, fitted(case), LATER)
 
 
@@ -94,7 +101,7 @@ def test_labels_equal_predictions(database, form, case):
 def test_a_dialect_that_is_only_generated_parses(dialect):
     import sqlglot
 
-    query = sqlglot.parse_one(fitted("cosine").to_sql("shop.rows", dialect), dialect)
+    query = sqlglot.parse_one(fitted("minmax").to_sql("shop.rows", dialect), dialect)
     assert query.named_selects[-1] == "cluster"
     assert {"o'brien", "back\\slash'; --"} < {one.this for one in query.find_all(sqlglot.exp.Literal)}
 
@@ -106,7 +113,13 @@ def test_matched_ids_and_a_preparation_that_came_with_an_array(database):
     assert_as_predicted(database, model, LATER)
 
 
-def test_categories_of_any_type(database, form):
+@pytest.mark.parametrize("name", ["mixture", "result"])
+def test_a_model_of_version_1(database, name):
+    table = pa.Table.from_pandas(pd.read_csv(FOLDER / "version-1/rows.csv").eval("second = 3600 * hour"))
+    assert_as_predicted(database, bc.load(FOLDER / "version-1" / name), table)
+
+
+def test_categories_of_any_type(database):
     start, codes = datetime.datetime(2020, 1, 1, 5, 30), (np.arange(90) % 3).tolist()
     times = [start + datetime.timedelta(days=code) for code in codes]
     columns = {
@@ -120,7 +133,7 @@ def test_categories_of_any_type(database, form):
         assert_as_predicted(database, bc.KMeans(3).fit(bc.read(table, name, categorical=name)), table)
 
 
-def test_a_row_that_predict_refuses_gets_null(database, form):
+def test_a_row_that_predict_refuses_gets_null(database, on_arrays):
     table = pa.table({"n": [1.0, 2, 8, 9], "pair": [[0.0, 1], [1, 0], [5, 6], [6, 5]]})
     model = bc.MixtureModel(2, distributions={"n": "poisson"}, random_state=0).fit(table)
     bad = pa.table({"n": [1.0, -1, 1.5, np.inf, 1, 1], "pair": [[0.0, 1]] * 4 + [[0.0], [0, -np.inf]]})

@@ -80,7 +80,14 @@ def test_as_many_rows_as_possible_keep_their_ids_on_a_cluster_too(cluster, tmp_p
 
 
 def test_a_result_has_the_ids_in_its_labels_centres_report_and_moves(fit, cli, tmp_path):
-    flags = "-k5", "--method=fuzzy", "--set=model.threshold=0.9", "--match-ids", tmp_path / "old"
+    flags = (
+        "-k5",
+        "--method=fuzzy",
+        "--set=model.threshold=0.9",
+        "--set=output.sql.table=t",
+        "--match-ids",
+        tmp_path / "old",
+    )
     labels, out = fit(*flags), tmp_path / "out"
     moves = pd.read_csv(out / "moves.csv").set_index(["old_cluster", "new_cluster"]).n_rows
     assert moves.to_dict() == labels.groupby([IDS[GROUPS], "cluster"]).size().to_dict()
@@ -88,7 +95,7 @@ def test_a_result_has_the_ids_in_its_labels_centres_report_and_moves(fit, cli, t
     assert all((labels.cluster[labels[f"in_{id_}"]] == id_).all() for id_ in {*IDS, 6})
     centres = pd.read_csv(out / "model/centers.csv", index_col="cluster").dropna()
     np.testing.assert_allclose(centres[list(TABLE)], TABLE.groupby(labels.cluster).mean())
-    assert 'id="moves"' in (page := (out / "report.html").read_text()) and 'id="c6"' in page
+    assert 'id="moves"' in (page := (out / "report.html").read_text()) and 'id="c6"' in page and "query.sql" in page
     assert "already holds" in cli("fit", tmp_path / "lake", "--out", out, *flags)[1]
     assert cli("predict", out, tmp_path / "lake", "--no-report", "--out", tmp_path / "later")[0] == 0
     assert (read_labels(tmp_path / "later").cluster == labels.cluster).all()
