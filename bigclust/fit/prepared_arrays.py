@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.stored import stored
+from bigclust.fit.containers import is_instance
 from bigclust.fit.drift import Snapshot
 from bigclust.prepare.preparation import Preparation
 
@@ -41,4 +42,4 @@ def fingerprint(data: Any) -> Any:
     """Return a few rows of an array in memory, or a Dask array's name, by which to tell that it has been refilled."""
     if isinstance(data, np.ndarray):
         return data[:: 1 + len(data) // 16].tobytes()
-    return getattr(data, "name", None) if hasattr(data, "dask") else None
+    return data.name if is_instance(data, "dask.array", "Array") else None

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field, replace
+from dataclasses import fields, replace
 
 import duckdb
 import numpy as np
@@ -7,8 +7,6 @@ import pytest
 import bigclust as bc
 from bigclust.centroids.geometry import Cosine
 from bigclust.centroids.model import KMeansModel
-from bigclust.core.stored import SAVED_IF_SET
-from bigclust.prepare.preparation import Preparation
 from tests.support import blobs, frame, read_labels, write_lake
 
 pytestmark = pytest.mark.usefixtures("no_verdicts")
@@ -74,20 +72,14 @@ def test_a_model_is_refused_where_it_is_too_large_for_the_dialect():
 
 
 def test_whatever_the_exporter_does_not_know_is_refused():
-    @dataclass(frozen=True)
-    class Curved(Preparation):
-        curve: object = field(default=None, metadata=SAVED_IF_SET)
-
-    def copied(value, cls, **more):
-        return cls(**{name: getattr(value, name) for name in value.__dataclass_fields__}, **more)
-
+    with pytest.raises(bc.InputError, match="it uses curves"):
+        bc.KMeans(2).fit(bc.read(blobs(50, 20, 2)[0], prepare={"curves": "bspline"})).to_sql("rows", columns="curve")
     model = bc.KMeans(2).fit(TABLE)
-    fitted = model._fitted
-    for changes in (
-        {"preparation": copied(fitted.preparation, Curved, curve=1)},
-        {"model": copied(fitted.model, type("Priced", (KMeansModel,), {}))},
-        {"model": replace(fitted.model, geometry=type("Other", (Cosine,), {})())},
-    ):
-        model._fitted = replace(fitted, **changes)
+    known = model._fitted.model
+    subclassed = type("Other", (KMeansModel,), {})(
+        **{field.name: getattr(known, field.name) for field in fields(known)}
+    )
+    for unknown in subclassed, replace(known, geometry=type("Other", (Cosine,), {})()):
+        model._fitted = replace(model._fitted, model=unknown)
         with pytest.raises(bc.InputError, match="cannot be exported"):
             model.to_sql("rows")
