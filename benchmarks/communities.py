@@ -1,16 +1,22 @@
-"""Leiden beside its peers, from vectors and from a graph: `python -m benchmarks.communities [vectors] [graphs]`."""
+"""Leiden beside its peers, from vectors and from a graph: `python -m benchmarks.communities [vectors] [graphs]`.
+
+With `large [MILLIONS] [MEMORY]`, it runs the command line on 100 million edges within 4GB, or on as many as are given.
+"""
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from benchmarks import neighbours
-from benchmarks.harness import DATA, WORK, best_time, isolated, print_header, print_row
+from benchmarks.harness import DATA, WORK, best_time, command_line, isolated, lake, print_header, print_row
 
 SETS = "sentences", "pendigits", "letter"
+COMMUNITY = 10_000
 
 
 def load(name):
@@ -88,6 +94,31 @@ def graphs():
         print_row(name, f"{model.modularity_:.4f}", seconds, f"{score:.4f}", theirs)
 
 
+def planted_edges(n_nodes, number):
+    """A million edges. Four in five lie within a community, and a community is the nodes with one remainder."""
+    generator, n_communities = np.random.default_rng(number), n_nodes // COMMUNITY
+    sources, strangers = generator.integers(n_nodes, size=(2, 10**6))
+    friends = sources % n_communities + n_communities * generator.integers(COMMUNITY, size=10**6)
+    return pa.table({"source": sources, "target": np.where(generator.random(10**6) < 0.8, friends, strangers)})
+
+
+def large(millions=100, memory="4GB"):
+    """Time the command line on so many million edges, with a tenth as many nodes."""
+    from sklearn.metrics import adjusted_rand_score
+
+    n_nodes, out = int(millions) * 10**5, WORK / "communities"
+    edges = lake(f"edges-{millions}", int(millions), partial(planted_edges, n_nodes))
+    flags = "--method=leiden", "--set=model.affinity=precomputed", "--memory", memory, "--overwrite", "--out", out
+    run = isolated(command_line, "fit", edges, *flags)
+    found = pd.read_parquet(out / "labels", columns=["row", "cluster"])
+    agreement = adjusted_rand_score(found["row"] % (n_nodes // COMMUNITY), found["cluster"])
+    print_header(f"--memory {memory}", "Seconds", "Peak MB", "Communities", "Modularity", "ARI with the planted")
+    figures = run["wall"], run["peak"] // 10**6, run["n_clusters"], f"{run['modularity']:.4f}", agreement
+    print_row(f"{millions} million edges", *figures)
+
+
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["large"]:
+        sys.exit(large(*sys.argv[2:]))
     for section in sys.argv[1:] or ["vectors", "graphs"]:
         {"vectors": vectors, "graphs": graphs}[section]()
