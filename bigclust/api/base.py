@@ -244,7 +244,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 ClusterStatistics.merge,
                 StatisticsCollector.of(fitted, raw, len(described.names)),
             )
-            samples = ClusterSamples(fitted, dataset.source.columns, statistics, most=None)
+            samples = ClusterSamples(fitted.described, dataset.source.columns, statistics, most=None)
             extras = read_extras(engine, dataset, described, samples)
         for warning in extras.warnings:
             warnings.warn(warning, stacklevel=2)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from bigclust.core.block import Array, Block, Matrix
+from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
@@ -260,8 +260,8 @@ class Method(ABC):
         """Whether the rows are a graph's nodes, so that an edge list must first become their square matrix."""
         return False
 
-    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
-        """Build that matrix from the columns source, target and perhaps distance."""
+    def graph_of(self, engine: Engine, edges: Blocks) -> Blocks:
+        """Build that matrix from the cached columns source, target and perhaps distance."""
         raise NotImplementedError
 
     def model_family(self) -> Any:

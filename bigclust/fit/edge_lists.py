@@ -1,25 +1,40 @@
 """An edge list, as the input whose rows are its nodes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, FileRows
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.source import Selection
-from bigclust.core.summary import as_blocks, join
-from bigclust.fit.dataset import Dataset, explaining_emptiness, read
+from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.fitted import MOST_DESCRIBED_NODES
 from bigclust.fit.weights import counted
+from bigclust.io.arrays import ArraySource
 from bigclust.prepare.roles import Roles, check_readable
 
 _ENDS = "source", "target"
 _MOST_POSITIONS = 2**27  # Larger numbers are taken for ids. No driver would hold a graph of so many nodes.
-_BYTES_PER_NAMED_EDGE = 160  # Two long ids, with their positions.
+
+
+class _GraphSource(ArraySource):
+    """The square matrix of a graph that is in blocks already."""
+
+    in_memory = sparse = True
+
+    def __init__(self, graph: Blocks) -> None:
+        super().__init__("the graph", (graph.width, graph.width), graph.dtype)
+        self._graph = graph
+
+    def blocks(self, selection: Selection) -> Blocks:
+        profile = self._graph.profile if self._graph.width > MOST_DESCRIBED_NODES else None
+        return self._graph.map(_with_row_numbers, known_profile=profile)
 
 
 def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
@@ -44,10 +59,10 @@ def as_graph(engine: Engine, dataset: Dataset, method: Method) -> Dataset:
     with explaining_emptiness(dataset):
         edges = None if is_text else engine.cache(dataset.source.blocks(selection))
         if edges is not None and edges.profile.high[:2].max() < _MOST_POSITIONS:
-            return read(method.graph_of(engine, edges))
+            return Dataset(_GraphSource(method.graph_of(engine, edges)), Roles())
         named = replace(selection, numbers=names[2:], widths=(1,) * len(names[2:]), ids=_ENDS)
         nodes, edges = _numbered(engine, counted(engine, dataset.source.blocks(named)))
-        return replace(read(method.graph_of(engine, edges)), nodes=nodes)
+        return Dataset(_GraphSource(method.graph_of(engine, engine.cache(edges))), Roles(), nodes)
 
 
 def with_nodes(block: Block, nodes: Array) -> Block:
@@ -55,21 +70,39 @@ def with_nodes(block: Block, nodes: Array) -> Block:
     return block._replace(ids=pa.table({"node": nodes}))
 
 
+def _with_row_numbers(block: Block) -> Block:
+    return block._replace(runs=(FileRows("", range(block.start, block.start + block.n_rows)),))
+
+
 def _numbered(engine: Engine, edges: Blocks) -> tuple[Array, Blocks]:
     """Return the sorted ids of the nodes, and the edges with their ends as positions among those."""
-    engine.reserve(_BYTES_PER_NAMED_EDGE * edges.starts[-1], f"the ids of {edges.starts[-1]:,} edges")
-    pieces = collect(engine, edges, call, _with_checked_ends, "Reading the nodes")
-    ends = [piece.ids[name] for name in _ENDS for piece in pieces]
-    kind = ends[0].type if all(end.type == ends[0].type for end in ends) else pa.large_string()
-    ids = pa.chunked_array([chunk for end in ends for chunk in end.cast(kind).chunks], kind)
-    nodes, rest = ids.unique().sort(), join(pieces)
-    positions = pc.index_in(ids, nodes).to_numpy().reshape(2, -1).T
-    return nodes.to_numpy(zero_copy_only=False), as_blocks(Block(np.column_stack([positions, rest.x]), rest.weights))
+    ids = engine.fold(edges, _distinct_ends, _union, None, "Reading the nodes").sort()
+    return ids.to_numpy(zero_copy_only=False), edges.map(
+        partial(_with_positions, ids), width=edges.width + 2, names=None
+    )
 
 
-def _with_checked_ends(block: Block) -> Block:
+def _distinct_ends(_: None, block: Block) -> pa.Array:
     for name in _ENDS:
         if block.ids[name].null_count:
             row = int(np.argmax(block.ids[name].is_null()))
             raise InputError(f"An edge needs both of its nodes, but {block.locate(row)} has no {name}.")
-    return block
+    return _union(*(_plain(block.ids[name].unique()) for name in _ENDS))
+
+
+def _plain(ids: pa.Array) -> pa.Array:
+    return ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+
+
+def _union(left: pa.Array, right: pa.Array) -> pa.Array:
+    kind = left.type if left.type == right.type and not pa.types.is_string(left.type) else pa.large_string()
+    return pa.chunked_array([left.cast(kind), right.cast(kind)]).unique()
+
+
+def _with_positions(ids: pa.Array, block: Block) -> Block:
+    ends = pa.chunked_array([chunk for name in _ENDS for chunk in block.ids[name].cast(ids.type).chunks], ids.type)
+    if pa.types.is_integer(ids.type):  # This spares building a hash table of all the ids for each block.
+        positions = np.searchsorted(ids.to_numpy(), ends.to_numpy())
+    else:
+        positions = pc.index_in(ends, ids).to_numpy()
+    return block.with_x(np.column_stack([*positions.reshape(2, -1), block.x]).astype(np.float64))._replace(ids=None)

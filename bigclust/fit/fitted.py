@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bigclust import __version__, registry
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.errors import InputError
@@ -28,6 +30,8 @@ from bigclust.prepare.preparation import Preparation
 from bigclust.selection.sweep import Choice
 
 _PARTS = "parameters", "preparation", "model"
+MOST_DESCRIBED_NODES = 10_000
+"""A larger graph is described by its degrees, as a statistic for each cluster and node would outweigh the graph."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,27 @@ class Fitted:
     def for_input(self, source: Source) -> "Fitted":
         """Return the model that labels this input. One that was fitted on a prepared array takes arrays as prepared."""
         return self.for_tables() if self.origin and self.origin.preparation.matches_by_name(source) else self
+
+    @property
+    def is_large_graph(self) -> bool:
+        """Whether it is described by its degrees. One that was saved with a snapshot of all its columns is not."""
+        is_large = self.model.columns_are_affinities and self.preparation.selection.width > MOST_DESCRIBED_NODES
+        return is_large and (self.training is None or len(self.training.mean) == 1)
+
+    @property
+    def described(self) -> "Fitted":
+        """The same model, with a preparation that has the columns of `described_rows`."""
+        if not self.is_large_graph:
+            return self
+        selection = dataclasses.replace(self.preparation.selection, numbers=("degree",), widths=(1,), markers=())
+        return dataclasses.replace(self, preparation=Preparation(selection, has_names=True))
+
+    def described_rows(self, raw: Block) -> Block:
+        """Return the rows as the report and drift see them. A node's degree is the number of its edges."""
+        if not self.is_large_graph:
+            return raw
+        degrees = np.diff(raw.x.indptr) if is_sparse(raw.x) else np.count_nonzero(raw.x, axis=1)
+        return raw.with_x(degrees[:, None].astype(np.float64), has_missing=False)
 
     def label(self, raw: Block) -> dict[str, Array]:
         return self.model.label(self.preparation.apply(raw, self.model.takes_codes))

@@ -117,8 +117,10 @@ def train(
     else:
         model = ready.train(engine, blocks, seed)
     parameters = parameters_of(with_n_clusters(method, choice.best_k) if choice else method)
-    training, filters = Snapshot.of(prepared.profile), plain(dataset.source.filters)
-    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, training, filters, origin)
+    filters = plain(dataset.source.filters)
+    fitted = Fitted(method.name, parameters, prepared.preparation, model, choice, None, filters, origin)
+    if not fitted.is_large_graph:
+        fitted = dataclasses.replace(fitted, training=Snapshot.of(prepared.profile))
     if dataset.nodes is not None:
         prepared = prepared._replace(raw=alongside(prepared.raw, dataset.nodes, with_nodes))
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)

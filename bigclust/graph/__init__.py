@@ -1,5 +1,5 @@
-"""Graphs that fit in the driver's memory, and the algorithms on them that several methods share.
+"""Graphs, and the algorithms on them that several methods share.
 
-`edge_lists` and `affinities` read a graph, and `weighted` holds one as a sparse matrix. `components`, `spanning_tree`,
-`boruvka`, `coarsening`, `local_moves` and `leiden` are the algorithms. `radius` alone works on graphs of any size.
+`adjacency` holds a graph of any size in blocks, which `edge_lists` and `affinities` read and `multilevel` coarsens.
+`radius` searches for neighbours at any size. The other algorithms work in memory, most of them on a `weighted` graph.
 """

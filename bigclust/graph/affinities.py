@@ -1,63 +1,60 @@
-"""A graph that the user gives, as an edge list or a square matrix of affinities. The driver holds it."""
+"""A square matrix of affinities that the user gives, read as an undirected graph."""
 
-import operator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from bigclust.core.block import Array, Block, Matrix, is_sparse, stack
+from bigclust.core.block import Array, Block, Matrix, stack
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, collect
+from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError
-from bigclust.graph.edge_lists import read_edges
-from bigclust.graph.weighted import WeightedGraph
+from bigclust.graph.adjacency import Entries, ShuffledEntries, entries_of, summed
+from bigclust.simd.jit import kernel
 
 _BYTES_PER_EDGE = 160  # An estimate that covers the copies made while the graph is coarsened.
-# These two were simply chosen.
-_SHARPNESS = 2
-_FAINTEST = 1e-3  # The smallest affinity of an edge, which keeps an outlier tied to its neighbours.
 
 
-def graph_of_edges(engine: Engine, edges: Blocks) -> Matrix:
-    """Return the symmetric affinity matrix of an edge list.
+class Affinities(NamedTuple):
+    """A symmetric matrix with an empty diagonal."""
 
-    Each distance becomes a Gaussian affinity, scaled by the mean length of the edges at both its ends.
-    """
-    n_nodes, sources, targets, distances, weights = read_edges(engine, edges, _BYTES_PER_EDGE)
-    weights = np.ones(len(sources)) if weights is None else weights
-    if distances is not None:
-        totals, counts = (
-            np.bincount(sources, values, n_nodes) + np.bincount(targets, values, n_nodes)
-            for values in (distances, None)
-        )
-        scales = totals / np.maximum(counts, 1) + np.finfo(float).tiny
-        exponents = distances / scales[sources] * distances / scales[targets] * -_SHARPNESS
-        weights = weights * np.maximum(np.exp(exponents), _FAINTEST)
-    graph = sparse.csr_array((weights, (sources, targets)), (n_nodes, n_nodes))
-    return graph.maximum(graph.T)
+    blocks: Blocks
+    n_entries: int
+    largest: float
+    row_weights: Array
 
 
-def gather_affinities(engine: Engine, blocks: Blocks, n_clusters: int) -> tuple[Matrix, Array]:
-    """Return the affinity matrix, made symmetric and without its diagonal, and the weights of the rows."""
+class _Survey(NamedTuple):
+    n_entries: int
+    largest: float
+    asymmetry: int
+    """A hash of the matrix less that of its transpose."""
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        asymmetry = (self.asymmetry + other.asymmetry) % 2**64
+        return _Survey(self.n_entries + other.n_entries, max(self.largest, other.largest), asymmetry)
+
+
+def read_affinities(engine: Engine, blocks: Blocks) -> Affinities:
+    """Validate a cached matrix and, unless it is symmetric already, average it with its transpose."""
     if blocks.profile.n_rows != blocks.width:
         raise InputError(
             "affinity='precomputed' takes a square matrix, or a table with the columns source, target and distance, "
             f"but the input has {blocks.profile.n_rows:,} rows and {blocks.width:,} columns."
         )
-    n_edges = engine.fold(blocks, _count_edges, operator.add, None)
-    nbytes = _BYTES_PER_EDGE * n_edges + (100 + 24 * n_clusters) * blocks.width
-    engine.reserve(nbytes, f"a graph of {blocks.width:,} rows and {n_edges:,} edges")
-    pieces, weights = zip(*collect(engine, blocks, _affinities_and_weights, None, "Reading the graph"), strict=True)
-    adjacency = WeightedGraph.of(stack(pieces)).adjacency
-    return sparse.csr_array(adjacency + adjacency.T) / 2, np.concatenate(weights)
+    weights = np.concatenate(collect(engine, blocks, call, Block.mass))
+    if (survey := engine.fold(blocks, _survey, _Survey.merge, None, "Reading the graph")).asymmetry:
+        blocks = ShuffledEntries.of(engine, blocks, _halves, blocks.width).matrix(engine, summed)
+        survey = engine.fold(blocks, _survey, _Survey.merge, None, "Reading the graph")
+    return Affinities(blocks, survey.n_entries, survey.largest, weights)
 
 
-def _count_edges(_: None, block: Block) -> int:
-    return block.x.nnz if is_sparse(block.x) else int(np.count_nonzero(block.x))
-
-
-def _affinities_and_weights(_: None, block: Block) -> tuple[Matrix, Array]:
-    return affinities(block), block.mass()
+def gather_affinities(engine: Engine, blocks: Blocks, n_clusters: int) -> tuple[Matrix, Array]:
+    """Return the affinity matrix, made symmetric and without its diagonal, and the weights of the rows."""
+    graph = read_affinities(engine, blocks)
+    nbytes = _BYTES_PER_EDGE * graph.n_entries + (100 + 24 * n_clusters) * blocks.width
+    engine.reserve(nbytes, f"a graph of {blocks.width:,} rows and {graph.n_entries:,} edges")
+    return stack(collect(engine, graph.blocks, call, links, "Reading the graph")), graph.row_weights
 
 
 def affinities(block: Block) -> Matrix:
@@ -69,3 +66,35 @@ def affinities(block: Block) -> Matrix:
             f"An affinity cannot be negative, but column {x.indices[bad[0]]} has {x.data[bad[0]]:g}{place}."
         )
     return x
+
+
+def links(block: Block) -> Matrix:
+    """Return the `affinities` of a block of the matrix itself, without self-loops or stored zeros."""
+    rows, columns, values = entries_of(x := affinities(block), block.start)
+    if (is_link := (rows != columns) & (values > 0)).all():
+        return x
+    starts = np.append(0, is_link.cumsum())[x.indptr].astype(x.indptr.dtype)
+    return sparse.csr_array((values[is_link], columns[is_link], starts), x.shape)
+
+
+def _survey(_: None, block: Block) -> _Survey:
+    rows, columns, values = entries_of(links(block), block.start)
+    asymmetry = _asymmetry(rows, np.array(columns), np.array(values).view(np.int64))
+    return _Survey(len(values), values.max(initial=0), asymmetry % 2**64)
+
+
+def _halves(block: Block) -> Entries:
+    rows, columns, values = entries_of(links(block), block.start)
+    return Entries(rows, columns, values / 2).both_ways()
+
+
+@kernel
+def _asymmetry(rows: Array, columns: Array, words: Array) -> int:
+    """Sum a hash of each entry and its pair of nodes, negated below the diagonal."""
+    total = np.int64(0)
+    for entry in range(len(rows)):
+        row, column, digest = np.int64(rows[entry]), np.int64(columns[entry]), np.int64(0)
+        for word in min(row, column) << 32 | max(row, column), words[entry], np.int64(0):
+            digest = (digest ^ word ^ (digest >> 29 & 0x7FFFFFFFF)) * 0x2545F4914F6CDD1D
+        total += digest if row < column else -digest
+    return int(total)

@@ -1,74 +1,84 @@
-"""Reads an edge list, a table of `source`, `target` and optionally `distance`, into the driver's memory."""
+"""Turns an edge list, a table of `source`, `target` and optionally `distance`, into the blocks of a square matrix."""
 
-import operator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix
+from bigclust.core.block import Array, Block, ratio
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, collect
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
-from bigclust.core.summary import join, part
+from bigclust.graph.adjacency import Entries, ShuffledEntries, summed
 
-_MOST_NODES = 2**31 - 1
-_BYTES_PER_NODE = 200  # A generous estimate of what a method keeps for each node.
-_BYTES_PER_DISTANCE = 120  # An estimate that covers sorting the edges and partitioning them.
-
-
-class EdgeList(NamedTuple):
-    """Directed edges without self-loops. A pair of nodes may appear more than once."""
-
-    n_nodes: int
-    sources: Array
-    targets: Array
-    distances: Array | None
-    weights: Array | None
+_BYTES_PER_NODE = 60  # What any method keeps for each node, at the least.
+# These two were simply chosen.
+_SHARPNESS = 2
+_FAINTEST = 1e-3  # The smallest affinity of an edge, which keeps an outlier tied to its neighbours.
 
 
-def read_edges(engine: Engine, table: Blocks, bytes_per_edge: int, max_distance: float | None = None) -> EdgeList:
-    """Validate and gather the edges, dropping self-loops and any edge longer than `max_distance`.
-
-    The columns of `table` are the source, the target and perhaps the distance. The graph is refused if it would not fit
-    in memory at `bytes_per_edge`, which should cover what the caller goes on to build.
-    """
-    table = engine.cache(table)
-    n_nodes = int(max(table.profile.high[:2].max(), 0)) + 1
-    if n_nodes > _MOST_NODES:
-        raise InputError(f"Sources and targets are row positions below {_MOST_NODES:,}, but one is {n_nodes - 1:,}.")
-    n_edges = table.profile.n_rows if max_distance is None else engine.fold(table, _count, operator.add, max_distance)
-    nbytes = bytes_per_edge * n_edges + _BYTES_PER_NODE * n_nodes
-    engine.reserve(nbytes, f"a graph of {n_nodes:,} rows and {n_edges:,} edges")
-    edges = join(collect(engine, table, _kept_edges, max_distance))
-    sources, targets = (edges.x[:, column].astype(np.int32) for column in (0, 1))
-    return EdgeList(n_nodes, sources, targets, edges.x[:, 2] if table.width > 2 else None, edges.weights)
-
-
-def distances_of_edges(engine: Engine, table: Blocks, eps: float | None = None) -> Matrix:
-    """Return the sparse matrix of an edge list's distances up to `eps`. A repeated pair has its smallest distance."""
-    from scipy import sparse
-
+def distances_of_edges(engine: Engine, table: Blocks, eps: float | None = None) -> Blocks:
+    """Return the sparse matrix of a cached edge list's distances up to `eps`. A repeated pair has its least."""
     if table.width != 3:
         raise InputError("This method needs the column 'distance' beside 'source' and 'target'.")
-    n_nodes, sources, targets, distances, weights = read_edges(engine, table, _BYTES_PER_DISTANCE, eps)
-    if weights is not None:
-        raise InputError("This method weights rows and not edges, so an edge list cannot have a weight column.")
-    assert distances is not None
-    order = np.argsort(distances)
-    pairs, shortest = np.unique((sources * np.int64(n_nodes) + targets)[order], return_index=True)
-    return sparse.csr_array((distances[order[shortest]], np.divmod(pairs, n_nodes)), (n_nodes, n_nodes))
+    shuffled = ShuffledEntries.of(engine, table, partial(_distances, eps), _count_nodes(engine, table))
+    return shuffled.matrix(engine, partial(Entries.combined, combine=np.minimum))
 
 
-def _count(max_distance: float, block: Block) -> int:
-    return int(np.count_nonzero(block.x[:, 2] <= max_distance))
+def graph_of_edges(engine: Engine, table: Blocks) -> Blocks:
+    """Return the symmetric affinity matrix of a cached edge list.
+
+    Each distance becomes a Gaussian affinity, scaled by the mean length of the edges at both its ends. Repeated edges
+    add up, and then the stronger of the two directions counts.
+    """
+    shuffled = ShuffledEntries.of(engine, table, _directed_weights, _count_nodes(engine, table))
+    scales = np.concatenate(shuffled.map(engine, _mean_lengths)) if table.width == 3 else None
+    return shuffled.matrix(engine, partial(_affinities, scales))
 
 
-def _kept_edges(max_distance: float | None, block: Block) -> Block:
+def _count_nodes(engine: Engine, table: Blocks) -> int:
+    n_nodes = int(max(table.profile.high[:2].max(), 0)) + 1
+    engine.reserve(_BYTES_PER_NODE * n_nodes, f"a graph of {n_nodes:,} rows")
+    return n_nodes
+
+
+def _edges(block: Block, values: Array, is_wanted: Array | bool = True) -> Entries:
+    """Validate the edges, and return those that are wanted and are not self-loops."""
     x = block.x
-    if (bad := np.flatnonzero(~(x >= 0).all(axis=1) | (x[:, :2] % 1 != 0).any(axis=1))).size:
+    with np.errstate(invalid="ignore"):
+        sources, targets = x[:, 0].astype(np.int32), x[:, 1].astype(np.int32)
+    if not (x.min() >= 0 and (is_whole := (sources == x[:, 0]) & (targets == x[:, 1])).all()):
+        bad = np.argmax(~is_whole if x.min() >= 0 else ~(x >= 0).all(axis=1))
         raise InputError(
-            f"An edge needs two row positions and a distance of at least 0, "
-            f"but {block.locate(bad[0])} has {x[bad[0]].tolist()}."
+            "An edge needs two row positions and a distance of at least 0, "
+            f"but {block.locate(int(bad))} has {x[bad].tolist()}."
         )
-    kept = x[:, 0] != x[:, 1]
-    return part(block, np.flatnonzero(kept if max_distance is None else kept & (x[:, 2] <= max_distance)))
+    return Entries(sources, targets, values).at(np.flatnonzero((sources != targets) & is_wanted))
+
+
+def _distances(eps: float | None, block: Block) -> Entries:
+    if block.weights is not None:
+        raise InputError("This method weights rows and not edges, so an edge list cannot have a weight column.")
+    return _edges(block, block.x[:, 2], eps is None or block.x[:, 2] <= eps)
+
+
+def _directed_weights(block: Block) -> Entries:
+    """Return each edge both ways. Its values are its weight, negated where it is reversed, and any distance."""
+    weights = np.ones(block.n_rows, np.int8) if block.weights is None else block.weights
+    edges = _edges(block, np.column_stack([weights, block.x[:, 2]]) if block.x.shape[1] == 3 else weights[:, None])
+    return edges.both_ways(edges.values * np.array([-1, 1], np.int8)[: edges.values.shape[1]])
+
+
+def _mean_lengths(entries: Entries, band: range) -> Array:
+    totals, counts = (np.bincount(entries.rows - band.start, each, len(band)) for each in (entries.values[:, 1], None))
+    return ratio(totals, counts) + np.finfo(float).tiny
+
+
+def _affinities(scales: Array | None, entries: Entries) -> Entries:
+    rows, columns, values = entries
+    weights = values[:, 0].astype(np.float64)
+    if scales is not None:
+        exponents = (values[:, 1] / scales[rows]) * (values[:, 1] / scales[columns]) * -_SHARPNESS
+        weights *= np.maximum(np.exp(exponents), _FAINTEST)
+    rows, columns, both = summed(Entries(rows, columns, np.column_stack([weights, -weights]).clip(0)))
+    strengths = np.maximum(both[:, 0], both[:, 1])
+    return Entries(rows, columns, strengths).at(np.flatnonzero(strengths))

@@ -5,19 +5,39 @@ into connected parts, and those parts become the nodes of the next level. The gr
 degrees, self-loops included, as `WeightedGraph.of` makes them by default.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Matrix
 from bigclust.core.random import Seed
-from bigclust.graph.weighted import WeightedGraph, heaviest_first, renumbered
+from bigclust.graph.weighted import WeightedGraph, csr_arrays, heaviest_first, renumbered
 from bigclust.simd import disjoint_sets
-from bigclust.simd.jit import inline, kernel
+from bigclust.simd.jit import frozen, inline, kernel
 
 # These were chosen to keep the modularity within 0.5% of igraph's on the graphs of benchmarks/communities.py.
 _MAX_ITERATIONS = 10
 _TOL = 1e-3  # An iteration that adds less modularity than this is the last.
 _MAX_STARTS, _EDGES_FOR_STARTS = 10, 10**5  # A small graph is cheap to solve again, and its result varies most.
 _ROUNDING = 1e-12  # A move must gain this share of the node's degree, or rounding could move it back and forth.
+
+
+class Communities(NamedTuple):
+    """Each node's community, its degree, and the weight of its edges to other communities."""
+
+    labels: Array
+    degrees: Array
+    outer_degrees: Array
+
+    def modularity(self, resolution: float = 1.0) -> float:
+        """Return the share of the edges' weight that lies within communities, less `resolution` times its expectation.
+
+        This is the modularity of Newman and Girvan (2004), with the resolution of Reichardt and Bornholdt (2006).
+        """
+        if not (total := self.degrees.sum()):
+            return 0.0
+        shares = np.bincount(self.labels, self.degrees) / total
+        return float(1 - self.outer_degrees.sum() / total - resolution * np.square(shares).sum())
 
 
 def leiden(graph: WeightedGraph, resolution: float, seed: Seed) -> Array:
@@ -34,20 +54,12 @@ def leiden(graph: WeightedGraph, resolution: float, seed: Seed) -> Array:
 
 
 def modularity(graph: WeightedGraph, labels: Array, resolution: float = 1.0) -> float:
-    """Return the share of the edges' weight that lies within communities, less `resolution` times its expectation.
-
-    This is the modularity of Newman and Girvan (2004), with the resolution of Reichardt and Bornholdt (2006).
-    """
-    if not (total := graph.node_weights.sum()):
-        return 0.0
-    shares = np.bincount(labels, graph.node_weights) / total
-    cut = outer_degrees(graph, labels).sum()
-    return float(1 - cut / total - resolution * np.square(shares).sum())
+    return Communities(labels, graph.node_weights, outer_degrees(graph.adjacency, labels)).modularity(resolution)
 
 
-def outer_degrees(graph: WeightedGraph, labels: Array) -> Array:
-    """Return the weight of each node's edges to other communities."""
-    return _outer_degrees(*graph.arrays()[:3], labels.astype(np.int32, copy=False))
+def outer_degrees(rows: Matrix, labels: Array, first: int = 0) -> Array:
+    """Return the weight of the edges to other communities, for the adjacency rows of the nodes from `first` on."""
+    return _outer_degrees(*map(frozen, (*csr_arrays(rows), labels.astype(np.int32, copy=False))), first)
 
 
 def _converge(graph: WeightedGraph, resolution: float, generator: np.random.Generator) -> tuple[float, Array]:
@@ -159,11 +171,11 @@ def _refine(
 
 
 @kernel
-def _outer_degrees(starts: Array, neighbours: Array, edge_weights: Array, labels: Array) -> Array:
-    totals = np.zeros(len(labels))
-    for node in range(len(labels)):
+def _outer_degrees(starts: Array, neighbours: Array, edge_weights: Array, labels: Array, first: int) -> Array:
+    totals = np.zeros(len(starts) - 1)
+    for node in range(len(totals)):
         for edge in range(starts[node], starts[node + 1]):
-            totals[node] += edge_weights[edge] * (labels[neighbours[edge]] != labels[node])
+            totals[node] += edge_weights[edge] * (labels[neighbours[edge]] != labels[first + node])
     return totals
 
 

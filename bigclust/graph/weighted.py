@@ -64,8 +64,12 @@ class WeightedGraph:
 
     def arrays(self) -> tuple[Array, Array, Array, Array]:
         """Return the CSR row starts, neighbours and edge weights, then the node weights, for compiled loops."""
-        edges = self.adjacency
-        return edges.indptr.astype(np.int64), edges.indices.astype(np.int32, copy=False), edges.data, self.node_weights
+        return *csr_arrays(self.adjacency), self.node_weights
+
+
+def csr_arrays(x: Matrix) -> tuple[Array, Array, Array]:
+    """Return the row starts, columns and values of a CSR array, in the types that compiled loops take."""
+    return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False), x.data
 
 
 def neighbour_matrix(values: Array, neighbours: Array, width: int) -> Matrix:

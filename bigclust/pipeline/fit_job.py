@@ -49,7 +49,8 @@ class FitJob(Job):
         if kept := self.backlog.kept_columns:  # They are read only now, so that training never has to cache them.
             raw = blocks_with_kept(with_roles_of(self.dataset, fitted.preparation), fitted, kept)
             raw, labeller = counted(engine, raw), labeller._replace(kinds=account.kinds._replace(mixed={}))
-        labelled = self._label(engine, raw, labeller._replace(profile=prepared.profile), account)
+        profile = None if fitted.is_large_graph else prepared.profile
+        labelled = self._label(engine, raw, labeller._replace(profile=profile), account)
         fitted = replace(fitted, training=labelled.tallies[OTHERS].snapshot())
         self._stage_model(fitted, labelled)
         facts |= fitted.model.facts()

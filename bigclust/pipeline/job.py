@@ -107,7 +107,7 @@ class Job(ABC):
             labelled = labeller.label_all(engine, raw, account.fingerprints)
             if self.pipeline.output.get("labels") == "zarr" and not raw.grid:
                 labeller.write_zarr(engine, raw)
-        samples = ClusterSamples(labeller.fitted, self.dataset.source.columns, labelled.statistics)
+        samples = ClusterSamples(labeller.fitted.described, self.dataset.source.columns, labelled.statistics)
         with self._timed("describe"):
             self._extras = read_extras(engine, self.dataset, described, samples)
         self.dataset.source.check_unchanged()
@@ -117,7 +117,7 @@ class Job(ABC):
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
         grid = self.dataset.source.grid
-        samples = ClusterSamples(fitted, self.dataset.source.columns, labelled.statistics, grid=grid)
+        samples = ClusterSamples(fitted.described, self.dataset.source.columns, labelled.statistics, grid=grid)
         facts |= grid_record(grid, labelled.statistics) if grid else {}
         profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
         self._progress.advance("Describing the clusters", 0, 0)
@@ -141,12 +141,12 @@ class Job(ABC):
         fitted.save(folder := self.folder.stage / "model")
         if self.pipeline.sql:
             (folder / "query.sql").write(self.pipeline.sql.query(fitted).encode())
-        (folder / "centers.csv").write(centres_csv(fitted, self.dataset.source.columns, labelled.statistics))
+        (folder / "centers.csv").write(centres_csv(fitted.described, self.dataset.source.columns, labelled.statistics))
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:
         if not fitted.model.measures_from_centres:  # A training row's nearest row was often itself.
             training = replace(training, distances=None)
-        return score_drift(fitted.preparation, training, labelled.tallies, self.pipeline.drift["ignore"])
+        return score_drift(fitted.described.preparation, training, labelled.tallies, self.pipeline.drift["ignore"])
 
     def _swap_in(self, record: dict[str, Any], fitted: Fitted, new: Labelled | None, kept: list[str]) -> dict[str, Any]:
         earlier, increment, model = self.folder.earlier or {}, self.backlog.increment, fitted.digest()

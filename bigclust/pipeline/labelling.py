@@ -116,6 +116,6 @@ def _label(state: tuple[Labeller, StatisticsCollector], raw: Block) -> Labelled:
         collector.collect(raw, labels),
         files,
         write_fingerprints(labeller.stage, raw) if labeller.writes_fingerprints else [],
-        labeller.tallies(raw, labels, kinds),
+        labeller.tallies(labeller.fitted.described_rows(raw), labels, kinds),
         np.array([np.count_nonzero(kinds == kind) for kind in range(3)]),
     )

@@ -111,6 +111,8 @@ class StatisticsCollector(NamedTuple):
         return self.collect(raw, self.fitted.label(raw))
 
     def collect(self, raw: Block, labels: Mapping[str, Array]) -> ClusterStatistics:
+        if self.fitted.is_large_graph:
+            return self._replace(fitted=self.fitted.described).collect(self.fitted.described_rows(raw), labels)
         categories, size = self.fitted.preparation.categories, self.fitted.model.n_clusters + 1
         slots = np.where(labels["cluster"] < 0, np.int32(size - 1), labels["cluster"])
         codes = [known.recode(column) for known, column in zip(categories, raw.text, strict=True)]

@@ -47,6 +47,17 @@ def test_the_approximate_search_finds_planted_duplicates(monkeypatch):
     assert (found["cluster"][5000:] == np.arange(1000)).mean() >= 0.99
 
 
+def test_a_cluster_keeps_the_rows_that_threads_keep(monkeypatch, cluster, cli, tmp_path):
+    monkeypatch.setattr("bigclust.neighbours.search._FEWEST_TARGETS", 1000)
+    x = blobs(7000, 8, 20, spread=3)[0]
+    x[6000:] = x[:1000] + np.random.default_rng(1).normal(0, 0.03, (1000, 8)) * (np.arange(1000) % 2)[:, None]
+    command = "dedup", write_lake(tmp_path / "lake", frame(x), [3000, 4000]), "--threshold", 0.2, "--out"
+    assert cli(*command, tmp_path / "alone")[0] == 0
+    assert cli(*command, tmp_path / "spread", "--cluster", cluster.scheduler_address)[0] == 0
+    pd.testing.assert_frame_equal(read_labels(tmp_path / "spread"), read_labels(tmp_path / "alone"))
+    assert read_record(tmp_path / "spread")["n_dropped"] >= 990
+
+
 def test_many_equal_rows_are_one():
     found = bc.find_duplicates(np.ones((300_000, 3), np.float32), 0)
     assert (found["keep"].sum(), found["cluster"].max()) == (1, 0)

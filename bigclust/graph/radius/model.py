@@ -131,6 +131,10 @@ class _TrainingRowsModel(Model):
     def n_clusters(self) -> int:
         return self.model.n_clusters
 
+    @property
+    def columns_are_affinities(self) -> bool:
+        return self.model.columns_are_affinities
+
     def coordinates(self) -> Coordinates | None:
         return self.model.coordinates()
 

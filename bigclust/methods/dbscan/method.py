@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from bigclust.core.block import Array, Matrix
+from bigclust.core.block import Array
 from bigclust.core.blocks import Blocks
 from bigclust.core.effective_rows import effective_rows
 from bigclust.core.engine import Engine
@@ -62,7 +62,7 @@ class DBSCANMethod(DBSCANParameters, Method):
     def takes_graph(self) -> bool:
         return self.metric == "precomputed"
 
-    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
+    def graph_of(self, engine: Engine, edges: Blocks) -> Blocks:
         return distances_of_edges(engine, edges, self.eps)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> DBSCANModel:

@@ -7,6 +7,7 @@ from bigclust.core.block import Array
 from bigclust.core.method import Remedies
 from bigclust.core.stored import stored
 from bigclust.graph.radius.model import CorePointModel
+from bigclust.methods.dbscan.precomputed import PrecomputedSearch
 
 
 @stored("dbscan")
@@ -17,6 +18,10 @@ class DBSCANModel(CorePointModel):
     min_samples: float
     k_distances: Array | None = None
     """The k-distance curve from which `eps` was taken, or None if it was given."""
+
+    @property
+    def columns_are_affinities(self) -> bool:
+        return isinstance(self.search, PrecomputedSearch)
 
     def facts(self) -> dict[str, Any]:
         return {"eps": self.search.eps, "min_samples": self.min_samples, "n_core_points": self.n_core_points}

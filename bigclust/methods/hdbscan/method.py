@@ -99,7 +99,7 @@ class HDBSCANMethod(HDBSCANParameters, Method):
     def takes_graph(self) -> bool:
         return is_precomputed(self.metric)
 
-    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
+    def graph_of(self, engine: Engine, edges: Blocks) -> Blocks:
         return distances_of_edges(engine, edges)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> HDBSCANModel:

@@ -1,4 +1,4 @@
-"""The settings of Leiden, and the fit: build or read the graph, and find its communities on the driver."""
+"""The settings of Leiden, and the fit: build or read the graph, and find its communities."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, ratio, stack
+from bigclust.core.block import Array, Block, ratio, stack
 from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
@@ -16,13 +16,15 @@ from bigclust.core.random import Seed
 from bigclust.core.summary import rows_among, stratified, subset
 from bigclust.distances.metrics import resolve
 from bigclust.distances.reductions import Nearest
-from bigclust.graph.affinities import gather_affinities, graph_of_edges
-from bigclust.graph.leiden import leiden, modularity, outer_degrees
-from bigclust.graph.weighted import WeightedGraph, heaviest_first
+from bigclust.graph.adjacency import Entries, ShuffledEntries, entries_of, summed
+from bigclust.graph.affinities import links, read_affinities
+from bigclust.graph.edge_lists import graph_of_edges
+from bigclust.graph.leiden import Communities
+from bigclust.graph.multilevel import communities_of_blocks, memory_needed
+from bigclust.graph.weighted import heaviest_first, renumbered
 from bigclust.methods.leiden.model import CommunityModel, GraphCommunities, RowCommunities, completed
 from bigclust.neighbours.search import check_recall, has_few_pairs, nearest_rows
 
-_BYTES_PER_NEIGHBOUR, _BYTES_PER_ROW = 48, 120  # What the graph and its first coarsening take, by their arrays' sizes.
 # The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
 _MAX_VOTERS, _MAX_VOTER_BYTES = 2**16, 2 * BLOCK_BYTES
 
@@ -58,7 +60,7 @@ class LeidenMethod(LeidenParameters, Method):
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
         if self.takes_graph() or not n_rows:
             return None
-        return n_rows * (_BYTES_PER_NEIGHBOUR * self.n_neighbors + _BYTES_PER_ROW), f"the graph of {n_rows:,} rows"
+        return memory_needed(n_rows, 2 * n_rows * self.n_neighbors)
 
     def keeps_units(self) -> bool:
         return self.takes_graph() or bool(self.metric_params)
@@ -66,7 +68,7 @@ class LeidenMethod(LeidenParameters, Method):
     def takes_graph(self) -> bool:
         return self.affinity == "precomputed"
 
-    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
+    def graph_of(self, engine: Engine, edges: Blocks) -> Blocks:
         return graph_of_edges(engine, edges)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> CommunityModel:
@@ -75,10 +77,10 @@ class LeidenMethod(LeidenParameters, Method):
         return self._of_graph(engine, blocks, seed) if self.takes_graph() else self._of_rows(engine, blocks, seed)
 
     def _of_graph(self, engine: Engine, blocks: Blocks, seed: Seed) -> GraphCommunities:
-        affinity, weights = gather_affinities(engine, blocks, 0)
-        used, relative = np.flatnonzero(weights), weights[weights > 0] / weights.max()
-        graph = WeightedGraph.of(affinity[used][:, used] * relative * relative[:, None])
-        found = self._communities(engine, graph, weights, seed)
+        blocks, n_entries, largest, weights = read_affinities(engine, blocks)
+        graph = blocks.map(partial(_weighted_links, largest, _relative(weights)))
+        communities = self._communities(engine, graph, n_entries, seed)
+        found = self._fields(Communities(*(column[weights > 0] for column in communities)), weights)
         return GraphCommunities(**found, voters=found["training_labels"]["cluster"])
 
     def _of_rows(self, engine: Engine, blocks: Blocks, seed: Seed) -> RowCommunities:
@@ -92,10 +94,11 @@ class LeidenMethod(LeidenParameters, Method):
         k = max(min(self.n_neighbors, profile.n_usable - 1), 1)
         is_cheap = has_few_pairs(profile.n_usable, rows.width)  # The exact graph gives slightly better communities.
         nearest, recall = nearest_rows(engine, rows, rows, metric, k, None if is_cheap else self.recall)
-        neighbours = np.concatenate(collect(engine, nearest, call, _positions, "Building the graph"))
-        graph = WeightedGraph.of_neighbours(neighbours, weights[weights > 0])
-        del nearest, neighbours
-        found = self._communities(engine, graph, weights, seed)
+        listed = partial(_listed_links, _relative(weights[weights > 0]))
+        shuffled = ShuffledEntries.of(engine, engine.cache(nearest.map(_positions, width=k)), listed, profile.n_usable)
+        graph, n_entries = shuffled.matrix(engine, summed), shuffled.n_entries
+        del nearest, shuffled
+        found = self._fields(self._communities(engine, graph, n_entries, seed), weights)
         labels = found["training_labels"]["cluster"][weights > 0]
         voters = stratified(labels, min(_MAX_VOTERS, _MAX_VOTER_BYTES // rows.row_bytes), k, seed.child("voters"))
         sample = stack(collect(engine, rows, rows_among, voters, "Sampling"))
@@ -109,19 +112,49 @@ class LeidenMethod(LeidenParameters, Method):
             recall=recall,
         )
 
-    def _communities(self, engine: Engine, graph: WeightedGraph, weights: Array, seed: Seed) -> dict[str, Any]:
-        """Return the fields that every model has. The graph's nodes are the rows whose `weights` are positive."""
-        labels = engine.checkpointed("Finding communities", partial(leiden, graph, self.resolution, seed))
-        is_node, count = weights > 0, labels.max() + 1
-        labels = np.argsort(heaviest_first(labels, weights[is_node], count)).astype(np.int32)[labels]
+    def _communities(self, engine: Engine, graph: Blocks, n_entries: int, seed: Seed) -> Communities:
+        work = partial(communities_of_blocks, engine, graph, n_entries, self.resolution, seed)
+        return engine.checkpointed("Finding communities", work)
+
+    def _fields(self, found: Communities, weights: Array) -> dict[str, Any]:
+        """Return the fields that every model has. The nodes are the rows whose `weights` are positive."""
+        is_node, labels = weights > 0, renumbered(found.labels)
+        labels = np.argsort(heaviest_first(labels, weights[is_node], labels.max() + 1)).astype(np.int32)[labels]
         clusters, shares = np.full(len(weights), -1, np.int32), np.zeros(len(weights), np.float32)
-        clusters[is_node], shares[is_node] = labels, 1 - ratio(outer_degrees(graph, labels), graph.node_weights)
+        clusters[is_node], shares[is_node] = labels, 1 - ratio(found.outer_degrees, found.degrees)
         return {
             "weights": np.bincount(labels, weights[is_node]),
-            "modularity": modularity(graph, labels, self.resolution),
+            "modularity": found.modularity(self.resolution),
             "training_labels": {"cluster": clusters, "probability": shares},
         }
 
 
-def _positions(found: Block) -> Array:
-    return Nearest.split(found.x).indices.astype(np.int32)
+def _relative(weights: Array) -> Array | None:
+    """Scale the weights to at most 1, or return None if they are all equal."""
+    return None if weights.min() == weights.max() else weights / weights.max()
+
+
+def _weighted(row_weights: Array | None, entries: Entries) -> Array:
+    """Return each link times the weights of both its rows."""
+    rows, columns, values = entries
+    return (values if row_weights is None else values * (row_weights[rows] * row_weights[columns])).astype(np.float32)
+
+
+def _weighted_links(largest: float, row_weights: Array | None, block: Block) -> Block:
+    x = links(block)
+    weights = _weighted(row_weights, entries_of(x, block.start)._replace(values=x.data / largest))
+    x = type(x)((weights, x.indices, x.indptr), x.shape)
+    if not x.data.all():
+        (x := x.copy()).eliminate_zeros()
+    return block.with_x(x, has_missing=False)
+
+
+def _positions(found: Block) -> Block:
+    return found.with_x(Nearest.split(found.x).indices.astype(np.float64))
+
+
+def _listed_links(row_weights: Array | None, lists: Block) -> Entries:
+    """Link each row both ways to those that it lists, so that two rows that list each other are linked twice."""
+    rows = np.arange(lists.start, lists.start + lists.n_rows, dtype=np.int32).repeat(lists.x.shape[1])
+    listed = Entries(rows, lists.x.ravel().astype(np.int32), np.ones(len(rows))).at(np.flatnonzero(lists.x >= 0))
+    return listed._replace(values=_weighted(row_weights, listed)).both_ways()

@@ -8,15 +8,13 @@ from typing import Any, ClassVar
 from bigclust.centroids.landmarks import choose_landmarks
 from bigclust.centroids.nystrom import Nystrom, has_gamma, resolve_kernel
 from bigclust.core.blas import one_blas_thread
-from bigclust.core.block import Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.distances.kernel_functions import KERNELS, KernelFunction
-from bigclust.graph.affinities import graph_of_edges
-from bigclust.graph.edge_lists import distances_of_edges
+from bigclust.graph.edge_lists import distances_of_edges, graph_of_edges
 from bigclust.methods.spectral.cut import GraphPartitioner, most_dense_nodes
 from bigclust.methods.spectral.kernel_affinity import MatrixKernel, fit_kernel
 from bigclust.methods.spectral.model import SpectralModel
@@ -93,7 +91,7 @@ class SpectralMethod(SpectralParameters, Method):
     def takes_graph(self) -> bool:
         return self.affinity in _GRAPHS[1:]
 
-    def graph_of(self, engine: Engine, edges: Blocks) -> Matrix:
+    def graph_of(self, engine: Engine, edges: Blocks) -> Blocks:
         return (distances_of_edges if self.affinity == _OF_DISTANCES else graph_of_edges)(engine, edges)
 
     def affinities(self, blocks: Blocks) -> Blocks:

@@ -3,13 +3,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_mutual_info_score
 from sklearn.neighbors import kneighbors_graph
 
 import bigclust as bc
 from tests.graph.test_leiden import by_definition
-from tests.support import blobs, read_labels, read_record, same_partition
+from tests.support import blobs, on, read_labels, read_record, same_partition
 
 X, PLANTED, _ = blobs(400, 10, 5)
 
@@ -79,6 +80,58 @@ def test_nodes_may_have_any_ids(name, cli, tmp_path):
     assert code == 0, printed
     labels = read_labels(tmp_path / "out")
     assert same_partition(labels["cluster"], labels["node"].astype(str).map(cliques))
+
+
+@pytest.fixture
+def coarsened(monkeypatch):
+    """Return the edges of a network with hubs, which is then too large to be solved in memory."""
+    monkeypatch.setattr("bigclust.graph.multilevel._MOST_ENTRIES_IN_MEMORY", 1000)
+    monkeypatch.setattr("bigclust.graph.adjacency._ENTRIES_PER_BLOCK", 2000)
+    generator = np.random.default_rng(0)
+    popularity = generator.pareto(1.5, 1500) + 1
+    sources, strangers = generator.choice(1500, (2, 8000), p=popularity / popularity.sum())
+    targets = np.where(generator.random(8000) < 0.7, (sources + generator.integers(1, 30, 8000)) % 1500, strangers)
+    return pd.DataFrame({"source": sources, "target": targets, "calls": generator.integers(1, 4, 8000)})
+
+
+def test_a_graph_that_is_coarsened_first_loses_little_modularity(coarsened, monkeypatch):
+    model = bc.Leiden(affinity="precomputed").fit(bc.read(coarsened, weight="calls"))
+    directed = sparse.coo_array((coarsened["calls"], (coarsened["source"], coarsened["target"]))).toarray()
+    affinity = np.maximum(directed, directed.T) * (1 - np.eye(1500))
+    assert model.modularity_ == pytest.approx(by_definition(affinity, model.labels_, 1))
+    within = affinity * np.equal.outer(model.labels_, model.labels_)
+    assert same_partition(connected_components(within)[1], model.labels_)
+    monkeypatch.undo()
+    assert model.modularity_ > 0.99 * bc.Leiden(affinity="precomputed").fit(affinity).modularity_
+
+
+def test_a_cluster_coarsens_as_threads_do(coarsened, cluster, monkeypatch):
+    for name, value in {"_MOST_ENTRIES_IN_MEMORY": 12_000, "_ROUNDS": 2, "_MOST_SWEEPS": 2, "_FIRST_EXCESS": 1}.items():
+        monkeypatch.setattr(f"bigclust.graph.multilevel.{name}", value)
+    alone = bc.Leiden(affinity="precomputed").fit(coarsened)
+    with on(cluster):
+        assert_array_equal(bc.Leiden(affinity="precomputed").fit(coarsened).labels_, alone.labels_)
+
+
+def test_an_asymmetric_matrix_is_averaged_with_its_transpose():
+    listed = kneighbors_graph(X, 5, include_self=True)
+    model, affinity = bc.Leiden(affinity="precomputed").fit(listed), (listed + listed.T).toarray() - 2 * np.eye(400)
+    assert model.modularity_ == pytest.approx(by_definition(affinity, model.labels_, 1))
+
+
+@pytest.mark.parametrize(
+    "settings", ["leiden --set=model.affinity=precomputed", "dbscan --set=model.metric=precomputed --set=model.eps=1"]
+)
+def test_a_large_graph_is_described_by_its_degrees(settings, cli, tmp_path):
+    stars = pd.DataFrame({"source": np.arange(10_500), "target": np.arange(10_500) // 3500 * 3500, "distance": 0.5})
+    stars.to_parquet(tmp_path / "edges.parquet")
+    code, printed = cli("fit", tmp_path / "edges.parquet", "--method", *settings.split(), "--out", tmp_path / "out")
+    assert code == 0, printed
+    clusters = read_labels(tmp_path / "out")["cluster"]
+    assert same_partition(clusters, stars["target"])
+    assert list(pd.read_csv(tmp_path / "out/model/centers.csv")) == ["cluster", "n_rows", "degree"]
+    newcomer = sparse.csr_array(([0.5], ([0], [7000])), (1, 10_500))
+    assert bc.load(tmp_path / "out").predict(newcomer).tolist() == [clusters[7000]]
 
 
 def test_one_row_and_equal_rows():
