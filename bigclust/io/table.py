@@ -246,7 +246,10 @@ class TableSource(Source):
             name: self.reading(name).type if name in selection.parsed else self.id_type(name) for name in selection.ids
         }
         id_types |= {name: pa.string() for name in selection.parsed if name in selection.ranked_items}
-        missing_text = [frozenset(columns[name][0].missing_text) for name in selection.categorical]
+        missing_text = [
+            frozenset(() if name in selection.ranked_items else columns[name][0].missing_text)
+            for name in selection.categorical
+        ]
         shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
         return ReadPlan(request, columns, id_types, row_filter, shape)
 

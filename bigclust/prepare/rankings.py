@@ -9,7 +9,7 @@ from bigclust.core.block import Block
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
-from bigclust.core.source import Column, Selection, Source
+from bigclust.core.source import ARRAY, Column, Selection, Source
 from bigclust.prepare.judging import first_rows
 
 _MAX_ITEMS = 256  # This was chosen because the work on a row grows with the square of the number of items.
@@ -19,6 +19,8 @@ def find_rankings(
     engine: Engine, source: Source, used: Sequence[Column], declared: Declared
 ) -> dict[str, tuple[str, ...]]:
     """Return the items of each of the `used` columns that holds rankings."""
+    if declared.rankings and ARRAY in source.names:
+        raise InputError("An array or a series cannot hold rankings. Give a table that has a column of them.")
     rankings = {column.name: declared.rankings[column.name] for column in used if column.name in declared.rankings}
     if declared.compares_ranks and len(used) == 1 and may_hold_rankings(engine, source, used[0]):
         rankings.setdefault(used[0].name, ())
@@ -31,7 +33,7 @@ def find_rankings(
 
 def may_hold_rankings(engine: Engine, source: Source, column: Column) -> bool:
     """Return whether a column is text, or lists of anything but scores. Scores have fractions or repeats."""
-    if column.kind != "vector" or not column.name:
+    if column.kind != "vector" or column.name == ARRAY:
         return column.kind in ("text", "other")
     with suppress(InputError):  # Lists of several lengths cannot be read as a vector.
         x = np.sort(first_rows(engine, source, Selection((column.name,), (column.width,), "float64")).x)

@@ -49,8 +49,8 @@ class MixtureModel(_MixtureModelDefaults, MixtureEstimator):
     distributions : dict, optional
         Maps a column's name or position to "gaussian", "categorical", "poisson", "ordinal", "von_mises", "time_of_day"
         or, for rankings, "plackett_luce". A dict gives options too, as in `{"type": "ordinal", "levels": [...]}`,
-        `{"type": "von_mises", "period": 360}` and `{"type": "plackett_luce", "items": [...]}`.
-        Other numbers are Gaussian, and other text is categorical.
+        `{"type": "von_mises", "period": 360}` and `{"type": "plackett_luce", "items": [...]}`. Other numbers are
+        Gaussian, and other text is categorical.
     uncertain : list of str, optional
         The columns that may hold intervals such as `[0.25 0.45]`, censored values such as `[5 inf]`, and sets such as
         `{red,green}`.

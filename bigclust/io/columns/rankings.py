@@ -69,12 +69,18 @@ def _mentions(column: str, cells: pa.Array, known: Sequence[str], locate: Locate
     mentions = (mentions.cast(pa.string()) if pa.types.is_null(mentions.type) else mentions).dictionary_encode("encode")
     names = [_name(text or "", is_text) for text in mentions.dictionary.cast(pa.string()).to_pylist()]
     codes, lengths = to_numpy(mentions.indices), np.nan_to_num(to_numpy(pc.list_value_length(lists))).astype(np.intp)
-    for code, name in enumerate(names):
-        if name in ("", "nan") or (is_text and _NOT_A_NAME.search(name) and name not in known):
-            row = lengths.cumsum().searchsorted((codes == code).argmax(), "right")
-            why = "a ranking lists items from the best down, with no gaps or ties, as in 'tea > coffee > milk'."
-            raise _malformed(column, cells, row, locate, why)
-    return _Mentions(names, codes, lengths)
+    is_blank = np.array([name in ("", "nan") for name in names], bool)
+    is_bad = np.array([is_text and bool(_NOT_A_NAME.search(name)) and name not in known for name in names], bool)
+    if not (is_blank.any() or is_bad.any()):
+        return _Mentions(names, codes, lengths)
+    # Blanks may pad the end of a list, but no item may follow one.
+    rows, is_item = np.repeat(np.arange(len(cells)), lengths), ~is_blank[codes]
+    follows_blank = np.append(False, is_item[1:] & ~is_item[:-1] & (rows[1:] == rows[:-1]))
+    if (faults := np.flatnonzero(is_bad[codes] | follows_blank)).size:
+        why = "a ranking lists items from the best down, with no gaps or ties, as in 'tea > coffee > milk'."
+        raise _malformed(column, cells, rows[faults[0]], locate, why)
+    kept, codes = np.unique(codes[is_item], return_inverse=True)
+    return _Mentions([names[code] for code in kept], codes, np.bincount(rows[is_item], minlength=len(cells)))
 
 
 def _split(cells: pa.Array, known: Sequence[str]) -> pa.Array:

@@ -74,24 +74,19 @@ class MixtureSchema:
         lows, highs = ({f"{name}[{end}]": name for name in uncertain} for end in ENDS)
         numbers: Sequence[Any] = blocks.names or range(blocks.width)
         inputs = [(lows.get(name, name), False, source) for source, name in enumerate(numbers) if name not in highs]
-        for name, (family, _) in dict(declarations).items():
-            # A ranking arrives as a column for each item, which is named for it.
-            if FAMILIES[family].is_ranking and (own := [one for one in inputs if str(one[0]).startswith(f"{name}[")]):
-                inputs = [(name, *one[1:]) if one is own[0] else one for one in inputs if one not in own[1:]]
-                items = tuple(str(one[0])[len(name) + 1 : -1] for one in own)
-                declarations = {**declarations, name: (family, {"items": items})}
+        rankings = _ranking_columns(blocks, declarations)
+        ranks = {f"{column.name}[{item}]" for column in rankings.values() for item in column.options["items"]}
         inputs += [(name, True, source) for source, name in enumerate(blocks.text_names)]
         columns, free_numbers, free_text = [], count(blocks.width), count()
         for name, is_text, source in inputs:
+            if name in ranks:
+                columns += [rankings[source]] if source in rankings else []
+                continue
             family, options = declarations.get(str(name), ("categorical" if is_text else "gaussian", {}))
             is_uncertain, is_discrete = str(name) in uncertain, FAMILIES[family].is_discrete
             if is_uncertain and not (is_text if is_discrete else not is_text and numbers[source] in lows):
                 raise InputError(
                     f"Column {name!r} cannot be uncertain: it is in an array, or is both {family} and categorical."
-                )
-            if FAMILIES[family].is_ranking and not blocks.names:
-                raise InputError(
-                    f"Column {name!r} of an array cannot hold rankings. Give a table with a column of them."
                 )
             position = next(free_text) if is_discrete else next(free_numbers) if is_text else source
             columns.append(MixtureColumn(name, family, is_text, source, position, is_uncertain, options))
@@ -145,6 +140,17 @@ class MixtureSchema:
     def _parsed(self) -> list[MixtureColumn]:
         """The columns that arrive as text but are modelled as numbers."""
         return [column for column in self.columns if column.is_text and not FAMILIES[column.family].is_discrete]
+
+
+def _ranking_columns(blocks: Blocks, declarations: Declarations) -> dict[int, MixtureColumn]:
+    """Return the rankings by their first positions. Each arrives as a column for each item, which is named for it."""
+    found = {}
+    for name, (family, _) in declarations.items():
+        own = {n: other for n, other in enumerate(blocks.names or ()) if other.startswith(f"{name}[")}
+        if FAMILIES[family].is_ranking and own:
+            first, items = min(own), tuple(other[len(name) + 1 : -1] for other in own.values())
+            found[first] = MixtureColumn(name, family, False, first, first, options={"items": items})
+    return found
 
 
 def _refuse(column: MixtureColumn, block: Block, row: int | None) -> None:

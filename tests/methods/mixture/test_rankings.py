@@ -93,7 +93,7 @@ def test_unanimous_rankings_and_an_item_that_nobody_ranks():
     "cell",
     [
         *("c>a", " c > a ", "c, a", "c;a;", "c | a", "c -> a", "c → a", "c ≻ a", "c\na", "c a", "[c, a]", "(c,a)"),
-        *('["c", "a"]', "['c' 'a']", "1. c 2. a", "1) c, 2) a", "c,a,{b,d}", ["c", "a"]),
+        *('["c", "a"]', "['c' 'a']", "1. c 2. a", "1) c, 2) a", "c,a,{b,d}", ["c", "a"], ["c", "a", None, ""]),
     ],
     ids=repr,
 )
@@ -102,7 +102,7 @@ def test_spellings(cell):
 
 
 def test_numbers_as_items():
-    for cells in [[10, 2]], [[10.0, 2.0]], ["10 2"], ["[10.0, 2.0]"], ["[10.  2.]"], ["10,2"]:
+    for cells in [[10, 2]], [[10.0, 2.0, np.nan]], ["10 2"], ["[10.0, 2.0]"], ["[10.  2.]"], ["10,2"]:
         assert ranks(cells, ["1", "2", "10"]).tolist() == [[3, 2, 1]]
     assert fit([[10, 2], [1]]).distributions_["order"]["items"] == ["1", "2", "10"]
 
@@ -116,7 +116,7 @@ def test_names_may_hold_spaces_and_commas():
 
 @pytest.mark.parametrize(
     "cell",
-    ["a > b > a", "a > > b", "a = b > c", "a < b", "a > b, c", "{a,b},c", "[a, b", ["a", None], ["b", "b"]],
+    ["a > b > a", "a > > b", "a = b > c", "a < b", "a > b, c", "{a,b},c", "[a, b", [None, "a"], ["b", "b"]],
     ids=repr,
 )
 def test_a_malformed_ranking_is_located(cell, tmp_path):
@@ -126,13 +126,18 @@ def test_a_malformed_ranking_is_located(cell, tmp_path):
         bc.MixtureModel(distributions=TYPES).fit(file)
 
 
+def test_a_marker_of_missing_cells_may_be_an_item():
+    table = bc.read(pd.DataFrame({"order": ["2 > 1", "1 > 2", "2"]}), missing=[2])
+    assert bc.MixtureModel(distributions=TYPES).fit(table).labels_.tolist() == [0, 0, -1]
+
+
 def test_other_errors():
     with pytest.raises(bc.InputError, match=r"row 1 .* 'tuma' is no item. Did you mean 'tuna'"):
         fit(planted(9)[0]).predict(pd.DataFrame({"order": ["eel", "egg > tuma"]}))
     for cells in ["a", "a"], [None, None], [f"a > {number}" for number in range(300)]:
         with pytest.raises(bc.InputError, match="from 2 to 256 items"):
             fit(cells)
-    with pytest.raises(bc.InputError, match="of an array cannot hold rankings"):
+    with pytest.raises(bc.InputError, match="cannot hold rankings"):
         bc.MixtureModel(distributions={0: "plackett_luce"}).fit(np.eye(3))
     with pytest.raises(bc.InputError, match="or one column of rankings"):
         bc.DBSCAN(metric="kendall").fit(pd.DataFrame({"order": ["a > b"] * 9, "age": range(9)}))
