@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "InputError": "core.errors",
     "RunError": "core.errors",
+    "Grouped": "api.grouped",
     "Prepare": "api.prepare",
     "load": "api.load",
     "read": "fit.dataset",

@@ -21,6 +21,7 @@ from bigclust.api.estimators.mini_batch import MiniBatchKMeans as MiniBatchKMean
 from bigclust.api.estimators.mixture_model import MixtureModel as MixtureModel
 from bigclust.api.estimators.spectral import SpectralClustering as SpectralClustering
 from bigclust.api.estimators.streaming import StreamingKMeans as StreamingKMeans
+from bigclust.api.grouped import Grouped as Grouped
 from bigclust.api.linkage import linkage as linkage
 from bigclust.api.load import load as load
 from bigclust.api.prepare import Prepare as Prepare

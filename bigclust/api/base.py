@@ -34,7 +34,7 @@ from bigclust.fit.dataset import Dataset, as_dataset, read_as_in_training
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
 from bigclust.fit.renumbered import by_id
-from bigclust.fit.training import Adjust, train
+from bigclust.fit.training import Adjust, Trained, train
 from bigclust.fit.weights import with_weights
 from bigclust.io.locations import Location
 from bigclust.io.model_files import check_replaceable
@@ -64,6 +64,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _read_only: frozenset[str] = frozenset()
     _training_path: Any = None
     _is_loaded = False
+    _train: Callable[..., Trained] = staticmethod(train)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`.
@@ -91,11 +92,12 @@ class Clusterer(ClusterMixin, BaseEstimator):
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
         method, dataset = self._method() if sweep else self._checked_method(), as_dataset(X, may_prepare=True)
         with open_engine(task_bytes=dataset.task_bytes) as engine:
-            fitted, prepared, dataset = train(
+            fitted, prepared, dataset = self._train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
             )
             wanted = self._row_attributes(fitted)
-            is_noise = is_plainly_noise(engine, fitted, replace(prepared.raw, known_profile=prepared.profile))
+            profiled = replace(prepared.raw, known_profile=prepared.profile)
+            is_noise = not dataset.roles.by and is_plainly_noise(engine, fitted, profiled)
             if is_eager(dataset):
                 found = {name: gather(engine, prepared.raw, function) for name, (function, _) in wanted.items()}
             else:
@@ -196,6 +198,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         import pandas as pd
 
         old, (fitted, dataset, raw) = fitted_of(earlier), self._read(X)
+        fitted.check_ungrouped("Matching ids")
         before = EarlierModel(old, dataset)
         with one_pass_over(dataset) as engine:
             ids, moves = match_ids(engine, fitted, with_weights(engine, sample_weight, raw), before)
@@ -234,6 +237,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         [3, 2]
         """
         fitted, dataset = self._open(X)
+        fitted.check_ungrouped("A profile")
         dataset = dataset.with_ids_of(fitted.preparation)
         with one_pass_over(dataset) as engine:
             raw = with_weights(engine, sample_weight, fitted.blocks(dataset, type(self).__name__))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bigclust import registry
+from bigclust.api.grouped import Grouped
 from bigclust.fit.fitted import Fitted
 from bigclust.io.locations import Location
 
@@ -32,7 +33,10 @@ def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
     [1]
     """
     fitted = Fitted.load(Location.of(path, storage_options))
-    estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
+    if fitted.preparation.selection.by:
+        estimator = Grouped._holding(fitted)
+    else:
+        estimator = registry.estimator_class(fitted.method)(**fitted.parameters)
     estimator._adopt(fitted)
     estimator._is_loaded = True
     return estimator

@@ -23,9 +23,9 @@ from bigclust.pipeline.progress import log_json, say, show_progress
 from bigclust.pipeline.run import run
 from bigclust.pipeline.settings import Pipeline
 from bigclust.pipeline.unused import refuse_unused
-from bigclust.report.terminal import cluster_table
+from bigclust.report.terminal import cluster_table, group_table
 
-_LOGGED_KEYS = "n_rows", "n_clusters", "inertia", "n_new_rows", "changes", "past_drift_limit"
+_LOGGED_KEYS = "n_rows", "n_clusters", "inertia", "n_new_rows", "changes", "past_drift_limit", "groups"
 _ONLY_FOR_JOBS = (
     "models",
     "drift",
@@ -67,13 +67,15 @@ def inspect(options: argparse.Namespace) -> int:
 
 def distances(options: argparse.Namespace) -> int:
     with show_progress() as progress:
-        summary = run_distances(_checked_document(options, "distances", "input.weight", "input.known"), progress)
+        summary = run_distances(
+            _checked_document(options, "distances", "input.weight", "input.known", "input.by"), progress
+        )
     say(summary)
     return 0
 
 
 def dedup(options: argparse.Namespace) -> int:
-    unused = ["input.weight", "input.known", *(key for key in _ONLY_FOR_JOBS if key != "output.report")]
+    unused = ["input.weight", "input.known", "input.by", *(key for key in _ONLY_FOR_JOBS if key != "output.report")]
     refuse_unused(document := _document_of(options), unused, "`bigclust dedup`")
     with show_progress() as progress:
         summary = run_deduplication(document, progress)
@@ -82,11 +84,11 @@ def dedup(options: argparse.Namespace) -> int:
 
 
 def convert(options: argparse.Namespace) -> int:
-    return _copy(Pipeline.of(_checked_document(options, "convert", "model")))
+    return _copy(Pipeline.of(_checked_document(options, "convert", "model", "input.by")))
 
 
 def impute(options: argparse.Namespace) -> int:
-    pipeline = Pipeline.of(_checked_document(options, "impute", "prepare", "input.weight", "input.known"))
+    pipeline = Pipeline.of(_checked_document(options, "impute", "prepare", "input.weight", "input.known", "input.by"))
     if not (target := pipeline.output_location()).path.lower().endswith(".parquet"):
         raise InputError(f"The copy's name must end in .parquet, unlike {target.shown}.")
     fitted = pipeline.load_model()
@@ -125,7 +127,7 @@ def _run(document: dict[str, Any], options: argparse.Namespace) -> int:
             continue
         inertia = f", inertia {record['inertia']:.6g}" if "inertia" in record else ""
         say(f"{record['n_rows']:,} rows in {record['n_clusters']:,} clusters{inertia}.")
-        say(cluster_table(record))
+        say(group_table(record) if "groups" in record else cluster_table(record))
         report = f". Open {folder}/report.html" if "report.html" in record["files"] else ""
         say(f"The result is in {folder}{report}")
         if drift := record["past_drift_limit"]:

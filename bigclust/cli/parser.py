@@ -20,6 +20,7 @@ _ROLES = {
     "known": "column of partial class labels, for a semi-supervised mixture",
     "describe": "columns to profile in the report, and not to cluster by; free text gives keywords",
 }
+_BY = "fit one preparation and model for each group of rows that share these columns' values"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,7 +59,7 @@ def _add_jobs(commands: Any) -> None:
     _add_flag(fit, "--match-ids", "model.match_ids", match, metavar="MODEL")
     _add_scale(fit)
     _add_output(fit, required=True)
-    _add_roles(fit)
+    _add_roles(fit, *_ROLES, "by", by=_BY)
 
     summary = "label an input with a saved model; a repeated run labels only new and changed files"
     predict = _add_command(commands, "predict", "commands:from_flags", summary)
@@ -103,7 +104,7 @@ def _add_data_commands(commands: Any) -> None:
     _add_input(inspect)
     _add_method(inspect)
     _add_scale(inspect)
-    _add_roles(inspect)
+    _add_roles(inspect, *_ROLES, "by", by=_BY)
 
     summary = "copy an input to Zarr or Parquet, chunked for clustering"
     convert = _add_command(commands, "convert", "commands:convert", summary)

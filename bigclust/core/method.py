@@ -268,6 +268,10 @@ class Method(ABC):
         """Return the `ModelFamily` that fits this method for many values of k, or None to fit each separately."""
         return None
 
+    def batch_trainer(self) -> Any:
+        """Return the `BatchTrainer` that fits many small groups of rows at once, if these settings allow that."""
+        return None
+
     def declared(self) -> Declared:
         return Declared()
 

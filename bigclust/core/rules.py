@@ -46,6 +46,8 @@ class NearestCentre(NamedTuple):
     """A row whose squared distance is above this has no cluster."""
     parents: Array | None = None
     """For a tree, the centre that a row must have reached for each to be a candidate, or -1. Parents come first."""
+    prices: Array | None = None
+    """What is added to the squared distance from each centre."""
 
 
 class GaussianTerm(NamedTuple):

@@ -4,7 +4,19 @@ import io
 import pickle
 from typing import Any
 
-_LAYERS = "simd", "core", "centroids", "distances", "graph", "methods", "neighbours", "prepare", "scores", "selection"
+_LAYERS = (
+    "simd",
+    "core",
+    "centroids",
+    "distances",
+    "graph",
+    "groups",
+    "methods",
+    "neighbours",
+    "prepare",
+    "scores",
+    "selection",
+)
 _DATA_MODULES = (*(f"bigclust.{layer}." for layer in _LAYERS), "scipy.sparse.")
 _DATA_NAMES = {
     "builtins": {"range", "slice", "set", "frozenset", "complex", "bytearray"},

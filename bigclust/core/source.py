@@ -94,6 +94,8 @@ class Selection:
 
     One among `numbers` gives the rank of each item. One among `text` gives only levels, which are the items it names.
     """
+    by: tuple[str, ...] = field(default=(), metadata=SAVED_IF_SET)
+    """The columns that name each row's group. They are copied to `Block.ids` too."""
     parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
     markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
     """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""

@@ -37,6 +37,8 @@ def nearest_centre(vectors: Vectors, columns: Columns, row: PreparedRow, rule: N
         squares = _mahalanobis(vectors, columns, row, rule.embedding, rule.centres)
     else:
         squares = _squares(vectors, x, rule.centres)
+    if rule.prices is not None:
+        squares = vectors.each(lambda s, price: formula("s + price", s=s, price=price), squares, rule.prices)
     least, nearest = _descend(vectors, vectors.keep("distance", squares), rule.parents)
     if np.isfinite(rule.limit):
         # The limit is a training row's own distance, and rounding must not put that row beyond it.

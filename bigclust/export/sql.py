@@ -74,6 +74,7 @@ class SqlExport:
 
 def rule_of(fitted: Fitted) -> Rule:
     """Return the model's rule, if that and the steps that the exporter knows are all that its labels depend on."""
+    fitted.check_ungrouped("An export")
     model = fitted.model.own
     own_method(
         model, "labelling_rule", f"its labels ({fitted.method}) do not follow from centres or diagonal densities alone"

@@ -13,7 +13,7 @@ from bigclust import __version__, registry
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.cluster_ids import ClusterIds
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
 from bigclust.core.source import Source
@@ -23,6 +23,7 @@ from bigclust.fit.drift import Snapshot
 from bigclust.fit.migration import with_schema
 from bigclust.fit.prepared_arrays import RawInput
 from bigclust.fit.renumbered import Renumbered
+from bigclust.groups.model import GroupedModel
 from bigclust.io.locations import Location
 from bigclust.io.model_files import read_model, write_model
 from bigclust.prepare.fitting import Needs
@@ -48,6 +49,11 @@ class Fitted:
     """The filters that chose the training rows. A warm start keeps them."""
     origin: RawInput | None = None
     """What the training array was prepared from, if `Prepare` made it."""
+
+    def check_ungrouped(self, work: str) -> None:
+        """Raise if there is a model for each group, with which `work` cannot be done."""
+        if isinstance(self.model, GroupedModel):
+            raise InputError(f"{work} needs a single model, but this has one for each {listing(self.model.by)}.")
 
     def for_tables(self) -> "Fitted":
         """Return the model that labels raw tables. It differs only if this one was fitted on a prepared array."""

@@ -96,8 +96,7 @@ def train(
     """
     wanted, origin = recipe or dataset.prepare, None if dataset.prepare else dataset.origin
     dataset = as_graph(engine, dataset, method)
-    if dataset.roles.known and not method.takes_known:
-        raise InputError(f"The {method.name} method cannot use known classes.")
+    check_known(dataset, method)
     largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method
     if reservation := largest.reservation(dataset.source.n_rows):
         engine.reserve(*reservation)
@@ -124,6 +123,11 @@ def train(
     if dataset.nodes is not None:
         prepared = prepared._replace(raw=alongside(prepared.raw, dataset.nodes, with_nodes))
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
+
+
+def check_known(dataset: Dataset, method: Method) -> None:
+    if dataset.roles.known and not method.takes_known:
+        raise InputError(f"The {method.name} method cannot use known classes.")
 
 
 def ready_to_train(engine: Engine, method: Method, prepared: Prepared) -> tuple[Method, Prepared, Blocks]:

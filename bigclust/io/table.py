@@ -227,6 +227,9 @@ class TableSource(Source):
         return is_wide and is_spark_vector(self._stored.types[selection.numbers[0]])
 
     def _plan(self, selection: Selection, row_filter: Filter | None) -> ReadPlan:
+        if keys := tuple(name for name in selection.by if name not in selection.ids):
+            folders = tuple(name for name in keys if name in self.partitions.constants)
+            selection = replace(selection, ids=selection.ids + keys, parsed=selection.parsed + folders)
         weight = () if selection.weight is None else (selection.weight,)
         uses: list[tuple[Collection[str], Use]] = [
             (selection.parsed, "value"),

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from bigclust.core.errors import InputError
+from bigclust.core.source import spelled_as_in
 from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
@@ -41,7 +42,7 @@ class Backlog:
         if snapshot := getattr(dataset.source, "snapshot", None):  # Its log names the files, however it was reached.
             self.root, self.scope = snapshot.root, snapshot.prefix.rstrip("/")
         self.settings = pipeline.record(earlier["settings"] if earlier and not pipeline.overwrite else None)
-        self.kept_columns = kept_columns(pipeline, dataset)
+        self.kept_columns, self.by = kept_columns(pipeline, dataset), spelled_as_in(dataset.source.names, pipeline.by)
         if earlier and earlier["labelling"].get("format") and not pipeline.writes_delta:
             raise InputError(
                 f"The labels in {self._output.shown} are a Delta table. Keep that format, or use another folder."
@@ -150,9 +151,9 @@ class Backlog:
 
     def _keep_id_types(self) -> None:
         """New labels must give each id the type that it has in those that stay, or the folder could not be read."""
-        names = *self.dataset.roles.id, *self.kept_columns
+        names = *self.dataset.roles.id, *(kept := self.kept_columns + self.by)
         if names and self.increment.fresh and (files := label_files(self.increment.kept)):
-            self.dataset.source.id_types = id_types_in(self._output / files[0], names, self.kept_columns)
+            self.dataset.source.id_types = id_types_in(self._output / files[0], names, kept)
 
     def _is_empty(self) -> bool:
         if self.earlier is None or self.pipeline.overwrite:

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from bigclust.fit.fitted import Fitted
 from bigclust.prepare.categories import OTHER, Categories
 from bigclust.report.features import numeric_features
 from bigclust.report.statistics import ClusterStatistics
+
+FORMULA = r"^(\s*[=+@-]|[\t\r])"
+"""Matches the start of text that a spreadsheet would run."""
 
 
 def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterStatistics) -> bytes:
@@ -29,7 +33,7 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
         means[:, position] = np.where(np.isnan(means[:, position]), np.nan, column.means)
     text, dates = io.StringIO(), [position for position, one in enumerate(features) if one.kind == "date"]
     writer = csv.writer(text)
-    writer.writerow(["cluster", "n_rows", *map(_escape_formula, [*(one.column for one in features), *selection.text])])
+    writer.writerow(["cluster", "n_rows", *map(escape_formula, [*(one.column for one in features), *selection.text])])
     for cluster, size in enumerate(statistics.sizes):
         numbers = ["" if math.isnan(mean) else f"{mean:.10g}" for mean in means[cluster].tolist()]
         for position in dates:
@@ -43,9 +47,9 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
 
 
 def _mode(known: Categories, weights: Array) -> str:
-    return _escape_formula([*known.levels[: known.n_frequent], OTHER][weights.argmax()]) if weights.any() else ""
+    return escape_formula([*known.levels[: known.n_frequent], OTHER][weights.argmax()]) if weights.any() else ""
 
 
-def _escape_formula(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+    return f"'{text}" if re.match(FORMULA, text) else text

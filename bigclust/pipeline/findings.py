@@ -34,6 +34,13 @@ def result_record(
         "n_unlabelled": statistics.n_rows - int(statistics.sizes.sum()),
         "n_rows_with_missing": statistics.n_with_missing,
         "new_categories": {name: count for name, count in new if count and name not in preparation.verbatim},
+        **preparation_record(preparation, facts, warnings),
+    }
+
+
+def preparation_record(preparation: Preparation, facts: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+    """Return the part of run.json that tells of the columns, followed by the `facts` and all the warnings."""
+    return {
         "columns": dict(preparation.treatments),
         "missing_markers": preparation.schema.markers_found(preparation.selection.numbers),
         "left_out": dict(preparation.left_out),
@@ -70,7 +77,7 @@ def row_notes(record: Mapping[str, Any]) -> list[str]:
         "that were corrected": record["changes"]["n_corrected"],
         "with missing values": record["n_rows_with_missing"],
         "in no cluster (-1)": record["n_unlabelled"],
-        **{f"with a new category in {name!r}": count for name, count in record["new_categories"].items()},
+        **{f"with a new category in {name!r}": count for name, count in record.get("new_categories", {}).items()},
     }
     notes = [f"Rows {what}: {count:,}." for what, count in counts.items() if count]
     changes = [f"{how}: {', '.join(map(str, ids)) or 'none'}" for how, ids in record.get("warm_start", {}).items()]

@@ -22,7 +22,7 @@ from bigclust.pipeline.commands import choice_record
 from bigclust.pipeline.findings import column_notes, size_warnings, warnings_of
 from bigclust.pipeline.job import Job, library_versions
 from bigclust.pipeline.kept_columns import blocks_with_kept
-from bigclust.pipeline.labelling import Labeller
+from bigclust.pipeline.labelling import Labelled, Labeller
 from bigclust.pipeline.moves import MOVES_FILE, moves_csv, moves_note, moves_record
 from bigclust.store.checkpoints import checkpointing
 
@@ -58,7 +58,7 @@ class FitJob(Job):
             facts["choice"] = choice_record(fitted.choice, self.pipeline)
         if earlier and earlier.training:
             facts["drift"] = self._drift(carried_over(earlier, fitted.preparation), fitted, labelled)
-        warnings = warnings_of(fitted, prepared) + size_warnings(labelled.statistics, fitted.model)
+        warnings = warnings_of(fitted, prepared) + self._size_warnings(fitted, labelled)
         return self._publish(fitted, labelled, facts, warnings)
 
     def _match(self, engine: Engine, fitted: Fitted, raw: Blocks, earlier: EarlierModel) -> tuple[Fitted, Any]:
@@ -70,12 +70,18 @@ class FitJob(Job):
             engine.progress.tell(note)
         return fitted.with_ids(ids), record
 
+    def _size_warnings(self, fitted: Fitted, labelled: Labelled) -> list[str]:
+        return size_warnings(labelled.statistics, fitted.model)
+
     def _train(self, engine: Engine, kinds: RowKinds) -> Trained:
-        method, recipe, sweep, earlier = self.pipeline.method, self.pipeline.recipe, self.pipeline.sweep, self._saved
-        assert method is not None
         # Another processor's rounding could send the driver down another path than the checkpoint's.
         machine = library_versions(), platform.machine(), np.show_config("dicts")["SIMD Extensions"]
-        identity = digest([self.backlog.fingerprint, machine, earlier and earlier.digest()])
-        unseen = kinds.new_rows if self._is_incremental else None
+        identity = digest([self.backlog.fingerprint, machine, self._saved and self._saved.digest()])
         with checkpointing(engine, self.folder.checkpoints, identity):
-            return train(engine, self.dataset, method, recipe, sweep=sweep, earlier=earlier, unseen=unseen)
+            return self._fit(engine, kinds)
+
+    def _fit(self, engine: Engine, kinds: RowKinds) -> Trained:
+        method, recipe, sweep = self.pipeline.method, self.pipeline.recipe, self.pipeline.sweep
+        assert method is not None
+        unseen = kinds.new_rows if self._is_incremental else None
+        return train(engine, self.dataset, method, recipe, sweep=sweep, earlier=self._saved, unseen=unseen)

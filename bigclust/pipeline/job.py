@@ -47,7 +47,7 @@ class Job(ABC):
         self._timings: dict[str, float] = {}
         self.backlog = backlog = Backlog(pipeline, folder.earlier, shared)
         self.dataset, self._saved = backlog.dataset, backlog.saved
-        self._is_incremental = bool(pipeline.method and pipeline.method.is_incremental)
+        self._is_incremental = pipeline.is_incremental
         self._expired: Sequence[str] = ()
         written = {"labels", "labels.zarr", FINGERPRINTS, *(["model"] if pipeline.is_fit else []), *backlog.reports}
         written |= {MOVES_FILE} if pipeline.match_ids else set()
@@ -93,24 +93,26 @@ class Job(ABC):
 
     def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         described = described_columns(engine, self.dataset, labeller.fitted.preparation)
-        kept, token = self.backlog.kept_columns, self.folder.lease.token if self.pipeline.writes_delta else ""
         self._label_map = LabelMap.create(self.folder.stage / "labels.zarr", raw.grid) if raw.grid else None
+        labeller = labeller._replace(label_map=self._label_map, n_described_columns=len(described.names))
+        labelled = self._write_labels(engine, raw, labeller, account)
+        samples = ClusterSamples(labeller.fitted.described, self.dataset.source.columns, labelled.statistics)
+        with self._timed("describe"):
+            self._extras = read_extras(engine, self.dataset, described, samples)
+        self.dataset.source.check_unchanged()
+        return labelled
+
+    def _write_labels(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         labeller = labeller._replace(
-            label_map=self._label_map,
-            n_described_columns=len(described.names),
-            kept=kept,
+            kept=tuple(dict.fromkeys(self.backlog.kept_columns + self.backlog.by)),
             ids=self.dataset.roles.id,
-            delta_token=token,
+            delta_token=self.folder.lease.token if self.pipeline.writes_delta else "",
             folders_with_corrections=account.kinds.folders_with_corrections(),
         )
         with self._timed("label"):
             labelled = labeller.label_all(engine, raw, account.fingerprints)
             if self.pipeline.output.get("labels") == "zarr" and not raw.grid:
                 labeller.write_zarr(engine, raw)
-        samples = ClusterSamples(labeller.fitted.described, self.dataset.source.columns, labelled.statistics)
-        with self._timed("describe"):
-            self._extras = read_extras(engine, self.dataset, described, samples)
-        self.dataset.source.check_unchanged()
         return labelled
 
     def _publish(

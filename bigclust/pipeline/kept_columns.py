@@ -31,7 +31,7 @@ def blocks_with_kept(dataset: Dataset, fitted: Fitted, kept: Sequence[str]) -> B
         return fitted.blocks(dataset)
     preparation, source = fitted.preparation, dataset.source.read_as(fitted.preparation.schema)
     selection = preparation.select(source, dataset.roles)
-    added = tuple(name for name in kept if name not in selection.ids)
+    added = tuple(name for name in kept if name not in selection.ids + selection.by)
     parsed = tuple(name for name in added if not source.has_stored_types or source.column(name).partition)
     blocks = source.blocks(replace(selection, ids=selection.ids + added, parsed=parsed))
     return preparation.sized(blocks, fitted.model.takes_codes)

@@ -1,7 +1,7 @@
 """The last pass of a job, which writes each block's labels and collects what the report and drift need."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,11 +69,20 @@ class Labeller(NamedTuple):
         """Label the rows. Their fingerprints may have been `written` already."""
         if written is not None:
             return self._replace(writes_fingerprints=False).label_all(engine, raw)._replace(fingerprints=written)
-        state = self, StatisticsCollector.of(self.fitted, raw, self.n_described_columns)
-        labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
+        labelled = engine.fold(raw, _label, Labelled.merge, (self, self.collector(raw)), "Writing labels")
         if self.profile is None:
             return labelled
         return labelled._replace(tallies={OTHERS: labelled.tallies[OTHERS]._replace(profile=self.profile)})
+
+    def collector(self, raw: Blocks) -> Any:
+        return StatisticsCollector.of(self.fitted, raw, self.n_described_columns)
+
+    def describe(
+        self, collector: Any, raw: Block, labels: Mapping[str, Array], kinds: Array
+    ) -> tuple[Any, dict[str, Tally]]:
+        """Return what the report needs of a block, and what drift does."""
+        raw = only_ids(self.ids, raw)
+        return collector.collect(raw, labels), self.tallies(self.fitted.described_rows(raw), labels, kinds)
 
     def write_zarr(self, engine: Engine, raw: Blocks) -> None:
         n_rows = (raw := counted(engine, raw)).starts[-1]
@@ -105,17 +114,17 @@ def only_ids(ids: Sequence[str], raw: Block) -> Block:
     return raw if raw.ids is None else raw._replace(ids=raw.ids.select(ids) if ids else None)
 
 
-def _label(state: tuple[Labeller, StatisticsCollector], raw: Block) -> Labelled:
+def _label(state: tuple[Labeller, Any], raw: Block) -> Labelled:
     labeller, collector = state
     labels, kinds = labeller.fitted.label(raw), labeller.kinds.of(raw)
     files = LabelWriter(labeller.stage / "labels", labeller.kept, labeller.delta_token).write(raw, labels)
     if labeller.label_map:
         labeller.label_map.write(raw, labels["cluster"])
-    raw = only_ids(labeller.ids, raw)
+    statistics, tallies = labeller.describe(collector, raw, labels, kinds)
     return Labelled(
-        collector.collect(raw, labels),
+        statistics,
         files,
-        write_fingerprints(labeller.stage, raw) if labeller.writes_fingerprints else [],
-        labeller.tallies(labeller.fitted.described_rows(raw), labels, kinds),
+        write_fingerprints(labeller.stage, only_ids(labeller.ids, raw)) if labeller.writes_fingerprints else [],
+        tallies,
         np.array([np.count_nonzero(kinds == kind) for kind in range(3)]),
     )

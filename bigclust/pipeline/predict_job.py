@@ -1,6 +1,7 @@
 """The job that labels new and changed files with a saved model, and scores their drift."""
 
 import operator
+from functools import partial
 from typing import Any
 
 from bigclust.core.blocks import Blocks
@@ -13,7 +14,7 @@ from bigclust.pipeline.changes.partitions import partition_groups
 from bigclust.pipeline.changes.rows import RowKinds
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.kept_columns import blocks_with_kept
-from bigclust.pipeline.labelling import Labeller
+from bigclust.pipeline.labelling import Labeller, only_ids
 
 
 class PredictJob(Job):
@@ -46,7 +47,7 @@ class PredictJob(Job):
         increment, source = self.backlog.increment, self.dataset.source
         if lacking := increment.without_fingerprints:
             source.skipped_files = {entry["file"] for entry in source.manifest()} - lacking
-            raw, stage = fitted.blocks(self.dataset), self.folder.stage
+            raw, stage = fitted.blocks(self.dataset).map(partial(only_ids, self.dataset.roles.id)), self.folder.stage
             written = engine.fold(raw, write_fingerprints, operator.add, stage, "Fingerprinting earlier files")
             self.backlog.increment = increment._replace(unchanged=with_fingerprints(increment.unchanged, written))
 

@@ -12,6 +12,7 @@ from bigclust.io.locations import Location
 from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import damage_warning
 from bigclust.pipeline.fit_job import FitJob
+from bigclust.pipeline.group_jobs import GroupedFitJob, GroupedPredictJob
 from bigclust.pipeline.job import Job
 from bigclust.pipeline.predict_job import PredictJob
 from bigclust.pipeline.settings import Pipeline, result_folders
@@ -97,4 +98,6 @@ def run(
 def _job_for(pipeline: Pipeline, folder: Publisher, shared: Dataset | None) -> Job:
     if folder.earlier and "grid" not in folder.earlier and can_grow(pipeline):
         return UpdateJob(pipeline, folder)
+    if pipeline.by:
+        return (GroupedFitJob if pipeline.is_fit else GroupedPredictJob)(pipeline, folder, shared)
     return (FitJob if pipeline.is_fit else PredictJob)(pipeline, folder, shared)

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from bigclust import registry
@@ -13,6 +14,7 @@ from bigclust.core.schema import MissingMarkers
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
 from bigclust.export.sql import SqlExport
+from bigclust.fit.by_group.training import check_by_group
 from bigclust.fit.constraints import pair_inputs
 from bigclust.fit.dataset import Dataset, open_dataset
 from bigclust.fit.fitted import Fitted
@@ -85,6 +87,17 @@ class Pipeline:
         return self.method is not None
 
     @property
+    def by(self) -> tuple[str, ...]:
+        """The columns that name the groups, if there is a model for each."""
+        saved = None if self.is_fit else self.load_model()
+        return saved.preparation.selection.by if saved else Roles.of(by=self.input.get("by")).by
+
+    @property
+    def is_incremental(self) -> bool:
+        """Whether a rerun learns from only the new rows. Groups are always fitted afresh."""
+        return self.method is not None and self.method.is_incremental and not self.by
+
+    @property
     def writes_delta(self) -> bool:
         return self.output.get("format") == "delta"
 
@@ -115,6 +128,10 @@ class Pipeline:
         return None if self.match_ids is None else _model_location(self.match_ids, self.input, self.output)
 
     def load_model(self) -> Fitted | None:
+        return self._saved
+
+    @cached_property
+    def _saved(self) -> Fitted | None:
         fitted = (location := self.model_location()) and Fitted.load(location)
         if fitted and fitted.origin:
             fitted = fitted.for_input(self.open_input(saved=fitted.for_tables()).source)
@@ -168,8 +185,8 @@ def _refusing_unused(document: Mapping[str, Any], pipelines: list[Pipeline]) -> 
         if all(one.saved_model for one in pipelines):
             refuse_unused(document, ["prepare"], "a saved model, which brings its own preparation")
         if not any(one.is_fit for one in pipelines):
-            refuse_unused(document, ["seed", "input.known", "output.sql"], "labelling with a saved model")
-        if not any(one.saved_model or (one.method and one.method.is_incremental) for one in pipelines):
+            refuse_unused(document, ["seed", "input.known", "input.by", "output.sql"], "labelling with a saved model")
+        if not any(one.saved_model or one.is_incremental for one in pipelines):
             refuse_unused(document, ["drift"], "a fresh fit, which has no earlier model to drift from")
     return pipelines
 
@@ -206,6 +223,7 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
         )
     if warm_start is not None:
         earlier = Fitted.load(location := _model_location(str(warm_start), given, output))
+        earlier.check_ungrouped("A warm start")
         model = inherited_model(model, earlier)
         if "filters" not in given and (filters := inherited_filters(earlier, location)):
             given["filters"] = filters
@@ -214,6 +232,11 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     method, sweep = _method(model, seed, has_classes=has_classes) if saved is None else (None, None)
     if warm_start is not None and (sweep or saved):
         raise SettingError("warm_start", "A warm start needs one number of clusters, and no model.path.")
+    if method and given.get("by"):
+        for key, value in {"warm_start": warm_start, "match_ids": match_ids, "sql": output.get("sql")}.items():
+            if value is not None:
+                raise SettingError(key, f"{key} needs a single model, so it cannot be combined with by.")
+        check_by_group(method, recipe)
     return Pipeline(
         input=given,
         recipe=recipe,

@@ -21,8 +21,7 @@ from bigclust.store.publisher import Publisher
 
 
 def can_grow(pipeline: Pipeline) -> bool:
-    is_incremental = pipeline.method is not None and pipeline.method.is_incremental
-    return is_incremental and not pipeline.overwrite and pipeline.output.get("labels") != "zarr"
+    return pipeline.is_incremental and not pipeline.overwrite and pipeline.output.get("labels") != "zarr"
 
 
 class UpdateJob(PredictJob):

@@ -77,6 +77,7 @@ def choose(
         known=next(iter(roles.known), None),
         ranges=ranges,
         rankings=tuple(rankings.items()),
+        by=roles.by,
     )
     return replace(selection, markers=selection.markers_in(source.schema)), left_out
 
@@ -137,6 +138,7 @@ def _holds_ranges(column: CategoryCodes) -> bool:
 
 def _reason_to_leave_out(column: Column, source: Source, roles: Roles) -> str | None:
     reasons = {
+        "names the groups": column.name in roles.by,
         DESCRIBED_CATEGORY: column.name in roles.describe and column.name in roles.categorical,
         DESCRIBED: column.name in roles.describe,
         "is excluded": column.name in roles.exclude,

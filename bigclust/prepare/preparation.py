@@ -126,6 +126,9 @@ class Preparation:
         selection = replace(
             self.selection, ids=roles.id, weight=next(iter(roles.weight), None), known=None, markers=markers
         )
+        selection = replace(selection, by=spelled_as_in(source.names, selection.by)) if selection.by else selection
+        if absent := [name for name in selection.by if name not in source.names]:
+            raise InputError(f"{source.name} lacks the column {listing(absent)}, which names the groups of {owner}.")
         if not self.matches_by_name(source):
             return _by_position(selection, source, roles, owner)
         _check_roles_agree(selection := _by_name(selection, source, owner), roles, owner)

@@ -22,6 +22,7 @@ class Roles:
     weight: tuple[str, ...] = ()
     known: tuple[str, ...] = ()
     describe: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
 
     @staticmethod
     def of(**given: Any) -> "Roles":
@@ -42,6 +43,10 @@ class Roles:
             raise InputError(f"{listing(sorted(clash))} cannot be both used and excluded.")
         if clash := set(bound.describe) & {*bound.columns, *bound.coordinates}:
             raise InputError(f"{listing(sorted(clash))} cannot be both clustered by and only described.")
+        if clash := set(bound.by) & {*bound.columns, *bound.categorical, *bound.coordinates}:
+            raise InputError(f"{listing(sorted(clash))} cannot both name the groups and be clustered by within them.")
+        if bound.by and bound.describe:
+            raise InputError("describe cannot be combined with by, whose report is an overview of the groups.")
         return bound
 
     def check_types(self, source: Source) -> None:
@@ -51,6 +56,9 @@ class Roles:
             check_readable([column])
             if column.kind in ("vector", "other"):
                 raise InputError(f"Column {column.name!r} has type {column.type}, which cannot be described.")
+        for column in map(source.column, self.by):
+            if column.kind in ("vector", "other"):
+                raise InputError(f"Column {column.name!r} has type {column.type}, which cannot name groups.")
         for column in map(source.column, self.weight + self.coordinates):
             if column.kind not in NUMERIC or (column.name in self.weight and column.kind == "vector"):
                 check_readable([column])

@@ -5,8 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from bigclust.report.formatting import percent
+from bigclust.report.groups import rule_counts
 
 _MAX_CLUSTERS, _WIDTH = 12, 120
+
+
+def group_table(record: Mapping[str, Any]) -> str:
+    """Return how many groups and rows each rule applied to, from the run.json of a model for each group."""
+    return "\n".join(f"{title}: {count:,}." for title, count in rule_counts(record["groups"]).items())
 
 
 def cluster_table(record: Mapping[str, Any]) -> str:

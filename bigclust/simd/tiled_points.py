@@ -9,7 +9,7 @@ import numpy as np
 
 from bigclust.simd.jit import inline, kernel
 from bigclust.simd.tile import TILE, Array
-from bigclust.simd.vector import at, bits, convert, fma, load, splat, store
+from bigclust.simd.vector import at, bits, convert, fma, load, splat, store, where
 
 
 @kernel
@@ -37,6 +37,18 @@ def squares_to(tiles: Array, first: int, point: Array) -> Any:
     for column in range(len(point)):
         differences = convert(load(tiles, first * len(point) + column * TILE, TILE), np.float64) - at(point, column)
         sums = fma(differences, differences, sums)
+    return sums
+
+
+@inline
+def observed_squares_to(tiles: Array, first: int, points: Array, point: int, has_missing: bool) -> Any:
+    """Do as `squares_to` for `points[point]`, skipping the columns in which a row has no value."""
+    sums, width = splat(0.0, TILE), points.shape[1]
+    for column in range(width):
+        values = convert(load(tiles, first * width + column * TILE, TILE), np.float64)
+        differences = values - at(points, point * width + column)
+        added = fma(differences, differences, sums)
+        sums = where(values == values, added, sums) if has_missing else added
     return sums
 
 

@@ -63,6 +63,8 @@ CASES = {
     "mahalanobis": (bc.KMeans(5, metric="mahalanobis", trim=0.1), {"columns": [*NUMBERS, "pair"]}),
     "haversine": (bc.KMeans(5, metric="haversine_km", trim=0.1), PLACES),
     "pairs": (bc.KMeans(3, must_link=[[0, 1]]), {"columns": NUMBERS}),
+    "size limits": (bc.KMeans(4, min_size=99), EVERYTHING),
+    "territories": (bc.KMeans(4, metric="haversine_km", max_size=98), PLACES),
     "fuzzy": (bc.FuzzyCMeans(3, metric="haversine_km"), PLACES),
     "streaming": (bc.StreamingKMeans(4), EVERYTHING),
     "bisecting": (bc.BisectingKMeans(6, levels=[9]), EVERYTHING),

@@ -66,6 +66,7 @@ VALUES = {
     "--id": "x2",
     "--weight": "w",
     "--known": "kind",
+    "--by": "kind",
     "--set": "output.labels=zarr",
     "--var": "unused=1",
     "--cluster": "absent.yaml",

@@ -4,6 +4,7 @@ Fixtures stand for what users have stored, so once released they are never made 
 """
 
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -40,6 +41,8 @@ def given_to(name, table):
     if name == "kmeans-curves":
         lists = [row[: 3 + n % 2] for n, row in enumerate(table[["a", "b", "hour", "visits"]].to_numpy().tolist())]
         return bc.read({"curve": lists}, prepare={"curves": {"z_normalize": True}})
+    if name.startswith("grouped"):
+        return table[["a", "b", "visits", "kind"]]
     is_mixed = name.startswith("mixture") or name.endswith("-gower")
     return table[["a", "b", "visits", "hour", "kind"]].assign(second=3600 * table.hour) if is_mixed else numbers
 
@@ -54,6 +57,9 @@ def estimators():
         "kmeans-haversine": bc.KMeans(metric="haversine_km", **TRAINING),
         "kmeans-trimmed": bc.KMeans(trim=0.1, **TRAINING),
         "kmeans-paired": bc.KMeans(must_link=[[0, 1]], **TRAINING),
+        "kmeans-size-limited": bc.KMeans(min_size=16, **TRAINING),
+        "grouped": bc.Grouped(bc.KMeans(2, random_state=0), by="kind"),
+        "grouped-dbscan": bc.Grouped(bc.DBSCAN(2), by=["kind", "visits"]),
         "spectral": bc.SpectralClustering(**TRAINING),
         "spectral-rbf": bc.SpectralClustering(affinity="rbf", **TRAINING),
         "spectral-graph": bc.SpectralClustering(affinity="precomputed", **TRAINING),
@@ -88,7 +94,8 @@ def save_missing(folder):
     table = pd.read_csv(file) if file.exists() else rows()
     for name, estimator in estimators().items():
         if not (folder / name).exists():
-            estimator.fit(given := given_to(name, table))
+            with mock.patch("bigclust.groups.exchange.block_rows", lambda _: 16):  # So that some group is large.
+                estimator.fit(given := given_to(name, table))
             for shift in range(3 * (name == "streaming")):  # So that it has events to remember.
                 estimator.partial_fit(np.tile(given + 100 + shift, (20, 1)))
             estimator.save(folder / name)

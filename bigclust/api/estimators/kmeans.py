@@ -59,6 +59,10 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
         How hard to search, and how small a saving ends the Lloyd steps. It has no effect if `init` is an array.
     trim : float, default=0
         The share of the rows, by weight, to leave out as outliers. They are labelled -1, and move no centre.
+    min_size, max_size : float, optional
+        Limits on each cluster's total weight, which is its number of rows if there are no weights. `labels_` always
+        meet them. `predict` adds a price for each cluster to the squared distance, so that new rows like the training
+        rows fill the clusters in about the same proportions, but it enforces no limit.
     must_link, cannot_link : pairs, or the path of a table with two columns, optional
         Semi-supervised constraints: up to 100,000 pairs of rows that `labels_` must put together, or apart.
         `predict` does not apply them.

@@ -1,0 +1,1 @@
+"""Fits one preparation and model for each group of rows."""
