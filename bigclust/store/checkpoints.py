@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import dask
 from dask.utils import parse_timedelta
@@ -80,7 +80,7 @@ class _Journal(Checkpoints):
         finally:
             self._is_within_step = False
         content = pickle.dumps((title, result, [store.entries() for store in writes]), protocol=5)
-        self._unsaved.append(_HEADER.pack(len(content), zlib.crc32(content)) + content)
+        self._unsaved.append(content)
         self._n_steps += 1
         # Save now if the next step, being like this one, would end past the interval.
         is_due = 2 * time.monotonic() - started - self._saved_at > self._interval
@@ -97,8 +97,13 @@ class _Journal(Checkpoints):
     def save(self) -> None:
         if self._unsaved:
             with suppress(OSError, RunError):  # A run need not fail for want of a checkpoint.
-                self._file(self._n_steps - len(self._unsaved)).write(b"".join(self._unsaved))
+                self._file(self._n_steps - len(self._unsaved)).write_with(self._write_unsaved)
         self._unsaved, self._saved_at = [], time.monotonic()
+
+    def _write_unsaved(self, file: IO[bytes]) -> None:
+        for content in self._unsaved:  # A step can take hundreds of megabytes, so it is not copied.
+            file.write(_HEADER.pack(len(content), zlib.crc32(content)))
+            file.write(content)
 
     def _file(self, first_step: int) -> Location:
         return self._folder / f"{self._prefix}-{first_step:08d}"
