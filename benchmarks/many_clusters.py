@@ -8,10 +8,10 @@ VECTORS is a .npy file, or a Parquet file with a list column named `embedding`. 
 """
 
 import json
-from contextlib import redirect_stderr
-from datetime import datetime
 import sys
 import time
+from contextlib import redirect_stderr
+from datetime import datetime
 from functools import partial
 
 import numpy as np

@@ -246,7 +246,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
                 raw,
                 StatisticsCollector.label_and_collect,
                 ClusterStatistics.merge,
-                StatisticsCollector.of(fitted, raw, len(described.names)),
+                StatisticsCollector.of(fitted, raw, len(described.names)).with_room(engine),
             )
             samples = ClusterSamples(fitted.described, dataset.source.columns, statistics, most=None)
             extras = read_extras(engine, dataset, described, samples)

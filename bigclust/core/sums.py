@@ -82,6 +82,10 @@ class SparseSums:
         is_small = sum(len(clusters) for clusters, _ in both.terms) <= n_tables * self.n_clusters
         return both if is_small else SparseSums.from_dense(both.dense())
 
+    def astype(self, dtype: Any) -> "SparseSums":
+        terms = [(clusters, sums._replace(sums=sums.sums.astype(dtype))) for clusters, sums in self.terms]
+        return SparseSums(self.n_clusters, terms)
+
     def dense(self) -> Sums:
         first = self.terms[0][1]
         if len(self.terms) == 1 and len(first.counts) == self.n_clusters:

@@ -31,6 +31,7 @@ from bigclust.engine.tree import Merge, finish, merge_present
 
 _HERE = "driver"
 _STORE_SHARE = 0.125  # Blocks leave a quarter of the cache's memory free, and a shuffle store may take half of that.
+_LARGE_RESERVATION = 0.25  # This is a share of the cache, and a heuristic.
 _SPILL_SHARE = 0.8  # This leaves room for what the running tasks have yet to allocate.
 Graphs = Sequence[Mapping[Any, Any]]
 
@@ -205,7 +206,10 @@ class ThreadEngine:
         if on_driver and len(parts) == 1 and not graphs:  # Searches on a summary take thousands of such steps.
             return job.work(parts[0].load(*parts[0].inputs))
         # Merging in pairs keeps the fewest results in memory. That matters only if there are many.
-        graph = build_graph(parts, graphs, job, self.plan.threads, self._held(graphs), 2 if len(parts) > 8 else 8)
+        # Each task has a merge tree of its own, so where the results are large, a task gets only one part.
+        is_tight = self._unreserved_cache - self.plan.cache > _LARGE_RESERVATION * self._unreserved_cache
+        n_at_once, fan_in = len(parts) if is_tight else self.plan.threads, 2 if len(parts) > 8 else 8
+        graph = build_graph(parts, graphs, job, n_at_once, self._held(graphs), fan_in)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
 
         def report(key: Hashable, *_: Any) -> None:

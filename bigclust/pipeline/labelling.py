@@ -69,7 +69,8 @@ class Labeller(NamedTuple):
         """Label the rows. Their fingerprints may have been `written` already."""
         if written is not None:
             return self._replace(writes_fingerprints=False).label_all(engine, raw)._replace(fingerprints=written)
-        labelled = engine.fold(raw, _label, Labelled.merge, (self, self.collector(raw)), "Writing labels")
+        state = self, self.collector(raw).with_room(engine)
+        labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
         if self.profile is None:
             return labelled
         return labelled._replace(tallies={OTHERS: labelled.tallies[OTHERS]._replace(profile=self.profile)})

@@ -101,7 +101,7 @@ def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSam
         block = whole(engine, raw)._replace(weights=weights)
     fitted = Fitted(samples.fitted.method, {}, preparation, _GivenLabels(samples.fitted.model.n_clusters))
     labels = {"cluster": described.rows.clusters, "distance": np.zeros(table.num_rows)}
-    collected = StatisticsCollector(fitted, None, table.num_rows, 1).collect(block, labels)
+    collected = StatisticsCollector(fitted, None, 1, table.num_rows, 1).collect(block, labels)
     return ClusterSamples(fitted, dataset.source.columns, collected._replace(counts=statistics.counts), samples.most)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, dense, filled
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import add_fields
+from bigclust.core.engine import Engine, add_fields
+from bigclust.core.memory import RESERVED
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.sums import Sums
+from bigclust.core.sums import SparseSums, Sums
 from bigclust.fit.fitted import Fitted
 from bigclust.report.coordinates import unprojected
 from bigclust.report.shortlist import KeptRows, Shortlist, smallest_by_group, with_short_ids
@@ -23,8 +24,10 @@ _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, (1024, 2**16)
 _MEMBER_CELLS, _MEMBER_ROWS = 2**18, (16, 2048)
 _DESCRIBED_CELLS, _DESCRIBED_ROWS = 2**21, (4096, 2**16)
 _MAX_CELLS_KEPT_WHOLE = 2**22
-_MAX_SHORTLISTED = 10_000
-"""Clusters with higher numbers are described from the overall sample alone."""
+_MAX_SHORTLISTED, _MAX_SHORTLIST_CELLS = 10_000, 2**22
+"""Past either limit, clusters with higher numbers are described from the overall sample alone."""
+_MAX_PRECISE_SUMS = 2**21  # Larger tables of sums take the rows' own type.
+_IN_FLIGHT = 12  # The merge tree of some hundreds of blocks holds about so many statistics at once.
 
 _INCOMPLETE_PENALTY = 1e150
 _SEED = Seed(0).child("report")
@@ -88,6 +91,8 @@ class StatisticsCollector(NamedTuple):
 
     fitted: Fitted
     n_rows: int | None
+    width: int
+    """The number of values that keeping one row costs."""
     sample_size: int
     member_sample_size: int
     described_sample_size: int = 0
@@ -104,8 +109,20 @@ class StatisticsCollector(NamedTuple):
         if (raw.n_rows or np.inf) > n_described:  # The clusters must share.
             n_described = max(n_described // (1 + fitted.model.n_clusters), _MEMBER_ROWS[0])
         return StatisticsCollector(
-            fitted, raw.n_rows, size, int(np.clip(n_members, *_MEMBER_ROWS)), n_described * bool(n_described_columns)
+            fitted,
+            raw.n_rows,
+            width,
+            size,
+            int(np.clip(n_members, *_MEMBER_ROWS)),
+            n_described * bool(n_described_columns),
         )
+
+    def with_room(self, engine: Engine) -> "StatisticsCollector":
+        """Make what room there is for the statistics that a pass holds, at four bytes a value, and return this."""
+        cells = self.fitted.model.n_clusters * self.width
+        cells += sum(min(cells * size, _MAX_SHORTLIST_CELLS) for size in (self.member_sample_size, N_TYPICAL))
+        engine.reserve(min(4 * cells * _IN_FLIGHT, engine.plan.budget - RESERVED), "the report")
+        return self
 
     def label_and_collect(self, raw: Block) -> ClusterStatistics:
         return self.collect(raw, self.fitted.label(raw))
@@ -124,10 +141,13 @@ class StatisticsCollector(NamedTuple):
             n_new.append(np.count_nonzero(column == len(known.levels)))
             is_incomplete |= column < 0
         counts = np.bincount(slots, minlength=size)
+        sums = SparseSums.of(raw, slots, size)
+        if size * raw.x.shape[1] > _MAX_PRECISE_SUMS:
+            sums = sums.astype(raw.x.dtype)
         return ClusterStatistics(
             counts=counts,
             weights=counts * 1.0 if raw.weights is None else np.bincount(slots, raw.weights, size),
-            sums=Sums.of(raw, slots, size),
+            sums=sums.dense(),
             direction_sums=self._direction_sums(raw, slots, size),
             levels=levels,
             n_with_missing=int(np.count_nonzero(is_incomplete)),
@@ -149,9 +169,12 @@ class StatisticsCollector(NamedTuple):
             rows = KeptRows.of(block, codes, labels["cluster"], kept if among is None else among[kept])
             return Shortlist(rows, groups[kept], keys[kept], size)
 
+        def by_cluster(n_cells_each: int) -> Array:
+            count = min(_MAX_SHORTLISTED, _MAX_SHORTLIST_CELLS // n_cells_each)
+            return np.where(labels["cluster"] < count, labels["cluster"] + 1, -1)
+
         sampled = with_short_ids(raw)
         priorities, one_group = _priorities(raw), np.zeros(raw.n_rows, np.int32)
-        by_cluster = np.where(labels["cluster"] < _MAX_SHORTLISTED, labels["cluster"] + 1, -1)
         # Rows that are almost certain to drop out of the sample later need not be copied now.
         cutoff = 1.25 * self.sample_size / self.n_rows if self.n_rows and raw.weights is None else np.inf
         likely = np.flatnonzero(priorities < cutoff)
@@ -163,16 +186,16 @@ class StatisticsCollector(NamedTuple):
             distances = np.where(is_incomplete, (distances.astype(np.float64) + 1) * _INCOMPLETE_PENALTY, distances)
         rows, deviations = self._extremes(raw)
         columns = np.argsort(rows, kind="stable")
-        size = self.described_sample_size
-        kept = smallest_by_group(by_cluster, priorities, size) if size else np.arange(0)
+        size, groups = self.described_sample_size, by_cluster(1)
+        kept = smallest_by_group(groups, priorities, size) if size else np.arange(0)
         locations = KeptRows.of(raw._replace(x=np.empty((raw.n_rows, 0)), ids=None), (), labels["cluster"], kept)
         return Shortlists(
             sample=shortlist(one_group[likely], priorities[likely], self.sample_size, likely),
-            members=shortlist(by_cluster, priorities, self.member_sample_size),
-            central=shortlist(by_cluster, distances, N_TYPICAL),
+            members=shortlist(by_cluster(self.width * self.member_sample_size), priorities, self.member_sample_size),
+            central=shortlist(by_cluster(self.width * N_TYPICAL), distances, N_TYPICAL),
             outliers=shortlist(one_group, -outlier_scores, _N_OUTLIERS),
             extremes=shortlist(columns, -deviations[columns], 1, rows[columns]),
-            described=Shortlist(locations, by_cluster[kept], priorities[kept], size),
+            described=Shortlist(locations, groups[kept], priorities[kept], size),
         )
 
     def _outlier_scores(self, raw: Block, priorities: Array) -> Array:
