@@ -69,6 +69,8 @@ class PairwiseInputs:
         """Scale and encode the rows, fit the function and embed the rows. Anything learnt comes from both sides."""
         inputs, definition = self, self.metric.definition
         transforms = recipe is not None and vars(recipe) not in _UNSCALED_RECIPES
+        if recipe and recipe.curves is not None:
+            raise InputError("To compare curves, first write them to Zarr with `bigclust convert --curves`.")
         if transforms and definition.takes_text:
             raise InputError(f"The metric {self.metric.name!r} compares columns as they are. Do not scale them.")
         if not definition.takes_missing:
