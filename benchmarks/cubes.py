@@ -1,4 +1,4 @@
-"""Cubes beside xarray with scikit-learn, and curves at scale: `python -m benchmarks.cubes [peers] [budget] [curves]`.
+"""Cubes beside their peers, and curves at scale: `python -m benchmarks.cubes [peers] [budget] [regions] [curves]`.
 
 Every figure is of a whole process, which reads the input, fits, and writes the labels.
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import WORK, command_line, isolated, lake, natural_labels, print_header, print_row
 
-K, N_STEPS, BUDGET = 8, 120, 500 * 10**6
+K, N_STEPS, BUDGET = 8, 120, 440 * 10**6
 N_POINTS, ROWS_PER_FILE = 48, 500_000
 
 
@@ -18,7 +18,7 @@ def cube(n_lat, n_lon):
     import zarr
 
     path = WORK / f"cube-{n_lat}x{n_lon}.zarr"
-    if not (path / "_SUCCESS").exists():
+    if not (done := path.with_suffix(".done")).exists():
         lat, lon = np.linspace(-1.5, 1.5, n_lat, dtype="float32")[:, None], np.linspace(0, 6.3, n_lon, dtype="float32")
         relief = np.sin(3 * lon + 2 * lat) + np.cos(4 * lat - lon)
         mean = np.where(relief > np.quantile(relief, 0.7), np.nan, 275 + 25 * np.cos(lat) + 2 * relief)
@@ -28,7 +28,7 @@ def cube(n_lat, n_lon):
         for step in range(N_STEPS):
             season = 6 * np.sin(lat) * np.sin(step * np.pi / 6 + np.sin(lon))
             sst[step] = mean + season + generator.standard_normal(mean.shape, "float32")
-        (path / "_SUCCESS").touch()
+        done.touch()
     return path
 
 
@@ -67,9 +67,26 @@ def peers():
 
 
 def budget():
-    print_header("A budget of 500 MB", "Seconds", "Peak GB")
-    result = isolated(ours, cube(2400, 4400), "--memory", BUDGET)
-    print_row(f"{4 * N_STEPS * 2400 * 4400 / 1e9:.1f} GB", result["wall"], result["peak"] / 1e9)
+    print_header("A budget of 440 MB", "Seconds", "Peak GB")
+    result = isolated(ours, cube(2100, 4400), "--memory", BUDGET)
+    print_row(f"{4 * N_STEPS * 2100 * 4400 / 1e9:.1f} GB", result["wall"], result["peak"] / 1e9)
+
+
+def connected(path):
+    import xarray as xr
+    from sklearn.cluster import AgglomerativeClustering
+    from sklearn.feature_extraction.image import grid_to_graph
+
+    sst = xr.open_zarr(path, consolidated=False)["sst"].to_numpy()
+    is_sea = ~np.isnan(sst[0])
+    AgglomerativeClustering(K, connectivity=grid_to_graph(*is_sea.shape, mask=is_sea)).fit(sst[:, is_sea].T)
+
+
+def regions():
+    print_header("Ward's regions of 300 x 600 cells", "Seconds", "Peak GB")
+    for contender, flags in (ours, ["--method", "hierarchical", "--set", "model.connectivity=grid"]), (connected, []):
+        result = isolated(contender, cube(300, 600), *flags)
+        print_row(contender.__name__, result["wall"], result["peak"] / 1e9)
 
 
 def planted_curves(part):
@@ -101,5 +118,5 @@ def curves():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["peers", "budget", "curves"]:
+    for name in sys.argv[1:] or ["peers", "budget", "regions", "curves"]:
         globals()[name]()

@@ -19,6 +19,7 @@ from bigclust.core.memory import RESERVED, MemoryPlan, plan_memory
 _DEFAULT_SHARE = 0.6
 _SHORT_OF_MEMORY = 0.6  # Dask pauses a worker at 0.8 of its limit.
 _LARGEST_TEMPORARY = 8 * 2**20
+_TIGHT_BUDGET = 3 * RESERVED  # This was chosen: a larger budget has a cache that can make room by spilling.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -58,13 +59,15 @@ def cgroup_limits(root: Path) -> Iterator[int]:
                     yield int(file.read_text())
 
 
-def reuse_temporaries() -> None:
+def reuse_temporaries(plan: MemoryPlan) -> None:
     """Make glibc keep the memory of temporary arrays. It does so only once it has freed one of this size."""
     np.empty(_LARGEST_TEMPORARY, np.uint8)
+    if plan.budget < _TIGHT_BUDGET:  # Left to adapt, glibc keeps up to two blocks for each of Zarr's idle threads.
+        fix_malloc_thresholds()
 
 
 def fix_malloc_thresholds() -> None:
-    """Do as `reuse_temporaries` on a worker, where Dask's MALLOC_TRIM_THRESHOLD_ keeps glibc from adapting."""
+    """Make glibc keep temporary arrays and no larger ones. On a worker, Dask's settings stop it from keeping any."""
     _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
 

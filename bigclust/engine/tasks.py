@@ -107,6 +107,8 @@ def build_graph(
     # Neighbouring parts share a task while that leaves enough tasks to even out the threads' loads.
     share = min(_MOST_PARTS_PER_TASK, max(1, len(parts) // (_TASKS_PER_THREAD * threads)))
     share = 1 << (share.bit_length() - 1)
+    if any(isinstance(x, Upstream) for part in parts if part.key not in homes for x in part.inputs):
+        share = 1  # Dask would hold the inputs of all a task's parts at once.
     reads = [Read(n, part.load, part.key, homes.get(part.key)) for n, part in enumerate(parts)]
     leaves: list[Leaf] = []
     for (_, home), members in groupby(reads, lambda read: (read.number // share, read.home)):

@@ -49,7 +49,7 @@ class ThreadEngine:
     _shares_memory = True
 
     def __init__(self, plan: MemoryPlan, progress: Progress) -> None:
-        reuse_temporaries()
+        reuse_temporaries(plan)
         self.plan, self.progress, self.checkpoints = plan, progress, Checkpoints()
         self._cache_address = CacheAddress(uuid4().hex, lambda: Cache(self.plan.cache, scratch_folder()))
         self._unreserved_cache = plan.cache

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
@@ -31,6 +32,11 @@ def imputed_dtype(fitted: Fitted) -> np.dtype[Any]:
 def impute(fitted: Fitted, raw: Block) -> Array:
     """Return a record for each row, with a field of text or float64 for each of the model's columns."""
     return fitted.model.impute(fitted.preparation.apply(raw), raw)
+
+
+def imputed_matrix(fitted: Fitted, raw: Block) -> Array:
+    """Return the rows of an input that has only numbers, with their missing values filled in."""
+    return structured_to_unstructured(impute(fitted, raw))
 
 
 def write_imputed(fitted: Fitted, engine: Engine, dataset: Dataset, folder: Location) -> int:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import dask
 import dask.array as da
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,6 +130,23 @@ def test_weights_and_labels_are_given_for_cells():
     assert_allclose(model.cluster_centers_[0], cube.weighted(weights).mean(["lat", "lon"]))
     score = bc.metrics.calinski_harabasz_score
     assert score(cube, ZONES) == pytest.approx(score(stacked(cube, "time"), ZONES[~LAND]))
+
+
+def test_a_mixture_takes_a_map_of_classes_and_fills_gaps():
+    known, gappy = np.where(np.arange(30) % 5, -1, ZONES), ocean()
+    gappy[0, 15, 25] = np.nan
+    model = bc.MixtureModel(3, random_state=0).fit(ocean(), known=known)
+    assert_array_equal(model.labels_, np.where(LAND, -1, ZONES))
+    assert model.impute(gappy)[15, 25, 0] == pytest.approx(280 + 5 * np.sin(4), abs=0.1)
+
+
+def test_a_cube_and_its_map_may_be_at_a_url(cli, store, small_blocks):
+    memory, url = fsspec.filesystem("memory"), f"memory://{store.parent.name}"
+    memory.put(str(store), f"{url}/sst.zarr", recursive=True)
+    assert cli("fit", f"{url}/sst.zarr/sst", "-k", 3, "--no-report", "--out", f"{url}/out")[0] == 0
+    check_map(labels := xr.open_zarr(f"{url}/out/labels.zarr").cluster)
+    assert_array_equal(labels.lon, ocean().lon)
+    memory.rm(url, recursive=True)
 
 
 def test_bands_may_be_variables_and_are_matched_by_name(cli, tmp_path):

@@ -12,7 +12,7 @@ from bigclust.core.engine import add_fields
 from bigclust.core.errors import InputError
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import as_dataset
-from bigclust.fit.imputation import impute, imputed_dtype
+from bigclust.fit.imputation import impute, imputed_dtype, imputed_matrix
 from bigclust.fit.known import with_known
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian, Gaussian
 from bigclust.methods.mixture.em import Likelihood
@@ -274,6 +274,8 @@ class MixtureEstimator(Clusterer):
         """
         fitted, dataset, blocks = self._read(X)
         schema, dtype = self._model.schema, imputed_dtype(fitted)
+        if blocks.grid:
+            return for_each_row(dataset, blocks, partial(imputed_matrix, fitted), np.float64, len(schema.columns))
         records = for_each_row(dataset, blocks, partial(impute, fitted), dtype)
         in_memory, width = dataset.source.in_memory, len(schema.columns)
         if not dataset.source.has_names and not dtype.hasobject:

@@ -117,6 +117,11 @@ class KMeansMethod(KMeansParameters, Method):
 
     def _lloyd(self, engine: Engine, blocks: Blocks, geometry: Geometry) -> Lloyd:
         blocks = geometry.cache_embedded(engine, blocks)
+        if self.metric == "correlation" and blocks.profile.n_usable < self.n_clusters:
+            raise InputError(
+                f"A constant row has no correlation, and only {blocks.profile.n_usable:,} rows are not constant, "
+                f"which is fewer than n_clusters={self.n_clusters}."
+            )
         check_enough_rows(blocks, self.n_clusters)
         return Lloyd(engine, blocks, geometry.spherical)
 

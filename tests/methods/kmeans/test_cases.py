@@ -146,6 +146,8 @@ def test_correlation_ignores_each_rows_level_and_spread(tmp_path, dtype):
     assert_allclose(bc.load(tmp_path / "model").transform(x), np.vstack([[np.nan] * 4, distances]), atol=1e-5)
     with pytest.raises(bc.InputError, match="sparse rows dense"):
         model.predict(sparse.csr_array(x))
+    with pytest.raises(bc.InputError, match="only 0 rows are not constant"):
+        model.fit(np.ones((9, 4)))
 
 
 def test_sparse_chunks_are_never_made_dense():
