@@ -55,10 +55,10 @@ class Axis:
 
     def positions(self) -> np.ndarray | None:
         """Return the labels as numbers or dates, or None if they are only names. Without labels, count from 0."""
-        with suppress(ValueError):
-            return np.array([label.partition(" ")[0] for label in self.shown()], np.float64)
-        with suppress(ValueError):
-            return np.array(self.labels, "M8[us]")
+        for labels, dtype in ([label.partition(" ")[0] for label in self.shown()], "f8"), (self.labels, "M8[us]"):
+            with suppress(ValueError):
+                if np.isfinite(positions := np.array(labels, dtype)).all():
+                    return positions
         return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,12 @@ class Resampling:
         return coefficients @ self.functions
 
 
+class _UnevenLists(NamedTuple):
+    source: Source
+    reader: Resampling
+    curves: Curves
+
+
 class _Survey(NamedTuple):
     """A `ListReader` that gives the `_FIGURES` of each curve."""
 
@@ -84,20 +90,20 @@ def find_curves(engine: Engine, source: Source, roles: Roles, settings: CurveSet
     """The curves are a cube's last feature dimension, an array's rows, a column of lists, or the numeric columns."""
     check_names(source, times := spelled_as_in(source.names, filter(None, [settings.times])), "curves.times")
     roles = replace(roles, exclude=roles.exclude + times, columns=tuple(n for n in roles.columns if n not in times))
-    name, found = _column_of_lists(source, roles), None
+    name, uneven = _column_of_lists(source, roles), None
     if name is not None:
-        found = _resampling(engine, source, name, replace(settings, times=next(iter(times), None)))
+        uneven = _uneven_lists(engine, source, name, replace(settings, times=next(iter(times), None)))
     elif times or settings.align != "none":
         raise SettingError("curves", f"times and align go with a column of lists, which {source.name} does not have.")
-    source, resampling, axis, positions = found or (source, None, None, None)
+    source = uneven.source if uneven else source
     selection, left_out = _only_curves(source, roles, name, *choose(engine, source, roles, "judge", Declared()))
-    left_out |= dict.fromkeys(times, "holds the times of the curves")
-    if axis is None or positions is None:
-        axis = _axis_of(source, selection)
-        positions = _numbers(axis)
-    basis = resampling.basis if resampling else settings.basis_for(positions.min(), positions.max(), axis.size)
+    if uneven:
+        left_out |= dict.fromkeys(times, "holds the times of the curves")
+        return FoundCurves(source, replace(selection, lists=uneven.reader), left_out, uneven.curves)
+    positions = _numbers(axis := _axis_of(source, selection))
+    basis = settings.basis_for(positions.min(), positions.max(), axis.size)
     curves = Curves.of(settings, basis, axis, positions, selection.width // axis.size)
-    return FoundCurves(source, replace(selection, lists=resampling), left_out, curves)
+    return FoundCurves(source, selection, left_out, curves)
 
 
 def _column_of_lists(source: Source, roles: Roles) -> str | None:
@@ -112,35 +118,38 @@ def _column_of_lists(source: Source, roles: Roles) -> str | None:
     return next(iter(names), None)
 
 
-def _resampling(
-    engine: Engine, source: Source, name: str, settings: CurveSettings
-) -> tuple[Source, Resampling | None, Axis | None, Array | None]:
-    """Survey the lists in one pass. Those of one length that have no times of their own are read as they are."""
+def _uneven_lists(engine: Engine, source: Source, name: str, settings: CurveSettings) -> _UnevenLists | None:
+    """Survey the lists in one pass. Return None if they have one length and no times, and can be read as they are."""
     column, is_plain = source.column(name), settings.times is None and settings.align == "none"
     if is_plain and column.type.startswith(("fixed_size_list", "Spark")):
-        return source, None, None, None
-    survey, own = _Survey(settings.times, settings.align), source.missing.apply(name, ColumnSchema("vector"))
-    selection = Selection((name,), (len(_FIGURES),), "float64", lists=survey)
+        return None
+    selection = Selection((name,), (len(_FIGURES),), "float64", lists=_Survey(settings.times, settings.align))
     profile = engine.fold(source.blocks(selection), call, Profile.merge, Profile.of, "Surveying the curves")
-    low, high, mean = (
-        dict(zip(_FIGURES, each.tolist(), strict=True)) for each in (profile.low, profile.high, profile.mean)
-    )
+    low, high, mean = (dict(zip(_FIGURES, own, strict=True)) for own in (profile.low, profile.high, profile.mean))
     if is_plain and column.kind == "vector" and not column.fault and low["length"] == high["length"]:
-        return source, None, None, None
-    basis = settings.basis_for(low["first"], high["last"], mean["n_points"])
+        return None
+    basis, has_dates = settings.basis_for(low["first"], high["last"], mean["n_points"]), bool(high["has_dates"])
     positions = basis.start + np.linspace(0, basis.span, _POINTS_PER_FUNCTION * basis.size + 1)
-    if has_dates := bool(high["has_dates"]) and settings.align == "none":
-        labels = np.datetime_as_string((positions * _DAY).round().astype("M8[s]"), "D" if basis.span > 100 else "s")
     axis = Axis(
-        settings.times or "position",
-        len(positions),
-        tuple(labels.tolist() if has_dates else map("{:.6g}".format, positions)),
+        settings.times or "position", len(positions), _labels(positions, has_dates and settings.align == "none")
     )
-    far = conventional_markers_outside(low["low"], high["high"], is_date=False) * source.missing.detects(name)
-    markers = own.missing_numbers + tuple(value for value in (low["least"], high["greatest"]) if value in far)
-    own = replace(own, type=column.type, width=axis.size, missing_numbers=markers)
-    resampling = Resampling(settings.times, settings.align, bool(high["has_dates"]), basis, basis.at(positions).T)
-    return source.read_as(source.schema.with_columns({name: own})), resampling, axis, positions
+    far = conventional_markers_outside(low["low"], high["high"], is_date=False)
+    markers = tuple(float(value) for value in (low["least"], high["greatest"]) if value in far)
+    schema = source.missing.apply(name, ColumnSchema("vector", column.type, axis.size, missing_numbers=markers))
+    return _UnevenLists(
+        source.read_as(source.schema.with_columns({name: schema})),
+        Resampling(settings.times, settings.align, has_dates, basis, basis.at(positions).T),
+        Curves.of(settings, basis, axis, positions, 1),
+    )
+
+
+def _labels(times: Array, are_dates: bool) -> tuple[str, ...]:
+    """Write evenly spaced times with the digits that tell them apart."""
+    step = times[1] - times[0]
+    if are_dates:
+        unit: Any = "D" if step > 2 else "m" if step > 0.01 else "ms"
+        return tuple(np.datetime_as_string((times * _DAY * 1000).round().astype("M8[ms]"), unit).tolist())
+    return tuple(np.format_float_positional(time, trim="-") for time in times.round(2 - int(np.floor(np.log10(step)))))
 
 
 def _only_curves(

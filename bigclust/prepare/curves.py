@@ -100,10 +100,8 @@ class Curves:
     def treatment(self) -> str:
         """A description for the user."""
         functions = "cubic B-splines" if self.basis.kind == "bspline" else "Fourier terms"
-        steps = ["z-normalised"] * (self.averaging is not None) + ["", "differentiated", "differentiated twice"][
-            self.derivative :
-        ][:1]
-        return ", ".join(filter(None, [f"curves on {self.basis.size} {functions}", *steps]))
+        steps = [f"curves on {self.basis.size} {functions}", "z-normalised" * (self.averaging is not None)]
+        return ", ".join(filter(None, [*steps, ("", "differentiated", "differentiated twice")[self.derivative]]))
 
     def apply(self, block: Block) -> Block:
         x = dense(block.x).reshape(-1, len(self.times))

@@ -129,7 +129,7 @@ def curves(found: MeanCurves, clusters: Array, shares: Array) -> Picture:
             axes.set_xticks(ticks, [brief(found.axis.labels[tick], 12) for tick in ticks])
         elif x.dtype.kind == "M":
             axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-        axes.set(xlabel=brief(found.axis.name), ylabel=brief(found.name), xmargin=0.01)
+        axes.set(xlabel=brief(found.axis.name), ylabel=found.name and brief(found.name), xmargin=0.01)
         axes.ticklabel_format(axis="y", useOffset=False)
         if shown:
             layout = {"loc": "lower center", "bbox_to_anchor": (0.5, 0.98), "borderaxespad": 0, "columnspacing": 0.8}
