@@ -1,25 +1,29 @@
 """The Voronoi cells of an inverted file, and their grouping into partitions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bigclust.centroids.lloyd import InMemoryLloyd
-from bigclust.core.block import Array, Block, ratio
+from bigclust.core.block import Array, Block, consecutive_slices
 from bigclust.core.blocks import Blocks, even_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import uniform_sample
-from bigclust.distances.neighbours import top_k
+from bigclust.neighbours.scanning import TiledCells, bound_group, least_bound, new_group, take_bound
+from bigclust.simd.distance import squared_distance
+from bigclust.simd.jit import frozen, inline, kernel
+from bigclust.simd.screen import screen_limit
+from bigclust.simd.tile import GROUP
 
 # These were tuned on the token vectors of benchmarks/neighbours.py.
 _CELLS_PER_ROOT = 1.5  # The cells number this multiple of the square root of the rows.
 _ROWS_PER_CENTRE, _LLOYD_STEPS = 24, 3
-_FIRST_PROBES = 10  # Most rows need fewer, and the others are searched again for more.
 _LEAST_EXCESS = 0.05  # This bounds the probes of a row that is equally far from all the centres.
-_STRIP_CELLS, _POWER_STEPS = 2**18, 8
+_STRIP_CELLS, _POWER_STEPS = 2**19, 8
 
 
 @dataclass(frozen=True)
@@ -60,30 +64,16 @@ class Cells:
         A row deep inside its cell needs few probes, and one between many cells needs many. Against the same number for
         every row, this halves the comparisons that a recall takes.
         """
-        # A row that is its cell's centre, as a much repeated one is, takes its scale from the next centre.
-        scales = np.maximum(squares[:, :1], _LEAST_EXCESS * squares[:, 1:2].max(axis=1, initial=0, keepdims=True))
-        ratings = (ratio(squares - squares[:, :1], scales) + _LEAST_EXCESS) * np.sqrt(np.arange(squares.shape[1]))
-        counts = self.counts[cells]
-        return np.where(counts.cumsum(axis=1) - counts < self.fewest_rows, 0, ratings)
+        return _remoteness(squares, cells, self.counts, self.fewest_rows)
 
     def probes(self, x: Array, reach: float) -> Array:
         """Return, for each row, the cells of at most this `remoteness`, nearest first and padded with -1."""
-        pending, width, rounds = np.arange(len(x)), _FIRST_PROBES, []
-        while len(pending):
-            width, unfinished = min(width, len(self)), []
-            for cut in even_ranges(len(pending), max(_STRIP_CELLS // width, 1)):
-                rows = pending[cut.start : cut.stop]
-                squares, cells = top_k(
-                    Block(x[cut.start : cut.stop] if len(pending) == len(x) else x[rows]), self.centres, width
-                )
-                is_probed = self.remoteness(squares, cells) <= reach
-                rounds.append((rows, np.where(is_probed, cells, -1)[:, : is_probed.sum(axis=1).max()].astype(np.int32)))
-                unfinished.append(rows[is_probed[:, -1] & (width < len(self))])
-            pending, width = np.concatenate(unfinished), 4 * width
-        probes = np.full((len(x), max(cells.shape[1] for _, cells in rounds)), -1, np.min_scalar_type(-len(self)))
-        for rows, cells in rounds:
-            probes[rows, : cells.shape[1]] = cells
-        return probes
+        centres, strips = TiledCells.evenly(self.centres.values, len(self), self.centres.panel), []
+        for cut in even_ranges(len(x), max(_STRIP_CELLS // len(self), 1)):
+            probes, rows = np.full((len(cut), len(self)), -1, np.int32), frozen(x[cut.start : cut.stop])
+            width = _probe(rows, centres, self.counts, self.fewest_rows, reach, probes)
+            strips.append(probes[:, :width].astype(np.min_scalar_type(-len(self))))
+        return stacked_probes(strips)
 
     def partitions(self, count: int) -> Array:
         """Return the partition of each cell. Partitions are about equally full, and keep nearby cells together."""
@@ -101,6 +91,63 @@ class Cells:
 
         bisect(np.arange(len(partitions)), 0, count)
         return partitions
+
+
+def stacked_probes(pieces: Sequence[Array]) -> Array:
+    """Join the probes of several sets of rows, padding them to one width."""
+    probes = np.full((sum(map(len, pieces)), max(piece.shape[1] for piece in pieces)), -1, pieces[0].dtype)
+    for rows, piece in zip(consecutive_slices(map(len, pieces)), pieces, strict=True):
+        probes[rows, : piece.shape[1]] = piece
+    return probes
+
+
+@inline
+def _rating(squares: Array, rank: int) -> float:
+    """Rate the cell at a `rank` from 1 on, given a row's sorted squared distances to the centres."""
+    # A row that is its cell's centre, as a much repeated one is, takes its scale from the next centre.
+    scale = max(squares[0], _LEAST_EXCESS * squares[1])
+    return (((squares[rank] - squares[0]) / scale if scale else 0.0) + _LEAST_EXCESS) * np.sqrt(rank)
+
+
+@kernel
+def _remoteness(squares: Array, cells: Array, counts: Array, fewest_rows: int) -> Array:
+    ratings = np.zeros(squares.shape)
+    for row in range(len(squares)):
+        n_met = 0.0
+        for rank in range(1, squares.shape[1]):
+            n_met += counts[cells[row, rank - 1]]
+            ratings[row, rank] = _rating(squares[row], rank) if n_met >= fewest_rows else 0.0
+    return ratings
+
+
+@inline
+def _insert(squares: Array, cells: Array, size: int, square: float, cell: int) -> None:
+    """Insert a cell among the first `size`, which are sorted by their squares and then by their numbers."""
+    while size and (squares[size - 1] > square or (squares[size - 1] == square and cells[size - 1] > cell)):
+        squares[size], cells[size], size = squares[size - 1], cells[size - 1], size - 1
+    squares[size], cells[size] = square, cell
+
+
+@kernel
+def _probe(x: Array, centres: TiledCells, counts: Array, fewest_rows: int, reach: float, probes: Array) -> int:
+    """Fill `probes`, and return the most that any row has."""
+    group, rows, count, width = new_group(centres), np.arange(len(x)), len(counts), 0
+    squares, cells = np.empty(count), np.empty(count, np.int32)
+    for row in range(len(x)):
+        member = row % GROUP
+        if not member:
+            bound_group(x, rows, row, centres, 0, group)
+        size, n_met, bound = 0, 0.0, least_bound(group, member, count)
+        for rank in range(count):
+            # A rank is settled once the least bound of the other centres lies beyond it.
+            while size < count and (size <= rank or bound <= screen_limit(squares[rank], centres.panel)):
+                cell = take_bound(group, member, bound)
+                _insert(squares, cells, size, squared_distance(x, row, centres.points, cell), cell)
+                size, bound = size + 1, least_bound(group, member, count)
+            if rank and n_met >= fewest_rows and _rating(squares, rank) > reach:
+                break
+            probes[row, rank], n_met, width = cells[rank], n_met + counts[cells[rank]], max(width, rank + 1)
+    return width
 
 
 def _principal_component(x: Array) -> Array:

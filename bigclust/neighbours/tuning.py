@@ -11,13 +11,17 @@ from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
 from bigclust.core.summary import rows_among
 from bigclust.distances.metrics import Metric
-from bigclust.distances.neighbours import NeighbourSearch, pairs_within
+from bigclust.distances.neighbours import pairs_within
 from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.scanning import TiledCells, scan
+from bigclust.simd import heap
+from bigclust.simd.jit import frozen
 
 _QUERIES = 1000  # The measured recall then has a standard error of about 0.004.
 _MARGIN = 1.5  # The sample's recall must pass the aim by so many standard errors.
 _REACHES = np.r_[0, np.geomspace(0.05, 1000, 200), np.inf]
 _FEWEST_PAIRS = 100  # Fewer say too little about the recall.
+_ROWS_PER_SCAN = 1024  # Their tiles stay in the cache while all the queries meet them.
 _MAX_SHARE = 0.25  # If a row must meet more of the rows than this, the exact search is about as fast.
 
 
@@ -58,8 +62,8 @@ class Tuner:
         count too, and those are harder to find.
         """
         queries, stage = self._queries, "Measuring the recall"
-        found = self._engine.fold(self._right, _search, NeighbourSearch.merged, (self._metric, queries.rows, k), stage)
-        distances, nearest = found.finish()
+        squares, nearest = self._engine.fold(self._right, _search, _merged, (self._cells, queries.rows.x, k), stage)
+        distances = self._metric.from_squares(squares)
         is_pair = (nearest >= 0) & (nearest != queries.positions[:, None])
         if np.isfinite(radius):
             is_pair &= distances > 0  # A row's copies are always found, and so would flatter the recall.
@@ -92,10 +96,20 @@ def _homes_at(state: tuple[Cells, Array], block: Block) -> Array:
     return state[0].homes(rows_among(state[1], block))
 
 
-def _search(state: tuple[Metric, Block, int], block: Block) -> NeighbourSearch:
-    search = NeighbourSearch(*state)
-    search.update(block, block.start)
-    return search
+def _search(state: tuple[Cells, Array, int], block: Block) -> tuple[Array, Array]:
+    """Return heaps of the queries' nearest rows in the block."""
+    cells, x, k = state
+    tiled = TiledCells.evenly(block.x, _ROWS_PER_SCAN, cells.centres.panel)
+    heaps = np.full((len(x), k), np.inf), np.full((len(x), k), -1, np.int64)
+    spans, names = np.tile([0, len(x)], (len(tiled.origins), 1)), block.start + np.arange(block.n_rows)
+    scan(frozen(x), np.arange(len(x), dtype=np.int32), spans, tiled, names, *heaps)
+    return heaps
+
+
+def _merged(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+    squares, indices = left[0].copy(), left[1].copy()
+    heap.merge(squares, indices, np.arange(len(squares)), *right)
+    return squares, indices
 
 
 def _counts(queries: _Queries, own: Array, homes: Array) -> Array:

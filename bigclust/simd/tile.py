@@ -40,7 +40,7 @@ GROUP = 4
 
 _NARROW, _PREFETCH_ROWS = 4, 8  # Both were tuned on the benchmarks.
 # Adding 1.5 * 2**23 leaves a float32's nearest integer in its low bits; 128 more makes the byte unsigned.
-_ROUNDER = np.float32(1.5 * 2**23 + 128)
+ROUNDER = np.float32(1.5 * 2**23 + 128)
 
 
 def padded(count: int, multiple: int) -> int:
@@ -114,8 +114,8 @@ def quantize(tile: Array, words: int, packed: Array) -> tuple[Any, Any]:
         four, word_error = splat(np.int32(0), TILE), splat(np.float32(0), TILE)
         for byte in range(4):
             values = load(tile, (4 * word + byte) * TILE, TILE)
-            rounded = fma(values, per_step, _ROUNDER)
-            residual = fma(_ROUNDER - rounded, step, values)
+            rounded = fma(values, per_step, ROUNDER)
+            residual = fma(ROUNDER - rounded, step, values)
             word_error = fma(residual, residual, word_error)
             four = four | ((reinterpret(rounded, np.int32) & 255) << (8 * byte))
         store(packed, word * TILE, reinterpret(four, np.float32))

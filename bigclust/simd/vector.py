@@ -267,18 +267,24 @@ minimum, maximum = _extreme("<"), _extreme(">")  # Both return the second operan
 sqrt, absolute = _elementwise("sqrt"), _elementwise("fabs")
 
 
-@_primitive
-def total(_: Any, vector: Any) -> Any:
-    """Sum the lanes, always in the same order."""
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Define a function that combines the lanes of a vector, always in the same order."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums = values[0]
-        while (lanes := sums.type.count) > 1:
-            halves = range(lanes // 2), range(lanes // 2, lanes)
-            sums = builder.fadd(*(_shuffle(builder, sums, sums, half) for half in halves))
-        return builder.extract_element(sums, _I32(0))
+    def define(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            result = values[0]
+            while (lanes := result.type.count) > 1:
+                halves = range(lanes // 2), range(lanes // 2, lanes)
+                result = combine(builder, *(_shuffle(builder, result, result, half) for half in halves))
+            return builder.extract_element(result, _I32(0))
 
-    return vector.dtype(vector), emit
+        return vector.dtype(vector), emit
+
+    return _primitive(define)
+
+
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+least = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 
 
 @_primitive
