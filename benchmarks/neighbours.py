@@ -1,6 +1,8 @@
-"""Approximate neighbours beside their peers: `python -m benchmarks.neighbours [ours] [pynndescent] [evoc]`.
+"""Approximate neighbours beside their peers.
 
-With `scaling` in their place, it times the command line on ten times the rows, within a budget.
+`python -m benchmarks.neighbours [ours] [pynndescent] [evoc] [faiss_hnsw] [faiss_ivf]`.
+
+With `scaling [ROWS ...]`, it times the command line within a budget. The default is 1 and 10 million rows.
 
 The rows are the first of tokens.npy in the benchmarks' work folder, as text/embed.py in the data folder writes it.
 """
@@ -33,6 +35,25 @@ def evoc(x):
     return knn_graph(x, n_neighbors=K + 1, random_state=np.random.RandomState(0))[0][:, 1:]
 
 
+def faiss_hnsw(x):
+    import faiss
+
+    index = faiss.IndexHNSWFlat(x.shape[1], 16)
+    index.hnsw.efSearch = 20
+    index.add(x)
+    return index.search(x, K + 1)[1][:, 1:]
+
+
+def faiss_ivf(x):
+    import faiss
+
+    index = faiss.index_factory(x.shape[1], f"IVF{2 * int(len(x) ** 0.5)},Flat")
+    index.cp.max_points_per_centroid, index.nprobe = 40, int(5000 / len(x) ** 0.5)
+    index.train(x)
+    index.add(x)
+    return index.search(x, K + 1)[1][:, 1:]
+
+
 def recall_of(x, found, n_queries=500):
     """The share of a sample's neighbours that are no farther than the true 15th, by NumPy alone."""
     rows = np.random.default_rng(0).choice(len(x), n_queries, replace=False)
@@ -58,18 +79,18 @@ def mixed_tokens(number):
     return (tokens[first, :128] + tokens[second, :128] / 3).astype(np.float32)
 
 
-def scaling():
+def scaling(sizes):
     print_header("128 columns, --memory 2GB", "Seconds", "Peak MB")
-    for n_files in 3, 30:
+    for n_files in (int(size) // 100_000 for size in sizes):
         flags = "--neighbors", K, "--recall", RECALL, "--memory", "2GB", "--overwrite", "--out", WORK / "neighbours"
         run = isolated(command_line, "distances", lake(f"tokens-{n_files}", n_files, mixed_tokens), *flags)
         print_row(f"{100_000 * n_files:,} rows", run["wall"], run["peak"] // 10**6)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["scaling"]:
-        sys.exit(scaling())
+    if sys.argv[1:2] == ["scaling"]:
+        sys.exit(scaling(sys.argv[2:] or [10**6, 10**7]))
     print_header("15 neighbours of token vectors", "Rows", "Seconds", "Recall")
-    for contender in sys.argv[1:] or ["ours", "pynndescent", "evoc"]:
+    for contender in sys.argv[1:] or ["ours", "pynndescent", "evoc", "faiss_hnsw", "faiss_ivf"]:
         for rows, figures in isolated(measure, contender)["results"].items():
             print_row(contender, rows, *figures)

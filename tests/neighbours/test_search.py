@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 
 import bigclust as bc
-from bigclust.neighbours import search
+from bigclust.neighbours import partitions, search
 from tests.support import blobs, on
 
 X = blobs(6000, 6, 30, spread=3, dtype="float32")[0]
@@ -45,7 +45,7 @@ def test_other_rows_and_another_metric():
 def test_ties_fall_alike_on_any_engine_and_with_any_partitions(cluster, monkeypatch):
     x = X.round()
     expected = bc.nearest_neighbors(x, n_neighbors=8, recall=0.9)
-    monkeypatch.setattr(search, "_MAX_PARTITION_BYTES", 300_000)
+    monkeypatch.setattr(partitions, "_MAX_PARTITION_BYTES", 300_000)
     with on(cluster):
         found = dask.compute(*bc.nearest_neighbors(da.from_array(x, (2500, -1)), n_neighbors=8, recall=0.9))
     assert_array_equal(found, expected)
@@ -53,8 +53,8 @@ def test_ties_fall_alike_on_any_engine_and_with_any_partitions(cluster, monkeypa
 
 def test_copies_of_one_row_are_not_all_compared(monkeypatch):
     x, sizes = np.vstack([X[:2000], np.zeros((20_000, 6), np.float32) + 50]), []
-    update = search.update_heaps
-    monkeypatch.setattr(search, "update_heaps", lambda *given: sizes.append(len(given[3])) or update(*given))
+    scan = partitions.scan
+    monkeypatch.setattr(partitions, "scan", lambda *given: sizes.append(np.diff(given[3].starts).max()) or scan(*given))
     distances, indices = bc.nearest_neighbors(x, n_neighbors=3, recall=0.9)
     assert 0 < max(sizes) < 2000
     assert not distances[2000:].any()
