@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -88,6 +88,11 @@ class Grouped(Clusterer):
         parameters = dict(fitted.parameters)
         criterion, by = parameters.pop("criterion", None), list(fitted.preparation.selection.by)
         return cls(registry.estimator_class(fitted.method)(**parameters), by if by[1:] else by[0], criterion=criterion)
+
+    def _method(self) -> NoReturn:
+        raise InputError(
+            "Each group chooses its own k. Give Grouped an estimator whose n_clusters is 'auto' or a range."
+        )
 
     def _checked_method(self) -> Method:
         method, sweep = self._method_and_sweep()

@@ -54,6 +54,7 @@ class BatchTrainer(NamedTuple):
     """Seeds by greedy k-means++, takes Lloyd steps, and then moves the least useful centre while that helps."""
 
     n_clusters: int
+    n_starts: int
     max_iter: int
     tol: float
     persistence: float
@@ -64,6 +65,15 @@ class BatchTrainer(NamedTuple):
 
     def train(self, block: Block, bounds: Array, wanted: Array, seed: Seed) -> KMeansBatch:
         """Fit the runs of dense rows between `bounds` that are in the mask `wanted`. No fit depends on another."""
+        best = self._run(block, bounds, wanted, seed)
+        for start in range(1, self.n_starts):
+            other = self._run(block, bounds, wanted, seed.child("restart", start))
+            is_better = other.inertia < best.inertia
+            for name, values in vars(best).items():
+                values[is_better] = vars(other)[name][is_better]
+        return best
+
+    def _run(self, block: Block, bounds: Array, wanted: Array, seed: Seed) -> KMeansBatch:
         count, k = len(wanted), self.n_clusters
         centres, weights, figures = np.zeros((count, k, block.x.shape[1])), np.zeros((count, k)), np.zeros((3, count))
         uniform = 1 - seed.generator().random((k + _MAX_SWAPS_PER_CLUSTER * k, n_greedy_trials(k)))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from bigclust.core.block import Array
 from bigclust.core.source import spelled_as_in
 from bigclust.core.stored import stored
-from bigclust.io.columns.types import decoded, from_numpy, to_numpy
+from bigclust.io.columns.types import decoded, from_numpy, kind_of, to_numpy
 
 _SEPARATOR = "\x1f"
 _ESCAPES = ("\x1e", "\x1e0"), (_SEPARATOR, "\x1e1")
@@ -29,18 +29,19 @@ class Keys:
     offsets: Array
 
     @staticmethod
-    def of(ids: pa.Table, by: Sequence[str]) -> tuple["Keys", Array]:
-        """Return the keys in a block's copied columns, and each row's position among them: -1 if it has a null."""
+    def of(ids: pa.Table, by: Sequence[str], like: "Keys | None" = None) -> tuple["Keys", Array]:
+        """Return the keys in a block's copied columns, and each row's position among them: -1 if it has a null.
+
+        Text is respelled where the keys that it is `like` are numbers, dates or booleans, as after a change to CSV.
+        """
         columns = [decoded(ids[name].combine_chunks()) for name in spelled_as_in(ids.column_names, by)]
-        (values, codes), *others = map(_encoded, columns)
-        text = _as_text(values)
+        are_typed = ["string" not in kind for kind in like.types] if like else [False] * len(by)
+        (text, codes), *others = map(_encoded_text, columns, are_typed)
         for values, own in others:
             pairs = np.where((codes < 0) | (own < 0), np.nan, codes * np.float64(len(values)) + own)
             distinct, codes = _encoded(from_numpy(pairs))
             left, right = map(from_numpy, np.divmod(to_numpy(distinct).astype(np.int64), max(len(values), 1)))
-            text = pc.binary_join_element_wise(
-                text.take(left), _as_text(values).take(right), pa.scalar(_SEPARATOR, text.type)
-            )
+            text = pc.binary_join_element_wise(text.take(left), values.take(right), pa.scalar(_SEPARATOR, text.type))
         return Keys._holding(tuple(str(column.type) for column in columns), text), codes
 
     @staticmethod
@@ -116,6 +117,15 @@ def _encoded(values: pa.Array) -> tuple[pa.Array, Array]:
         values = from_numpy(to_numpy(values) + 0.0)  # This also turns -0.0 into 0.0.
     encoded = (values.cast(pa.string()) if pa.types.is_null(values.type) else values).dictionary_encode()
     return encoded.dictionary, _as_codes(encoded.indices)
+
+
+def _encoded_text(column: pa.Array, is_typed: bool) -> tuple[pa.Array, Array]:
+    values, codes = _encoded(column)
+    text = _as_text(values)
+    if is_typed and kind_of(values.type) == "text":
+        text = pc.replace_substring_regex(pc.utf8_lower(text), r"(\d)t(\d)", r"\1 \2")
+        text = pc.replace_substring_regex(text, _TRAILING_ZEROS, r"\3")
+    return text, codes
 
 
 def _as_codes(indices: pa.Array) -> Array:

@@ -68,6 +68,8 @@ class ReadPlan(NamedTuple):
     id_types: Mapping[str, pa.DataType]
     filter: Filter | None
     shape: BlockShape
+    keys: Mapping[str, ColumnSchema]
+    """The columns that name groups. They are copied as written, but for the markers of a missing value."""
 
     def load(self, pieces: Sequence[Piece], *inputs: Any) -> Iterator[Block]:
         given = iter(inputs)
@@ -87,6 +89,7 @@ class ReadPlan(NamedTuple):
                     ids[name] = as_copy(rows[name], self.columns[name][0], kind)
                 else:
                     ids[name] = as_id(name, stored[name], kind, run.locate, is_untyped=piece.dialect.is_untyped)
+                    ids[name] = as_copy(ids[name], self.keys[name], kind) if name in self.keys else ids[name]
             yield Batch(rows, run, pa.record_batch(list(ids.values()), list(ids)) if ids else None)
 
 

@@ -19,7 +19,7 @@ from bigclust.io.arrow import BlockShape
 from bigclust.io.columns.conversion import Converter, Dialect, Use
 from bigclust.io.columns.inference import infer_declared_text
 from bigclust.io.columns.readings import Hints, Reading
-from bigclust.io.columns.spellings import DAY_FIRST, MONTH_FIRST, SPELLINGS, rivals
+from bigclust.io.columns.spellings import DAY_FIRST, MISSING_WORDS, MONTH_FIRST, SPELLINGS, rivals
 from bigclust.io.columns.types import decoded, describe, is_date, is_spark_vector, kind_of, plain
 from bigclust.io.columns.vectors import are_ragged, first_length
 from bigclust.io.filters import Filter, Span
@@ -254,7 +254,12 @@ class TableSource(Source):
             for name in selection.categorical
         ]
         shape = BlockShape(selection, 0, missing_text, self._is_sparse(selection))
-        return ReadPlan(request, columns, id_types, row_filter, shape)
+        return ReadPlan(request, columns, id_types, row_filter, shape, {name: self._key_schema(name) for name in keys})
+
+    def _key_schema(self, name: str) -> ColumnSchema:
+        """A key is not parsed, so where it is no text, the words that parsing takes for missing must be listed."""
+        schema = self.column_schema(name)
+        return schema if schema.kind == "text" else replace(schema, missing_text=(*MISSING_WORDS, *schema.missing_text))
 
     def text_bytes(self, names: Iterable[str]) -> int:
         """Estimate from the first rows how many bytes of text these columns have in a row."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from bigclust.core.blocks import Blocks, Part
 from bigclust.core.engine import Engine, call
-from bigclust.core.errors import InputError
+from bigclust.core.errors import InputError, listing
 from bigclust.core.memory import in_units
 from bigclust.core.profile import Profile
 from bigclust.engine import open_engine
@@ -61,7 +61,8 @@ def _fate(pipeline: Pipeline, earlier: dict[str, Any]) -> str:
 def _size(pipeline: Pipeline) -> str:
     settings = pipeline.record()["model"]
     size = settings.get("n_clusters", settings.get("n_components"))
-    return "" if size is None else f" with k={size}"
+    groups = f" for each group of {listing(pipeline.by)}" if pipeline.by else ""
+    return groups if size is None else f" with k={size}{groups}"
 
 
 def inspect(pipeline: Pipeline) -> str:

@@ -93,4 +93,7 @@ def _fit_heavy_tail(values: Array, mass: Array, deviation: float) -> tuple[float
 
 
 def _weighted_median(values: Array, mass: Array) -> float:
-    return float(np.quantile(values, 0.5, weights=mass, method="inverted_cdf"))
+    # NumPy's weighted quantile gives the same, but its overhead counts where each of many small groups is scaled.
+    order = np.argsort(values)
+    cumulative = mass[order].cumsum()
+    return float(values[order[np.searchsorted(cumulative / cumulative[-1], 0.5)]])

@@ -60,6 +60,9 @@ def test_the_batch_costs_less_than_scikit_learn_and_reports_its_true_inertia(dty
         assert model.groups_["inertia"][shop] == pytest.approx(own @ squares.min(axis=1))
         theirs.append(ReferenceKMeans(8, random_state=0).fit(x, sample_weight=own).inertia_)
     assert (model.groups_["inertia"] / theirs).mean() < 1
+    more = grouped(bc.KMeans(8, n_init=4, random_state=0)).fit(table, sample_weight=weights)
+    ratios = more.groups_["inertia"] / model.groups_["inertia"]
+    assert ratios.mean() < 1 >= ratios.max()
 
 
 @pytest.mark.parametrize("prepare", [True, {"scale": "minmax"}, {"pca": 2}, {"column_weights": {"X0": 4, "x1": 2}}])
@@ -119,7 +122,7 @@ def test_awkward_groups_follow_their_rules(monkeypatch):
     table.loc[shop == 2, ["x0", "x1", "x2"]] = np.tile([[1.0], [2.0]], (30, 3))
     table.loc[shop == 3, "x0"], table.loc[shop == 3, "x1"], table.loc[shop == 4, "shop"] = np.nan, 7.0, np.nan
     table.loc[shop == 5, ["x0", "x1", "x2"]] = np.nan
-    for estimator in bc.KMeans(3, random_state=0), bc.KMeans(3, n_init=2, random_state=0):
+    for estimator in bc.KMeans(3, random_state=0), bc.KMeans(3, effort="thorough", random_state=0):
         with pytest.warns(UserWarning, match="Groups |missing key") as caught:
             model = grouped(estimator).fit(bc.read(table, prepare=True))
         assert "too few rows for a model, whose rows are labelled -1: 2 of 5" in str(caught[0].message)
@@ -147,12 +150,13 @@ DAYS = [datetime.date(2024, 1, 10), datetime.date(2024, 1, 9)]
     ("trained", "given"),
     [
         ([10**15, 9], [1e15, 9.0]),
-        ([10, 9], ["10", "9"]),
+        ([10, 9], ["10.0", "9"]),
         (["a\x1fb", "a"], pd.Categorical(["a\x1fb", "a"])),
         (["7", "007"], ["7", "007"]),
         (DAYS, pd.to_datetime(DAYS)),
         (pd.to_datetime(["2024-01-01 10:00:00.5", "2024-01-01 10:00:00.0"], utc=True),) * 2,
-        ([True, False],) * 2,
+        (DAYS, ["2024-01-10T00:00:00", "2024-01-09"]),
+        ([True, False], ["True", "FALSE"]),
     ],
 )
 def test_keys_match_whatever_their_type(trained, given):
@@ -179,6 +183,7 @@ def test_keys_match_whatever_their_type(trained, given):
         (lambda table: grouped(bc.DBSCAN(metric="precomputed")).fit(table), "precomputed"),
         (lambda table: grouped().fit(bc.read(table, prepare=bc.Prepare().fit(table))), "has not been fitted"),
         (lambda table: grouped().fit(table).predict(table.drop(columns="shop")), "names the groups"),
+        (lambda table: bc.select_k(grouped(), table), "chooses its own k"),
         (lambda table: grouped().fit(table).profile(table), "needs a single model"),
         (lambda table: bc.metrics.silhouette_score(table, grouped().fit(table)), "needs a single model"),
     ],

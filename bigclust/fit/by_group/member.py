@@ -16,6 +16,7 @@ from bigclust.core.source import spelled_as_in
 from bigclust.core.summary import whole
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.engine.in_task import TooLargeForTaskError
+from bigclust.fit.geography import is_geographic
 from bigclust.fit.training import ready_to_train
 from bigclust.groups.model import Member
 from bigclust.prepare.categories import fit_categories
@@ -80,7 +81,8 @@ class MemberTrainer(NamedTuple):
         useless -= self.needs.declared.names
         weights = self.recipe.column_weights or {}
         weights = dict(zip(spelled_as_in(self.read.treatments, map(str, weights)), weights.values(), strict=True))
-        if all(name in useless or weights.get(name) == 0 for name in selection.numbers + selection.text):
+        leaves_none = all(name in useless or weights.get(name) == 0 for name in selection.numbers + selection.text)
+        if leaves_none or is_geographic(self.method):
             useless = set()
         read = Prepared(replace(self.read, categories=categories, schema=InputSchema({})), raw, profile)
         numbers = np.flatnonzero(np.repeat([name not in useless for name in selection.numbers], selection.widths))

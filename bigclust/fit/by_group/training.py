@@ -28,6 +28,7 @@ from bigclust.groups.outcome import Outcome, combined
 from bigclust.io.settings import plain
 from bigclust.prepare.column_weights import weights_by_position, with_weights_described
 from bigclust.prepare.fitting import Prepared, Recipe, read_columns, scaled_columns, treatments_of
+from bigclust.prepare.judging import DESCRIBED
 from bigclust.prepare.preparation import Preparation
 from bigclust.selection.sweep import Sweep
 
@@ -96,10 +97,12 @@ def _read(
     selection = read.preparation.selection
     scaled = scaled_columns(source, roles, selection, recipe, needs)
     treatments = treatments_of(read.preparation, scaled, (), recipe.scale, needs)
+    treatments |= dict.fromkeys(set(selection.text) - needs.declared.names, "categories")
+    left_out = {name: why.removesuffix(f", and {DESCRIBED}") for name, why in read.preparation.left_out.items()}
     if recipe.column_weights:
-        column_weights = weights_by_position(recipe.column_weights, selection, read.preparation.left_out)
+        column_weights = weights_by_position(recipe.column_weights, selection, left_out)
         treatments = with_weights_described(treatments, column_weights, selection)
-    shared = replace(read.preparation, categories=(), verbatim=selection.text, treatments=treatments)
+    shared = replace(read.preparation, categories=(), verbatim=selection.text, treatments=treatments, left_out=left_out)
     with_column_order(method, shared)  # What is wrong for every group is better said once, and now.
     return MemberTrainer(method, recipe, needs, sweep, seed_of(method.random_state), shared, scaled), read
 

@@ -47,7 +47,7 @@ def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Arr
         numbers = to_numpy(values)
         is_missing = np.isin(numbers, np.array(schema.missing_numbers, np.result_type(numbers, 0.0)))
     elif schema.missing_text and kind_of(kind) == "text":
-        is_missing = np.isin(values.fill_null("").to_numpy(zero_copy_only=False), schema.missing_text)
+        return pc.if_else(pc.is_in(values, pa.array(schema.missing_text, kind)), None, values)
     else:
         return values
     return values.take(from_numpy(np.where(is_missing, np.nan, np.arange(len(values)))).cast(pa.int64()))

@@ -80,10 +80,14 @@ class KMeansMethod(KMeansParameters, Method):
 
     def batch_trainer(self) -> BatchTrainer | None:
         init = self._initialisation
-        is_usual = not init.is_given and init == Initialisation(effort=self.effort) and self.effort != "thorough"
-        if not (is_usual and self.takes_codes()):
+        is_usual = (
+            isinstance(init.init, str)
+            and init.init != "random"
+            and not (init.oversampling_factor or init.init_max_iter)
+        )
+        if not (is_usual and self.refine and self.effort != "thorough" and self.takes_codes()):
             return None
-        return BatchTrainer(self.n_clusters, self.max_iter, self.tol, EFFORTS[self.effort].persistence)
+        return BatchTrainer(self.n_clusters, init.n_starts, self.max_iter, self.tol, EFFORTS[self.effort].persistence)
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> KMeansModel:
         k, init = self.n_clusters, self._initialisation
