@@ -10,6 +10,8 @@ class ShuffleStore:
     Unlike the cache it loses nothing, and it outlives its engine for as long as the driver refers to it.
     """
 
+    is_in_memory = True
+    """Whether it holds references, so that every task runs in the driver's process."""
     is_durable = False
     """Whether a resumed run finds it as the interrupted one left it."""
 

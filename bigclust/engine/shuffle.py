@@ -33,6 +33,8 @@ _LOCK = "lock"
 class FolderShuffleStore(ShuffleStore):
     """Writes a file for each `put`: the offsets of its values, the values, and a checksum."""
 
+    is_in_memory = False
+
     def __init__(self, durable_folder: str | None = None) -> None:
         """Use a local folder that someone else will clear away, or else a temporary one."""
         self.is_durable = durable_folder is not None

@@ -6,15 +6,16 @@ of its own partition. What a row finds depends only on its probes, so the number
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigclust.core.block import Array, Block, consecutive_slices, grouped, rows_at
-from bigclust.core.blocks import BLOCK_BYTES, Blocks
+from bigclust.core.blocks import BLOCK_BYTES, Blocks, even_ranges
 from bigclust.core.engine import Engine
 from bigclust.core.memory import RESERVED
 from bigclust.core.shuffle import Shuffled, ShuffleStore
@@ -40,7 +41,7 @@ class _Rows(NamedTuple):
     cells: Array
     """Each row's probes, the first of which is the cell that it lies in."""
 
-    def at(self, rows: Array) -> "_Rows":
+    def at(self, rows: Array | slice) -> "_Rows":
         return _Rows(*(rows_at(column, rows) for column in self))
 
 
@@ -54,13 +55,24 @@ class _Piece(NamedTuple):
         return _Piece, (self.block.at(self.members), np.arange(len(self.members)))
 
 
+class _Index(NamedTuple):
+    cells: Array
+    tiled: TiledCells
+    positions: Array
+
+
+_Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
 @dataclass(frozen=True)
 class PartitionSearch:
-    """The tasks that follow the shuffle, each of which takes the number of a partition."""
+    """The work that follows the shuffle."""
 
     queries: Shuffled
     targets: Shuffled
     is_same: bool
+    is_shared: bool
+    """Whether the rows are in the driver's memory as one partition, which all its threads search."""
     cells: Cells
     n_partitions: int
     crowded: float
@@ -75,32 +87,30 @@ class PartitionSearch:
         room = min(max((plan.budget - RESERVED) // (2 * _COPIES * plan.threads), BLOCK_BYTES), _MAX_PARTITION_BYTES)
         engine.reserve(_COPIES * room * min(plan.threads, right.starts[-1] * row_bytes / room), "the neighbour search")
         needed = math.ceil(right.starts[-1] * (row_bytes + result_bytes) / room)
-        count, is_same = min(-(-needed // plan.threads) * plan.threads, len(cells)), left is right
+        is_same, size = left is right, left.starts[-1] * row_bytes
+        is_shared = is_same and result_bytes > 0 and needed <= 2 * plan.threads and engine.new_store(size).is_in_memory
+        count = 1 if is_shared else min(-(-needed // plan.threads) * plan.threads, len(cells))
         split, stage = partial(_split, cells, cells.partitions(count), count), f"Sorting rows into {count} partitions"
         askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
-        size = left.starts[-1] * row_bytes
         queries = targets = engine.shuffle(askers, partial(split, tuning.reach, is_same), size, stage)
         if not is_same:
             targets = engine.shuffle(right, partial(split, None, True), right.starts[-1] * row_bytes, stage)
         crowded, batch_rows = _CROWDED * right.starts[-1] / len(cells), room // 2 // (row_bytes + result_bytes)
-        return PartitionSearch(queries, targets, is_same, cells, count, crowded, batch_rows)
+        return PartitionSearch(queries, targets, is_same, is_shared, cells, count, crowded, batch_rows)
 
-    def nearest(self, k: int, limit: float, store: ShuffleStore, partition: int) -> None:
-        """Store, for each block, heaps of its queries' `k` nearest targets under the squared distance `limit`."""
-        residents = self._residents(partition)
-        targets = _without_spare_copies(residents, self.crowded, k)
-        cells, sizes = np.unique(targets.cells[:, 0], return_counts=True)
-        centres = self.cells.centres
-        tiled = TiledCells.of(targets.x, sizes, centres.values[cells], centres.panel) if len(cells) else None
-        for are_residents, starts, queries in self._batches(partition, residents):
-            squares, indices = np.full((len(queries.x), k), limit), np.full((len(queries.x), k), -1, np.int64)
-            # A row's own cell comes first, as what it finds there rules out most of the other cells' rows.
-            for probes in (queries.cells[:, :1], queries.cells[:, 1:]) if tiled else ():
-                scan(frozen(queries.x), *self._by_cell(probes, cells), tiled, targets.positions, squares, indices)
-            blocks = np.searchsorted(starts, queries.positions, "right") - 1
-            for start, rows in zip(starts, grouped(np.arange(len(blocks)), blocks, len(starts)), strict=True):
-                found = [rows_at(column, rows) for column in (queries.positions, squares, indices)]
-                store.put(_name(partition, are_residents, start), found)
+    def nearest(self, engine: Engine, k: int, limit: float, store: ShuffleStore) -> list[str]:
+        """Find heaps of the queries' `k` nearest targets under the squared distance `limit`, and return their names.
+
+        Under each name and each block's start, the store has some of the block's positions, and their heaps.
+        """
+        if not self.is_shared:
+            task = partial(self._search_partition, k, limit, store)
+            return [*chain(*engine.map(task, range(self.n_partitions), "Searching", [store]))]
+        residents = self._residents(0, engine.map)
+        search = partial(self._search_batch, k, limit, store, self._index(residents, k), self.queries.starts)
+        cuts = even_ranges(len(residents.x), -(-len(residents.x) // engine.plan.threads))
+        batches = [(f"share {cut.start}", residents.at(slice(cut.start, cut.stop))) for cut in cuts]
+        return engine.map(lambda batch: search(*batch), batches, "Searching", [store])
 
     def within(self, metric: Metric, radius: float, sink: EdgeSink, partition: int) -> int:
         """Send the pairs within `radius` whose target is in this partition to `sink`, and return their number."""
@@ -115,36 +125,59 @@ class PartitionSearch:
                     edges.add(queries.positions[rows[own]], names[others], distances, self.is_same)
         return edges.close()
 
-    def _residents(self, partition: int) -> _Rows:
-        """Return the partition's targets, sorted by cell and then by position."""
-        return _gathered(list(self.targets.pieces(self.n_partitions + partition)))
+    def _search_partition(self, k: int, limit: float, store: ShuffleStore, partition: int) -> list[str]:
+        residents = self._residents(partition)
+        search = partial(self._search_batch, k, limit, store, self._index(residents, k))
+        return [*dict.fromkeys(search(*batch) for batch in self._batches(partition, residents))]
 
-    def _batches(self, partition: int, residents: _Rows) -> Iterator[tuple[bool, Sequence[int], _Rows]]:
-        """Yield batches of queries, each after whether it is the residents, and the starts of the blocks it is from."""
+    def _search_batch(
+        self,
+        k: int,
+        limit: float,
+        store: ShuffleStore,
+        index: _Index | None,
+        starts: Sequence[int],
+        name: str,
+        queries: _Rows,
+    ) -> str:
+        squares, indices = np.full((len(queries.x), k), limit), np.full((len(queries.x), k), -1, np.int64)
+        if index:
+            # A row's own cell comes first, as what it finds there rules out most of the other cells' rows.
+            for probes in queries.cells[:, :1], queries.cells[:, 1:]:
+                probing = self._by_cell(probes, index.cells)
+                scan(frozen(queries.x), *probing, index.tiled, index.positions, squares, indices)
+        blocks = np.searchsorted(starts, queries.positions, "right") - 1
+        for start, rows in zip(starts, grouped(np.arange(len(blocks)), blocks, len(starts)), strict=True):
+            store.put((name, start), [rows_at(column, rows) for column in (queries.positions, squares, indices)])
+        return name
+
+    def _residents(self, partition: int, run: _Map = map) -> _Rows:
+        """Return the partition's targets, sorted by cell and then by position."""
+        return _gathered(list(self.targets.pieces(self.n_partitions + partition)), run)
+
+    def _index(self, residents: _Rows, k: int) -> _Index | None:
+        targets, centres = _without_spare_copies(residents, self.crowded, k), self.cells.centres
+        cells, sizes = np.unique(targets.cells[:, 0], return_counts=True)
+        if not len(cells):
+            return None
+        return _Index(cells, TiledCells.of(targets.x, sizes, centres.values[cells], centres.panel), targets.positions)
+
+    def _batches(self, partition: int, residents: _Rows) -> Iterator[tuple[Sequence[int], str, _Rows]]:
+        """Yield batches of queries, each after the starts of the blocks that it is from, and a name."""
         if self.is_same:
-            yield True, self.queries.starts, residents
+            yield self.queries.starts, f"residents {partition}", residents
         starts, pieces = [], []
         for start, piece in zip(self.queries.starts, self.queries.pieces(partition), strict=True):
             starts.append(start)
             pieces.append(piece)
             if sum(len(piece.members) for piece in pieces) >= self.batch_rows or start == self.queries.starts[-1]:
-                yield False, starts, _gathered(pieces)
+                yield starts, f"queries {partition}", _gathered(pieces, map)
                 starts, pieces = [], []
 
     def _by_cell(self, probes: Array, cells: Array) -> tuple[Array, Array]:
         places = np.full(len(self.cells), -1, np.int32)
         places[cells] = np.arange(len(cells))
         return _by_group(frozen(probes.astype(np.int32)), places, len(cells))
-
-
-def stored_heaps(store: ShuffleStore, n_partitions: int, is_same: bool, start: int) -> Iterator[list[Array]]:
-    """Yield the positions and the heaps that `PartitionSearch.nearest` stored for the block at `start`."""
-    for are_residents in (True, False) if is_same else (False,):
-        yield from (store.get(_name(partition, are_residents, start)) for partition in range(n_partitions))
-
-
-def _name(partition: int, are_residents: bool, start: int) -> tuple[str, int]:
-    return f"{'residents' if are_residents else 'queries'} {partition}", start
 
 
 def _split(
@@ -187,14 +220,18 @@ def _by_group(probes: Array, groups: Array, count: int) -> tuple[Array, Array]:
     return rows, spans
 
 
-def _gathered(pieces: list[_Piece]) -> _Rows:
+def _gathered(pieces: list[_Piece], run: _Map) -> _Rows:
     """Join the pieces, and sort them by cell, so that rows that probe the same cells lie close in memory."""
     probes = stacked_probes([rows_at(block.cells, members) for block, members in pieces])
     order, first = np.argsort(probes[:, 0], kind="stable"), pieces[0].block.x
     places, x = np.empty_like(order), np.empty((len(order), first.shape[1]), first.dtype)
     places[order] = np.arange(len(order))
-    for (block, members), own in zip(pieces, consecutive_slices(len(one.members) for one in pieces), strict=True):
+
+    def copy(task: tuple[_Piece, slice]) -> None:
+        (block, members), own = task
         _copy_rows(frozen(block.x), members.astype(np.int64), x, places[own])
+
+    list(run(copy, list(zip(pieces, consecutive_slices(len(piece.members) for piece in pieces), strict=True))))
     positions = np.concatenate([block.positions[members] for block, members in pieces])
     return _Rows(positions[order], x, rows_at(probes, order))
 

@@ -18,7 +18,7 @@ from bigclust.distances.metrics import METRICS, Metric
 from bigclust.distances.neighbours import Neighbours, without_selves
 from bigclust.distances.reductions import EdgeSink, Nearest, WithinRadius
 from bigclust.neighbours.cells import Cells
-from bigclust.neighbours.partitions import PartitionSearch, stored_heaps
+from bigclust.neighbours.partitions import PartitionSearch
 from bigclust.neighbours.tuning import Tuner
 from bigclust.simd import heap
 
@@ -69,8 +69,7 @@ def approximate_nearest(
     search = PartitionSearch.after_shuffle(engine, left, right, cells, tuning, 16 * (k + 1))
     store = engine.new_store(int(left.starts[-1] * min(tuning.n_probes, search.n_partitions) * 16 * (k + 1)))
     limit = np.inf if np.isinf(radius) else np.nextafter(metric.to_squares(radius) * (1 + _ROUNDING), np.inf)
-    engine.map(partial(search.nearest, k + is_same, limit, store), range(search.n_partitions), "Searching", [store])
-    merge = partial(_merged, store, search.n_partitions, metric, k, is_same)
+    merge = partial(_merged, store, search.nearest(engine, k + is_same, limit, store), metric, k, is_same)
     spans = pairwise([*search.queries.starts, left.starts[-1]])
     parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in spans]
     return Blocks(parts, 2 * k, np.dtype(np.float64)), tuning.recall
@@ -102,11 +101,11 @@ def _total(_: None, counts: Block) -> int:
 
 
 def _merged(
-    store: ShuffleStore, n_partitions: int, metric: Metric, k: int, is_same: bool, start: int, n_rows: int
+    store: ShuffleStore, names: list[str], metric: Metric, k: int, is_same: bool, start: int, n_rows: int
 ) -> Iterator[Block]:
     """Load one block of the result, from what each partition found for its rows."""
     squares, indices = np.full((n_rows, k + is_same), np.inf), np.full((n_rows, k + is_same), -1, np.int64)
-    for positions, *theirs in stored_heaps(store, n_partitions, is_same, start):
+    for positions, *theirs in (store.get((name, start)) for name in names):
         heap.merge(squares, indices, positions - start, *theirs)
     heap.sort(squares, indices)
     found = Neighbours(np.where(indices < 0, np.inf, metric.from_squares(squares)), indices)
