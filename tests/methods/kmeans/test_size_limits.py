@@ -156,3 +156,10 @@ def test_a_cluster_gives_the_same_labels(cluster):
     expected = fit(x, 4, 17_500, 17_500).labels_
     with on(cluster):
         np.testing.assert_array_equal(fit(x, 4, 17_500, 17_500).labels_, expected)
+
+
+@pytest.mark.parametrize(("low", "high"), [(150, 150), (149, None), (None, 151)])
+def test_a_sample_too_small_for_one_repair_takes_several(monkeypatch, low, high):
+    monkeypatch.setattr(fitting, "_SAMPLE_ROWS", 1)
+    monkeypatch.setattr(fitting, "_MIN_ROWS_PER_CLUSTER", 4)
+    fit(np.exp(4 * np.random.default_rng(0).normal(size=(3000, 2))), 20, low, high)

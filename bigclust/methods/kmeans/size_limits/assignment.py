@@ -18,7 +18,7 @@ from bigclust.simd.tiled_points import as_tiles, observed_squares_to
 from bigclust.simd.vector import at, fma, load_first, maximum, minimum, splat, store, where
 
 _STRIP_CELLS = 2**17  # This many squared distances stay in the processor's cache.
-_ROWS_FOR_MEDIAN = 1024
+_BOOST = 64.0  # The factor on the odds of a favoured cluster's rows. It was simply chosen.
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,16 @@ class Survey(NamedTuple):
     samples: list[Borderline]
 
     @staticmethod
-    def of(state: tuple[Assignment, float, Seed], block: Block) -> "Survey":
-        """The state has the share of the rows to sample, and the seed with which to."""
-        assignment, share, seed = state
+    def of(state: tuple[Assignment, float, Array, Seed], block: Block) -> "Survey":
+        """The state has the share of the rows to sample, a mask of the clusters to favour in that, and the seed."""
+        assignment, share, favoured, seed = state
         draws, mass, k = assignment.draws(block), block.usable_mass(), len(assignment.prices)
         labels, margins = assignment.assign(block, draws)
-        rows, odds = _priority_sample(margins, mass, int(np.ceil(share * np.count_nonzero(mass))), seed.uniform(block))
+        size, boosts = (
+            int(np.ceil(share * np.count_nonzero(mass))),
+            _BOOST ** favoured[labels] if favoured.any() else 1.0,
+        )
+        rows, odds = _priority_sample(margins, mass, boosts, size, seed.uniform(block))
         sample = Borderline(part(block, rows), block.start + rows, labels[rows], draws[rows], odds)
         sums = Sums.of(block, labels, k)
         sizes = np.bincount(labels + 1, mass, k + 1)[1:] if block.has_missing else sums.weights[:, 0]
@@ -111,21 +115,23 @@ class Survey(NamedTuple):
         return Survey(add_fields(self.sums, other.sums), self.sizes + other.sizes, self.samples + other.samples)
 
 
-def _priority_sample(margins: Array, mass: Array, size: int, uniform: Array) -> tuple[Array, Array]:
-    """Draw up to `size` rows of positive weight (Duffield et al. 2007), and return their probabilities too.
+def _priority_sample(
+    margins: Array, mass: Array, boosts: Array | float, size: int, uniform: Array
+) -> tuple[Array, Array]:
+    """Draw about `size` rows of positive weight, and return their probabilities too.
 
-    The odds are inverse to the margin up to its median, so that changes of price of any size find rows to move.
+    Half are a priority sample (Duffield et al. 2007) with odds inverse to the margin, so that small changes of price
+    find rows to move. The other half ignore the margin, so that large changes do too, however many rows are tied.
     """
     if size >= np.count_nonzero(mass):
         return np.flatnonzero(mass), np.ones(np.count_nonzero(mass))
-    median = np.median(margins[:: 1 + len(margins) // _ROWS_FOR_MEDIAN]) or 1.0
-    rarity = np.clip(margins, 1e-12 * median, median)
-    if mass.min() < mass.max():
-        rarity = np.where(mass > 0, rarity / (mass + mass.mean()), np.inf)
-    keys = rarity * (1 - uniform)
-    threshold = np.partition(keys, size)[size]
-    rows = np.flatnonzero(keys < threshold)
-    return rows, np.minimum(threshold / rarity[rows], 1)
+    importance = boosts * np.where(mass > 0, mass + mass.mean(), 0)
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        priorities = importance / np.maximum(margins, 1e-30 * (margins.max() or 1))
+        threshold = np.partition(np.where(mass > 0, uniform / priorities, np.inf), size // 2)[size // 2]
+        odds = np.fmax(threshold * priorities, importance * (size / 2 / importance.sum()))
+    rows = np.flatnonzero(uniform < odds)
+    return rows, np.minimum(odds[rows], 1)
 
 
 @kernel

@@ -137,7 +137,7 @@ class SizeLimitedFit:
     def _repair(self, assignment: Assignment, survey: Survey) -> tuple[Assignment, Sums, Array]:
         """Reassign sampled rows one by one, and pin them, until all the rows together are within the limits."""
         least, n_fruitless = np.inf, 0
-        while n_fruitless < _MAX_FRUITLESS_REPAIRS:
+        while n_fruitless < _MAX_FRUITLESS_REPAIRS or self._limits.are_attainable:
             some = Borderline.join(survey.samples)
             mass = some.rows.mass()
             labels, prices, costs, limits = self._transport(assignment, some, mass, survey.sizes)
@@ -151,7 +151,8 @@ class SizeLimitedFit:
                 sums = Sums(*(all - old + new for all, old, new in zip(survey.sums, before, after, strict=True)))
                 return assignment, sums, sizes
             least, n_fruitless = min(least, misplaced), n_fruitless + (misplaced > 0.999 * least)
-            survey = self._survey(assignment)
+            excess = self._limits.excess(sizes)
+            survey = self._survey(assignment, excess > 0 if excess.max() > 0 else sizes > self._limits.low)
         raise InputError(
             "No way was found to share out rows of these weights within min_size and max_size, and there may be none. "
             f"The best left a weight of {least:,.6g} outside the limits. Widen them."
@@ -165,8 +166,10 @@ class SizeLimitedFit:
         costs = assignment.costs(some.rows.x, some.draws)
         return *transport(costs, mass, limits, assignment.prices), costs, limits
 
-    def _survey(self, assignment: Assignment) -> Survey:
-        state = assignment, self._size / self._blocks.profile.n_usable, self._seed.child("pass", next(self._passes))
+    def _survey(self, assignment: Assignment, donors: Array | None = None) -> Survey:
+        """Make a pass. The sample favours the clusters in the mask `donors`, which must give up rows."""
+        share, seed = self._size / self._blocks.profile.n_usable, self._seed.child("pass", next(self._passes))
+        state = assignment, share, np.zeros(self._k, bool) if donors is None else donors, seed
         return self._engine.fold(self._blocks, Survey.of, Survey.merge, state, "Meeting the size limits")
 
     def _misplaced(self, sizes: Array) -> float:

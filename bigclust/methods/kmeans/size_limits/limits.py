@@ -26,6 +26,8 @@ class Limits(NamedTuple):
     low: Array
     high: Array
     total: float
+    are_attainable: bool = False
+    """Whether they are known to be, as they are for rows of equal weight."""
 
     @staticmethod
     def of(engine: Engine, blocks: Blocks, k: int, min_size: float | None, max_size: float | None) -> "Limits":
@@ -42,7 +44,7 @@ class Limits(NamedTuple):
             raise InputError(f"{k:,} clusters of max_size={max_size} cannot hold {have}. Raise it, or n_clusters.")
         if k * low > total + slack:
             raise InputError(f"{k:,} clusters of min_size={min_size} need more than {have}. Lower it, or n_clusters.")
-        return Limits(np.full(k, low), np.full(k, high), total)
+        return Limits(np.full(k, low), np.full(k, high), total, bool(lightest == heaviest))
 
     @property
     def slack(self) -> float:

@@ -4,6 +4,7 @@ Whether that is possible is a bin-packing problem. So this is a local search, wh
 """
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,9 @@ class Rounding:
         self._sizes = np.bincount(labels, mass, costs.shape[1])
 
     def run(self, generator: np.random.Generator) -> None:
-        k, lengths = len(self._sizes), None
+        k, lengths, (low, high, *_), slack = len(self._sizes), None, self._limits, self._limits.slack
+        if not low.sum() - slack <= self._sizes.sum() <= high.sum() + slack:  # These rows alone cannot mend the sizes.
+            return
         for number in range((n_orderly := _ORDERLY_TRIES_PER_CLUSTER * k) + _RANDOM_TRIES):
             if not (excess := self._limits.excess(self._sizes)).any():
                 return
@@ -41,8 +44,10 @@ class Rounding:
                 self._move(generator.choice(rows), target)  # This leaves a local optimum.
             self._settle(cluster, other, n_candidates)
 
-    def _border_costs(self) -> Array:
+    def _border_costs(self) -> Any:
         """Return the mean cost of the few cheapest moves between each two clusters."""
+        from scipy.sparse import csr_array
+
         k = len(self._sizes)
         lengths = np.full((k, k), np.inf)
         for cluster, rows in enumerate(grouped(np.arange(len(self._labels)), self._labels, k)):
@@ -51,9 +56,9 @@ class Rounding:
                 lengths[cluster] = np.partition(moves, count - 1, axis=0)[:count].mean(axis=0)
         lengths = np.minimum(lengths, lengths.T)
         longest = lengths.max(where=lengths < np.inf, initial=0) or 1
-        return np.clip(lengths / longest, 1e-7, 1)
+        return csr_array(np.clip(lengths / longest, 1e-7, 1))
 
-    def _path_to_room(self, lengths: Array, excess: Array) -> list[int]:
+    def _path_to_room(self, lengths: Any, excess: Array) -> list[int]:
         """Return the clusters from the worst one to the nearest that can make up for it, or else can do the most."""
         from scipy.sparse.csgraph import dijkstra
 
@@ -83,7 +88,7 @@ class Rounding:
                     self._move(row, target)
 
     def _miss(self, cluster: int, gains: Array) -> Array:
-        low, high, total = self._limits
+        low, high, total, _ = self._limits
         return np.abs(Limits(low[cluster], high[cluster], total).excess(self._sizes[cluster] + gains))
 
     def _cheapest(self, source: int, target: int, count: int) -> tuple[Array, Array]:
