@@ -20,6 +20,8 @@ from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
 from bigclust.simd.columns import all_finite
 from bigclust.simd.jit import frozen
 
+RANKING_SEPARATORS = ";", "|", "->", "=>", "→", "≻", ">", "\n", "\t", ",", " / ", " - "
+"""A ranking in text is split at the first of these that it has, so that a name may hold the later ones."""
 ENDS = "low", "high"
 ARRAY = ""
 """The name of the one column, of kind "vector", that a plain array has."""

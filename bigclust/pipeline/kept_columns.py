@@ -21,7 +21,8 @@ def kept_columns(pipeline: Pipeline, dataset: Dataset) -> tuple[str, ...]:
     check_names(source, names := tuple(source.names) if is_all else spelled_as_in(source.names, given), "keep_columns")
     if pipeline.writes_delta and not (pipeline.method and pipeline.method.takes_graph()):
         names += tuple(column.name for column in source.columns if column.partition and column.name not in names)
-    check_readable(source.column(name) for name in names if name not in dataset.roles.id)
+    copied = (source.column(name) for name in names if name not in dataset.roles.id)
+    check_readable(column for column in copied if not column.is_damaged)  # Uneven lists, say, are copied as text.
     return names
 
 

@@ -9,10 +9,11 @@ from bigclust.core.block import Block
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
-from bigclust.core.source import ARRAY, Column, Selection, Source
+from bigclust.core.source import ARRAY, RANKING_SEPARATORS, Column, Selection, Source
 from bigclust.prepare.judging import first_rows
 
 _MAX_ITEMS = 256  # This was chosen because the work on a row grows with the square of the number of items.
+_MOST_NAMES_SOUGHT = 4 * _MAX_ITEMS  # The first search also finds the words of some names.
 
 
 def find_rankings(
@@ -53,14 +54,33 @@ def _find_items(engine: Engine, source: Source, name: str) -> tuple[str, ...]:
 
     items = search(())
     # A ranking of only "green tea" was split in two, before that was known to be one item.
-    if len(items) <= _MAX_ITEMS * 4 and (compounds := {item for item in items if " " in item or "," in item}):
+    compounds = {item for item in items if any(mark in item for mark in (" ", *RANKING_SEPARATORS))}
+    if compounds and len(items) <= _MOST_NAMES_SOUGHT:
         items = search(compounds)
-    # In "a > b, c", the comma is a tie. Reading the rows reports it with its place.
-    items -= {item for item in items if "," in item and {part.strip() for part in item.split(",")} <= items}
+    items -= {item for item in items if _is_tie(item, items)}  # Reading the rows then reports it, with its place.
     if not 2 <= len(items) <= _MAX_ITEMS:
         found = f"over {_MAX_ITEMS}, such as {listing(sorted(items)[:3])}" if len(items) > 2 else len(items)
         raise InputError(f"The rankings in column {name!r} must name from 2 to {_MAX_ITEMS} items, but name {found}.")
-    return sorted_items(items)
+    _check_separated(engine, source, name, ordered := sorted_items(items))
+    return ordered
+
+
+def _is_tie(item: str, items: frozenset[str]) -> bool:
+    """Return whether a name only joins other names, as "b, c" does in "a > b, c"."""
+    return any(mark in item and {part.strip() for part in item.split(mark)} <= items for mark in RANKING_SEPARATORS)
+
+
+def _check_separated(engine: Engine, source: Source, name: str, items: tuple[str, ...]) -> None:
+    """Raise if whole rankings, such as "a-b-c" and "b-a-c" or "312" and "231", have been taken for single items."""
+    if len({"".join(sorted(item)) for item in items}) == len(items):
+        return
+    ranks = first_rows(engine, source, Selection((name,), (len(items),), "float32", rankings=((name, items),))).x
+    ranks = ranks[~np.isnan(ranks[:, 0])]
+    if len(items) > 2 and len(ranks) and ((ranks == 1) | (ranks == len(items) / 2 + 1)).all():
+        raise InputError(
+            f"The rankings in column {name!r} each name one item, such as {listing(items[:3])}. "
+            "Put '>' or commas between the items or, if these are their names, list the column's items."
+        )
 
 
 def _items(_: None, block: Block) -> frozenset[str]:
@@ -68,4 +88,4 @@ def _items(_: None, block: Block) -> frozenset[str]:
 
 
 def _union(left: frozenset[str], right: frozenset[str]) -> frozenset[str]:
-    return left if len(left) > _MAX_ITEMS * 4 else left | right
+    return left if len(left) > _MOST_NAMES_SOUGHT else left | right

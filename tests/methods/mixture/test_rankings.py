@@ -94,6 +94,8 @@ def test_unanimous_rankings_and_an_item_that_nobody_ranks():
     [
         *("c>a", " c > a ", "c, a", "c;a;", "c | a", "c -> a", "c → a", "c ≻ a", "c\na", "c a", "[c, a]", "(c,a)"),
         *('["c", "a"]', "['c' 'a']", "1. c 2. a", "1) c, 2) a", "c,a,{b,d}", ["c", "a"], ["c", "a", None, ""]),
+        *("c / a", "c\ta", "c,a,NA", "['c', 'a', None]", '["c","\\u0061",null]', 'c("c", "a")', '"c",a', "[c\n a]"),
+        *("[np.str_('c'), np.str_('a')]", "#1 c, #2 a", "1st: c; 2nd: a", "1 - c; 2 - a"),
     ],
     ids=repr,
 )
@@ -102,9 +104,35 @@ def test_spellings(cell):
 
 
 def test_numbers_as_items():
-    for cells in [[10, 2]], [[10.0, 2.0, np.nan]], ["10 2"], ["[10.0, 2.0]"], ["[10.  2.]"], ["10,2"]:
+    for cells in [[10, 2]], [[10.0, 2.0, np.nan]], ["10 2"], ["[10.0, 2.0]"], ["[10.  2.]"], ["10,2"], [[10, 2, -1]]:
         assert ranks(cells, ["1", "2", "10"]).tolist() == [[3, 2, 1]]
     assert fit([[10, 2], [1]]).distributions_["order"]["items"] == ["1", "2", "10"]
+
+
+def test_lists_that_numpy_printed():
+    order = np.random.default_rng(0).permutation(40)
+    for printed in order, np.append(1.0, order[order != 1]):
+        assert ranks([str(printed)], [*map(str, range(40))]).tolist() == [(np.argsort(printed) + 1).tolist()]
+
+
+def test_a_name_may_hold_a_weaker_separator():
+    model = fit(["Age >65;Speed;", "Age >65;", "['Speed', 'a|b', 'NA']"])
+    assert model.distributions_["order"]["items"] == ["Age >65", "NA", "Speed", "a|b"]
+
+
+def test_whole_rankings_are_not_taken_for_items():
+    for cells in ["ABC", "BCA", "CAB"], [123, 231, 312], ["a-b-c", "b-a-c", "c-a"]:
+        with pytest.raises(bc.InputError, match="each name one item"):
+            fit(cells)
+
+
+def test_long_uneven_lists_in_csv_can_be_kept(tmp_path, cli):
+    generator = np.random.default_rng(0)
+    orders = [str(generator.permutation(30)[: 18 + row % 5].tolist()) for row in range(99)]
+    pd.DataFrame({"order": orders}).to_csv(file := tmp_path / "votes.csv", index=False)
+    flags = "--method=mixture", "-k1", "--set=model.distributions.order=plackett_luce", "--keep-columns=order"
+    code, printed = cli("fit", file, *flags, "--out", tmp_path / "out")
+    assert code == 0 and read_labels(tmp_path / "out")["order"].tolist() == orders, printed
 
 
 def test_names_may_hold_spaces_and_commas():
@@ -116,7 +144,10 @@ def test_names_may_hold_spaces_and_commas():
 
 @pytest.mark.parametrize(
     "cell",
-    ["a > b > a", "a > > b", "a = b > c", "a < b", "a > b, c", "{a,b},c", "[a, b", [None, "a"], ["b", "b"]],
+    [
+        *("a > b > a", "a > > b", "a = b > c", "a < b", "a > b, c", "{a,b},c", "[a, b", [None, "a"], ["b", "b"]),
+        *("a > b; c", "1. a 1. b", "2. a 1. b", "a: 2, b: 1", "a (2), b (1)", "13: a,b,c", "a, NA, b"),
+    ],
     ids=repr,
 )
 def test_a_malformed_ranking_is_located(cell, tmp_path):
