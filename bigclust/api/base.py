@@ -26,7 +26,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.cautions import cautions_of
 from bigclust.core.engine import Stat, call
-from bigclust.core.method import Method
+from bigclust.core.method import Method, Model
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.engine import open_engine
 from bigclust.export.sql import SqlExport
@@ -34,7 +34,7 @@ from bigclust.fit.dataset import Dataset, as_dataset, read_as_in_training
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
 from bigclust.fit.renumbered import by_id
-from bigclust.fit.training import Adjust, Trained, train
+from bigclust.fit.training import Adjust, Trained, parameters_of, train
 from bigclust.fit.weights import with_weights
 from bigclust.io.locations import Location
 from bigclust.io.model_files import check_replaceable
@@ -205,7 +205,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         for note in before.notes():
             warnings.warn(note, stacklevel=2)
         if hasattr(self, "labels_"):
-            self.labels_ = look_up(np.append(ids.values, np.int32(-1)), self.labels_)
+            self.labels_ = look_up(np.append(ids.values, np.array([-2, -1], np.int32)), self.labels_)
         self._adopt(self._fitted.with_ids(ids))
         self.moves_ = pd.DataFrame(moves.columns())
         return self
@@ -349,6 +349,18 @@ class Clusterer(ClusterMixin, BaseEstimator):
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         self._read_only = frozenset(name for name in arrays if name.endswith("_")) - {"labels_", "feature_names_in_"}
         self._protect_arrays()
+
+    def _adopt_assigned(self, fitted: Fitted, model: Model, **parameters: Any) -> None:
+        """Adopt a model whose parameters the user has set. The training rows' sizes and distances no longer hold."""
+        training = fitted.training and replace(fitted.training, sizes=None, distances=None)
+        self._adopt(replace(fitted, model=model, parameters={**fitted.parameters, **parameters}, training=training))
+
+    def _fitted_to_centres(self, method: Method, centres: Array) -> Fitted:
+        """Return a model that can take assigned parameters, for an estimator that has seen no rows."""
+        with one_pass_over(dataset := as_dataset(centres)) as engine:
+            return replace(
+                train(engine, dataset, method).fitted, parameters=parameters_of(self._method()), training=None
+            )
 
     def _protect_arrays(self) -> None:
         for name in self._read_only:

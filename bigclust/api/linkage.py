@@ -14,7 +14,7 @@ from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
 from bigclust.core.summary import as_blocks, whole
 from bigclust.distances.metrics import Metric, resolve
-from bigclust.distances.precomputed import is_precomputed, symmetrised
+from bigclust.distances.precomputed import ROUNDING, is_precomputed, symmetrised
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
@@ -113,6 +113,8 @@ def _distances(engine: Engine, given: Any) -> Array:
         raise InputError(f"Distances must be a square matrix, or a vector of n(n - 1)/2 values, not of shape {shape}.")
     engine.reserve(8 * n * n, f"the distances between {n:,} leaves")
     matrix = squareform(np.asarray(given, np.float64)) if len(shape) == 1 else np.array(given, np.float64, order="C")
+    if -ROUNDING * matrix.max() <= matrix.min() < 0:
+        np.maximum(matrix, 0, out=matrix)
     if not 0 <= matrix.min() <= matrix.max() <= LARGEST:
         row, column = np.argwhere(~((matrix >= 0) & (matrix <= LARGEST)))[0]
         raise InputError(f"The distance between points {row} and {column} cannot be {matrix[row, column]}.")

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import reduce
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from bigclust.distances.compiled import dense as dense_loops
 from bigclust.distances.compiled import sparse as sparse_loops
 
 _PAIRS_AT_A_TIME = 512  # This was chosen to bound the memory that Kendall's distance takes on wide rows.
+_ROWS_AT_A_TIME = 256  # This was chosen to keep the unwanted part of a user's square matrix small.
 
 
 def squares(x: Block, y: Block, _: Parameters) -> Array:
@@ -142,6 +145,17 @@ def user_function(function: Callable[..., float], x: Block, y: Block, parameters
     """Call the user's function on every pair of rows."""
     others = list(y.x)
     return np.array([[function(row, other, **parameters) for other in others] for row in x.x], np.float64)
+
+
+def user_matrix_function(function: Callable[..., Any], x: Block, y: Block, parameters: Parameters) -> Array:
+    """Call a user's function that gives the square matrix of some rows, on a few rows of each side together."""
+    out, size = np.empty((x.n_rows, y.n_rows)), _ROWS_AT_A_TIME
+    for i, j in product(range(0, x.n_rows, size), range(0, y.n_rows, size)):
+        rows = np.concatenate([own := x.x[i : i + size], y.x[j : j + size]])
+        if (square := np.asarray(function(rows, **parameters))).shape != (len(rows),) * 2:
+            raise InputError(f"A metric of one argument must give a square matrix, not one of shape {square.shape}.")
+        out[i : i + size, j : j + size] = np.maximum(square[: len(own), len(own) :], 0)
+    return out
 
 
 def _over_columns(loop: Callable[..., None], x: Block, y: Block, settings: Array | float | None = None) -> Array:

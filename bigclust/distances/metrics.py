@@ -9,6 +9,7 @@ that went through `metric.embed`. KD-trees and `Points` therefore serve those me
 converts a radius for them. A column that either row lacks is left out of their distance.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -133,7 +134,8 @@ class Metric(PairwiseFunction):
     def definition(self) -> MetricDefinition:
         if isinstance(self.name, str):
             return METRICS[self.name]
-        return MetricDefinition(partial(formulas.user_function, self.name), takes_missing=True)
+        formula = formulas.user_matrix_function if _takes_one_matrix(self.name) else formulas.user_function
+        return MetricDefinition(partial(formula, self.name), takes_missing=True)
 
     @property
     def learns(self) -> bool:
@@ -215,6 +217,7 @@ SQUARES = Metric("sqeuclidean", {"M": None})
 def resolve(metric: str | Callable[..., float], parameters: Parameters | None = None) -> Metric:
     """Return the metric that has this name, or that wraps a function `metric(row, other, **parameters)`.
 
+    A function of one argument is given a matrix of rows, and returns their square matrix of distances.
     Bad parameters raise `InputError`.
     """
     if callable(metric):
@@ -245,6 +248,16 @@ def scale_invariant_metric(metric: Any) -> str:
 def compares_ranks(metric: Any) -> bool:
     """Return whether a `metric` setting names a rank correlation."""
     return isinstance(metric, str) and metric in METRICS and METRICS[metric].compares_ranks
+
+
+def _takes_one_matrix(function: Callable[..., Any]) -> bool:
+    """Return whether a metric needs only one argument, as those of scikit-learn's agglomerative clustering do."""
+    try:
+        first = list(inspect.signature(function).parameters.values())[:2]
+    except (TypeError, ValueError):  # Some compiled functions have no signature.
+        return False
+    needed = [each.kind for each in first if each.default is each.empty and each.kind < each.KEYWORD_ONLY]
+    return len(needed) == 1 and needed[0] != inspect.Parameter.VAR_POSITIONAL
 
 
 def _finite_array(name: str, value: Any) -> Array:

@@ -8,7 +8,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.summary import whole
 
-_ASYMMETRY = 1e-5  # As a share of the greatest distance. It allows for rounding in float32.
+ROUNDING = 1e-5  # As a share of the greatest distance. It allows for float32, as in 1 minus a cosine.
 
 
 def is_precomputed(metric: object) -> bool:
@@ -20,7 +20,8 @@ def gather_distances(engine: Engine, blocks: Blocks) -> Block:
     profile = blocks.profile
     if profile.n_rows != blocks.width:
         raise InputError(f"Precomputed distances must be square, not of shape ({profile.n_rows}, {blocks.width}).")
-    if (bad := np.flatnonzero((profile.low < 0) | (profile.seen < profile.seen.max()))).size or profile.has_missing:
+    is_negative = profile.low < -ROUNDING * profile.high.max()
+    if (bad := np.flatnonzero(is_negative | (profile.seen < profile.seen.max()))).size or profile.has_missing:
         place = f", but {blocks.name(bad[0])} has such a value" if bad.size else ""
         raise InputError(f"A precomputed distance cannot be negative or missing (NaN){place}.")
     if profile.n_usable < profile.n_rows:
@@ -29,12 +30,14 @@ def gather_distances(engine: Engine, blocks: Blocks) -> Block:
         engine.reserve(16 * blocks.width**2, f"the distances between {blocks.width:,} rows")
     rows = whole(engine, blocks)
     x = rows.x.astype(np.float64)
+    values = x.data if blocks.sparse else x
+    np.maximum(values, 0, out=values)
     return rows.with_x(x if blocks.sparse else symmetrised(x))
 
 
 def symmetrised(matrix: Array) -> Array:
     """Copy the upper triangle to the lower, after checking that they differ by no more than rounding."""
-    rounding = _ASYMMETRY * matrix.max()
+    rounding = ROUNDING * matrix.max()
     for row in range(len(matrix)):
         if (gaps := np.abs(matrix[row, :row] - matrix[:row, row])).max(initial=0) > rounding:
             raise InputError(f"The distances are not symmetric: see points {gaps.argmax()} and {row}.")

@@ -1,6 +1,7 @@
 """What programs written for scikit-learn use, compared with scikit-learn's own answers."""
 
 import inspect
+import itertools
 
 import dask.array as da
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn import cluster, mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
+from sklearn.metrics.pairwise import cosine_similarity, manhattan_distances
 from sklearn.neighbors import kneighbors_graph
 
 import bigclust as bc
@@ -246,3 +248,68 @@ def test_equal_clusters_are_numbered_by_position(make):
     x = np.arange(12.0)[:, None] + np.repeat([200, 0, 100], 4)[:, None]
     for seed in range(4):
         assert_array_equal(make(3, random_state=seed).fit_predict(x), np.repeat([2, 0, 1], 4))
+
+
+def test_gamma_alone_chooses_the_rbf_affinity():
+    alone, named = (bc.SpectralClustering(3, gamma=0.1, **each).fit(X) for each in ({}, {"affinity": "rbf"}))
+    assert alone.gamma_ == 0.1 and alone.eigenvalues_ == pytest.approx(named.eigenvalues_)
+    assert bc.SpectralClustering(3, gamma=0.1, affinity="nearest_neighbors").fit(X).gamma_ is None
+
+
+def test_distances_may_round_to_below_zero():
+    distances = 1 - cosine_similarity(X.astype(np.float32))
+    assert distances.min() < 0
+    for name, settings in ("AgglomerativeClustering", {"linkage": "average"}), ("HDBSCAN", {"copy": True}):
+        ours, theirs = (getattr(each, name)(metric="precomputed", **settings).fit(distances) for each in (bc, cluster))
+        assert adjusted_rand_score(ours.labels_, theirs.labels_) > 0.97
+
+
+@pytest.mark.parametrize("metric", [manhattan_distances, lambda x: squareform(pdist(x, "chebyshev"))])
+def test_a_metric_of_one_matrix(metric):
+    x = blobs(300, 3, 3, seed=2)[0]
+    ours, theirs = (each.AgglomerativeClustering(9, linkage="average", metric=metric).fit(x) for each in (bc, cluster))
+    assert same_partition(ours.labels_, theirs.labels_)
+
+
+def test_hdbscan_takes_infinity():
+    (x := X.copy())[[0, 7], [1, 2]] = np.inf
+    ours, theirs = (each.HDBSCAN(10, copy=True).fit(x) for each in (bc, cluster))
+    for own, other in (ours.labels_, theirs.labels_), (ours.dbscan_clustering(3), theirs.dbscan_clustering(3)):
+        assert same_partition(own, other) and np.flatnonzero(own == -2).tolist() == [0, 7]
+    within = np.where(PLANTED[:, None] == PLANTED, DISTANCES, np.inf)
+    assert same_partition(bc.HDBSCAN(20, metric="precomputed").fit_predict(within), PLANTED)
+
+
+def test_mini_batches_start_from_given_centres():
+    ours, theirs = (each.MiniBatchKMeans(3, init=CENTRES, n_init=1, reassignment_ratio=0) for each in (bc, cluster))
+    for batch in np.split(X[np.argsort(PLANTED)], 5):
+        assert_allclose(ours.partial_fit(batch).cluster_centers_, theirs.partial_fit(batch).cluster_centers_)
+
+
+def test_centres_may_be_assigned_without_a_fit():
+    (model := bc.KMeans()).cluster_centers_ = CENTRES
+    assert_array_equal(model.predict(X), PLANTED)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_mixture_follows_assigned_parameters(kind, tmp_path):
+    theirs = mixture.GaussianMixture(3, covariance_type=kind, random_state=0).fit(X @ np.tri(3))
+    ours, names = (
+        bc.GaussianMixture(covariance_type=kind),
+        ["weights_", "means_", "covariances_", "precisions_cholesky_"],
+    )
+    for name in names:
+        setattr(ours, name, getattr(theirs, name))
+    assert_allclose(ours.score_samples(X), theirs.score_samples(X))
+    for model, name in itertools.product([ours, theirs], names[: 2 if kind == "tied" else 4]):
+        setattr(model, name, getattr(model, name)[[1, 2, 0]])
+    ours.save(tmp_path)
+    assert_allclose(bc.load(tmp_path).predict_proba(X), theirs.predict_proba(X), atol=1e-9)
+    with pytest.raises(bc.InputError, match=r"need \(3, 3\)"):
+        ours.means_ = X[:2]
+    assert ours.fit(X).n_iter_
+
+
+def test_dbscan_takes_p_beside_other_metric_params():
+    ours = bc.DBSCAN(1.5, metric="minkowski", p=1, metric_params={"w": np.ones(3)}).fit(X)
+    assert_array_equal(ours.core_sample_indices_, cluster.DBSCAN(1.5, metric="manhattan").fit(X).core_sample_indices_)

@@ -1,6 +1,6 @@
 """The Gaussian mixture estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import cycle
 from typing import Any, cast
 
@@ -10,6 +10,8 @@ from bigclust.api.estimators.mixture import MixtureEstimator
 from bigclust.core.errors import InputError, check_count, check_flag
 from bigclust.fit.training import seed_of
 from bigclust.methods.mixture.gaussian import GaussianMethod, GaussianParameters
+
+_ASSIGNABLE = "weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"
 
 
 @dataclass(eq=False, repr=False)
@@ -26,6 +28,7 @@ class GaussianMixture(_CompatibleGaussianParameters, MixtureEstimator):
     """A Gaussian mixture model for data of any size.
 
     It is initialised on a coreset, and then takes exact EM steps over all rows. Missing values are marginalised out.
+    The weights, the means and any form of the covariances may be assigned, and the predictions then follow them.
 
     Parameters
     ----------
@@ -131,6 +134,41 @@ class GaussianMixture(_CompatibleGaussianParameters, MixtureEstimator):
             )
         ids = self._fitted.model.matched_ids
         return np.concatenate(rows), np.repeat(ids.values if ids else np.arange(len(counts), dtype=np.int32), counts)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_fitted = hasattr(self, "_fitted")
+        if name not in _ASSIGNABLE or (is_fitted and (name not in self._read_only or self._fitted.model.matched_ids)):
+            return super().__setattr__(name, value)
+        shown = {each: vars(self)[each] for each in _ASSIGNABLE if each in vars(self)} | {name: np.array(value, float)}
+        if is_fitted:
+            self._assign(self._fitted, self._starting_from({name: shown[name]}))
+        elif {"weights_", "means_"} < shown.keys():
+            method = self._starting_from(shown)
+            self._assign(self._fitted_to_centres(method, shown["means_"]), method)
+        # The other attributes stay as they were, since a program that reorders the components assigns each in turn.
+        self.__dict__.update(shown)
+        return self._protect_arrays()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _starting_from(self, given: dict[str, Any]) -> GaussianMethod:
+        """Return a checked method that starts from these attributes' values, and takes no step."""
+        kind, precisions = self.covariance_type, given.get("precisions_")
+        is_matrix = kind in ("full", "tied")
+        if (root := given.get("precisions_cholesky_")) is not None:
+            precisions = root @ root.mT if is_matrix else root**2
+        elif (covariances := given.get("covariances_")) is not None:
+            precisions = np.linalg.inv(covariances) if is_matrix else 1 / covariances
+        weights, means = given.get("weights_"), given.get("means_")
+        starts: dict[str, Any] = {"weights_init": weights, "means_init": means, "precisions_init": precisions}
+        method = GaussianMethod(None if means is None else len(means), covariance_type=kind, max_iter=0, **starts)
+        method.check()
+        return method
+
+    def _assign(self, fitted: Any, method: GaussianMethod) -> None:
+        model = replace(fitted.model, mixture=method.with_given(fitted.model.mixture))
+        self._adopt_assigned(fitted, model, n_components=model.n_clusters)
 
     def _checked_method(self) -> Any:
         check_flag("warm_start", self.warm_start)

@@ -2,9 +2,10 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
+from scipy import sparse
 
 from bigclust.api.base import Clusterer, RowAttributes
 from bigclust.api.outputs import look_up
@@ -13,9 +14,12 @@ from bigclust.core.method import Method
 from bigclust.distances.metrics import resolve
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.fit.fitted import Fitted
+from bigclust.fit.training import Adjust
 from bigclust.methods.hdbscan.method import HDBSCANMethod, HDBSCANParameters
 from bigclust.methods.hdbscan.model import HDBSCANModel
+from bigclust.selection.sweep import Sweep
 
+_INFINITE = -2
 _MINKOWSKI = "euclidean", "manhattan", "chebyshev", "minkowski"
 _NO_TRIANGLE_INEQUALITY = "sqeuclidean", "cosine", "correlation", "spearman", "kendall", "chi2", "yule", "nan_euclidean"
 
@@ -76,7 +80,8 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     Attributes
     ----------
     labels_ : array of shape (n_rows,)
-        Each row's cluster, or -1 for noise. It is a lazy Dask array unless the input is in memory.
+        Each row's cluster, or -1 for noise. It is a lazy Dask array unless the input is in memory. A row of a NumPy
+        array that holds infinity is left out of the fit, and labelled -2.
     probabilities_ : array of shape (n_rows,)
         How strongly each row belongs to its cluster, from 0 for noise to 1. It is lazy if `labels_` is.
     n_clusters_ : int
@@ -97,6 +102,7 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     """
 
     _method_class = HDBSCANMethod
+    _infinite_rows: Any = None
 
     def predict_strength(self, X: Any) -> Any:
         """Return how strongly each row belongs to the cluster that `predict` gives it.
@@ -146,7 +152,21 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
         table = self._model.dbscan_table(cut_distance, min_cluster_size)
         if not hasattr(self, "_leaves"):
             raise InputError("A saved model does not keep its training rows. Fit it again, or use DBSCAN.")
-        return look_up(table, self._leaves)
+        labels = look_up(table, self._leaves)
+        return labels if self._infinite_rows is None else np.where(self._infinite_rows, _INFINITE, labels)
+
+    def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
+        """Take infinity in a NumPy array as scikit-learn does: it is no edge, or it sets its row aside."""
+        self.__dict__.pop("_infinite_rows", None)
+        if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and np.isinf(X).any()):
+            return super()._fit(X, sample_weight, adjust, sweep)
+        if is_precomputed(self.metric):
+            edges = np.nonzero(~np.isposinf(X))
+            return super()._fit(sparse.csr_array((X[edges], edges), X.shape), sample_weight, adjust, sweep)
+        is_infinite: Any = np.isinf(X).any(axis=1)
+        super()._fit(np.where(is_infinite[:, None], np.nan, X), sample_weight, adjust, sweep)
+        self._infinite_rows, self.labels_[is_infinite] = is_infinite, _INFINITE
+        return self
 
     def _checked_method(self) -> Method:
         """`algorithm` has no effect, but is checked so that the same code also runs on scikit-learn."""

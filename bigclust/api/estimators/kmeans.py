@@ -1,12 +1,13 @@
 """The k-means estimator."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from bigclust.api.estimators.transforming import CentreClusterer
 from bigclust.centroids.model import KMeansModel
+from bigclust.core.errors import InputError
 from bigclust.methods.kmeans.method import KMeansMethod, KMeansParameters
 
 
@@ -99,12 +100,15 @@ class KMeans(_CompatibleKMeansParameters, CentreClusterer):
     _method_class = KMeansMethod
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "cluster_centers_" or name not in self._read_only:
+        is_fitted = hasattr(self, "_fitted")
+        if name != "cluster_centers_" or (is_fitted and name not in self._read_only):
             return super().__setattr__(name, value)
-        fitted, model = self._fitted, self._model.with_centres(np.array(value, np.float64, order="C"))
-        training = fitted.training and replace(fitted.training, sizes=None, distances=None)
-        parameters = {**fitted.parameters, "n_clusters": model.n_clusters}
-        return self._adopt(replace(fitted, model=model, parameters=parameters, training=training))
+        centres = np.array(value, np.float64, order="C")
+        if not is_fitted and self.metric == "mahalanobis" and not self.metric_params:
+            raise InputError("Centres alone do not define the metric 'mahalanobis'. Give metric_params, or fit first.")
+        method = KMeansMethod(len(centres), init=centres, metric=self.metric, metric_params=self.metric_params)
+        fitted: Any = self._fitted if is_fitted else self._fitted_to_centres(method, centres)
+        return self._adopt_assigned(fitted, fitted.model.own.with_centres(centres), n_clusters=len(centres))
 
     def _publish(self, model: KMeansModel) -> None:
         self.cluster_centers_ = self._by_id(model.centres)

@@ -1,7 +1,9 @@
 """k-means under the name and the parameters of scikit-learn's `MiniBatchKMeans`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from bigclust.api.estimators.kmeans import KMeans
 from bigclust.centroids.model import KMeansModel
@@ -52,7 +54,7 @@ class MiniBatchKMeans(_MiniBatchParameters, KMeans):
     """
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the first batch, or move the centres towards a later one.
+        """Move the centres towards a batch. Unless `init` gives them, the first batch is fitted.
 
         `StreamingKMeans` does better where the first batch does not show every cluster.
 
@@ -76,7 +78,12 @@ class MiniBatchKMeans(_MiniBatchParameters, KMeans):
         [[2.0], [11.0]]
         """
         if not hasattr(self, "_fitted"):
-            return self.fit(X, y, sample_weight)
+            self.fit(X, y, sample_weight)
+            if isinstance(self.init, str) or callable(self.init):
+                return self
+            # Given centres take one step. A whole fit would move those that have no row in this batch.
+            start = self._model.with_centres(np.array(self.init, np.float64, order="C"))
+            self._adopt_assigned(self._fitted, replace(start, weights=np.zeros(start.n_clusters), n_iter=0))
         self._adopt(self._fitted.with_own(stepped(self._model, self._fold(X, batch_sums, add_fields, sample_weight))))
         self.labels_, self.inertia_ = self.predict(X), -self.score(X, y, sample_weight)
         return self

@@ -15,9 +15,10 @@ from bigclust.methods.spectral.model import SpectralModel
 
 @dataclass(eq=False, repr=False)
 class _CompatibleSpectralParameters(SpectralParameters):
-    """Adds the parameters that tune other libraries' solvers."""
+    """Adds the parameters that tune other libraries' solvers, and a default affinity that obeys their `gamma`."""
 
     _: KW_ONLY
+    affinity: Any = "auto"
     eigen_solver: str | None = None
     eigen_tol: float | str = 0.0
     n_jobs: int | None = 1
@@ -36,9 +37,10 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
     n_clusters : int or "auto", default=8
         The number of clusters. "auto" chooses it from 2 to `max_clusters`, as `select_k` does by default: by the
         widest eigengap if that is a clear one.
-    affinity : str or callable, default="nearest_neighbors"
+    affinity : str or callable, default="auto"
         "nearest_neighbors", "rbf" or another kernel that is not negative on the rows, "precomputed", or a function of
-        two rows or of two matrices of rows. A precomputed affinity is a square matrix, or an edge list with the
+        two rows or of two matrices of rows. "auto" means "rbf" if `gamma` is given, and otherwise "nearest_neighbors".
+        A precomputed affinity is a square matrix, or an edge list with the
         columns `source`, `target` and optionally `distance`. "precomputed_nearest_neighbors" takes distances in either
         form, and links each row to its `n_neighbors` nearest.
     n_components : int, optional
@@ -122,7 +124,10 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
     def _method(self) -> Any:
         if not isinstance(extra := self.kmeans_params or {}, Mapping):
             raise InputError(f"kmeans_params must be a mapping of names to values, not {extra!r}.")
-        return replace(super()._method(), n_init=extra.get("n_init", self.n_init))
+        affinity = self.affinity
+        if isinstance(affinity, str) and affinity == "auto":
+            affinity = "nearest_neighbors" if self.gamma is None else "rbf"
+        return replace(super()._method(), affinity=affinity, n_init=extra.get("n_init", self.n_init))
 
     def _publish(self, model: SpectralModel) -> None:
         self.eigenvalues_ = np.array(model.eigenvalues)

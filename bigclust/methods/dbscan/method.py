@@ -96,8 +96,8 @@ class DBSCANMethod(DBSCANParameters, Method):
         return isinstance(self.eps, str) and self.eps == "auto"
 
     def _metric(self) -> Metric:
-        power = {"p": self.p} if self.metric == "minkowski" and self.p is not None else None
-        return resolve(self.metric, self.metric_params or power)
+        power = {"p": self.p} if self.metric == "minkowski" and self.p is not None else {}
+        return resolve(self.metric, {**power, **(self.metric_params or {})} if power else self.metric_params)
 
 
 def _auto_min_samples(engine: Engine, blocks: Blocks) -> float:

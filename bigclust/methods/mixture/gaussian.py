@@ -59,13 +59,7 @@ class GaussianMethod(GaussianParameters, EMMethod):
         """Estimate what is not given from the rows nearest to the given means, or else by the usual restarts."""
         [gaussian] = initialiser.template.distributions
         assert isinstance(gaussian, Gaussian)
-        k, width = gaussian.means.shape
-        precision_shapes = {"full": (k, width, width), "tied": (width, width), "diag": (k, width), "spherical": (k,)}
-        shapes = (k,), (k, width), precision_shapes[self.covariance_type]
-        weights, means, precisions = (
-            None if getattr(self, name) is None else self._given(name, shape)
-            for name, shape in zip(_STARTS, shapes, strict=True)
-        )
+        weights, means, precisions = self._checked_starts(gaussian)
         if means is None:
             starts = super()._initialise(initialiser, seed)
         elif weights is None or precisions is None:
@@ -74,17 +68,29 @@ class GaussianMethod(GaussianParameters, EMMethod):
             starts = [replace(start, weights=np.maximum(start.weights, 1e-9))]
         else:
             starts = [initialiser.template]
-        changes: dict[str, Any] = {} if means is None else {"means": means}
+        return [self.with_given(start) for start in starts]
+
+    def with_given(self, mixture: MixtureParameters) -> MixtureParameters:
+        """Return the mixture with those of the initial parameters that were given."""
+        [gaussian] = mixture.distributions
+        assert isinstance(gaussian, Gaussian)
+        weights, means, precisions = self._checked_starts(gaussian)
+        if means is not None:
+            gaussian = replace(gaussian, means=means)
         if precisions is not None:
-            inverse = np.linalg.inv(precisions) if gaussian.covariances.ndim == 3 else 1 / precisions.reshape(k, -1)
-            changes["covariances"] = np.broadcast_to(inverse, gaussian.covariances.shape).copy()
+            shape = gaussian.covariances.shape
+            inverse = np.linalg.inv(precisions) if len(shape) == 3 else 1 / precisions.reshape(shape[0], -1)
+            gaussian = replace(gaussian, covariances=np.broadcast_to(inverse, shape).copy())
+        return replace(mixture, weights=mixture.weights if weights is None else weights, distributions=(gaussian,))
+
+    def _checked_starts(self, gaussian: Gaussian) -> list[Array | None]:
+        """Return the given weights, means and precisions, which must suit the shape of `gaussian`."""
+        k, width = gaussian.means.shape
+        precision_shapes = {"full": (k, width, width), "tied": (width, width), "diag": (k, width), "spherical": (k,)}
+        shapes = (k,), (k, width), precision_shapes[self.covariance_type]
         return [
-            replace(
-                start,
-                weights=start.weights if weights is None else weights,
-                distributions=(replace(start.distributions[0], **changes),),  # type: ignore[type-var]
-            )
-            for start in starts
+            None if getattr(self, name) is None else self._given(name, shape)
+            for name, shape in zip(_STARTS, shapes, strict=True)
         ]
 
     def _given(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
