@@ -72,7 +72,7 @@ def test_a_type_checker_knows_an_estimators_signature(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "name"), [(bc.BisectingKMeans(3), "cluster_centers_"), (bc.GaussianMixture(3), "means_")]
+    ("model", "name"), [(bc.BisectingKMeans(3), "cluster_centers_"), (bc.MixtureModel(3), "means_")]
 )
 def test_a_change_to_a_fitted_array_is_refused(model, name):
     x = blobs(200, 2, 3)[0]

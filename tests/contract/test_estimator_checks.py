@@ -27,8 +27,9 @@ EXEMPT = {
 
 
 def estimators():
+    """`Grouped` is left out: it needs a column of groups, which the checks' random arrays do not have."""
     for cls in (getattr(bc, name) for name in bc.__all__):
-        if isinstance(cls, type) and issubclass(cls, ClusterMixin):
+        if isinstance(cls, type) and issubclass(cls, ClusterMixin) and cls is not bc.Grouped:
             count = next((name for name in ("n_clusters", "n_components") if name in cls().get_params()), None)
             yield cls(**{count: 3}) if count else cls()
 
