@@ -1,5 +1,7 @@
 """The default k-means fit, which `KMeans` uses and from which other methods start."""
 
+import itertools
+
 from bigclust.centroids.bounds import LloydState
 from bigclust.centroids.effort import EFFORTS, Effort
 from bigclust.centroids.far_rows import centres_for_far_rows, n_far_rows
@@ -17,6 +19,8 @@ from bigclust.core.random import Seed
 
 _DEFAULT_INIT = Initialisation()
 _MAX_RELOCATIONS = 8  # Each one costs some passes over all rows. The limit is a heuristic.
+# These were tuned on planted clusters with 10% to 50% of their values missing.
+_MANY_MISSING, _N_IMPUTATIONS, _STEPS_PER_IMPUTATION = 0.05, 3, 3
 
 
 def check_kmeans_settings(n_clusters: int, init: Initialisation, max_iter: int, tol: float) -> None:
@@ -73,6 +77,14 @@ def _grow(
     search = GrowingSearch(lloyd, n_clusters, effort, starts[0], seed)
     runs = [search.run(start, max_iter, tolerance, own) for start, own in zip(starts, init.restarts(seed), strict=True)]
     leaders = [runs[number][1] for number in successive_bests([inertia for inertia, _ in runs])]
+    profile = lloyd.blocks.profile
+    if profile.seen.mean() < (1 - _MANY_MISSING) * profile.weight:
+        # The seeds are too rough to fill in so many values well, so the search goes on with values from its centres.
+        for number, own in itertools.product(range(len(leaders)), range(_N_IMPUTATIONS)):
+            [outcome] = lloyd.run([leaders[number].state.centres.values], _STEPS_PER_IMPUTATION, tolerance)
+            centres, again = outcome.state.centres.values, seed.child("imputation", own)
+            search = GrowingSearch(lloyd, n_clusters, effort, centres, again)
+            leaders[number] = search.run(centres, max_iter, tolerance, again)[1]
     if search.is_sampled or not tolerance.relative_gain:
         leaders = lloyd.run([leader.state.centres.values for leader in leaders], max_iter, tolerance)
     return leaders, search.is_sampled

@@ -103,6 +103,21 @@ def test_rows_with_missing_values_join_their_planted_clusters():
     assert is_same_partition(bc.KMeans(100, random_state=0).fit(x).labels_, truth)
 
 
+def test_many_missing_values_leave_the_inertia_near_that_of_the_planted_centres():
+    x, truth = planted(4000, 32, 200)
+    centres = np.array([x[truth == cluster].mean(axis=0) for cluster in range(200)])
+    x[np.random.default_rng(1).random(x.shape) < 0.3] = np.nan
+    inertias = [bc.KMeans(200, random_state=seed).fit(x).inertia_ for seed in range(3)]
+    assert np.median(inertias) < 1.05 * np.nansum((x - centres[truth]) ** 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_rows_get_clusters_of_their_own(seed):
+    x = np.random.default_rng(seed).normal(size=(15_000, 32)).astype("float32")
+    model = bc.KMeans(1000, random_state=0).fit(x, sample_weight=np.where(np.arange(15_000) < 800, 1e9, 1))
+    assert len(set(model.labels_[:800])) == 800
+
+
 @pytest.mark.parametrize("n_rows", [3000, 40_000])
 def test_far_rows_get_clusters_of_their_own(n_rows):
     x, truth = planted(n_rows, 6, 20)

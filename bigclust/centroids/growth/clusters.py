@@ -14,6 +14,7 @@ from bigclust.simd.jit import frozen
 
 _MERGE_PARTNERS = 8  # So many of the nearest centres are tried. It is a heuristic.
 _SECOND_NEIGHBOURS = 8  # It was tuned on the benchmarks.
+_SLIGHT_HALF, _PROMISING_QUANTILE = 0.01, 0.9  # Both are heuristics, which were checked on heavy-tailed weights.
 
 
 class Planes(NamedTuple):
@@ -80,10 +81,16 @@ class Clusters(NamedTuple):
         return self.sums.weights.reshape(-1, 2).sum(axis=1)
 
     def planes(self, generator: np.random.Generator) -> Planes:
-        """Return the planes that bisect the halves' means. A cluster with an empty half gets a random one."""
+        """Return the planes that bisect the halves' means. A cluster with an empty half gets a random one.
+
+        So does one with a very light half that gains little. Its heavy rows would otherwise never be parted.
+        """
         planes = Planes(np.empty_like(self.centres), *np.empty((2, len(self.centres))))
         direction = generator.standard_normal(self.centres.shape[1], self.centres.dtype)
         kernels.bisect(self.sums, self.masses, direction, *planes)
+        is_uneven = self.sums.weights.reshape(-1, 2).min(axis=1) < _SLIGHT_HALF * self.weights
+        is_stuck = is_uneven & (planes.gains < np.quantile(planes.gains, _PROMISING_QUANTILE))
+        planes.normals[is_stuck], planes.thresholds[is_stuck] = direction, 0
         return planes
 
     def choose_swaps(self, gains: Array, neighbours: Array, n_clusters: int, optimism: float) -> Swaps:
