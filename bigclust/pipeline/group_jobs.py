@@ -33,7 +33,7 @@ _NOT_TALLIED = -1
 class _GroupLabeller(Labeller):
     __slots__ = ()
 
-    def collector(self, raw: Blocks) -> GroupCollector:
+    def collector(self, engine: Engine, raw: Blocks) -> GroupCollector:
         return GroupCollector.of(cast(GroupedModel, self.fitted.model))
 
     def describe(

@@ -69,14 +69,14 @@ class Labeller(NamedTuple):
         """Label the rows. Their fingerprints may have been `written` already."""
         if written is not None:
             return self._replace(writes_fingerprints=False).label_all(engine, raw)._replace(fingerprints=written)
-        state = self, self.collector(raw).with_room(engine)
+        state = self, self.collector(engine, raw)
         labelled = engine.fold(raw, _label, Labelled.merge, state, "Writing labels")
         if self.profile is None:
             return labelled
         return labelled._replace(tallies={OTHERS: labelled.tallies[OTHERS]._replace(profile=self.profile)})
 
-    def collector(self, raw: Blocks) -> Any:
-        return StatisticsCollector.of(self.fitted, raw, self.n_described_columns)
+    def collector(self, engine: Engine, raw: Blocks) -> Any:
+        return StatisticsCollector.of(self.fitted, raw, self.n_described_columns).with_room(engine)
 
     def describe(
         self, collector: Any, raw: Block, labels: Mapping[str, Array], kinds: Array
