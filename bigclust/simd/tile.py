@@ -123,7 +123,7 @@ def quantize(tile: Array, words: int, packed: Array) -> tuple[Any, Any]:
     return step, sqrt(error)
 
 
-def _group_product(multiply_add: Any) -> Any:
+def group_product(multiply_add: Any) -> Any:
     @inline
     def product(tile: Array, panel: Array, first: int, starts: Array) -> tuple[Any, Any, Any, Any]:
         """Return `starts[j] + tile · panel[j]` for the `GROUP` points from `first` on, summed in registers."""
@@ -141,7 +141,7 @@ def _group_product(multiply_add: Any) -> Any:
     return product
 
 
-float_products, byte_products = _group_product(fma), _group_product(byte_dot)
+float_products, byte_products = group_product(fma), _group_product(byte_dot)
 
 
 @inline

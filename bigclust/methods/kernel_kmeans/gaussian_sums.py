@@ -6,7 +6,7 @@ import numpy as np
 
 from bigclust.simd.exponential import exp2
 from bigclust.simd.jit import frozen, inline, kernel
-from bigclust.simd.tile import GROUP, TILE, Array, _group_product, aligned, float_products, padded, stage
+from bigclust.simd.tile import GROUP, TILE, Array, aligned, float_products, group_product, padded, stage
 from bigclust.simd.vector import LANES, fma, store
 
 
@@ -27,7 +27,7 @@ def _add_square(values: Any, point: float, sums: Any) -> Any:
     return fma(values - point, values - point, sums)
 
 
-_group_squares = _group_product(_add_square)
+_group_squares = group_product(_add_square)
 
 
 @kernel
