@@ -141,7 +141,7 @@ def group_product(multiply_add: Any) -> Any:
     return product
 
 
-float_products, byte_products = group_product(fma), _group_product(byte_dot)
+float_products, byte_products = group_product(fma), group_product(byte_dot)
 
 
 @inline
