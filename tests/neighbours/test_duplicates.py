@@ -75,6 +75,7 @@ def test_the_command_names_the_kept_rows(lake, cli, tmp_path):
     flags = "--columns", "x0,x1", "--id", "key", "--threshold", 0.5, "--priority", "score", "--out", tmp_path / "out"
     code, printed = cli("dedup", lake, *flags)
     assert code == 0, printed
+    assert "'key': it is an id" in printed
     labels, record = read_labels(tmp_path / "out").set_index("key").sort_index(), read_record(tmp_path / "out")
     assert labels["kept_key"].fillna("").tolist() == ["c", "", "", "", "b", ""]
     assert labels["keep"].equals(labels["kept_key"].isna())

@@ -107,6 +107,7 @@ def open_inputs(
     roles = replace(x.roles, exclude=x.roles.exclude + x.roles.id + x.roles.known, id=(), known=())
     declared = Declared(compares_ranks=definition.compares_ranks)
     own, left_out = choose(engine, x.source, roles, chooser, declared)
+    left_out = {name: "is an id" if name in x.roles.id else why for name, why in left_out.items()}
     if y is None:
         left = right = _blocks(engine, x, own, judge)
     elif own.rankings:

@@ -91,10 +91,12 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
     if drawn.n_rows < _MIN_ROWS_TO_WARN:
         return False
     with one_blas_thread():
-        pool = SampledRows.of(fitted, drawn, drawn.mass(), fitted.clusters(drawn))
-        if has_valley(pool, _SEED) or not structure.is_like_noise(pool, k, _SEED):
+        # Labelling can be slow, and most fits pass the first test, which needs no labels.
+        pool = SampledRows.of(fitted, drawn, drawn.mass(), np.zeros(drawn.n_rows, np.int32))
+        if not structure.is_like_noise(pool, k, _SEED):
             return False
-        if _bimodal_column(fitted, drawn.x) is not None:
+        pool = pool._replace(clusters=fitted.clusters(drawn))
+        if has_valley(pool, _SEED) or _bimodal_column(fitted, drawn.x) is not None:
             return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
         rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])
