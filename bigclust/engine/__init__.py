@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from bigclust.core.engine import Progress
-from bigclust.engine.resources import local_plan
+from bigclust.engine.resources import local_plan, reusing_temporaries
 from bigclust.engine.threads import ThreadEngine
 
 
@@ -27,8 +27,11 @@ def open_engine(
         from bigclust.engine.cluster import ClusterEngine, active_client
 
         if client := active_client():
-            with closing(ClusterEngine(client, plan, progress, memory, task_bytes)) as cluster:
+            with (
+                reusing_temporaries(plan),
+                closing(ClusterEngine(client, plan, progress, memory, task_bytes)) as cluster,
+            ):
                 yield cluster
             return
-    with closing(ThreadEngine(plan, progress)) as threads:
+    with reusing_temporaries(plan), closing(ThreadEngine(plan, progress)) as threads:
         yield threads

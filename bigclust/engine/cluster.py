@@ -144,8 +144,9 @@ class ClusterEngine(ThreadEngine):
         annotations = {"workers": homes.get, "allow_other_workers": lambda key: key not in bound}
         layer = MaterializedLayer(graph.tasks, annotations=annotations if homes else None)
         # Watching a task pins its result, so only a few are watched.
-        marks = [leaf.key for leaf in graph.leaves[:: 1 + len(graph.leaves) // _PROGRESS_MARKS]]
-        keys = list(dict.fromkeys([graph.root, *marks]))
+        rechunking, leaves = graph.rechunking(), [leaf.key for leaf in graph.leaves]
+        early, marks = (own[:: 1 + len(own) // _PROGRESS_MARKS] for own in (rechunking, leaves))
+        keys = list(dict.fromkeys([graph.root, *early, *marks]))
         futures = self._client.get(HighLevelGraph({"pass": layer}, {"pass": set()}), keys, sync=False)
         finished: SimpleQueue[Hashable] = SimpleQueue()
         for future in futures:
@@ -154,7 +155,10 @@ class ClusterEngine(ThreadEngine):
         total, seen = sum(leaf.n_parts for leaf in graph.leaves), 0
         try:
             while True:
-                self.progress.advance(stage, total * seen // len(keys), total)
+                if seen < len(early):
+                    self.progress.advance("Rechunking", len(rechunking) * seen // len(early), len(rechunking))
+                else:
+                    self.progress.advance(stage, total * (seen - len(early)) // (len(keys) - len(early)), total)
                 try:
                     if finished.get(timeout=_POLL_SECONDS) == graph.root:
                         break

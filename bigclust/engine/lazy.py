@@ -27,8 +27,8 @@ def to_array(blocks: Blocks, function: Callable[[Block], Array], dtype: Any, wid
     for graph in blocks.graphs:
         tasks.update(graph)
     for number, part in enumerate(blocks.parts):
-        key = (name, number, *(0 for _ in trailing))
-        tasks[key] = Task(key, _apply, TaskRef(shared), part.load, blocks.starts[number], empty, input_nodes(part))
+        key, start = (name, number, *(0 for _ in trailing)), blocks.starts[number]
+        tasks[key] = Task(key, _apply, TaskRef(shared), part.load, start, empty, input_nodes(part.inputs))
     lengths = tuple(np.nan if part.n_rows is None else part.n_rows for part in blocks.parts)
     if not lengths:
         return da.from_array(empty)

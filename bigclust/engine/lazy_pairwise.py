@@ -56,7 +56,7 @@ def _band_array(blocks: Blocks, most: int) -> Any:
     tasks = {key: task for graph in blocks.graphs for key, task in graph.items()}
     keys = [(f"bigclust-part-{name}", number) for number in range(len(blocks.parts))]
     for key, source, start in zip(keys, blocks.parts, blocks.starts, strict=False):
-        tasks[key] = Task(key, _whole_part, source.load, start, input_nodes(source))
+        tasks[key] = Task(key, _whole_part, source.load, start, input_nodes(source.inputs))
     cuts = bands(blocks, max(1, min(most // 2, blocks.starts[-1] // _KEPT_CHUNKS)), most)
     for number, rows in enumerate(cuts):
         tasks[name, number] = Task((name, number), cut_band, rows, *map(TaskRef, keys[parts_of(blocks, rows)]))

@@ -1,18 +1,19 @@
 """Reads an N-d array in other chunks than its own, decoding each of its own at most about twice.
 
 An array with one chunk for each time step has a piece of every block in every chunk. It is read once into a shuffle
-store, by tasks of the graph on which the blocks depend, so that lazy results need no engine.
+store, by tasks of the graph on which the blocks depend, so that lazy results need no engine. The number of pieces would
+grow as the square of the array's size, so a large one passes through chunks of intermediate shapes.
 """
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task
 
 from bigclust.core.block import Array
 from bigclust.core.blocks import BLOCK_BYTES, Upstream
@@ -20,8 +21,10 @@ from bigclust.core.errors import InputError
 from bigclust.core.grid import Box, box_at, boxes_of, chunk_counts, shape_of
 from bigclust.engine.lazy import upstreams
 from bigclust.engine.shuffle import SHARED_DIRECTORY, FolderShuffleStore
+from bigclust.engine.tasks import RECHUNKING, input_nodes
 
 _MOST_DECODES = 2  # A shuffle costs about one more decoding: a write and a read of the raw values.
+_MOST_PIECES = 512  # A piece of a block then has 64 kB, and takes about as long to read as to find.
 _DONE = "done", 0
 
 
@@ -37,24 +40,41 @@ def rechunk(values: Any, chunks: tuple[int, ...]) -> tuple[list[BoxReader], Mapp
 
     `values` is a NumPy or Dask array, or one that is read by slicing and has regular `chunks`.
     """
-    boxes = boxes_of(chunks, values.shape)
     if isinstance(values, np.ndarray):
-        return [BoxReader(np.asanyarray, (values[box],)) for box in boxes], {}
-    is_dask = hasattr(values, "dask")
-    own = values.chunksize if is_dask else values.chunks
-    is_cheap = math.prod(map(_decodes, values.shape, own, chunks)) <= _MOST_DECODES
-    if is_cheap and not is_dask:
-        return [BoxReader(partial(values.__getitem__, box)) for box in boxes], {}
-    import dask.array as da
-
+        return [BoxReader(np.asanyarray, (values[box],)) for box in boxes_of(chunks, values.shape)], {}
+    own = values.chunksize if hasattr(values, "dask") else values.chunks
+    if math.prod(map(_decodes, values.shape, own, chunks)) <= _MOST_DECODES:
+        return _direct(values, chunks)
     tiles = _tile_shape(values, own, chunks)
-    array = values if is_dask else da.from_array(values, tiles, name=False, meta=np.empty(0, values.dtype))
-    if is_cheap or array.nbytes <= BLOCK_BYTES:
-        keys, graph = upstreams(array.rechunk(chunks, method="tasks"))
-        return [BoxReader(np.asanyarray, (key,)) for key in keys], graph
-    shuffle = _Shuffle(FolderShuffleStore(), array.shape, array.dtype, tiles, chunks)
-    filling = _FillingGraph(shuffle, *upstreams(array.rechunk(tiles, method="tasks")))
-    return [BoxReader(partial(shuffle.gather, box), (Upstream(filling.key),)) for box in boxes], filling
+    if math.prod(values.shape) * values.dtype.itemsize <= BLOCK_BYTES:
+        import dask.array as da
+
+        meta = np.empty(0, values.dtype)
+        return _direct(
+            values if hasattr(values, "dask") else da.from_array(values, tiles, name=False, meta=meta), chunks
+        )
+    readers, graph = _direct(values, tiles)
+    for before, after in pairwise(_route(tiles, chunks)):
+        shuffle = _Shuffle(FolderShuffleStore(), values.shape, values.dtype, before, after)
+        graph = filling = _FillingGraph(shuffle, readers, graph)
+        filled = (Upstream(filling.key),)
+        readers = [BoxReader(partial(shuffle.gather, box), filled) for box in boxes_of(after, values.shape)]
+    return readers, graph
+
+
+def _direct(values: Any, chunks: tuple[int, ...]) -> tuple[list[BoxReader], Mapping[Any, Any]]:
+    """Read each new chunk from the array's own."""
+    if not hasattr(values, "dask"):
+        return [BoxReader(partial(values.__getitem__, box)) for box in boxes_of(chunks, values.shape)], {}
+    keys, graph = upstreams(values.rechunk(chunks, method="tasks"))
+    return [BoxReader(np.asanyarray, (key,)) for key in keys], graph
+
+
+def _route(first: tuple[int, ...], last: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Return shapes of chunks in geometric progression, each of which makes about `_MOST_PIECES` of the next or fewer."""
+    n_pieces = min(math.prod(first), math.prod(last)) / math.prod(map(min, first, last))
+    between = np.geomspace(first, last, 1 + math.ceil(math.log(n_pieces, _MOST_PIECES)))[1:-1]
+    return [first, *map(tuple, between.round().astype(int).tolist()), last]
 
 
 def _decodes(size: int, own: int, wanted: int) -> float:
@@ -82,13 +102,14 @@ class _Shuffle(NamedTuple):
     tiles: tuple[int, ...]
     chunks: tuple[int, ...]
 
-    def scatter(self, number: int, tile: Box, values: Array) -> None:
+    def scatter(self, number: int, tile: Box, read: Callable[..., Array], inputs: Sequence[Any]) -> None:
         if not self.store.is_visible():
             raise InputError(
                 f"The chunks of this array are exchanged through {self.store.parent}, which a worker cannot see. "
                 f"Set Dask's {SHARED_DIRECTORY} to a folder that all share."
             )
         if _DONE not in self.store:  # A task that is run again must not truncate a file that others are reading.
+            values = read(*inputs)
             boxes = (box_at(index, self.chunks, self.shape) for index in product(*_overlapped(tile, self.chunks)))
             self.store.put(("tile", number), *(values[_within(tile, box)] for box in boxes))
 
@@ -109,10 +130,12 @@ class _Shuffle(NamedTuple):
 class _FillingGraph(Mapping[Hashable, Any]):
     """The tasks that fill a shuffle's store. Once they have run, later passes are given a graph without them."""
 
-    def __init__(self, shuffle: _Shuffle, tiles: Sequence[Upstream], graph: Mapping[Any, Any]) -> None:
-        self.key, self._store = f"bigclust-rechunk-{uuid4().hex}", shuffle.store
+    def __init__(self, shuffle: _Shuffle, tiles: Sequence[BoxReader], graph: Mapping[Any, Any]) -> None:
+        self.key, self._store = f"{RECHUNKING}-{uuid4().hex}", shuffle.store
         scatters = [
-            Task((f"{self.key}-tile", number), partial(shuffle.scatter, number, box), TaskRef(tile.key))
+            Task(
+                (f"{self.key}-tile", number), partial(shuffle.scatter, number, box, tile.read), input_nodes(tile.inputs)
+            )
             for number, (tile, box) in enumerate(zip(tiles, boxes_of(shuffle.tiles, shuffle.shape), strict=True))
         ]
         self._tasks = {**graph, **{task.key: task for task in scatters}}

@@ -4,7 +4,7 @@ import ctypes
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dask
@@ -21,6 +21,8 @@ _SHORT_OF_MEMORY = 0.6  # Dask pauses a worker at 0.8 of its limit.
 _LARGEST_TEMPORARY = 8 * 2**20
 _TIGHT_BUDGET = 3 * RESERVED  # This was chosen: a larger budget has a cache that can make room by spilling.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GLIBC_MMAP_THRESHOLD_MAX = 32 * 2**20
+_tight_runs: list[MemoryPlan] = []
 
 
 def stated_budget(memory: int | str | None) -> int | None:
@@ -59,17 +61,27 @@ def cgroup_limits(root: Path) -> Iterator[int]:
                     yield int(file.read_text())
 
 
-def reuse_temporaries(plan: MemoryPlan) -> None:
-    """Make glibc keep the memory of temporary arrays. It does so only once it has freed one of this size."""
-    np.empty(_LARGEST_TEMPORARY, np.uint8)
-    if plan.budget < _TIGHT_BUDGET:  # Left to adapt, glibc keeps up to two blocks for each of Zarr's idle threads.
-        fix_malloc_thresholds()
+@contextmanager
+def reusing_temporaries(plan: MemoryPlan) -> Iterator[None]:
+    """Make glibc keep the memory of temporary arrays and, during a run on a tight budget, of no larger ones."""
+    np.empty(_LARGEST_TEMPORARY, np.uint8)  # It keeps arrays of a size only once it has freed one.
+    if plan.budget >= _TIGHT_BUDGET:
+        yield
+        return
+    _tight_runs.append(plan)
+    fix_malloc_thresholds()  # Left to adapt, it keeps up to two blocks for each of Zarr's idle threads.
+    try:
+        yield
+    finally:
+        _tight_runs.pop()
+        if not _tight_runs:  # It cannot be made to adapt again, so the caller is left with the limit of that.
+            fix_malloc_thresholds(_GLIBC_MMAP_THRESHOLD_MAX)
 
 
-def fix_malloc_thresholds() -> None:
-    """Make glibc keep temporary arrays and no larger ones. On a worker, Dask's settings stop it from keeping any."""
-    _call_glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_TEMPORARY)
-    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * _LARGEST_TEMPORARY)
+def fix_malloc_thresholds(largest: int = _LARGEST_TEMPORARY) -> None:
+    """Make glibc keep freed arrays up to this size. On a worker, Dask's settings stop it from keeping any."""
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, largest)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * largest)
 
 
 def resident_bytes() -> int:

@@ -12,6 +12,8 @@ from bigclust.core.blocks import Part, Upstream
 from bigclust.engine.cache import CacheAddress
 from bigclust.engine.tree import Merge, Node, grow
 
+RECHUNKING = "bigclust-rechunking"
+"""How the names of the tasks begin that read a cube into a shuffle, ahead of the first pass."""
 _TASKS_PER_THREAD = 4
 _MOST_PARTS_PER_TASK = 16
 
@@ -60,6 +62,10 @@ class TaskGraph(NamedTuple):
     root: Hashable
     leaves: list[Leaf]
 
+    def rechunking(self) -> list[Hashable]:
+        """Return the tasks of any shuffle that must end before the first leaf can start."""
+        return [key for key in self.tasks if isinstance(key, tuple) and str(key[0]).startswith(RECHUNKING)]
+
 
 def run_reads(job: Pass, reads: Sequence[Read], *inputs: Sequence[Any]) -> Partial:
     moves: list[tuple[Hashable, str | None]] = []
@@ -84,8 +90,8 @@ def _combine(merge: Merge, *partials: Partial) -> Partial:
     return Partial(nodes, [move for one in partials for move in one.moves])
 
 
-def input_nodes(part: Part) -> List:
-    return List(*(TaskRef(x.key) if isinstance(x, Upstream) else DataNode(None, x) for x in part.inputs))
+def input_nodes(inputs: Sequence[Any]) -> List:
+    return List(*(TaskRef(x.key) if isinstance(x, Upstream) else DataNode(None, x) for x in inputs))
 
 
 def build_graph(
@@ -113,7 +119,7 @@ def build_graph(
     leaves: list[Leaf] = []
     for (_, home), members in groupby(reads, lambda read: (read.number // share, read.home)):
         group, key = list(members), (f"bigclust-block-{token}", len(leaves))
-        inputs = [input_nodes(parts[read.number]) if not home and parts[read.number].inputs else () for read in group]
+        inputs = [input_nodes(own) if (own := parts[read.number].inputs) and not home else () for read in group]
         tasks[key] = Task(key, run_reads, sent_job or TaskRef(job_key), group, *inputs)
         leaves.append(Leaf(key, len(group), home, bool(home and parts[group[0].number].inputs)))
     level: list[Hashable] = [leaf.key for leaf in leaves]

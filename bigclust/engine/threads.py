@@ -23,7 +23,7 @@ from bigclust.core.profile import Profile
 from bigclust.core.reduction import Reduction
 from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, CacheMemo, close_cache
-from bigclust.engine.resources import release_memory_if_short, resident_bytes, reuse_temporaries, scratch_folder
+from bigclust.engine.resources import release_memory_if_short, resident_bytes, scratch_folder
 from bigclust.engine.shuffle import FolderShuffleStore
 from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
@@ -49,7 +49,6 @@ class ThreadEngine:
     _shares_memory = True
 
     def __init__(self, plan: MemoryPlan, progress: Progress) -> None:
-        reuse_temporaries(plan)
         self.plan, self.progress, self.checkpoints = plan, progress, Checkpoints()
         self._cache_address = CacheAddress(uuid4().hex, lambda: Cache(self.plan.cache, scratch_folder()))
         self._unreserved_cache = plan.cache
@@ -211,11 +210,14 @@ class ThreadEngine:
         n_at_once, fan_in = len(parts) if is_tight else self.plan.threads, 2 if len(parts) > 8 else 8
         graph = build_graph(parts, graphs, job, n_at_once, self._held(graphs), fan_in)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
+        rechunking, n_rechunked = set(graph.rechunking()), count(1)
 
         def report(key: Hashable, *_: Any) -> None:
             nonlocal done
             if key in sizes and not on_driver:
                 self._keep_within_budget()
+            if key in rechunking:
+                self.progress.advance("Rechunking", next(n_rechunked), len(rechunking))
             if stage and key in sizes:
                 done += sizes[key]
                 self.progress.advance(stage, done, len(parts))

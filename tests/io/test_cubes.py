@@ -16,6 +16,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.feature_extraction.image import grid_to_graph
 
 import bigclust as bc
+from bigclust.engine.rechunking import _route
 from tests.support import matrix, read_record, same_partition
 
 xr = pytest.importorskip("xarray")
@@ -54,6 +55,7 @@ def small_blocks(monkeypatch):
     """Makes a cube of a few kilobytes take several blocks and tiles, so that it is shuffled."""
     monkeypatch.setattr("bigclust.core.blocks.BLOCK_BYTES", 7000)
     monkeypatch.setattr("bigclust.engine.rechunking.BLOCK_BYTES", 3000)
+    monkeypatch.setattr("bigclust.engine.rechunking._MOST_PIECES", 4)
 
 
 @pytest.fixture
@@ -91,6 +93,21 @@ def test_a_chunk_for_each_time_step_is_read_once(cli, store, tmp_path, small_blo
         assert list((+reads).values()) == [1] * 18
         reads.clear()
         check_map(xr.open_zarr(tmp_path / command[0] / "labels.zarr").cluster)
+
+
+@pytest.mark.parametrize("n_steps", [25_000, 250_000, 2_500_000])
+def test_the_pieces_of_a_shuffle_stay_large(n_steps):
+    """These are cubes of 0.1 to 10 TB, with a chunk for each step."""
+    route = np.array(_route((8, 720, 1440), (n_steps, 1, 2**23 // n_steps)))
+    assert (4 * np.minimum(route[1:], route[:-1]).prod(axis=1) > 60_000).all()
+    assert len(route) <= 4
+    assert (4 * route.prod(axis=1) < 40e6).all()
+
+
+@pytest.mark.parametrize("where", ["threads", pytest.param("cluster", marks=pytest.mark.slow)])
+def test_a_shuffle_shows_its_progress(cli, request, store, tmp_path, small_blocks, where):
+    there = ["--cluster", request.getfixturevalue("cluster").scheduler_address] if where == "cluster" else []
+    assert "Rechunking" in cli("fit", store, "-k", 3, *there, "--no-report", "--out", tmp_path / "out")[1]
 
 
 def test_the_result_folder_has_a_map_with_coordinates_and_pictures(cli, store, tmp_path):
