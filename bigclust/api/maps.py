@@ -7,14 +7,13 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, read_part
 from bigclust.core.engine import Engine, collect
 from bigclust.core.grid import Grid, cell_numbers, masked_cells
 from bigclust.engine.lazy import to_array
 from bigclust.fit.cubes import FEATURE
+from bigclust.io.labelled_arrays import as_data_array
 
 
 def gather_map(engine: Engine, blocks: Blocks, grid: Grid, function: Callable[[Block], Array]) -> Any:
@@ -48,16 +47,7 @@ def _chunk(function: Any, empty: Array, cells: range, load: Any, start: int, *in
 
 def _shaped(values: Any, grid: Grid) -> Any:
     """Give flat results the shape of the grid and, if its dimensions have names, make them a DataArray."""
-    dims, values = (
-        (*grid.dims, FEATURE)[: len(grid.dims) + values.ndim - 1],
-        values.reshape(grid.shape + values.shape[1:]),
-    )
-    if not (grid.has_names and find_spec("xarray")):
-        return values
-    import xarray
-
-    variables = {
-        name: xarray.Variable(own, np.asarray(stored[...]), dict(attributes))
-        for name, (own, stored, attributes) in grid.coordinates.items()
-    }
-    return xarray.DataArray(values, xarray.decode_cf(xarray.Dataset(coords=variables)).coords, dims)
+    values = values.reshape(grid.shape + values.shape[1:])
+    if grid.has_names and find_spec("xarray"):
+        return as_data_array(values, (*grid.dims, FEATURE)[: values.ndim], grid)
+    return values

@@ -19,6 +19,8 @@ class Coordinate(NamedTuple):
     values: Any
     """An array that may not have been read. Its values are as stored, and `attributes` may say how to decode them."""
     attributes: Mapping[str, Any]
+    levels: tuple[str, ...] = ()
+    """If it is a stacked index, the coordinates that it combines."""
 
 
 @dataclass(frozen=True)

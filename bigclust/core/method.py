@@ -205,6 +205,12 @@ class Declared(NamedTuple):
     """Those to read as rankings, each with its items, or with none if they are to be found."""
     compares_ranks: bool = False
     """Whether only the order of a row's values counts, so that a lone column of text or lists holds rankings."""
+    compares_shapes: bool = False
+    """Whether a row's numbers are one profile, which scaling and encoded categories would distort."""
+
+    @property
+    def correlates(self) -> bool:
+        return self.compares_ranks or self.compares_shapes
 
 
 class Method(ABC):

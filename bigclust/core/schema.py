@@ -1,5 +1,6 @@
 """The input schema: how each column is read. A fit decides it once, and the model stores it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,9 @@ class ColumnSchema:
         return self.missing_numbers + conventional_markers_outside(*self.observed_range, is_date=self.kind == "time")
 
 
+_UNPUNCTUATED_DATE = re.compile(r"(1[89]\d\d|2[01]\d\d)(0[1-9]|1[0-2])([0-3]\d)?")
+
+
 @stored("axis")
 @dataclass(frozen=True)
 class Axis:
@@ -49,15 +53,20 @@ class Axis:
     size: int
     labels: tuple[str, ...] = ()
     """Its coordinate, if it has one. Dates are in ISO 8601, and a number may be followed by its unit."""
+    times: tuple[float, ...] = field(default=(), metadata=SAVED_IF_SET)
+    """The days of an unusual calendar or the seconds of durations, which the labels do not tell."""
 
     def shown(self) -> tuple[str, ...]:
         return self.labels or tuple(map(str, range(self.size)))
 
     def positions(self) -> np.ndarray | None:
         """Return the labels as numbers or dates, or None if they are only names. Without labels, count from 0."""
-        for labels, dtype in ([label.partition(" ")[0] for label in self.shown()], "f8"), (self.labels, "M8[us]"):
+        labels = self.shown()
+        if all(dates := list(map(_UNPUNCTUATED_DATE.fullmatch, labels))):
+            labels = tuple("-".join(filter(None, date.groups())) for date in filter(None, dates))
+        for text, dtype in ([label.partition(" ")[0] for label in labels], "f8"), (labels, "M8[us]"):
             with suppress(ValueError):
-                if np.isfinite(positions := np.array(labels, dtype)).all():
+                if np.isfinite(positions := np.array(text, dtype)).all():
                     return positions
         return None
 

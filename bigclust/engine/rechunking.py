@@ -71,7 +71,7 @@ def _direct(values: Any, chunks: tuple[int, ...]) -> tuple[list[BoxReader], Mapp
 
 
 def _route(first: tuple[int, ...], last: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Return shapes of chunks in geometric progression, each of which makes about `_MOST_PIECES` of the next or fewer."""
+    """Return shapes of chunks in geometric progression. Each is cut into at most about `_MOST_PIECES` for the next."""
     n_pieces = min(math.prod(first), math.prod(last)) / math.prod(map(min, first, last))
     between = np.geomspace(first, last, 1 + math.ceil(math.log(n_pieces, _MOST_PIECES)))[1:-1]
     return [first, *map(tuple, between.round().astype(int).tolist()), last]

@@ -12,13 +12,13 @@ from bigclust.core.block import Array, Block, FileRows
 from bigclust.core.blocks import Blocks, Part, block_rows
 from bigclust.core.errors import InputError, listing
 from bigclust.core.grid import Grid, consecutive_chunks
-from bigclust.core.schema import Axis, CubeSchema, InputSchema
+from bigclust.core.schema import CubeSchema, InputSchema
 from bigclust.core.source import Selection, checked
 from bigclust.engine.rechunking import BoxReader, rechunk
 from bigclust.io.arrays import array_column
 from bigclust.io.cubes import Cube, Variable
 from bigclust.io.files import FileBacked
-from bigclust.io.labelled_arrays import axis_labels
+from bigclust.io.labelled_arrays import axis_of
 from bigclust.io.options import ReadOptions
 from bigclust.io.stored_arrays import zarr_record
 from bigclust.simd.columns import interleave
@@ -35,21 +35,19 @@ class CubeSource(FileBacked):
     grid: Grid
 
     def __init__(self, cube: Cube, options: ReadOptions) -> None:
-        first = cube.variables[0]
-        dims = first.dims or tuple(f"dim_{axis}" for axis in range(first.values.ndim))
-        sizes = dict(zip(dims, first.values.shape, strict=True))
-        _check_alike(cube, sizes)
-        features = _features(cube, dims, options)
-        self._cube, self._dims, self.name, self.files = cube, dims, cube.name, cube.files
-        self._axes = tuple(Axis(dim, sizes[dim], axis_labels(cube.coordinates.get(dim))) for dim in features)
+        has_names = bool(cube.variables[0].dims)
+        self._cube = cube = cube._replace(variables=list(map(_with_names, cube.variables)))
+        self.name, self.files, sizes = cube.name, cube.files, _shared_sizes(cube)
+        features = _features(cube, list(sizes), options)
+        self._axes = tuple(axis_of(dim, sizes[dim], cube.coordinates.get(dim)) for dim in features)
         self._order: Array | None = None
-        rest = tuple(dim for dim in dims if dim not in features)
-        shape, width = tuple(sizes[dim] for dim in rest), len(cube.variables) * math.prod(map(sizes.get, features))  # type: ignore[arg-type]
+        rest = tuple(dim for dim in sizes if dim not in features)
+        shape, width = tuple(sizes[dim] for dim in rest), len(cube.variables) * math.prod(sizes[d] for d in features)
         self.n_rows = math.prod(shape)
         column = array_column(cube.name, width, np.result_type(*(variable.dtype for variable in cube.variables)))
         chunks = consecutive_chunks(shape, block_rows(width * (4 if column.narrow else 8), self.n_rows))
         coordinates = {name: one for name, one in cube.coordinates.items() if set(one.dims) <= set(rest)}
-        self.columns, self.grid = [column], Grid(rest, shape, chunks, coordinates, bool(first.dims))
+        self.columns, self.grid = [column], Grid(rest, shape, chunks, coordinates, has_names)
         self.in_memory = all(isinstance(variable.values, np.ndarray) for variable in cube.variables)
         stored = (variable.values for variable in cube.variables if cube.files)
         self.read_bytes = _COPIES_OF_A_CHUNK * max((math.prod(x.chunks) * x.dtype.itemsize for x in stored), default=0)
@@ -74,7 +72,7 @@ class CubeSource(FileBacked):
     def blocks(self, selection: Selection) -> Blocks:
         names = [*(axis.name for axis in self._axes), *self.grid.dims]
         variables = [variable._replace(values=None) for variable in self._cube.variables]
-        loader = _Loader(selection, self._cube.file, self._order, variables, names, self._dims)
+        loader = _Loader(selection, self._cube.file, self._order, variables, names)
         readers, graphs = zip(*self._rechunked, strict=True)
         parts = []
         for box, *own in zip(self.grid.boxes(), *readers, strict=True):
@@ -88,7 +86,7 @@ class CubeSource(FileBacked):
         """Each variable's reader of each chunk of the grid, and their graph. All the passes share one shuffle."""
         lengths = dict(zip(self.grid.dims, self.grid.chunks, strict=True)) | {a.name: a.size for a in self._axes}
         return [
-            rechunk(variable.values, tuple(lengths[dim] for dim in self._dims)) for variable in self._cube.variables
+            rechunk(variable.values, tuple(lengths[dim] for dim in variable.dims)) for variable in self._cube.variables
         ]
 
 
@@ -101,7 +99,6 @@ class _Loader(NamedTuple):
     """Where the model's columns are among the cube's, if they are not in the same order."""
     variables: Sequence[Variable]
     features_first: Sequence[str]
-    dims: Sequence[str]
 
     def load(self, cells: range, readers: Sequence[BoxReader], *inputs: Any) -> Iterator[Block]:
         x, given = np.empty((len(cells), self.selection.width), self.selection.dtype), iter(inputs)
@@ -120,23 +117,30 @@ class _Loader(NamedTuple):
         values = variable.decode(values) if variable.decode else values
         with np.errstate(over="ignore"):  # `checked` reports the infinity that an overflow gives.
             values = np.ma.filled(values.astype(x.dtype, copy=False), np.nan)
-        columns = values.transpose([self.dims.index(dim) for dim in self.features_first]).reshape(-1, len(x))
+        columns = values.transpose([*map(variable.dims.index, self.features_first)]).reshape(-1, len(x))
         if columns.strides[1] == columns.itemsize:
             interleave(frozen(np.ascontiguousarray(columns)), x, first)
         else:
             x[:, first : first + len(columns)] = columns.T
 
 
-def _check_alike(cube: Cube, sizes: dict[str, int]) -> None:
-    first, *others = cube.variables
+def _with_names(variable: Variable) -> Variable:
+    return variable._replace(dims=variable.dims or tuple(f"dim_{axis}" for axis in range(variable.values.ndim)))
+
+
+def _shared_sizes(cube: Cube) -> dict[str, int]:
+    """Return the size of each dimension, after checking that all the variables have these, in any order."""
+    first = cube.variables[0]
+    sizes, *others = (dict(zip(one.dims, one.values.shape, strict=True)) for one in cube.variables)
     if 0 in sizes.values() or len(sizes) < first.values.ndim:
         raise InputError(f"{cube.name} has an empty or a repeated dimension: its shape is {first.values.shape}.")
-    for other in others:
-        if (other.dims, other.values.shape) != (first.dims, first.values.shape):
+    for variable, own in zip(cube.variables[1:], others, strict=True):
+        if own != sizes:
             raise InputError(
-                f"The variables must have the same dimensions, but {first.name!r} has {first.dims} of shape "
-                f"{first.values.shape}, and {other.name!r} has {other.dims} of shape {other.values.shape}."
+                f"The variables must have the same dimensions, but {first.name!r} has {sizes}, "
+                f"and {variable.name!r} has {own}."
             )
+    return sizes
 
 
 def _features(cube: Cube, dims: Sequence[str], options: ReadOptions) -> tuple[str, ...]:

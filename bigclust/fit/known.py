@@ -24,7 +24,7 @@ def with_known(known: Any, engine: Engine, blocks: Blocks) -> Blocks:
     blocks = counted(engine, blocks)
     if isinstance(known, list | tuple):
         known = np.fromiter(known, object, len(known))
-    if getattr(known, "ndim", 1) != 2 or (blocks.grid and known.shape == blocks.grid.shape):
+    if getattr(known, "ndim", 1) != 2 or (blocks.grid and sorted(known.shape) == sorted(blocks.grid.shape)):
         return alongside(blocks, one_for_each_row("known", known, blocks), _attach)
     known = known if hasattr(known, "chunks") else np.asarray(known)
     if known.dtype != bool or len(known) != blocks.n_rows:

@@ -65,8 +65,11 @@ def prepare(
 
 
 def needs_of(method: Method, chooser: Chooser) -> Needs:
-    declared = method.declared()._replace(compares_ranks=compares_ranks(getattr(method, "metric", None)))
-    keeps_units = method.keeps_units() or is_geographic(method) or declared.compares_ranks
+    metric = getattr(method, "metric", None)
+    declared = method.declared()._replace(
+        compares_ranks=compares_ranks(metric), compares_shapes=metric == "correlation"
+    )
+    keeps_units = method.keeps_units() or is_geographic(method) or declared.correlates
     refuses_sparse = "" if method.takes_sparse else method.name
     return Needs(chooser, keeps_units, method.takes_text, declared, refuses_sparse, _ignores_scale(method))
 

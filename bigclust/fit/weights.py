@@ -16,6 +16,7 @@ from bigclust.core.grid import Grid, cell_numbers
 from bigclust.core.source import check_weights
 from bigclust.engine.lazy import alongside, to_array
 from bigclust.fit.containers import is_instance
+from bigclust.io.labelled_arrays import on_grid
 
 
 def with_weights(engine: Engine, weights: Any, blocks: Blocks) -> Blocks:
@@ -55,7 +56,10 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
 def _at_cells(name: str, values: Any, blocks: Blocks, grid: Grid) -> Array:
     """Turn a value for each cell of a cube into one for each row. A DataArray may lack some of the dimensions."""
     sizes = dict(zip(grid.dims, grid.shape, strict=True))
-    if is_instance(values, "xarray", "DataArray") and values.sizes.items() <= sizes.items():
+    if is_instance(values, "xarray", "DataArray") and not sizes.keys().isdisjoint(values.dims):
+        values = on_grid(name, values, grid)
+        if not values.sizes.items() <= sizes.items():
+            raise InputError(f"{name} has the dimensions {dict(values.sizes)}, but the cube's grid is {sizes}.")
         values = values.variable.set_dims(sizes)
     elif np.shape(values) not in (grid.shape, (grid.size,)):
         raise InputError(f"{name} has shape {np.shape(values)}, but the cube's grid is {sizes}.")

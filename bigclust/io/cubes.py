@@ -103,8 +103,12 @@ def xarray_cube(shown: str, arrays: Sequence[Any]) -> Cube:
             variable = variable.chunk(array.encoding.get("preferred_chunks") or "auto")
         dims = tuple(map(str, array.dims))
         variables.append(Variable(str(array.name or ""), variable.data, dims, decoder(variable.attrs, shown)))
+    stacked = {name: tuple(index.names) for name, index in arrays[0].indexes.items() if index.nlevels > 1}
     coordinates = {
-        str(name): Coordinate(tuple(map(str, one.dims)), one.data, one.attrs) for name, one in arrays[0].coords.items()
+        str(name): Coordinate(
+            tuple(map(str, one.dims)), one.data, one.attrs, stacked.get(name, ()) * (name in one.dims)
+        )
+        for name, one in arrays[0].coords.items()
     }
     return Cube(shown, variables, coordinates)
 

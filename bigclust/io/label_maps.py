@@ -29,7 +29,8 @@ class LabelMap(NamedTuple):
 
         zarr.create_group(store := zarr_store(location, read_only=False))
         for name, coordinate in grid.coordinates.items():
-            _copy(coordinate, location / name)
+            if not coordinate.levels:
+                _copy(coordinate, location / name)
         attributes = {"long_name": "cluster", "comment": "-1 marks a cell that is masked, or in no cluster."}
         if others := [name for name in grid.coordinates if name not in grid.dims]:
             attributes["coordinates"] = " ".join(others)
@@ -57,7 +58,7 @@ class LabelMap(NamedTuple):
 
 
 def _copy(coordinate: Coordinate, location: Location) -> None:
-    dims, values, attributes = coordinate
+    dims, values, attributes, _ = coordinate
     chunks = consecutive_chunks(values.shape, _COORDINATE_CHUNK_CELLS)
     dtype = str if values.dtype.kind in "OSTU" else values.dtype
     array = create_zarr(location, values.shape, chunks, dtype, dimension_names=dims, attributes=dict(attributes))

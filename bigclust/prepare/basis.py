@@ -124,12 +124,8 @@ def _sort_by_place(u: Array, y: Array, count: int) -> None:
         step = step // 3 + 1 if step > 2 else 1
         for point in range(step + 1, count + 1):
             while point > step and u[point - step] > u[point]:
-                u[point], u[point - step], y[point], y[point - step] = (
-                    u[point - step],
-                    u[point],
-                    y[point - step],
-                    y[point],
-                )
+                u[point], u[point - step] = u[point - step], u[point]
+                y[point], y[point - step] = y[point - step], y[point]
                 point -= step
 
 

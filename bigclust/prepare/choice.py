@@ -53,6 +53,10 @@ def choose(
     if not (roles.columns or roles.coordinates):
         left_out.update(dict.fromkeys(_beside_embeddings(used, kept), BESIDE_VECTOR))
         used = [column for column in used if column.name not in left_out]
+    if declared.compares_shapes and chooser == "judge":
+        text = [column.name for column in used if column.kind == "text" and column.name not in kept]
+        left_out.update(dict.fromkeys(text, DESCRIBED_CATEGORY))
+        used = [column for column in used if column.name not in left_out]
     check_readable(used)
     if declared.compares_ranks and not rankings:
         _check_scores(engine, source, used, roles)

@@ -1,5 +1,6 @@
 """Finds the curves of an input, and their times. Uneven lists are resampled as they are read, to rows of one width."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -23,8 +24,7 @@ from bigclust.prepare.roles import Roles, check_names
 
 _DAY = 86_400
 _MARKERS = conventional_markers_outside(0, 0, is_date=False)
-_FIGURES = "first", "last", "n_points", "length", "has_dates", "least", "greatest", "low", "high"
-"""The last two are the range of the values without `_MARKERS`."""
+_LITTLE_COVERED = 0.4  # This was chosen: curves of evenly spread lengths cover half of their span.
 _POINTS_PER_FUNCTION = 2  # With this many, fitting the resampled curve gives its coefficients back.
 
 
@@ -34,6 +34,7 @@ class FoundCurves(NamedTuple):
     selection: Selection
     left_out: dict[str, str]
     curves: Curves
+    warnings: tuple[str, ...] = ()
 
 
 @stored("resampling")
@@ -63,14 +64,28 @@ class Resampling:
         return coefficients @ self.functions
 
 
-class _UnevenLists(NamedTuple):
-    source: Source
-    reader: Resampling
-    curves: Curves
+class _Spread(NamedTuple):
+    low: float
+    mean: float
+    high: float
+
+
+class _Figures(NamedTuple):
+    """Figures of each curve, over all the curves. The plain values are those that are not `_MARKERS`."""
+
+    first: _Spread
+    last: _Spread
+    n_points: _Spread
+    length: _Spread
+    has_dates: _Spread
+    least: _Spread
+    greatest: _Spread
+    least_plain: _Spread
+    greatest_plain: _Spread
 
 
 class _Survey(NamedTuple):
-    """A `ListReader` that gives the `_FIGURES` of each curve."""
+    """A `ListReader` that gives the `_Figures` of each curve."""
 
     times: str | None
     align: str
@@ -90,16 +105,12 @@ def find_curves(engine: Engine, source: Source, roles: Roles, settings: CurveSet
     """The curves are a cube's last feature dimension, an array's rows, a column of lists, or the numeric columns."""
     check_names(source, times := spelled_as_in(source.names, filter(None, [settings.times])), "curves.times")
     roles = replace(roles, exclude=roles.exclude + times, columns=tuple(n for n in roles.columns if n not in times))
-    name, uneven = _column_of_lists(source, roles), None
-    if name is not None:
-        uneven = _uneven_lists(engine, source, name, replace(settings, times=next(iter(times), None)))
-    elif times or settings.align != "none":
+    if (name := _column_of_lists(source, roles)) is None and (times or settings.align != "none"):
         raise SettingError("curves", f"times and align go with a column of lists, which {source.name} does not have.")
-    source = uneven.source if uneven else source
-    selection, left_out = _only_curves(source, roles, name, *choose(engine, source, roles, "judge", Declared()))
-    if uneven:
-        left_out |= dict.fromkeys(times, "holds the times of the curves")
-        return FoundCurves(source, replace(selection, lists=uneven.reader), left_out, uneven.curves)
+    settings = replace(settings, times=next(iter(times), None))
+    if name is not None and (figures := _survey(engine, source, name, settings)):
+        return _uneven_curves(engine, source, roles, name, settings, figures)
+    selection, left_out = _only_curves(engine, source, roles, name)
     positions = _numbers(axis := _axis_of(source, selection))
     basis = settings.basis_for(positions.min(), positions.max(), axis.size)
     curves = Curves.of(settings, basis, axis, positions, selection.width // axis.size)
@@ -118,28 +129,45 @@ def _column_of_lists(source: Source, roles: Roles) -> str | None:
     return next(iter(names), None)
 
 
-def _uneven_lists(engine: Engine, source: Source, name: str, settings: CurveSettings) -> _UnevenLists | None:
+def _survey(engine: Engine, source: Source, name: str, settings: CurveSettings) -> _Figures | None:
     """Survey the lists in one pass. Return None if they have one length and no times, and can be read as they are."""
     column, is_plain = source.column(name), settings.times is None and settings.align == "none"
     if is_plain and column.type.startswith(("fixed_size_list", "Spark")):
         return None
-    selection = Selection((name,), (len(_FIGURES),), "float64", lists=_Survey(settings.times, settings.align))
+    selection = Selection((name,), (len(_Figures._fields),), "float64", lists=_Survey(settings.times, settings.align))
     profile = engine.fold(source.blocks(selection), call, Profile.merge, Profile.of, "Surveying the curves")
-    low, high, mean = (dict(zip(_FIGURES, own, strict=True)) for own in (profile.low, profile.high, profile.mean))
-    if is_plain and column.kind == "vector" and not column.fault and low["length"] == high["length"]:
-        return None
-    basis, has_dates = settings.basis_for(low["first"], high["last"], mean["n_points"]), bool(high["has_dates"])
-    positions = basis.start + np.linspace(0, basis.span, _POINTS_PER_FUNCTION * basis.size + 1)
-    axis = Axis(
-        settings.times or "position", len(positions), _labels(positions, has_dates and settings.align == "none")
+    figures = _Figures(*map(_Spread, profile.low, profile.mean, profile.high))
+    is_even = column.kind == "vector" and not column.fault and figures.length.low == figures.length.high
+    return None if is_plain and is_even else figures
+
+
+def _uneven_curves(
+    engine: Engine, source: Source, roles: Roles, name: str, settings: CurveSettings, figures: _Figures
+) -> FoundCurves:
+    basis = settings.basis_for(figures.first.low, figures.last.high, figures.n_points.mean)
+    covered = (figures.last.mean - figures.first.mean) / basis.span
+    doubt = (
+        f"The average curve covers only {100 * covered:.2g}% of the span of all the times. Check those for outliers, "
+        "or count each curve's times from its own start with curves.align, or fold them with curves.period."
     )
-    far = conventional_markers_outside(low["low"], high["high"], is_date=False)
-    markers = tuple(float(value) for value in (low["least"], high["greatest"]) if value in far)
-    schema = source.missing.apply(name, ColumnSchema("vector", column.type, axis.size, missing_numbers=markers))
-    return _UnevenLists(
-        source.read_as(source.schema.with_columns({name: schema})),
-        Resampling(settings.times, settings.align, has_dates, basis, basis.at(positions).T),
+    if covered * basis.size < 1:  # The basis could not follow it.
+        raise SettingError("curves", doubt)
+    positions = basis.start + np.linspace(0, basis.span, _POINTS_PER_FUNCTION * basis.size + 1)
+    has_dates = bool(figures.has_dates.high)
+    labels = _labels(positions, has_dates and settings.align == "none")
+    axis = Axis(settings.times or "position", len(positions), labels)
+    far = conventional_markers_outside(figures.least_plain.low, figures.greatest_plain.high, is_date=False)
+    markers = tuple(float(value) for value in (figures.least.low, figures.greatest.high) if value in far)
+    column = ColumnSchema("vector", source.column(name).type, axis.size, missing_numbers=markers)
+    source = source.read_as(source.schema.with_columns({name: source.missing.apply(name, column)}))
+    selection, left_out = _only_curves(engine, source, roles, name)
+    reader = Resampling(settings.times, settings.align, has_dates, basis, basis.at(positions).T)
+    return FoundCurves(
+        source,
+        replace(selection, lists=reader),
+        left_out | ({settings.times: "holds the times of the curves"} if settings.times else {}),
         Curves.of(settings, basis, axis, positions, 1),
+        (doubt,) * bool(covered < _LITTLE_COVERED),
     )
 
 
@@ -152,11 +180,10 @@ def _labels(times: Array, are_dates: bool) -> tuple[str, ...]:
     return tuple(np.format_float_positional(time, trim="-") for time in times.round(2 - int(np.floor(np.log10(step)))))
 
 
-def _only_curves(
-    source: Source, roles: Roles, name: str | None, selection: Selection, left_out: dict[str, str]
-) -> tuple[Selection, dict[str, str]]:
-    """Set aside the columns that are not part of the curves."""
-    numbers = selection.numbers if name is None else (name,)
+def _only_curves(engine: Engine, source: Source, roles: Roles, name: str | None) -> tuple[Selection, dict[str, str]]:
+    """Choose the columns, and set aside those that are not part of the curves."""
+    selection, left_out = choose(engine, source, roles, "judge", Declared())
+    numbers = (name,) if name is not None else selection.numbers if roles.columns else _series_among(selection.numbers)
     others = [other for other in selection.numbers + selection.text if other not in numbers]
     if named := [other for other in others if other in {*roles.columns, *roles.coordinates, *roles.categorical}]:
         raise SettingError("curves", f"{listing(named)} cannot be clustered beside curves. Use --describe.")
@@ -166,6 +193,14 @@ def _only_curves(
     others += [other for other, why in left_out.items() if why == BESIDE_VECTOR]
     reasons = dict.fromkeys(others, f"is not part of the curves, and {DESCRIBED}")
     return replace(selection, markers=selection.markers_in(source.schema)), left_out | reasons
+
+
+def _series_among(names: tuple[str, ...]) -> tuple[str, ...]:
+    """If most of the names differ only in their numbers or dates, as h1 and h2 do, return those. Or else return all."""
+    patterns = [re.sub(r"[-+]?\d[-+\d.:eT ]*", "0", name) for name in names]
+    common = max(set(patterns), key=patterns.count, default="")
+    series = tuple(name for name, pattern in zip(names, patterns, strict=True) if pattern == common)
+    return series if 2 * len(series) > len(names) else names
 
 
 def _axis_of(source: Source, selection: Selection) -> Axis:
@@ -180,11 +215,13 @@ def _axis_of(source: Source, selection: Selection) -> Axis:
 
 
 def _holds_dates(axis: Axis) -> bool:
-    return (positions := axis.positions()) is not None and positions.dtype.kind == "M"
+    return bool(axis.times) or ((positions := axis.positions()) is not None and positions.dtype.kind == "M")
 
 
 def _numbers(axis: Axis) -> Array:
     """Return an axis as numbers. Dates count days, and labels that are only names are evenly spaced."""
+    if axis.times:
+        return np.array(axis.times)
     if (positions := axis.positions()) is None or not axis.size:
         return np.arange(max(axis.size, 1), dtype=np.float64)
     return positions.astype(np.int64) / (1e6 * _DAY) if positions.dtype.kind == "M" else positions

@@ -87,10 +87,8 @@ class Curves:
     def of(settings: CurveSettings, basis: Basis, axis: Axis, times: Array, n_curves: int) -> "Curves":
         if basis.size > (count := len(times)):
             raise SettingError("curves", f"A basis of {basis.size} functions needs that many points, not {count}.")
-        strips = even_ranges(count, 1 + _STRIP_CELLS // count)
-        projector = np.vstack([_fitted(basis, times, np.eye(len(rows), count, rows.start)) for rows in strips])
         averaging = basis.gram() / basis.span if settings.z_normalize else None
-        return Curves(basis, axis, times, n_curves, projector, averaging, settings.derivative)
+        return Curves(basis, axis, times, n_curves, _projector(basis, times), averaging, settings.derivative)
 
     @property
     def changes_shape(self) -> bool:
@@ -139,6 +137,16 @@ class Curves:
         found -= np.outer(means, one)
         deviations = np.sqrt(np.maximum(np.vecdot(found @ self.averaging, found), 0))
         return found / np.where(deviations > _ROUNDING * np.abs(means), deviations, np.inf)[:, None]
+
+
+def _projector(basis: Basis, times: Array) -> Array:
+    """Return the fit as a matrix. Unless it bridges a gap, which a random curve shows, that is the pseudoinverse."""
+    count, inverse = len(times), np.linalg.pinv(basis.at(times)).T
+    probe = np.random.default_rng(0).normal(size=(1, count))
+    if np.allclose(probe @ inverse, _fitted(basis, times, probe), rtol=0, atol=_ROUNDING):
+        return inverse
+    strips = even_ranges(count, 1 + _STRIP_CELLS // count)
+    return np.vstack([_fitted(basis, times, np.eye(len(rows), count, rows.start)) for rows in strips])
 
 
 def _fitted(basis: Basis, times: Array, x: Array) -> Array:

@@ -81,6 +81,14 @@ class Needs(NamedTuple):
     ignores_scale: str = ""
     """What makes the result independent of the columns' scales, such as a metric, if anything does."""
 
+    def check_takes_curves(self) -> None:
+        if self.declared.correlates:
+            raise SettingError(
+                "curves",
+                "The correlation of two curves' coefficients says nothing about their shapes. Leave the metric out and "
+                "set curves.z_normalize, under which the nearest curves are the most correlated.",
+            )
+
     def check_takes_weights(self, *, is_projected: bool) -> None:
         """Raise if column weights could have no effect. They always have one on a projection of all the columns."""
         if self.ignores_scale and (self.takes_text or not is_projected):
@@ -126,10 +134,13 @@ def read_columns(
     engine: Engine, source: Source, roles: Roles, recipe: Recipe, needs: Needs, adjust: Callable[[Blocks], Blocks]
 ) -> Prepared:
     """Select and cache the columns, and count their levels. The result's preparation has no steps yet."""
+    curves, doubts = None, tuple[str, ...]()
     if recipe.curves is None:
-        (selection, left_out), curves = choose(engine, source, roles, needs.chooser, needs.declared), None
+        selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
     else:
-        source, selection, left_out, curves = find_curves(engine, source, roles, CurveSettings.of(recipe.curves))
+        needs.check_takes_curves()
+        settings = CurveSettings.of(recipe.curves)
+        source, selection, left_out, curves, doubts = find_curves(engine, source, roles, settings)
     if recipe.column_weights:
         needs.check_takes_weights(is_projected=bool(recipe.pca or recipe.steps))
         weights_by_position(recipe.column_weights, selection, left_out)  # A misspelt name need not cost a read.
@@ -161,7 +172,7 @@ def read_columns(
         schema=schema,
         curves=curves,
         notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
-        warnings=tuple(findings.warnings),
+        warnings=(*findings.warnings, *doubts),
     )
     return read._replace(preparation=preparation)
 

@@ -1,6 +1,7 @@
 """What the sampled rows show of each cluster: its quartiles, its typical rows and their coordinates."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from bigclust.core.grid import Coordinate, Grid
 from bigclust.core.source import Column
 from bigclust.distances.maps import centred_unit_rows
 from bigclust.fit.fitted import Fitted
-from bigclust.io.labelled_arrays import axis_labels
+from bigclust.io.labelled_arrays import axis_of
 from bigclust.report.coordinates import densest, deviations, periods_of, unprojected, with_angles_on_circles
 from bigclust.report.features import Feature, numeric_features, with_vectors
 from bigclust.report.formatting import brief, row_name
@@ -189,7 +190,8 @@ class ClusterSamples:
         places = []
         for dim, n in zip(grid.dims, np.unravel_index(cell, grid.shape), strict=True):
             own = self._coordinates.get(dim)
-            [label] = axis_labels(own and own._replace(values=own.values[n : n + 1])) or [str(n)]
+            [label] = axis_of(dim, 1, own and own._replace(values=own.values[n : n + 1])).labels or [str(n)]
+            label = re.sub(r"(\.0*\d{5})\d+$", r"\1", label)  # Five decimals of a degree are a metre.
             places.append(f"{brief(dim)} {brief(label)}")
         return ", ".join(places)
 

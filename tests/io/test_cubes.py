@@ -149,6 +149,41 @@ def test_weights_and_labels_are_given_for_cells():
     assert score(cube, ZONES) == pytest.approx(score(stacked(cube, "time"), ZONES[~LAND]))
 
 
+def test_weights_and_classes_are_matched_by_their_coordinates():
+    weights = np.cos(np.deg2rad((cube := ocean()).lat))
+    model = bc.KMeans(1).fit(cube, sample_weight=weights.sortby("lat"))
+    assert_allclose(model.cluster_centers_[0], cube.weighted(weights).mean(["lat", "lon"]))
+    known = cube[0].copy(data=np.where(np.arange(30) % 5, -1, ZONES)).sortby("lat").T
+    assert_array_equal(bc.MixtureModel(3, random_state=0).fit(cube, known=known).labels_, np.where(LAND, -1, ZONES))
+    for wrong, message in (weights.assign_coords(lat=cube.lat + 1), "lat of sample_weight"), (cube, "has the dim"):
+        with pytest.raises(bc.InputError, match=message):
+            bc.KMeans(1).fit(cube, sample_weight=wrong)
+
+
+def test_variables_may_order_their_dimensions_differently():
+    bands = xr.Dataset({"a": ocean()[5], "b": ocean()[9].T})
+    assert_array_equal(matrix(bands, variable=["a", "b"])[~LAND], stacked(ocean()[[5, 9]], "time"))
+
+
+def test_a_rasters_nodata_is_masked():
+    check_map(bc.KMeans(3, random_state=0).fit_predict(ocean().fillna(0).assign_attrs(nodata=0)))
+
+
+def test_a_stacked_dimension_keeps_its_index():
+    cells = ocean().stack(cell=["lat", "lon"])
+    check_map(bc.KMeans(3, random_state=0).fit_predict(bc.read(cells, features="time")).unstack().sel(lat=ocean().lat))
+
+
+def test_packed_coordinates_are_decoded(tmp_path):
+    cube, path = ocean().rename(time="depth").assign_coords(depth=np.arange(18) / 2), tmp_path / "a.zarr"
+    packing = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}
+    cube.to_zarr(path, encoding={"depth": packing, "lon": packing})
+    model = bc.KMeans(3, random_state=0).fit(path)
+    assert_array_equal(model.labels_.lon, cube.lon)
+    assert "_FillValue" not in model.labels_.lat.attrs
+    assert_array_equal(model.predict(cube), model.labels_)
+
+
 def test_a_mixture_takes_a_map_of_classes_and_fills_gaps():
     known, gappy = np.where(np.arange(30) % 5, -1, ZONES), ocean()
     gappy[0, 15, 25] = np.nan

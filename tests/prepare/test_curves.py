@@ -147,6 +147,54 @@ def test_a_cube_uses_its_time_coordinate():
     assert_allclose(pdist(found.reshape(6, -1)), np.hypot(*bands), 1e-6)
 
 
+@pytest.mark.parametrize("coordinate", ["durations", "360-day calendar"])
+def test_periods_are_in_seconds_for_durations_and_days_for_any_calendar(tmp_path, coordinate):
+    xr = pytest.importorskip("xarray")
+    x, times = np.random.default_rng(0).normal(size=(2, 3, 48)), np.arange(48) * 30
+    stored = {
+        "durations": ("time", times.astype("m8[s]")),
+        "360-day calendar": ("time", times * 24, {"units": "hours since 2000-01-01", "calendar": "360_day"}),
+    }
+    cube, settings = xr.DataArray(x, {"time": stored[coordinate]}, ("y", "x", "time"), "v"), {"period": 360}
+    cube.to_zarr(path := tmp_path / "a.zarr", consolidated=False)
+    expected = prepared(cube.assign_coords(time=times), **settings)
+    assert_allclose(prepared(path, **settings), expected, atol=1e-9)
+
+
+def test_columns_named_by_unpunctuated_dates_are_spaced_as_dates():
+    months, x = pd.date_range("2020-01", periods=30, freq="MS"), np.random.default_rng(0).normal(size=(5, 30))
+    expected = prepared(pd.DataFrame(x, columns=months.strftime("%Y-%m-%d")))
+    for form in "%Y%m", "%Y%m%d":
+        assert_allclose(prepared(pd.DataFrame(x, columns=months.strftime(form))), expected)
+
+
+def test_a_number_beside_a_series_of_columns_is_not_part_of_the_curves():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 12))).add_prefix("h")
+    assert_allclose(prepared(table.assign(income=1000 * table.h0**2)), prepared(table))
+
+
+def test_curves_that_cover_little_of_the_span_are_questioned():
+    table = as_lists(planted(30)[0])
+    with pytest.warns(UserWarning, match="The average curve covers only"):
+        prepared(table.assign(t=table.t + np.linspace(0, 10, 30)), times="t")
+    with pytest.raises(bc.InputError, match="The average curve covers only"):
+        prepared(table.assign(t=table.t + np.linspace(0, 1000, 30)), times="t")
+
+
+@pytest.mark.parametrize("metric", ["correlation", "kendall"])
+def test_coefficients_are_not_correlated(metric):
+    with pytest.raises(bc.InputError, match="says nothing about their shapes"):
+        bc.AgglomerativeClustering(metric=metric, linkage="average").fit(bc.read(np.eye(9), prepare={"curves": True}))
+
+
+@pytest.mark.parametrize("model", [bc.KMeans(3, random_state=0), bc.AgglomerativeClustering(3, linkage="average")])
+def test_correlation_compares_a_tables_numbers_as_they_are(model):
+    x = np.random.default_rng(0).normal(np.arange(6), np.arange(1, 7), (60, 6))
+    table = pd.DataFrame(x).add_prefix("h").assign(region=[*"abc"] * 20)
+    expected = model.set_params(metric="correlation").fit_predict(x)
+    assert_array_equal(model.fit_predict(bc.read(table, prepare=True)), expected)
+
+
 @pytest.mark.slow
 def test_a_cluster_gives_the_same_labels(cluster, tmp_path):
     as_lists(planted()[0]).to_parquet(path := tmp_path / "a.parquet")

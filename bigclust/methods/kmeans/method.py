@@ -73,7 +73,7 @@ class KMeansMethod(KMeansParameters, Method):
             raise InputError("min_size and max_size cannot be combined with trim, must_link or cannot_link.")
 
     def keeps_units(self) -> bool:
-        return self.metric == "correlation" or bool(self.metric_params) or self._initialisation.is_given
+        return bool(self.metric_params) or self._initialisation.is_given
 
     def takes_codes(self) -> bool:
         return self.metric == "euclidean" and not (self.trim or self._has_pairs or self._size_limits)
