@@ -161,7 +161,7 @@ def test_weights_and_classes_are_matched_by_their_coordinates():
 
 
 def test_variables_may_order_their_dimensions_differently():
-    bands = xr.Dataset({"a": ocean()[5], "b": ocean()[9].T})
+    bands = xr.Dataset({"a": ocean().variable[5], "b": ocean().variable[9].T})
     assert_array_equal(matrix(bands, variable=["a", "b"])[~LAND], stacked(ocean()[[5, 9]], "time"))
 
 
