@@ -64,6 +64,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
     _read_only: frozenset[str] = frozenset()
     _training_path: Any = None
     _is_loaded = False
+    _had_prepared_rows = False
     _train: Callable[..., Trained] = staticmethod(train)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -91,6 +92,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
 
     def _fit(self, X: Any, sample_weight: Any, adjust: Adjust | None = None, sweep: Sweep | None = None) -> Self:
         method, dataset = self._method() if sweep else self._checked_method(), as_dataset(X, may_prepare=True)
+        is_prepared = dataset.is_prepared
         with open_engine(task_bytes=dataset.task_bytes) as engine:
             fitted, prepared, dataset = self._train(
                 engine, dataset, method, weights=sample_weight, adjust=adjust, sweep=sweep
@@ -110,6 +112,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         warn_of_reading(dataset.source, fitted.preparation)
         self._adopt(fitted)
         self.__dict__.update(found, _training_path=dataset.source.location, _is_loaded=False)
+        self._had_prepared_rows = is_prepared
         for name in "nodes_", "moves_":
             self.__dict__.pop(name, None)
         if dataset.nodes is not None:
@@ -278,7 +281,7 @@ class Clusterer(ClusterMixin, BaseEstimator):
         check_replaceable(folder := Location.of(path, storage_options))
         if self._training_path:
             check_apart(folder, self._training_path, owned=())
-        warn_of_lost_preparation(self._fitted)
+        warn_of_lost_preparation(self._fitted, had_prepared_rows=self._had_prepared_rows)
         self._fitted.save(folder)
 
     def to_sql(
@@ -383,8 +386,8 @@ class Clusterer(ClusterMixin, BaseEstimator):
         """Return the model that labels `X`, and `X` opened as the training input was."""
         check_is_fitted(self)
         dataset = as_dataset(X, may_prepare=True, cube=self._fitted.preparation.schema.cube)
-        fitted = self._fitted.for_input(dataset.source)
-        warn_of_doubtful_input(fitted, dataset, is_loaded=self._is_loaded)
+        fitted = self._fitted.for_input(dataset)
+        warn_of_doubtful_input(self._fitted, dataset, is_raw=fitted is not self._fitted, is_loaded=self._is_loaded)
         return fitted, read_as_in_training(dataset, fitted.preparation)
 
     def _read(self, X: Any) -> tuple[Fitted, Dataset, Blocks]:

@@ -22,21 +22,29 @@ def warn_of_reading(source: Source, preparation: Preparation) -> None:
         warnings.warn(note, stacklevel=4)
 
 
-def warn_of_doubtful_input(fitted: Fitted, dataset: Dataset, *, is_loaded: bool) -> None:
-    """Warn if raw rows may be reaching a model that was fitted on prepared ones."""
-    if fitted.preparation.selection.names is None and dataset.source.has_names:
+def warn_of_doubtful_input(fitted: Fitted, dataset: Dataset, *, is_raw: bool, is_loaded: bool) -> None:
+    """Warn if raw rows may be taken for prepared ones, or the reverse. `is_raw` says that they are taken as raw."""
+    source, own = dataset.source, fitted.preparation
+    if is_raw:
+        if not is_loaded and own.has_names and own.is_in(source):
+            message = "X is taken to be raw, and is prepared first, since it is not what Prepare.transform returned."
+            warnings.warn(f"{message} {_ADVICE}", stacklevel=6)
+    elif own.selection.names is None and source.has_names:
         message = "X has feature names, but the model was fitted on an array, so the columns are taken by position"
         warnings.warn(f"{message}. If that array was scaled or encoded, X must be too. {_ADVICE}", stacklevel=6)
-    elif fitted.origin and is_loaded and not dataset.origin:
+    elif fitted.origin and is_loaded and not (dataset.is_prepared or source.has_names):
         warnings.warn(
             f"This model takes an array to be prepared already, as it was in training. {_ADVICE}", stacklevel=6
         )
 
 
-def warn_of_lost_preparation(fitted: Fitted) -> None:
-    """Warn if raw rows cannot be told from prepared ones, since neither have names."""
+def warn_of_lost_preparation(fitted: Fitted, *, had_prepared_rows: bool) -> None:
+    """Warn if a model that was fitted on prepared rows will not prepare raw ones."""
     if fitted.origin and not fitted.origin.preparation.has_names:
         warnings.warn(f"The saved model will not apply Prepare to a raw array. {_ADVICE}", stacklevel=3)
+    elif had_prepared_rows and not fitted.origin:
+        message = "The saved model will not apply Prepare, since it was fitted on a part or a copy of the result."
+        warnings.warn(f"{message} {_ADVICE}", stacklevel=3)
 
 
 def describe_input(estimator: Any, preparation: Preparation) -> None:

@@ -1,5 +1,7 @@
 """The scikit-learn transformer that prepares a table for clustering."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, Self
 
 import numpy as np
@@ -123,10 +125,7 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         preparation = self._origin.preparation
         dataset = read_as_in_training(X, preparation)
         blocks = preparation.blocks(dataset.source, dataset.roles, type(self).__name__)
-        prepared = for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
-        if preparation.selection.names is not None or not preparation.changes_nothing:
-            remember_origin(prepared, self._origin)
-        return prepared
+        return for_each_row(dataset, blocks, preparation.matrix, blocks.dtype, preparation.width)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return the names of the prepared columns.
@@ -158,3 +157,19 @@ class Prepare(Recipe, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _remembering_origin(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def remembering(self: Prepare, *arguments: Any, **keywords: Any) -> Any:
+        prepared, preparation = method(self, *arguments, **keywords), self._origin.preparation
+        if preparation.selection.names is not None or not preparation.changes_nothing:
+            remember_origin(prepared, self._origin)
+        return prepared
+
+    return remembering
+
+
+# These go around the wrappers that scikit-learn adds to the class, which make the DataFrames of `set_output`.
+for _name in "transform", "fit_transform":
+    setattr(Prepare, _name, _remembering_origin(getattr(Prepare, _name)))

@@ -31,7 +31,7 @@ def labelled_blocks(
         if (fitted := getattr(labels, "_fitted", None)) is None:
             raise InputError("Give labels, or an estimator of bigclust that has been fitted.")
         fitted.check_ungrouped("A score")
-        fitted = fitted.for_input(dataset.source)
+        fitted = fitted.for_input(dataset)
         raw = with_weights(engine, weights, fitted.blocks(dataset))
         prepared = fitted.preparation.apply_all(raw)
         return prepared.map(partial(_predicted, fitted)), fitted.model.n_clusters + 1

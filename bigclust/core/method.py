@@ -10,7 +10,7 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.random import Seed
-from bigclust.core.rules import Rule
+from bigclust.core.rules import NO_RULE, NoRuleError, Rule
 from bigclust.core.sphere import Coordinates
 
 
@@ -225,6 +225,8 @@ class Method(ABC):
     """Whether it uses `Block.known`."""
     is_incremental: ClassVar[bool] = False
     """Whether its model learns from more rows by `Model.updated`, so that a rerun takes in only the new ones."""
+    may_have_rule: ClassVar[bool] = False
+    """Whether its model has a `labelling_rule`, under some settings at least."""
     warm_start_parameters: ClassVar[tuple[str, ...]] = ()
     """The parameters that a warm start obeys. It refuses a change in any other."""
     one_hot_warning: ClassVar[str | None] = None
@@ -245,6 +247,11 @@ class Method(ABC):
     def train_from(self, engine: Engine, blocks: Blocks, seed: Seed, earlier: Any) -> Model:
         """Fit from the state of an `earlier` model, so that its clusters keep their ids. Not every method can."""
         raise NotImplementedError
+
+    def check_has_rule(self) -> None:
+        """Raise if the settings already show that the model will have no `labelling_rule`."""
+        if not self.may_have_rule:
+            raise NoRuleError(NO_RULE.format(self.name))
 
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
         """Return the size and the name of any large thing that the driver will hold between passes."""

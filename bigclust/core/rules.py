@@ -9,6 +9,8 @@ from bigclust.core.block import Array
 from bigclust.core.errors import InputError
 from bigclust.core.sphere import Coordinates
 
+NO_RULE = "its labels ({}) do not follow from centres or diagonal densities alone"
+
 
 class NoRuleError(InputError):
     """A model's labels cannot be stated as a rule. Its argument is the reason."""

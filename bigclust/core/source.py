@@ -43,6 +43,8 @@ class Column(NamedTuple):
     """Why it cannot be read, such as files that disagree about it."""
     is_damaged: bool = False
     """Whether the fault is a few cells of text among measurements."""
+    is_only_lacking: bool = False
+    """Whether its only fault is that some files do not have it."""
 
 
 class TableChanges(NamedTuple):
@@ -99,6 +101,8 @@ class Selection:
     by: tuple[str, ...] = field(default=(), metadata=SAVED_IF_SET)
     """The columns that name each row's group. They are copied to `Block.ids` too."""
     parsed: tuple[str, ...] = field(default=(), metadata=UNSAVED)
+    kept: tuple[str, ...] = field(default=(), metadata=UNSAVED)
+    """Those of `ids` that identify nothing, and are only copied."""
     markers: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), metadata=UNSAVED)
     """For each run of columns of `Block.x`, its width and the numbers that stand for a missing value in it."""
     lists: ListReader | None = field(default=None, metadata=SAVED_IF_SET)
@@ -177,6 +181,8 @@ class Source(ABC):
     """The files of the manifest whose rows `blocks` is to leave out."""
     id_types: Mapping[str, Any] = {}
     """The Arrow types that id columns must be given, where they are fixed already."""
+    written_type: Callable[[Any], Any] | None = None
+    """What the writer of the copied columns makes of a type, if it changes any. That may then meet `id_types`."""
     table_version: Mapping[str, Any] = {}
     """The `format`, `version` and `location` of a table whose log says which files are current."""
     location: Any = None

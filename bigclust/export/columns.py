@@ -13,7 +13,8 @@ from sqlglot import exp
 from bigclust.core.block import LARGEST, Array
 from bigclust.core.rules import NoRuleError
 from bigclust.core.schema import ColumnSchema
-from bigclust.export.query import Expression, call, formula
+from bigclust.export.cells import Cells
+from bigclust.export.query import Expression, call, column, double, formula
 from bigclust.export.vectors import Vector, Vectors
 from bigclust.prepare.categories import parse_level
 
@@ -26,14 +27,13 @@ _INFINITY = "CAST('Infinity' AS DOUBLE PRECISION)"
 # NaN is in no range, whether a database sorts it last or compares it with nothing.
 _BOUNDED = f"""CASE WHEN ABS(v) < least THEN 0 WHEN ABS(v) <= most THEN v
     WHEN ABS(v) < {_INFINITY} THEN SIGN(v) * most END"""
-_AS_NUMBER: dict[Any, str] = {"boolean": "CAST(v AS INT)", "time": "EXTRACT(EPOCH FROM v)"}
 
 
 class Columns:
     """The columns of the table that is labelled."""
 
     def __init__(self, vectors: Vectors, schemas: Mapping[str, ColumnSchema]) -> None:
-        self._vectors, self._schemas = vectors, schemas
+        self._vectors, self._schemas, self._cells = vectors, schemas, Cells(vectors.query, schemas)
         self.faults: list[Expression] = []
         """Conditions under which `predict` would refuse a row."""
 
@@ -44,7 +44,7 @@ class Columns:
             if is_list:
                 parts += [self._list(name, widths[name]) for name in names]
             else:
-                parts.append(vectors.of([self._unmarked(name, self._number(name)) for name in names]))
+                parts.append(vectors.of([self._unmarked(name, self._cells.number(name)) for name in names]))
         x = vectors.keep("read", vectors.joined(parts))
         is_infinite = f"CASE WHEN ABS(v) = {_INFINITY} THEN 1 END"
         n_infinite = vectors.let("infinite", vectors.total(lambda v: formula(is_infinite, v=v), x))
@@ -58,20 +58,20 @@ class Columns:
 
         `by_value` has the positions of the levels that may also be spelled in other ways.
         """
-        vectors, schema = self._vectors, self._schemas[name]
-        text = formula("CAST(v AS TEXT)", v=_column(name))
+        schema, text = self._schemas[name], self._cells.text(name)
         missing, exact = dict.fromkeys(schema.missing_text, MISSING), {level: n for n, level in enumerate(levels)}
         if schema.kind not in ("text", "other"):  # Databases spell numbers and times in their own ways.
-            by_value = {parse_level(level): n for level, n in (exact | missing).items()} if is_verbatim else by_value
-            by_value = {**by_value, **{parse_level(level): MISSING for level in (*missing, "nan")}}
+            respelled = (exact if is_verbatim else {}) | missing | {"nan": MISSING}
+            by_value = {**by_value, **{parse_level(level): position for level, position in respelled.items()}}
         level = text if is_verbatim else _trimmed(text)
-        searches = [
+        searches = [  # The first that finds the cell decides.
             (text, missing),
             (level, exact if is_verbatim else _with_decomposed(exact.items()) | {"": MISSING}),
             (call("LOWER", level), _with_decomposed(_in_lower_case(levels, by_value))),
             self._by_value(name, level, levels, by_value),
         ]
-        found = [vectors.look_up(value, own) for value, table in searches if (own := self._expressible(table))]
+        searches = [(value, self._expressible(table)) for value, table in searches]
+        found = [self._vectors.look_up(value, table) for value, table in searches if table]
         code = call("COALESCE", *found, other) if found else other
         return formula(f"CASE WHEN text IS NULL THEN {MISSING} ELSE code END", text=text, code=code)
 
@@ -81,23 +81,21 @@ class Columns:
             if not all(isinstance(parse_level(own), datetime) for own in levels):
                 raise NoRuleError(f"the categories of {name!r} are times that have no date")
             times = ((value, n) for value, n in by_value.items() if isinstance(value, datetime))
-            return self._number(name), {time.replace(tzinfo=time.tzinfo or UTC).timestamp(): n for time, n in times}
+            return self._cells.number(name), {
+                time.replace(tzinfo=time.tzinfo or UTC).timestamp(): n for time, n in times
+            }
         numbers = {
             float(value): n for value, n in by_value.items() if isinstance(value, Decimal) and abs(value) < 2**53
         }
-        return formula("CASE WHEN v ~ pattern THEN CAST(v AS DOUBLE PRECISION) END", v=level, pattern=_NUMBER), numbers
+        return formula("CASE WHEN v ~ pattern THEN number END", v=level, pattern=_NUMBER, number=double(level)), numbers
 
     def _expressible(self, table: Mapping[Any, int]) -> Mapping[Any, int]:
         """PostgreSQL's text cannot hold NUL, so no row there has such a level."""
         return {key: n for key, n in table.items() if self._vectors.query.dialect != "postgres" or "\0" not in str(key)}
 
-    def _number(self, name: str) -> Expression:
-        value = formula(_AS_NUMBER.get(self._schemas[name].kind, "v"), v=_column(name))
-        return formula("CAST(v AS DOUBLE PRECISION)", v=value)
-
     def _list(self, name: str, width: int) -> Vector:
-        self.faults.append(formula("n <> width", n=exp.ArraySize(this=_column(name)), width=width))
-        return self._vectors.each(lambda v: self._unmarked(name, v), self._vectors.from_list(_column(name), width))
+        self.faults.append(formula("n <> width", n=exp.ArraySize(this=column(name)), width=width))
+        return self._vectors.each(lambda v: self._unmarked(name, v), self._vectors.from_list(column(name), width))
 
     def _unmarked(self, name: str, value: Expression) -> Expression:
         if not len(markers := _in_both_precisions(self._schemas[name].all_missing_numbers())):
@@ -105,10 +103,6 @@ class Columns:
         low, high = markers[markers <= 0].max(initial=-LARGEST), markers[markers > 0].min(initial=LARGEST)
         template = "CASE WHEN v > low AND v < high THEN v WHEN NOT is_marker THEN v END"
         return formula(template, v=value, low=low, high=high, is_marker=self._vectors.is_among(value, markers))
-
-
-def _column(name: str) -> Expression:
-    return exp.Column(this=exp.to_identifier(name, quoted=True))
 
 
 def _trimmed(text: Expression) -> Expression:
@@ -119,7 +113,9 @@ def _in_lower_case(levels: Sequence[str], by_value: Mapping[object, int]) -> Ite
     """A database's LOWER is not Python's case folding, so both are listed."""
     for value, position in by_value.items():
         if isinstance(value, str):
-            yield from ((own, position) for own in (value, value if position < 0 else levels[position].lower()))
+            yield value, position
+            if position != MISSING and levels[position].casefold() == value:
+                yield levels[position].lower(), position
 
 
 def _with_decomposed(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:

@@ -9,9 +9,10 @@ from sqlglot import exp
 
 from bigclust.core.block import Array
 from bigclust.core.rules import CategoryTerm, CircularTerm, GaussianTerm, MostProbable, NoRuleError, PoissonTerm
+from bigclust.export.algebra import dot, is_observed
 from bigclust.export.centres import argmin, labelled
 from bigclust.export.columns import MISSING, Columns
-from bigclust.export.preparation import PreparedRow, category_code, dot, is_observed
+from bigclust.export.preparation import PreparedRow, category_code
 from bigclust.export.query import Expression, chained, formula, literal
 from bigclust.export.vectors import Vector, Vectors
 from bigclust.prepare.preparation import Preparation

@@ -5,18 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.export.algebra import count_observed, projected, unit_length
 from bigclust.export.columns import MISSING, Columns
 from bigclust.export.query import Expression, formula
 from bigclust.export.vectors import Vector, Vectors
-from bigclust.prepare.categories import UNSEEN
+from bigclust.prepare.categories import UNSEEN, truth_positions
 from bigclust.prepare.linear import Affine
 from bigclust.prepare.preparation import Preparation
 from bigclust.prepare.scaling import Scaling
-
-ZERO_SQUARES = 1e-300
-"""A smaller sum of squares counts as 0. See `Vectors.square`."""
-_NEGLIGIBLE_FACTOR = 1e-50  # A matrix's entries below this share of the largest could make a product underflow.
 
 
 class PreparedRow(NamedTuple):
@@ -49,43 +45,13 @@ def category_code(columns: Columns, preparation: Preparation, position: int, lev
     """Return a text column's position among some of its levels, which is `len(levels)` for any other."""
     name, known = preparation.selection.text[position], preparation.categories[position]
     if name in preparation.verbatim:
-        return columns.code(name, levels, {}, len(levels), is_verbatim=True)
+        return columns.code(name, levels, truth_positions(levels), len(levels), is_verbatim=True)
     wanted = {level: n for n, level in enumerate(levels)}
     spellings = known.positions_by_value.items() if known.is_complete else ()
     by_value = {value: wanted[known.levels[n]] for value, n in spellings if known.levels[n] in wanted}
     # A mixture has a level for the rest if its column had more levels than can be stored.
     other = wanted.get(UNSEEN, len(levels)) if preparation.one_hot_value is None else len(levels)
     return columns.code(name, levels, by_value, other, is_verbatim=False)
-
-
-def count_observed(vectors: Vectors, x: Vector) -> Expression:
-    return vectors.let("observed", vectors.total(is_observed, x))
-
-
-def is_observed(value: Expression) -> Expression:
-    """Return 1, or NULL for a missing value."""
-    return formula("CASE WHEN v IS NOT NULL THEN 1 END", v=value)
-
-
-def unit_length(vectors: Vectors, x: Vector) -> tuple[Vector, Expression]:
-    """Return the vector at unit length, unless it is all zeros, and its squared length before."""
-    squares = vectors.let("squares", vectors.total(vectors.square, x))
-    length = vectors.let("length", formula("CASE WHEN s < zero THEN 1 ELSE SQRT(s) END", s=squares, zero=ZERO_SQUARES))
-    return vectors.keep("x", vectors.each(lambda v: formula("v / length", v=v, length=length), x)), squares
-
-
-def projected(vectors: Vectors, centred: Vector, matrix: Array, offset: Array) -> Vector:
-    """Return `centred @ matrix + offset`, in which a missing value counts as 0."""
-    matrix = np.where(np.abs(matrix) < _NEGLIGIBLE_FACTOR * np.abs(matrix).max(), 0, matrix)
-
-    def component(column: Vector, shift: Expression) -> Expression:
-        return formula("dot + shift", dot=dot(vectors, column, centred), shift=shift)
-
-    return vectors.keep("x", vectors.for_rows(component, matrix.T.astype(np.float64), offset.astype(np.float64)))
-
-
-def dot(vectors: Vectors, left: Vector, right: Vector) -> Expression:
-    return vectors.total(lambda a, b: formula("a * b", a=a, b=b), left, right)
 
 
 def _scaled(vectors: Vectors, x: Vector, scaling: Scaling) -> Vector:
@@ -97,18 +63,16 @@ def _scaled(vectors: Vectors, x: Vector, scaling: Scaling) -> Vector:
         template = f"CASE WHEN scale = 0 THEN linear WHEN v IS NOT NULL THEN {tail} END"
         return formula(template, v=v, linear=linear, mean=tail_mean, scale=tail_scale, clip=scaling.clip)
 
-    constants = np.zeros((4, len(scaling.shift)))
-    constants[:2], constants[2:, scaling.heavy] = (
-        (scaling.shift, scaling.scale),
-        (scaling.heavy_mean, scaling.heavy_scale),
-    )
-    return vectors.each(scaled, x, *constants)
+    tail_means, tail_scales = np.zeros((2, len(scaling.shift)))  # A scale of 0 marks a column with no heavy tail.
+    tail_means[scaling.heavy], tail_scales[scaling.heavy] = scaling.heavy_mean, scaling.heavy_scale
+    shifts, scales = scaling.shift.astype(np.float64), scaling.scale.astype(np.float64)
+    return vectors.each(scaled, x, shifts, scales, tail_means, tail_scales)
 
 
 def _one_hot(vectors: Vectors, columns: Columns, preparation: Preparation) -> Vector:
     """Any level without a column of its own has the code of the column that the infrequent levels share."""
-    frequent = (known.levels[: known.n_frequent] for known in preparation.categories)
-    codes = vectors.keep("code", vectors.of([category_code(columns, preparation, *one) for one in enumerate(frequent)]))
+    frequent = enumerate(known.levels[: known.n_frequent] for known in preparation.categories)
+    codes = vectors.keep("code", vectors.of([category_code(columns, preparation, n, levels) for n, levels in frequent]))
 
     def value(column: Any, level: Any) -> Expression:
         template = f"CAST(CASE code WHEN level THEN hot WHEN {MISSING} THEN NULL ELSE 0 END AS DOUBLE PRECISION)"

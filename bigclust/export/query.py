@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count
 from typing import Any, TypeAlias
@@ -45,6 +45,19 @@ def formula(template: str, **values: Any) -> Expression:
         node = literal(values[name.name])
         name.replace(_bracketed(node) if isinstance(name.parent, exp.Binary | exp.Unary | exp.In) else node)
     return tree.this.pop()
+
+
+def column(name: str) -> Expression:
+    """Return a column of the user's table."""
+    return exp.Column(this=exp.to_identifier(name, quoted=True))
+
+
+def double(value: Any) -> Expression:
+    return formula("CAST(v AS DOUBLE PRECISION)", v=value)
+
+
+def array(values: Iterable[Any]) -> Expression:
+    return exp.Array(expressions=list(map(literal, values)))
 
 
 def call(function: str, *arguments: Any) -> Expression:
@@ -132,7 +145,7 @@ class Query:
         return last.from_(source, copy=False)
 
     def _used_in(self, value: Expression) -> set[str]:
-        return {column.name for column in value.find_all(exp.Column) if column.name in self._stage_of}
+        return {used.name for used in value.find_all(exp.Column)} & self._stage_of.keys()
 
     def _own_columns(self, added: str) -> Expression:
         """DuckDB would rename the second of two columns of one name, and leave stale labels under the first."""

@@ -1,13 +1,15 @@
 """The settings of an export, and the checks that refuse whatever the exporter does not know."""
 
+import csv
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
 from bigclust.core.errors import InputError, SettingError, check_choice
-from bigclust.core.rules import NoRuleError, Rule, own_method
+from bigclust.core.rules import NO_RULE, NoRuleError, Rule, own_method
 from bigclust.core.schema import ColumnSchema
 from bigclust.core.source import ARRAY
 from bigclust.core.stored import SAVED_IF_SET
@@ -44,7 +46,7 @@ class SqlExport:
         from bigclust.export.model import labelling_query
 
         fitted = fitted.for_tables()
-        rule, preparation = rule_of(fitted), self._with_names(fitted.preparation)
+        rule, preparation = _rule_of(fitted), self._with_names(fitted.preparation)
         name, taken = self.label_column or "cluster", {name.casefold() for name in preparation.schema.columns}
         while name.casefold() in taken and not self.label_column:  # As beside kept columns.
             name = f"cluster_{name}"
@@ -52,7 +54,12 @@ class SqlExport:
 
     @property
     def _table_parts(self) -> Sequence[str]:
-        return self.table if isinstance(self.table, list | tuple) else str(self.table or "").split(".")
+        """Dots separate the parts of a name, unless a part is in double quotes, as in SQL and in CSV."""
+        if isinstance(self.table, list | tuple):
+            return self.table
+        with suppress(csv.Error):
+            return next(csv.reader([str(self.table or "")], delimiter=".", strict=True))
+        return ()
 
     def _with_names(self, preparation: Preparation) -> Preparation:
         """Put the table's columns in place of the array that a model was fitted on."""
@@ -72,13 +79,11 @@ class SqlExport:
         return replace(preparation, selection=selection, schema=schema.with_columns(dict.fromkeys(names, own)))
 
 
-def rule_of(fitted: Fitted) -> Rule:
+def _rule_of(fitted: Fitted) -> Rule:
     """Return the model's rule, if that and the steps that the exporter knows are all that its labels depend on."""
     fitted.check_ungrouped("An export")
     model = fitted.model.own
-    own_method(
-        model, "labelling_rule", f"its labels ({fitted.method}) do not follow from centres or diagonal densities alone"
-    )
+    own_method(model, "labelling_rule", NO_RULE.format(fitted.method))
     rule = fitted.model.labelling_rule()
     parts = (part for part in dataclasses.fields(fitted) if part.name not in _KNOWN_PARTS)
     unknown = [part.name for part in parts if getattr(fitted, part.name) is not part.default]

@@ -9,7 +9,7 @@ import numpy as np
 from sqlglot import exp
 
 from bigclust.core.block import Array
-from bigclust.export.query import Expression, Query, call, chained, formula, literal
+from bigclust.export.query import Expression, Query, array, call, chained, double, formula, literal
 
 Vector: TypeAlias = Any
 """What a `Vectors` has made, or a NumPy array of constants."""
@@ -50,9 +50,9 @@ class Vectors(ABC):
     def total(self, function: Function, *vectors: Vector) -> Expression:
         """Sum the results of `each` that are not NULL."""
 
-    @abstractmethod
     def for_rows(self, function: Function, *tables: Array) -> Vector:
         """Apply `function` to each row of some constants. A matrix gives it a vector, and a vector a number."""
+        return self.each(function, *tables)
 
     @abstractmethod
     def at(self, vector: Vector, position: Any) -> Expression:
@@ -84,7 +84,7 @@ class Unrolled(Vectors):
         return list(values)
 
     def from_list(self, column: Expression, width: int) -> Vector:
-        return [formula("CAST(v AS DOUBLE PRECISION)", v=_element(column, n + 1)) for n in range(width)]
+        return [double(_element(column, n + 1)) for n in range(width)]
 
     def joined(self, vectors: Sequence[Vector]) -> Vector:
         return [value for vector in vectors for value in vector]
@@ -97,9 +97,6 @@ class Unrolled(Vectors):
 
     def total(self, function: Function, *vectors: Vector) -> Expression:
         return chained(exp.Add, [formula("COALESCE(v, 0)", v=term) for term in self.each(function, *vectors)])
-
-    def for_rows(self, function: Function, *tables: Array) -> Vector:
-        return self.each(function, *tables)
 
     def at(self, vector: Vector, position: Any) -> Expression:
         if isinstance(position, Integral):
@@ -133,7 +130,7 @@ class Arrays(Vectors):
         """Return the whole numbers below `length`."""
 
     def of(self, values: Sequence[Expression]) -> Vector:
-        return formula("CAST(v AS DOUBLE PRECISION[])", v=exp.Array(expressions=list(map(literal, values))))
+        return formula("CAST(v AS DOUBLE PRECISION[])", v=array(values))
 
     def from_list(self, column: Expression, width: int) -> Vector:
         blank = self._node(np.full(width, np.nan))
@@ -164,7 +161,7 @@ class Arrays(Vectors):
 
     def look_up(self, value: Expression, table: Mapping[Any, int]) -> Expression:
         is_text = isinstance(next(iter(table)), str)
-        keys = exp.Array(expressions=list(map(literal, table))) if is_text else np.array(list(table))
+        keys = array(table) if is_text else np.array(list(table))
         return formula("CAST(v AS INT)", v=self.at(np.array(list(table.values())), self.position(keys, value)))
 
     def _node(self, vector: Vector) -> Expression:
@@ -193,9 +190,6 @@ class DuckDBLists(Arrays):
 
     def total(self, function: Function, *vectors: Vector) -> Expression:
         return call("COALESCE", call("LIST_SUM", self.each(function, *vectors)), 0)
-
-    def for_rows(self, function: Function, *tables: Array) -> Vector:
-        return self.each(function, *tables)
 
     def least(self, vector: Vector) -> Expression:
         return call("LIST_MIN", vector)
@@ -232,16 +226,16 @@ class PostgresArrays(Arrays):
         return exp.select(value, copy=False).from_(rows, copy=False)
 
     def _cell(self, value: Any) -> Expression:
-        return self._node(value) if np.ndim(value) else formula("CAST(v AS DOUBLE PRECISION)", v=float(value))
+        return self._node(value) if np.ndim(value) else double(float(value))
 
 
 ARRAYS: dict[str, Callable[[Query], Arrays]] = {"duckdb": DuckDBLists, "postgres": PostgresArrays}
 
 
-def _element(array: Expression, place: Any) -> Expression:
+def _element(vector: Expression, place: Any) -> Expression:
     """Return an array's element, counting from 1."""
-    array = literal(array) if isinstance(array, exp.Column) else exp.Paren(this=literal(array))
-    return exp.Bracket(this=array, expressions=[literal(place)], offset=1, safe=True)
+    vector = literal(vector) if isinstance(vector, exp.Column) else exp.Paren(this=literal(vector))
+    return exp.Bracket(this=vector, expressions=[literal(place)], offset=1, safe=True)
 
 
 def _case(value: Expression, pairs: Sequence[tuple[Any, Any]]) -> Expression:

@@ -13,7 +13,7 @@ from bigclust.core.schema import CubeSchema, InputSchema, MissingMarkers
 from bigclust.core.source import Source, spelled_as_in
 from bigclust.fit.containers import is_instance, source_of
 from bigclust.fit.cubes import CubeSource
-from bigclust.fit.prepared_arrays import RawInput, origin_of
+from bigclust.fit.prepared_arrays import RawInput, is_prepared, origin_of
 from bigclust.io.cubes import Cube
 from bigclust.io.locations import Location
 from bigclust.io.logs.snapshot import TableSnapshot
@@ -40,6 +40,8 @@ class Dataset:
     """How an estimator is to prepare it."""
     origin: RawInput | None = None
     """What it was made from, if it is the result of `Prepare.transform`."""
+    is_prepared: bool = False
+    """Whether it is such a result, or is known to derive from one."""
 
     @property
     def task_bytes(self) -> int:
@@ -179,7 +181,9 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
     source = source.read_as(schema) if schema else source
     if options.missing.by_column:
         check_names(source, spelled_as_in(source.names, map(str, settings["missing"])), "missing")
-    return Dataset(source, roles.bound_to(source), prepare=_recipe_of(settings.get("prepare")), origin=origin_of(data))
+    recipe = _recipe_of(settings.get("prepare"))
+    origin = None if recipe or roles != Roles() else origin_of(data)  # Either would change the prepared columns.
+    return Dataset(source, roles.bound_to(source), prepare=recipe, origin=origin, is_prepared=is_prepared(data))
 
 
 def as_dataset(data: Any, *, may_prepare: bool = False, cube: CubeSchema | None = None) -> Dataset:

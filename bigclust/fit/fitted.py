@@ -16,7 +16,6 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
-from bigclust.core.source import Source
 from bigclust.core.stored import decode, encode
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.drift import Snapshot
@@ -63,9 +62,17 @@ class Fitted:
             self, preparation=self.origin.preparation, training=self.origin.training, origin=None
         )
 
-    def for_input(self, source: Source) -> "Fitted":
-        """Return the model that labels this input. One that was fitted on a prepared array takes arrays as prepared."""
-        return self.for_tables() if self.origin and self.origin.preparation.matches_by_name(source) else self
+    def for_input(self, dataset: Dataset) -> "Fitted":
+        """Return the model that labels this input. Only a table that is not known to be prepared is taken as raw."""
+        source, own = dataset.source, self.preparation
+        if not self.origin:
+            if dataset.is_prepared and own.has_names and not (source.has_names or own.changes_nothing):
+                raise InputError("These rows have been prepared already, but this model takes raw ones.")
+            return self
+        raw = self.origin.preparation
+        has_only_prepared_names = own.has_names and own.is_in(source) and not raw.is_in(source)
+        is_raw = raw.matches_by_name(source) and not (dataset.is_prepared or has_only_prepared_names)
+        return self.for_tables() if is_raw else self
 
     @property
     def is_large_graph(self) -> bool:

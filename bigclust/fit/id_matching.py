@@ -28,7 +28,7 @@ class EarlierModel:
     def __init__(self, fitted: Fitted, dataset: Dataset) -> None:
         """Raise, before any row is read, if the model cannot label this input."""
         fitted.check_ungrouped("Matching ids")
-        self.fitted = fitted = fitted.for_input(dataset.source)
+        self.fitted = fitted = fitted.for_input(dataset)
         preparation, source = fitted.preparation, dataset.source.read_as(fitted.preparation.schema)
         selection, by_name = preparation.selection, preparation.matches_by_name(source)
         names = selection.numbers + selection.text

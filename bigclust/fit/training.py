@@ -97,7 +97,7 @@ def train(
     Without a `recipe` here or in the dataset, the columns are taken as they are. With an `earlier` model this is a warm
     start, which keeps that model's preparation. `unseen` then selects the rows to learn from in each block.
     """
-    wanted, origin = recipe or dataset.prepare, None if dataset.prepare else dataset.origin
+    wanted, origin = recipe or dataset.prepare, dataset.origin
     dataset = as_graph(engine, dataset, method)
     check_known(dataset, method)
     largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method

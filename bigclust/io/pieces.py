@@ -11,7 +11,7 @@ from bigclust.core.block import Array, Block, FileRows
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.arrow import Batch, BlockShape, assemble, row_numbers
 from bigclust.io.columns.conversion import Converter, Dialect, Use
-from bigclust.io.columns.ids import as_copy, as_id
+from bigclust.io.columns.ids import as_copy, as_id, as_kept
 from bigclust.io.columns.types import decoded, from_numpy
 from bigclust.io.filters import Filter
 
@@ -83,13 +83,16 @@ class ReadPlan(NamedTuple):
             # Filtering comes first, so that a filter can remove the rows that would not convert.
             if self.filter and not (mask := self.filter.mask(compared(stored, run.locate))).all():
                 stored, run = _kept(stored, run, mask)
-            rows, ids = convert(stored, run.locate), {}
+            rows, ids, selection = convert(stored, run.locate), {}, self.shape.selection
             for name, kind in self.id_types.items():
-                if name in self.shape.selection.parsed:
-                    ids[name] = as_copy(rows[name], self.columns[name][0], kind)
+                if name in selection.parsed:
+                    ids[name] = as_copy(name, rows[name], self.columns[name][0], kind, run.locate)
+                elif name in selection.kept:
+                    ids[name] = as_kept(name, stored[name], kind, run.locate)
                 else:
                     ids[name] = as_id(name, stored[name], kind, run.locate, is_untyped=piece.dialect.is_untyped)
-                    ids[name] = as_copy(ids[name], self.keys[name], kind) if name in self.keys else ids[name]
+                    if name in self.keys:
+                        ids[name] = as_copy(name, ids[name], self.keys[name], kind, run.locate)
             yield Batch(rows, run, pa.record_batch(list(ids.values()), list(ids)) if ids else None)
 
 

@@ -79,7 +79,11 @@ class TableSource(Source):
             known = self._known.get(name)
             reading = self._as_known(name, known) if known and known.kind else self._infer(name)
             fault = self._stored.faults.get(name) or reading.column.fault
-            column = reading.column._replace(partition=name in self.partitions.keys, fault=fault)
+            column = reading.column._replace(
+                partition=name in self.partitions.keys,
+                fault=fault,
+                is_only_lacking=bool(fault) and not reading.column.fault and name not in self._stored.repeated,
+            )
             self._readings[name] = reading._replace(column=column, schema=self.missing.apply(name, reading.schema))
         return self._readings[name]
 
@@ -95,11 +99,9 @@ class TableSource(Source):
 
     def id_type(self, name: str) -> pa.DataType:
         """Return the one type in which an id column is copied."""
-        if name in self.id_types:
-            return self.id_types[name]
         text_ids = spelled_as_in(self.names, self.stored_schema.text_ids) if self.stored_schema else ()
         is_text = self.options.text_ids or name in text_ids or name in self._stored.clashes
-        return pa.string() if is_text else self._own_id_type(name)
+        return self._unless_fixed(name, pa.string() if is_text else self._own_id_type(name))
 
     def check(self) -> None:
         _ = self.filter
@@ -202,6 +204,19 @@ class TableSource(Source):
             return {name: infer_declared_text(name, rows[name], run.locate, self.dialect.hints) for name in names}
         return {}
 
+    def _copied_type(self, name: str, selection: Selection) -> pa.DataType:
+        if name in selection.parsed:
+            own = pa.string() if name in selection.ranked_items else self.reading(name).type
+        elif name in selection.kept:
+            own = pa.string() if name in self._stored.clashes else plain(self._stored.types[name])
+        else:
+            return self.id_type(name)
+        return self._unless_fixed(name, own) if name in selection.kept else own
+
+    def _unless_fixed(self, name: str, own: pa.DataType) -> pa.DataType:
+        fixed = self.id_types.get(name, own)
+        return own if self.written_type and self.written_type(own) == fixed else fixed
+
     def _own_id_type(self, name: str) -> pa.DataType:
         return plain(self._stored.types[name])
 
@@ -245,10 +260,7 @@ class TableSource(Source):
         batch_rows = int(np.clip(_BATCH_BYTES // (_row_bytes(selection) + id_bytes + 1), *_BATCH_ROWS))
         batch_rows = max(1, min(batch_rows, BLOCK_BYTES // 4 // (id_bytes + 1)))
         request = Request(list(dict.fromkeys(names)), list(selection.categorical), batch_rows)
-        id_types = {
-            name: self.reading(name).type if name in selection.parsed else self.id_type(name) for name in selection.ids
-        }
-        id_types |= {name: pa.string() for name in selection.parsed if name in selection.ranked_items}
+        id_types = {name: self._copied_type(name, selection) for name in selection.ids}
         missing_text = [
             frozenset(() if name in selection.ranked_items else columns[name][0].missing_text)
             for name in selection.categorical

@@ -16,6 +16,7 @@ class Unified(NamedTuple):
     """For each column that has no such type, the files that disagree."""
     faults: dict[str, str]
     """For each column that some file lacks or repeats, that file."""
+    repeated: set[str]
 
 
 def unify(schemas: Mapping[str, pa.Schema]) -> Unified:
@@ -24,7 +25,7 @@ def unify(schemas: Mapping[str, pa.Schema]) -> Unified:
     for file, schema in schemas.items():
         if not any(schema.equals(seen) for seen in distinct.values()):
             distinct[file] = schema
-    types, clashes, faults = unified = Unified({}, {}, {})
+    types, clashes, faults, repeated = unified = Unified({}, {}, {}, set())
     origins: dict[str, str] = {}
     names_by_file: dict[str, set[str]] = {}
     for file, schema in distinct.items():
@@ -34,6 +35,7 @@ def unify(schemas: Mapping[str, pa.Schema]) -> Unified:
             name = own if own in types else other
             if name in names:
                 faults[name] = f"{file} has two columns named {name!r}."
+                repeated.add(name)
             names.add(name)
             origins.setdefault(name, file)
             if (common := common_type(types.get(name, kind), kind)) is None:

@@ -12,6 +12,7 @@ from bigclust.fit.fitted import Fitted
 from bigclust.io.checksums import digest
 from bigclust.io.labels import id_types_in
 from bigclust.io.locations import Location
+from bigclust.io.logs.delta_writing import delta_type
 from bigclust.io.opening import lake_root
 from bigclust.io.overlap import RESULT_FOLDERS, check_apart
 from bigclust.pipeline.changes.account import Seen
@@ -154,6 +155,7 @@ class Backlog:
         names = *self.dataset.roles.id, *(kept := self.kept_columns + self.by)
         if names and self.increment.fresh and (files := label_files(self.increment.kept)):
             self.dataset.source.id_types = id_types_in(self._output / files[0], names, kept)
+            self.dataset.source.written_type = delta_type if self.pipeline.writes_delta else None
 
     def _is_empty(self) -> bool:
         if self.earlier is None or self.pipeline.overwrite:

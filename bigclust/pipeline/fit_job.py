@@ -8,7 +8,6 @@ import numpy as np
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.export.sql import rule_of
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
 from bigclust.fit.training import Trained, train
@@ -40,7 +39,7 @@ class FitJob(Job):
         for note in *column_notes(fitted.preparation), *fitted.preparation.notes:
             engine.progress.tell(note)
         if self.pipeline.sql:
-            rule_of(fitted)  # A model that cannot be exported need not cost a labelling pass.
+            self.pipeline.sql.query(fitted)  # A model that cannot be exported need not cost a labelling pass.
         facts: dict[str, Any] = {}
         if matched:
             fitted, facts["matched_ids"] = self._match(engine, fitted, prepared.raw, EarlierModel(matched, clustered))

@@ -141,9 +141,12 @@ class Job(ABC):
     def _stage_model(self, fitted: Fitted, labelled: Labelled) -> None:
         self._progress.advance("Saving the model", 0, 0)
         fitted.save(folder := self.folder.stage / "model")
-        if self.pipeline.sql:
-            (folder / "query.sql").write(self.pipeline.sql.query(fitted).encode())
+        self._stage_query(fitted)
         (folder / "centers.csv").write(centres_csv(fitted.described, self.dataset.source.columns, labelled.statistics))
+
+    def _stage_query(self, fitted: Fitted) -> None:
+        if self.pipeline.sql:
+            (self.folder.stage / "model/query.sql").write(self.pipeline.sql.query(fitted).encode())
 
     def _drift(self, training: drift.Snapshot, fitted: Fitted, labelled: Labelled) -> dict[str, Any]:
         if not fitted.model.measures_from_centres:  # A training row's nearest row was often itself.
@@ -157,8 +160,10 @@ class Job(ABC):
         manifest = increment.kept + with_fingerprints(written, new.fingerprints if new else ())
         # Labelling into the folder that holds this very model, by whatever path, must not delete it.
         is_same = earlier and earlier["labelling"]["model"] == model
-        if "model" not in self.folder.stage.names() and (is_same or self.backlog.holds_the_model()):
-            kept = kept + [name for name in earlier["files"] if name.startswith("model/")]
+        if not self.pipeline.is_fit and (is_same or self.backlog.holds_the_model()):
+            is_updated = "model.json" in (self.folder.stage / "model").names()
+            kept = kept + [name for name in earlier["files"] if name.startswith("model/") and not is_updated]
+            kept += [MOVES_FILE] if MOVES_FILE in earlier["files"] else []
         counts = zip(_KINDS, new.n_by_kind.tolist() if new else (0, 0, 0), strict=True)
         self._timings["total"] = round(time.perf_counter() - self._started, 3)
         record = record | {

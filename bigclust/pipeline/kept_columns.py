@@ -9,7 +9,7 @@ from bigclust.core.source import spelled_as_in
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
 from bigclust.pipeline.settings import Pipeline
-from bigclust.prepare.roles import check_names, check_readable
+from bigclust.prepare.roles import check_names
 
 
 def kept_columns(pipeline: Pipeline, dataset: Dataset) -> tuple[str, ...]:
@@ -21,8 +21,9 @@ def kept_columns(pipeline: Pipeline, dataset: Dataset) -> tuple[str, ...]:
     check_names(source, names := tuple(source.names) if is_all else spelled_as_in(source.names, given), "keep_columns")
     if pipeline.writes_delta and not (pipeline.method and pipeline.method.takes_graph()):
         names += tuple(column.name for column in source.columns if column.partition and column.name not in names)
-    copied = (source.column(name) for name in names if name not in dataset.roles.id)
-    check_readable(column for column in copied if not column.is_damaged)  # Uneven lists, say, are copied as text.
+    for column in (source.column(name) for name in names if name not in dataset.roles.id):
+        if column.fault and not (column.is_only_lacking or column.is_damaged):  # Uneven lists are copied as text.
+            raise InputError(f"{column.fault} Correct the file, or leave the column out of keep_columns.")
     return names
 
 
@@ -34,5 +35,5 @@ def blocks_with_kept(dataset: Dataset, fitted: Fitted, kept: Sequence[str]) -> B
     selection = preparation.select(source, dataset.roles)
     added = tuple(name for name in kept if name not in selection.ids + selection.by)
     parsed = tuple(name for name in added if not source.has_stored_types or source.column(name).partition)
-    blocks = source.blocks(replace(selection, ids=selection.ids + added, parsed=parsed))
+    blocks = source.blocks(replace(selection, ids=selection.ids + added, parsed=parsed, kept=added))
     return preparation.sized(blocks, fitted.model.takes_codes)

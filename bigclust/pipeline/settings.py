@@ -134,7 +134,7 @@ class Pipeline:
     def _saved(self) -> Fitted | None:
         fitted = (location := self.model_location()) and Fitted.load(location)
         if fitted and fitted.origin:
-            fitted = fitted.for_input(self.open_input(saved=fitted.for_tables()).source)
+            fitted = fitted.for_input(self.open_input(saved=fitted.for_tables()))
         return fitted.with_settings(**self.changes) if fitted and self.changes else fitted
 
     def labels_layout(self) -> dict[str, Any]:
@@ -237,6 +237,8 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
             if value is not None:
                 raise SettingError(key, f"{key} needs a single model, so it cannot be combined with by.")
         check_by_group(method, recipe)
+    if method and "sql" in output:
+        method.check_has_rule()
     return Pipeline(
         input=given,
         recipe=recipe,

@@ -12,6 +12,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import NoRowsError
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.warm_start import with_roles_of
+from bigclust.io.settings import plain
 from bigclust.pipeline.backlog import differences, other_result
 from bigclust.pipeline.changes.rows import RowKinds
 from bigclust.pipeline.labelling import Labelled
@@ -37,6 +38,8 @@ class UpdateJob(PredictJob):
         self.backlog.settings, self._is_incremental = pipeline.record(), True
         # Once a file has been compacted away, it is too late to make its fingerprints.
         self.backlog.is_empty &= not self.backlog.increment.without_fingerprints
+        if pipeline.sql:
+            self.backlog.is_empty &= folder.earlier["settings"]["output"].get("sql") == plain(vars(pipeline.sql))
 
     def _updated(self, engine: Engine, fitted: Fitted, raw: Blocks, kinds: RowKinds) -> Fitted:
         with self._timed("fit"), suppress(NoRowsError):
@@ -51,6 +54,11 @@ class UpdateJob(PredictJob):
     ) -> dict[str, Any]:
         self._stage_model(fitted, labelled)
         return super()._publish(fitted, labelled, {**fitted.model.facts(), **facts}, warnings)
+
+    def _publish_without_rows(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        assert self._saved is not None
+        self._stage_query(self._saved)
+        return super()._publish_without_rows(earlier)
 
 
 def _decisive(settings: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +24,7 @@ _MAX_ONE_HOT_LEVELS = 64
 _MIN_FREQUENCY = 0.002
 _NULL_WORDS = "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL", "\\N"
 _MAX_STORED_LEVELS = 10_000
+_TRUTH_WORDS = {"true": ("true", "t", "yes", "y", "on", "1"), "false": ("false", "f", "no", "n", "off", "0")}
 
 
 @stored("categories", n_frequent="n_own")
@@ -104,7 +106,8 @@ class Categories:
         """Positions by parsed value, since formats differ in spelling: `TRUE` for `True`, or `7.0` for `7`."""
         values = [parse_level(_canonical(level)) for level in self.levels]
         counts = Counter(values)
-        return {value: position for position, value in enumerate(values) if counts[value] == 1}
+        unique = {value: position for position, value in enumerate(values) if counts[value] == 1}
+        return {**truth_positions(self.levels), **unique}
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -123,6 +126,15 @@ def category_name(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def truth_positions(levels: Sequence[str]) -> dict[object, int]:
+    """Return the levels that true and false stand for, since databases load words such as yes and no as booleans."""
+    found = {
+        truth: [position for position, level in enumerate(levels) if level.casefold() in words]
+        for truth, words in _TRUTH_WORDS.items()
+    }
+    return {truth: positions[0] for truth, positions in found.items() if len(positions) == 1}
 
 
 def _canonical(level: str) -> str:

@@ -142,6 +142,10 @@ class Preparation:
         is_shared = not set(source.names).isdisjoint(names)
         return is_shared or not (_is_numbered(names, self.has_names) or _is_numbered(source.names, source.has_names))
 
+    def is_in(self, source: Source) -> bool:
+        """Return whether an input has every training column, by name."""
+        return set(source.names).issuperset(spelled_as_in(source.names, self.selection.numbers + self.selection.text))
+
     @cached_property
     def _encoded_width(self) -> int:
         n_one_hot = 0 if self.one_hot_value is None else sum(len(column.one_hot_levels) for column in self.categories)

@@ -31,6 +31,23 @@ def test_the_command_and_a_pipeline_write_the_same_query(cli, tmp_path):
     assert list(labels_by(query, TABLE.assign(cluster=99))) == [*TABLE, "cluster", "segment"]
 
 
+def test_a_stream_gets_its_query_without_waiting_for_new_rows(cli, tmp_path):
+    lake, out = write_lake(tmp_path / "lake", TABLE, [200]), tmp_path / "out"
+    command = "fit", lake, "-k3", "--method=streaming", "--no-report", "--out", out
+    assert cli(*command)[0] == 0
+    for table in "rows", "others":
+        assert cli(*command, "--set", f"output.sql.table={table}")[0] == 0
+        assert (out / "model/query.sql").read_text() == bc.load(out).to_sql(table)
+
+
+@pytest.mark.parametrize("method", ["dbscan", "gaussian"])
+def test_a_method_that_cannot_be_exported_is_refused_before_the_input_is_opened(cli, tmp_path, method):
+    code, printed = cli(
+        "fit", tmp_path / "absent", "--method", method, "--set=output.sql.table=t", "--out", tmp_path / "o"
+    )
+    assert code == 2 and "cannot be exported" in printed
+
+
 def test_a_model_of_an_array_is_given_its_columns(cli, tmp_path):
     (model := bc.KMeans(3).fit(TABLE.to_numpy())).save(tmp_path)
     assert cli("export", tmp_path, "--table", "rows")[0] == 2

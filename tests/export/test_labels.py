@@ -11,7 +11,7 @@ import pytest
 import bigclust as bc
 from tests.stored.kinds import FOLDER
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.usefixtures("no_verdicts"), pytest.mark.filterwarnings("ignore::UserWarning")]
 
 KINDS = ["o'brien", 'say "hi"', "back\\slash'; --", "café", "Tab\there", "100%", "7"]
 
@@ -50,24 +50,24 @@ def rows(n_rows, seed, *, is_later=False):
 TRAINING, LATER = rows(400, 0), rows(300, 1, is_later=True)
 NUMBERS = ["a", 'b "quoted"', "visits", "flag"]
 EVERYTHING = {"columns": TRAINING.column_names[:-2], "categorical": "size", "prepare": True}
+FEW = {"columns": [*NUMBERS, "kind"], "prepare": True}
 PLACES = {"coordinates": ["lon", "lat"]}
 DISTRIBUTIONS = {"visits": "poisson", "size": "ordinal", "lon": {"type": "von_mises", "period": 360}}
 CASES = {
-    "k-means": (bc.KMeans(5), EVERYTHING),
+    "k-means": (bc.KMeans(5), EVERYTHING | {"prepare": {"column_weights": {"kind": 9, "pair": 3, "flag": 0}}}),
     "one cluster": (bc.KMeans(1), {"columns": "a"}),
-    "weights": (bc.KMeans(5), EVERYTHING | {"prepare": {"column_weights": {"kind": 9, "pair": 3, "a": 0}}}),
     "minmax": (bc.KMeans(5), {"columns": [*NUMBERS, "kind"], "prepare": {"scale": "minmax", "normalize": True}}),
     "pca": (bc.KMeans(5), EVERYTHING | {"prepare": {"pca": 3, "whiten": True}}),
-    "cosine": (bc.KMeans(5, metric="cosine", trim=0.1), EVERYTHING),
+    "cosine": (bc.KMeans(5, metric="cosine", trim=0.1), FEW),
     "correlation": (bc.KMeans(5, metric="correlation", trim=0.1), {"columns": [*NUMBERS, "pair"]}),
     "mahalanobis": (bc.KMeans(5, metric="mahalanobis", trim=0.1), {"columns": [*NUMBERS, "pair"]}),
     "haversine": (bc.KMeans(5, metric="haversine_km", trim=0.1), PLACES),
     "pairs": (bc.KMeans(3, must_link=[[0, 1]]), {"columns": NUMBERS}),
-    "size limits": (bc.KMeans(4, min_size=99), EVERYTHING),
+    "size limits": (bc.KMeans(4, min_size=99), FEW),
     "territories": (bc.KMeans(4, metric="haversine_km", max_size=98), PLACES),
     "fuzzy": (bc.FuzzyCMeans(3, metric="haversine_km"), PLACES),
-    "streaming": (bc.StreamingKMeans(4), EVERYTHING),
-    "bisecting": (bc.BisectingKMeans(6, levels=[9]), EVERYTHING),
+    "streaming": (bc.StreamingKMeans(4), FEW),
+    "bisecting": (bc.BisectingKMeans(6, levels=[9]), FEW),
     "ward": (bc.AgglomerativeClustering(4, summary_size=60), {"columns": NUMBERS, "prepare": True}),
     "spherical": (bc.GaussianMixture(3, covariance_type="spherical"), {"columns": NUMBERS}),
     "mixture": (bc.MixtureModel(4, distributions=DISTRIBUTIONS), {"exclude": ["heavy", "lat"]}),
@@ -110,8 +110,9 @@ def test_a_dialect_that_is_only_generated_parses(dialect):
 
 def test_matched_ids_and_a_preparation_that_came_with_an_array(database):
     table = TRAINING.select(NUMBERS)
-    model = bc.KMeans(3, random_state=0).fit(bc.Prepare().fit_transform(table)).match_ids(fitted("k-means"), TRAINING)
-    assert set(model.labels_) != {-1, 0, 1, 2}
+    model = bc.KMeans(3, random_state=0).fit(bc.Prepare().fit_transform(table))
+    own = np.asarray(model.labels_)
+    assert (model.match_ids(fitted("bisecting"), TRAINING).labels_ != own).any()
     assert_as_predicted(database, model, LATER)
 
 
@@ -148,6 +149,7 @@ def test_any_name_stays_a_name(database):
     model, name = bc.KMeans(3).fit(table), 'my "table"; --'
     found = database.run(model.to_sql(name, database.dialect), table, name)
     assert len(found) == 6 and found["cluster_cluster"] == tuple(model.labels_)
+    assert model.to_sql('"my.shop".sales', database.dialect).count('"my.shop"."sales"') == 1
 
 
 def test_more_clusters_and_columns_than_postgres_has_room_for_in_a_select(database):
@@ -156,3 +158,27 @@ def test_more_clusters_and_columns_than_postgres_has_room_for_in_a_select(databa
         model, width = bc.KMeans(len(centres), init=centres, max_iter=1).fit(centres), centres.shape[1]
         table = pa.table({"vector": x[-20:, :width].tolist()})
         assert_as_predicted(database, model, table, columns="vector")
+
+
+def test_a_table_that_was_loaded_from_the_fitted_csv(database, tmp_path):
+    generator = np.random.default_rng(0)
+    cells = {
+        "member": ["yes", "no"],
+        "declared": ["T", "F"],
+        "paid": ["TRUE", "FALSE", "NA"],
+        "spend": ["$1,200.50", "3.25", " 2,750", "?", "NA"],
+        "band": ["1,000", "2,000", "500", "NA"],
+        "day": ["2020-01-05", "2021-06-01 12:00:00", "NA"],
+        "seen": ["2020-01-01T12:00:00+02:00", "2020-01-01T12:00:00Z", "NA"],
+    }
+    text = pd.DataFrame({name: generator.choice(own, 200) for name, own in cells.items()})
+    text.to_csv(path := tmp_path / "rows.csv", index=False)
+    typed = text.assign(member=text.member == "yes", declared=text.declared == "T")
+    kmeans = bc.KMeans(8, effort="fast", random_state=0).fit(
+        bc.read(path, list(cells), categorical="band", prepare=True)
+    )
+    mixture = bc.MixtureModel(2, distributions={"declared": "categorical"}, n_init=1, random_state=0)
+    for model in kmeans, mixture.fit(bc.read(path, ["declared", "member"])):
+        found = database.run(model.to_sql("rows", database.dialect), pa.Table.from_pandas(typed))
+        assert found["cluster"] == tuple(np.asarray(model.labels_))
+    assert (kmeans.predict(text.assign(member=typed.member)) == np.asarray(kmeans.labels_)).all()

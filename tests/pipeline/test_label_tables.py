@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -21,6 +22,7 @@ TABLE = frame(blobs(600, 2, 3)[0]).assign(
     cluster=["a", "b", None] * 200,
     when=pd.date_range("2026-01-01", periods=600, freq="h"),
 )
+NESTED = pd.ArrowDtype(pa.struct({"at": pa.timestamp("ns")}))
 FIT = {"columns": ["x0", "x1", "cluster"], "id": "key"}
 
 
@@ -54,6 +56,29 @@ def test_kept_columns_are_the_input_s(tmp_path, ending, method):
         job(tmp_path, "again", {"path": tmp_path / "fit"}, {}, keep_columns="x0")
     with pytest.raises(bc.InputError, match="no column 'absent'"):
         job(tmp_path, "other", {}, keep_columns="absent")
+
+
+def test_a_second_night_adds_the_types_that_delta_lacks(tmp_path):
+    when = TABLE.when.dt.as_unit("ns") + pd.Timedelta(1500, "ns")
+    table = TABLE.assign(when=when, clock=when.dt.time, nested=pd.Series([{"at": 1500}] * 600, dtype=NESTED))
+    put(tmp_path, 1, table[:300])
+    job(tmp_path, "fit", {"n_clusters": 3})
+    for day, rows in (1, table[:300]), (2, table[300:].drop(columns="Distance")):
+        put(tmp_path, day, rows)
+        job(tmp_path, "out", {"path": tmp_path / "fit"}, {"text_ids": True}, format="delta", keep_columns="all")
+    found = deltalake.DeltaTable(tmp_path / "out/labels").to_pandas().sort_values("when", ignore_index=True)
+    assert (found.when == when.dt.floor("us")).all() and found.clock[599] == "23:00:00.000001"
+    assert found.nested[599] == {"at": pd.Timestamp(1000)}
+    np.testing.assert_array_equal(found.Distance, table.Distance.where(table.index < 300))
+
+
+@pytest.mark.parametrize(("ending", "advice"), [("parquet", "add --overwrite"), ("csv", "afresh")])
+def test_a_value_that_a_kept_column_cannot_hold_is_refused(tmp_path, ending, advice):
+    put(tmp_path, 1, TABLE.assign(n=1), ending)
+    job(tmp_path, "fit", {"n_clusters": 3}, keep_columns="n")
+    put(tmp_path, 2, TABLE.assign(n=1.5), ending)
+    with pytest.raises(bc.InputError, match=rf"'n' of day=2.* is 1\.5.*{advice}"):
+        job(tmp_path, "fit", {"path": tmp_path / "fit"}, {}, keep_columns="n")
 
 
 def test_each_run_is_one_commit_even_if_it_is_killed(tmp_path, monkeypatch):

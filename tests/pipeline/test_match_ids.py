@@ -114,6 +114,7 @@ def test_the_ids_hold_when_a_stream_is_updated(fit, tmp_path):
     fit(*flags)
     (TABLE[:100] + 0.01).to_parquet(tmp_path / "lake/part-2.parquet")
     assert (fit(*flags).cluster == IDS[[*GROUPS, *GROUPS[:100]]]).all()
+    assert pd.read_csv(tmp_path / "out/moves.csv").n_rows.sum() == len(TABLE)
 
 
 def test_a_column_that_has_gone_counts_as_missing():

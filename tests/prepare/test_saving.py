@@ -37,6 +37,21 @@ def test_the_last_step_of_a_scikit_learn_pipeline_keeps_the_preparation(tmp_path
     assert (bc.load(tmp_path).predict(TABLE) == pipeline.predict(TABLE)).all()
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("table", [TABLE, TABLE.assign(kind=["a", "b"] * 200)])
+def test_a_model_of_a_prepared_dataframe_keeps_the_preparation(tmp_path, table, library):
+    pipeline = make_pipeline(bc.Prepare().set_output(transform=library), bc.KMeans(4, random_state=0)).fit(table)
+    pipeline[-1].save(tmp_path)
+    loaded, prepared, labels = bc.load(tmp_path), pipeline[0].transform(table), pipeline[-1].labels_
+    for found in pipeline.predict(table), loaded.predict(table), loaded.predict(prepared):
+        assert (found == labels).all()
+    if library == "pandas" or "kind" in table:
+        assert (loaded.predict(prepared[:50]) == labels[:50]).all()
+    else:
+        with pytest.warns(UserWarning, match="taken to be raw"):
+            pipeline[-1].predict(prepared[:50])
+
+
 @pytest.mark.parametrize("data", [X, TABLE])
 @pytest.mark.parametrize("estimator", [bc.KMeans, bc.StreamingKMeans, bc.BisectingKMeans])
 def test_read_makes_the_preparation_part_of_the_fit(tmp_path, data, estimator):
@@ -58,6 +73,15 @@ def test_a_preparation_is_never_lost_in_silence(tmp_path):
         bc.KMeans(4).fit(prepared).predict(TABLE)
     with pytest.warns(UserWarning, match="will not apply Prepare"):
         bc.KMeans(4).fit(bc.Prepare(scale="standard").fit_transform(X)).save(tmp_path)
+    prepared = bc.Prepare().set_output(transform="pandas").fit_transform(TABLE)
+    for part in prepared[:100], bc.read(prepared, exclude="x0"):
+        with pytest.warns(UserWarning, match="a part or a copy"):
+            bc.KMeans(4).fit(part).save(tmp_path)
+
+
+def test_rows_are_not_prepared_twice():
+    with pytest.raises(bc.InputError, match="have been prepared"):
+        bc.KMeans(4).fit(bc.read(TABLE, prepare=True)).predict(bc.Prepare().fit_transform(TABLE))
 
 
 def test_only_an_estimator_obeys_prepare():

@@ -18,17 +18,16 @@ def as_id(
     name: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str], *, is_untyped: bool
 ) -> pa.Array:
     """Return `values` in the type `kind`, which must keep each of them apart and as it was written."""
-    values = values if values.type == kind and not pa.types.is_dictionary(kind) else decoded(values)
-    if is_untyped and kind_of(values.type) == "text":
+    if is_untyped and kind_of((values := decoded(values)).type) == "text":
         values = pc.if_else(pc.equal(values, ""), None, values)
-    if (converted := _exactly(values, kind)) is not None:
-        return converted
-    row = first_misfit(values, lambda some: _exactly(some, kind) is not None)
-    raise InputError(
-        f"The id {name!r} of {locate(row)} is {values[row].as_py()!r}, but the other ids have type {kind}, which "
-        "cannot hold it as it is written. To label every row again with ids as text, "
-        "add --overwrite --set input.text_ids=true."
-    )
+    advice = "To label every row again with ids as text, add --overwrite --set input.text_ids=true."
+    return _converted(f"The id {name!r}", values, kind, locate, advice)
+
+
+def as_kept(name: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str]) -> pa.Array:
+    """Return `values` in the type `kind`, which must hold each of them exactly."""
+    advice = "To label every row again in a type that can, add --overwrite."
+    return _converted(f"The kept column {name!r}", values, kind, locate, advice)
 
 
 def are_whole_numbers(cells: pa.Array) -> bool:
@@ -36,13 +35,19 @@ def are_whole_numbers(cells: pa.Array) -> bool:
     return _exactly(without_words(cells, ("",)), pa.int64()) is not None
 
 
-def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Array:
+def as_copy(
+    name: str, values: pa.Array, schema: ColumnSchema, kind: pa.DataType, locate: Callable[[int], str]
+) -> pa.Array:
     """Return converted `values` in the type `kind`, with null for the markers in `schema`."""
     if pa.types.is_nested(values.type) and kind_of(kind) == "text":  # JSON gives such values.
         values = pa.array(
             [cell if cell is None else json.dumps(cell, ensure_ascii=False) for cell in values.to_pylist()]
         )
-    values = decoded(values).cast(kind)
+    try:
+        values = decoded(values).cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        advice = "A column of a text file keeps its type from the fit, or from the first labels. Fit and label afresh."
+        values = _converted(f"Column {name!r}", values, kind, locate, advice)
     if schema.missing_numbers and kind_of(kind) in ("float", "integer", "time"):
         numbers = to_numpy(values)
         is_missing = np.isin(numbers, np.array(schema.missing_numbers, np.result_type(numbers, 0.0)))
@@ -51,6 +56,17 @@ def as_copy(values: pa.Array, schema: ColumnSchema, kind: pa.DataType) -> pa.Arr
     else:
         return values
     return values.take(from_numpy(np.where(is_missing, np.nan, np.arange(len(values)))).cast(pa.int64()))
+
+
+def _converted(what: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str], advice: str) -> pa.Array:
+    values = values if values.type == kind and not pa.types.is_dictionary(kind) else decoded(values)
+    if (converted := _exactly(values, kind)) is not None:
+        return converted
+    row = first_misfit(values, lambda some: _exactly(some, kind) is not None)
+    raise InputError(
+        f"{what} of {locate(row)} is {values[row].as_py()!r}, but its other values have type {kind}, which cannot "
+        f"hold it as it is written. {advice}"
+    )
 
 
 def _exactly(values: pa.Array, kind: pa.DataType) -> pa.Array | None:

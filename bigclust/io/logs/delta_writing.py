@@ -35,6 +35,10 @@ def delta_type(kind: pa.DataType) -> pa.DataType:
         return pa.float32()
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         return pa.list_(delta_type(kind.value_type))
+    if types.is_struct(kind):
+        return pa.struct(field.with_type(delta_type(field.type)) for field in kind)
+    if types.is_map(kind):
+        return pa.map_(delta_type(kind.key_type), delta_type(kind.item_type))
     if types.is_duration(kind):
         return pa.int64()
     return pa.string() if types.is_time(kind) or types.is_null(kind) else kind

@@ -64,6 +64,7 @@ class AgglomerativeParameters:
 
 class AgglomerativeMethod(AgglomerativeParameters, Method):
     name: ClassVar[str] = "hierarchical"
+    may_have_rule: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         if self._has_a_leaf_for_each_row:

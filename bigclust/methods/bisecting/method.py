@@ -50,6 +50,7 @@ class BisectingParameters:
 
 class BisectingMethod(BisectingParameters, Method):
     name: ClassVar[str] = "bisecting"
+    may_have_rule: ClassVar[bool] = True
     takes_sparse: ClassVar[bool] = True
 
     def model_family(self) -> Any:

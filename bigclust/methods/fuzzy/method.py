@@ -44,6 +44,7 @@ class FuzzyParameters:
 
 class FuzzyMethod(FuzzyParameters, Method):
     name: ClassVar[str] = "fuzzy"
+    may_have_rule: ClassVar[bool] = True
     takes_sparse: ClassVar[bool] = True
     pipeline_defaults: ClassVar[Mapping[str, Any]] = {"m": "auto"}
 

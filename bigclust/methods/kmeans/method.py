@@ -52,6 +52,7 @@ class KMeansParameters:
 
 class KMeansMethod(KMeansParameters, Method):
     name: ClassVar[str] = "kmeans"
+    may_have_rule: ClassVar[bool] = True
     takes_sparse: ClassVar[bool] = True
     warm_start_parameters = "n_clusters", "max_iter", "tol", "effort", "random_state"
 

@@ -11,7 +11,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES, Gaussian
+from bigclust.core.rules import NoRuleError
+from bigclust.methods.mixture.distributions.gaussian import COVARIANCE_TYPES, NOT_DIAGONAL, Gaussian
 from bigclust.methods.mixture.em import MixtureParameters
 from bigclust.methods.mixture.initialisation import MixtureInitialiser
 from bigclust.methods.mixture.method import EMMethod, EMParameters
@@ -35,6 +36,10 @@ class GaussianMethod(GaussianParameters, EMMethod):
     one_hot_warning: ClassVar[str] = "A Gaussian fits categories badly. --method mixture treats them as categories."
     resumed: FittedMixture | None = None
     """The fit that `train` continues, for the estimator's `warm_start`."""
+
+    def check_has_rule(self) -> None:
+        if self.covariance_type in ("full", "tied"):
+            raise NoRuleError(NOT_DIAGONAL.format(self.covariance_type))
 
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> FittedMixture:
         if self.resumed is None:

@@ -48,6 +48,7 @@ class EMParameters:
 
 class EMMethod(EMParameters, Method):
     takes_known: ClassVar[bool] = True
+    may_have_rule: ClassVar[bool] = True
     warm_start_parameters = (
         "covariance_type",
         "tol",

@@ -28,6 +28,7 @@ class StreamingParameters:
 
 class StreamingMethod(StreamingParameters, Method):
     name: ClassVar[str] = "streaming"
+    may_have_rule: ClassVar[bool] = True
     is_incremental: ClassVar[bool] = True
 
     def model_family(self) -> Any:

@@ -26,6 +26,7 @@ from bigclust.simd.tile import GROUP, TILE, aligned, padded
 from bigclust.simd.vector import LANES
 
 COVARIANCE_TYPES = "full", "tied", "diag", "spherical"
+NOT_DIAGONAL = "its covariances are {}. Fit it with covariance_type diag or spherical"
 _MAX_CONDITION_NUMBER = 1e9  # Simply chosen. Inverting such a covariance keeps about seven of float64's digits.
 _LOW_FLOOR_FACTOR = 1e-5  # Simply chosen.
 _NEGLIGIBLE_WEIGHT = 1e-13  # The share of a component's weight that may be skipped. It was simply chosen.
@@ -120,7 +121,7 @@ class FullGaussian(Gaussian):
             logs[component, rows] = before[component] - (squares + norms[component] + missing_norms) / 2
 
     def term(self, column: MixtureColumn) -> GaussianTerm:
-        raise NoRuleError(f"its covariances are {self.covariance_type}. Fit it with covariance_type diag or spherical")
+        raise NoRuleError(NOT_DIAGONAL.format(self.covariance_type))
 
     def statistics(self, cells: RowStrip, resp: Array) -> Array:
         """Return, for each component, the lower triangle of its products, a row of sums and a row of its weight."""
