@@ -1,6 +1,7 @@
 import operator
 import os
 import shutil
+import weakref
 from contextlib import nullcontext
 from functools import partial
 
@@ -17,7 +18,7 @@ from bigclust.core.blocks import Blocks, Part
 from bigclust.core.profile import Profile
 from bigclust.core.source import Selection
 from bigclust.core.summary import whole
-from bigclust.engine import open_engine, resources, scratch
+from bigclust.engine import open_engine, resources, scratch, spilling
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, close_cache
 from bigclust.engine.tree import Node, finish, grow
 from tests.support import blobs, frame, on, write_lake
@@ -34,6 +35,30 @@ def test_the_merge_tree_does_not_depend_on_how_parts_are_grouped():
         groups = [grow(merge, leaves[first:last]) for first, last in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
         assert finish(merge, grow(merge, sum(groups, []))) == finish(merge, grow(merge, leaves))  # noqa: RUF017
         assert finish(operator.add, grow(operator.add, leaves)) == sum(range(count))
+
+
+def test_large_statistics_wait_in_scratch_when_memory_is_short(monkeypatch):
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def tracked(array):
+        alive[id(array)] = array
+        counts.append(len(alive))
+        return array
+
+    def total(engine):
+        counts.clear()
+        return engine.fold(blocks, lambda _, block: tracked(block.x.repeat(10)), lambda a, b: tracked(a + b), None)
+
+    values = np.random.default_rng(0).normal(size=(64, 1, 1))
+    blocks = Blocks([Part(partial(iter, [Block(x)]), 1) for x in values], 1, values.dtype)
+    monkeypatch.setattr(spilling, "_MIN_BYTES", 80)
+    with dask.config.set(num_workers=1), open_engine("430MB") as engine:
+        expected = total(engine).copy()
+        assert max(counts) > 6
+        monkeypatch.setattr(engine, "_excess_bytes", lambda: 1)
+        engine.reserve(10**8, "large statistics")
+        assert_array_equal(total(engine), expected)
+        assert max(counts) == 1
 
 
 def test_profiles_merge_to_numpys_moments():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bigclust.core.block import FORGETFUL, Block, Memo
 from bigclust.core.blocks import read_part
 from bigclust.engine.narrowing import NarrowBlock, narrowed
-from bigclust.engine.scratch import Scratch, Slot
+from bigclust.engine.scratch import Scratch, Slot, read_slot
 
 _BLOCKS_SHARE = 0.75  # Memos save more time than blocks, byte for byte, but they arrive later and so need room left.
 _AMPLE_SHARE = 0.1  # Until the cache is this full, blocks are not narrowed, since each pass must widen them again.
@@ -70,7 +70,7 @@ class Cache:
         """Return a value, which the caller must not change, or None."""
         if (entry := self._in_memory.get(key)) is not None:
             return entry[0]
-        return (slot := self._on_disk.get(key)) and self._scratch.read(slot, writable=False)
+        return (slot := self._on_disk.get(key)) and read_slot(slot, writable=False)
 
     def take(self, key: Hashable) -> Any:
         """Remove and return a value, or None."""
@@ -79,7 +79,7 @@ class Cache:
             self.nbytes -= nbytes
             slot = self._on_disk.pop(key, None)
         if slot:
-            value = self._scratch.read(slot, writable=True)
+            value = read_slot(slot, writable=True)
             self._vacated[key] = slot
         return value
 

@@ -1,4 +1,4 @@
-"""Spills the cached objects that do not fit in memory to local disk."""
+"""Spills the objects that do not fit in memory to local disk."""
 
 import mmap
 import pickle
@@ -28,16 +28,18 @@ class _ScratchFile:
 
 
 class Slot(NamedTuple):
-    """The location of a spilled object. Its arrays are on disk, and the rest is pickled in `shell`, in memory."""
+    """The location of a spilled object. Its arrays are on disk, and the rest is `pickled` in memory."""
 
     file: _ScratchFile
     offset: int
     capacity: int
-    shell: bytes
+    pickled: bytes
     extents: list[tuple[int, int]]
 
 
 class Scratch:
+    """Writes objects to unnamed files in a folder. `read_slot` loads them again."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._files: dict[int, _ScratchFile] = {}  # Each thread has its own file, so writers do not block each other.
@@ -45,7 +47,7 @@ class Scratch:
     def write(self, value: Any, over: Slot | None = None) -> Slot | None:
         """Store `value`, reusing the slot `over` if it fits there. Return None if the disk has no room."""
         buffers: list[pickle.PickleBuffer] = []
-        shell = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         views, extents, size = [buffer.raw() for buffer in buffers], [], 0
         for view in views:
             extents.append((size, size + len(view)))
@@ -62,20 +64,7 @@ class Scratch:
                 file.handle.flush()
         except OSError:
             return None
-        return Slot(file, offset, capacity, shell, extents)
-
-    def read(self, slot: Slot, *, writable: bool) -> Any:
-        """Load an object. Unless `writable`, its arrays are memory-mapped, so only the pages that are used are read."""
-        size = max((last for _, last in slot.extents), default=0)
-        if writable or not size:
-            memory = memoryview(bytearray(size))
-            with slot.file.lock:
-                slot.file.handle.seek(slot.offset)
-                slot.file.handle.readinto(memory)  # type: ignore[attr-defined]
-        else:
-            descriptor = slot.file.handle.fileno()
-            memory = memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ, offset=slot.offset))
-        return pickle.loads(slot.shell, buffers=[memory[first:last] for first, last in slot.extents])
+        return Slot(file, offset, capacity, pickled, extents)
 
     def _allocate(self, size: int) -> tuple[_ScratchFile, int, int] | None:
         disk = shutil.disk_usage(self._folder)
@@ -88,3 +77,17 @@ class Scratch:
         offset, capacity = file.end, -(-size // page) * page
         file.end += capacity
         return file, offset, capacity
+
+
+def read_slot(slot: Slot, *, writable: bool) -> Any:
+    """Load an object. Unless `writable`, its arrays are memory-mapped, so only the pages that are used are read."""
+    size = max((last for _, last in slot.extents), default=0)
+    if writable or not size:
+        memory = memoryview(bytearray(size))
+        with slot.file.lock:
+            slot.file.handle.seek(slot.offset)
+            slot.file.handle.readinto(memory)  # type: ignore[attr-defined]
+    else:
+        descriptor = slot.file.handle.fileno()
+        memory = memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ, offset=slot.offset))
+    return pickle.loads(slot.pickled, buffers=[memory[first:last] for first, last in slot.extents])

@@ -15,7 +15,7 @@ from dask.callbacks import Callback
 
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Block
-from bigclust.core.blocks import Blocks, Part, read_part
+from bigclust.core.blocks import BLOCK_BYTES, Blocks, Part, read_part
 from bigclust.core.engine import Checkpoints, Item, Progress, Stat, State
 from bigclust.core.errors import NoRowsError
 from bigclust.core.memory import RESERVED, MemoryPlan
@@ -25,6 +25,7 @@ from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, CacheMemo, close_cache
 from bigclust.engine.resources import release_memory_if_short, resident_bytes, scratch_folder
 from bigclust.engine.shuffle import FolderShuffleStore
+from bigclust.engine.spilling import SpillingPass, restored
 from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
 from bigclust.engine.tree import Merge, finish, merge_present
@@ -52,6 +53,7 @@ class ThreadEngine:
         self.plan, self.progress, self.checkpoints = plan, progress, Checkpoints()
         self._cache_address = CacheAddress(uuid4().hex, lambda: Cache(self.plan.cache, scratch_folder()))
         self._unreserved_cache = plan.cache
+        self._has_large_reservation = False
         self._foreign_bytes = max(0, resident_bytes() - RESERVED)  # The caller's own data is outside the budget.
         self._homes: dict[Hashable, str] = {}
         self._named: dict[Hashable, Blocks] = {}
@@ -62,6 +64,7 @@ class ThreadEngine:
         self.plan.require(nbytes, purpose)
         # A method's large things mostly follow one another, so the largest counts, and not their sum.
         self.plan = self.plan._replace(cache=int(max(0, min(self.plan.cache, self._unreserved_cache - float(nbytes)))))
+        self._has_large_reservation |= nbytes > max(_LARGE_RESERVATION * self._unreserved_cache, BLOCK_BYTES)
         if self._shares_memory:
             self._cache_address.open().shrink(self.plan.cache)
         release_memory_if_short(self.plan.budget - float(nbytes))
@@ -165,15 +168,22 @@ class ThreadEngine:
     def _worker_address() -> str:
         return _HERE
 
+    def _excess_bytes(self) -> float:
+        """Return how far the process's memory is above the level at which things are moved to scratch."""
+        return resident_bytes() - self._foreign_bytes - _SPILL_SHARE * self.plan.budget
+
     def _keep_within_budget(self) -> None:
         """Move cached blocks to scratch if a pass takes more memory than was planned for it."""
-        limit = _SPILL_SHARE * self.plan.budget + self._foreign_bytes
-        if resident_bytes() > limit:
+        if self._excess_bytes() > 0:
             release_memory_if_short(0)
-            if (excess := resident_bytes() - limit) > 0:
+            if (excess := self._excess_bytes()) > 0:
                 cache = self._cache_address.open()
                 cache.shrink(int(max(0, cache.nbytes - 2 * excess)))
                 release_memory_if_short(0)
+
+    def _is_out_of_memory(self) -> bool:
+        """Return whether moving every cached block to scratch would still leave too little memory."""
+        return self._excess_bytes() > self._cache_address.open().nbytes
 
     def _held(self, graphs: Graphs) -> Mapping[Hashable, str]:
         """Return the blocks whose inputs need not be computed. A resumed run has skipped the pass that cached them."""
@@ -191,12 +201,16 @@ class ThreadEngine:
             yield Part(replace(loader, position=key[1]), n_rows, part.inputs, key)
 
     def _fold(self, blocks: Blocks, stat: Callable[[Any, Block], Stat], merge: Merge, state: Any, stage: str) -> Stat:
-        job, stage = Pass(partial(_merged_stats, stat, merge, state), merge), "" if blocks.on_driver else stage
-        parts = _positioned(blocks)
+        job, parts = Pass(partial(_merged_stats, stat, merge, state), merge), _positioned(blocks)
+        if blocks.on_driver:
+            stage = ""
+        elif self._has_large_reservation and self._shares_memory:
+            spilling = SpillingPass(job, self._is_out_of_memory)
+            job = Pass(spilling.work, spilling.merge)
         result = self._run(parts, blocks.graphs, job, stage, on_driver=blocks.on_driver) if parts else None
         if result is None:
             raise NoRowsError("The input has no rows.")
-        return result
+        return restored(result)
 
     def _run(self, parts: Sequence[Part], graphs: Graphs, job: Pass, stage: str, *, on_driver: bool) -> Any:
         """Run one pass, and return its merged result."""
@@ -204,10 +218,10 @@ class ThreadEngine:
             self.progress.advance(stage, 0, len(parts))
         if on_driver and len(parts) == 1 and not graphs:  # Searches on a summary take thousands of such steps.
             return job.work(parts[0].load(*parts[0].inputs))
-        # Merging in pairs keeps the fewest results in memory. That matters only if there are many.
-        # Each task has a merge tree of its own, so where the results are large, a task gets only one part.
-        is_tight = self._unreserved_cache - self.plan.cache > _LARGE_RESERVATION * self._unreserved_cache
-        n_at_once, fan_in = len(parts) if is_tight else self.plan.threads, 2 if len(parts) > 8 else 8
+        # Each task has a merge tree of its own, so where the results may be large, a task gets only one part.
+        n_at_once = len(parts) if self._has_large_reservation else self.plan.threads
+        # Merging in pairs keeps the fewest results in memory. That matters only if they are large or many.
+        fan_in = 2 if self._has_large_reservation or len(parts) > 8 else 8
         graph = build_graph(parts, graphs, job, n_at_once, self._held(graphs), fan_in)
         sizes, done = {leaf.key: leaf.n_parts for leaf in graph.leaves}, 0
         rechunking, n_rechunked = set(graph.rechunking()), count(1)

@@ -1,10 +1,11 @@
 """Writes centers.csv, which gives each cluster's means in the input's own units."""
 
+import codecs
 import csv
-import io
 import math
 import re
 from collections.abc import Sequence
+from typing import BinaryIO
 
 import numpy as np
 
@@ -19,8 +20,8 @@ FORMULA = r"^(\s*[=+@-]|[\t\r])"
 """Matches the start of text that a spreadsheet would run."""
 
 
-def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterStatistics) -> bytes:
-    """Return the file's contents.
+def write_centres(fitted: Fitted, columns: Sequence[Column], statistics: ClusterStatistics, stream: BinaryIO) -> None:
+    """Write the file a line at a time, since the text of many wide centres would take much memory.
 
     A text column shows its most frequent category, an angle its circular mean, and a place its spherical mean.
     """
@@ -31,8 +32,8 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
         means = coordinates.from_vectors(statistics.direction_sums[:-1])
     for position, column in fitted.model.circular_columns().items():
         means[:, position] = np.where(np.isnan(means[:, position]), np.nan, column.means)
-    text, dates = io.StringIO(), [position for position, one in enumerate(features) if one.kind == "date"]
-    writer = csv.writer(text)
+    dates = [position for position, one in enumerate(features) if one.kind == "date"]
+    writer = csv.writer(codecs.getwriter("utf-8")(stream))
     writer.writerow(["cluster", "n_rows", *map(escape_formula, [*(one.column for one in features), *selection.text])])
     for cluster, size in enumerate(statistics.sizes):
         numbers = ["" if math.isnan(mean) else f"{mean:.10g}" for mean in means[cluster].tolist()]
@@ -43,7 +44,6 @@ def centres_csv(fitted: Fitted, columns: Sequence[Column], statistics: ClusterSt
             for known, weights in zip(preparation.categories, statistics.levels, strict=True)
         )
         writer.writerow([cluster, size, *numbers, *modes])
-    return text.getvalue().encode()
 
 
 def _mode(known: Categories, weights: Array) -> str:

@@ -22,7 +22,7 @@ from bigclust.io.label_maps import LabelMap
 from bigclust.io.logs.delta_writing import stage_commit
 from bigclust.io.overlap import FINGERPRINTS
 from bigclust.pipeline.backlog import Backlog
-from bigclust.pipeline.centres import centres_csv
+from bigclust.pipeline.centres import write_centres
 from bigclust.pipeline.changes.account import Account
 from bigclust.pipeline.changes.files import fingerprint_files, label_files, with_fingerprints, with_labels
 from bigclust.pipeline.findings import grid_record, result_record, row_notes
@@ -142,7 +142,8 @@ class Job(ABC):
         self._progress.advance("Saving the model", 0, 0)
         fitted.save(folder := self.folder.stage / "model")
         self._stage_query(fitted)
-        (folder / "centers.csv").write(centres_csv(fitted.described, self.dataset.source.columns, labelled.statistics))
+        centres = partial(write_centres, fitted.described, self.dataset.source.columns, labelled.statistics)
+        (folder / "centers.csv").write_with(centres)
 
     def _stage_query(self, fitted: Fitted) -> None:
         if self.pipeline.sql:

@@ -47,7 +47,7 @@ def card_of(profile: ClusterProfile, position: int, heat: list[tuple[Describer, 
     samples, texts = profile.samples, profile.extras.texts
     cluster = int(samples.clusters[position])
     tables = []
-    for describer in profile.describers:
+    for describer in profile.shown_describers:
         for kind, numbers in _listed_features(describer, position).items():
             if lines := [line_of(describer, position, number, in_card=True) for number in numbers]:
                 tables.append((kind, describer.samples is samples, lines))
@@ -80,8 +80,10 @@ def line_of(describer: Describer, position: int, number: int, *, in_card: bool =
 
 def heat_features(profile: ClusterProfile) -> list[tuple[Describer, int]]:
     """Return the features that best tell the clusters apart, in the input's order."""
-    shown = [(describer, n) for describer in profile.describers for n in np.flatnonzero(describer.is_shown).tolist()]
-    importances = np.hstack([each.contrasts.importances[:, each.is_shown] for each in profile.describers])
+    if not (describers := profile.shown_describers):
+        return []
+    shown = [(describer, n) for describer in describers for n in np.flatnonzero(describer.is_shown).tolist()]
+    importances = np.hstack([describer.contrasts.importances[:, describer.is_shown] for describer in describers])
     order = np.argsort(-np.sqrt(profile.samples.shares) @ np.square(importances), kind="stable")
     is_kept = (importances.max(axis=0)[order] > 0.2) | (np.arange(len(order)) < _MIN_HEAT_MAP_FEATURES)
     return [shown[number] for number in sorted(order[is_kept][:_MAX_HEAT_MAP_FEATURES])]

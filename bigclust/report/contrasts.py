@@ -24,9 +24,9 @@ class Contrasts(NamedTuple):
     """From 0 to 1: how few of the other rows lie in the range that holds most of the cluster."""
 
 
-def contrasts_of(samples: ClusterSamples) -> Contrasts:
-    """Return the contrasts of the numbers, then of the categories, then of the rates of missing values."""
-    numbers, rates = _means(samples) if samples.sparse else _medians(samples), _rates(samples)
+def contrasts_of(samples: ClusterSamples, rates: Contrasts) -> Contrasts:
+    """Return the contrasts of the numbers, followed by the result of `rate_contrasts`."""
+    numbers = _means(samples) if samples.sparse else _medians(samples)
     return Contrasts(numbers.features + rates.features, *map(np.hstack, zip(numbers[1:], rates[1:], strict=True)))
 
 
@@ -67,7 +67,7 @@ def _means(samples: ClusterSamples) -> Contrasts:
     return Contrasts(samples.numeric_features, own, overall, effects, importances, np.zeros_like(own))
 
 
-def _rates(samples: ClusterSamples) -> Contrasts:
+def rate_contrasts(samples: ClusterSamples) -> Contrasts:
     """Compare the share of the weight that has each category, or lacks each column, where any row does."""
     preparation, sums, levels = samples.fitted.preparation, samples.statistics.sums, samples.statistics.levels
     features = [

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bigclust.core.block import Array, ratio
-from bigclust.report.contrasts import Contrasts, contrasts_of
+from bigclust.report.contrasts import Contrasts, contrasts_of, rate_contrasts
 from bigclust.report.coordinates import deviations, group_means, observed_mean
 from bigclust.report.samples import ClusterSamples
 
@@ -30,15 +30,16 @@ class Describer:
 
     @cached_property
     def contrasts(self) -> Contrasts:
-        return contrasts_of(self.samples)
+        return contrasts_of(self.samples, self._rates)
 
     @cached_property
     def is_shown(self) -> Array:
-        """A mask of the features that may be named."""
-        return np.array([not f.vector or f.vector.width < self.min_vector_width for f in self.contrasts.features], bool)
+        """A mask of the features that may be named. If there are none, the costly `contrasts` are not needed."""
+        features = self.samples.numeric_features + self._rates.features
+        return np.array([not one.vector or one.vector.width < self.min_vector_width for one in features], bool)
 
     def phrases(self, position: int, count: int) -> list[str]:
-        """Return up to `count` phrases, the most telling first."""
+        """Return up to `count` phrases, the most distinctive first."""
         chosen, rivals = self._distinguishing_features(position, count)
         bounds = self._bounding_features(position, chosen, rivals)[: count - len(chosen)] if chosen else []
         return [self._phrase(position, n) for n in chosen] + [self._range_phrase(position, n) for n in bounds]
@@ -56,6 +57,10 @@ class Describer:
             for column in np.argsort(-np.abs(excess), kind="stable")[:2]
             if abs(excess[column]) > _MIN_SPREAD_CONTRAST and (feature := samples.numeric_features[column])
         ]
+
+    @cached_property
+    def _rates(self) -> Contrasts:
+        return rate_contrasts(self.samples)
 
     def _phrase(self, position: int, number: int) -> str:
         features, values, overall, *_ = self.contrasts

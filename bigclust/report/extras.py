@@ -89,9 +89,9 @@ def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSam
     """Collect the same statistics as for the clustered columns, with weights that undo the sampling."""
     statistics, described = samples.statistics, samples.statistics.shortlists.described
     weights = np.zeros(table.num_rows)
-    for group, positions in described.by_group().items():
-        own = described.represented(positions, statistics.counts[group - 1]).weights
-        weights[positions] = ratio(own, own.sum()) * statistics.weights[group - 1]
+    for cluster, positions in described.by_cluster().items():
+        own = described.represented(positions, statistics.counts[cluster]).weights
+        weights[positions] = ratio(own, own.sum()) * statistics.weights[cluster]
     roles = Roles.of(
         columns=table.column_names, categorical=[name for name in table.column_names if name in categorical]
     )
@@ -108,10 +108,8 @@ def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSam
 def _rows_for_keywords(samples: ClusterSamples, text_length: int) -> list[KeptRows]:
     described = samples.statistics.shortlists.described
     count = _TEXT_CHARACTERS // (len(samples.clusters) * min(text_length + 1, MAX_TEXT_LENGTH))
-    by_group, count = described.by_group(), int(np.clip(count, *_TEXTS_EACH))
-    return [
-        described.rows.pick(by_group.get(cluster + 1, np.arange(0))[:count]) for cluster in samples.clusters.tolist()
-    ]
+    by_cluster, count = described.by_cluster(), int(np.clip(count, *_TEXTS_EACH))
+    return [described.rows.pick(by_cluster.get(cluster, np.arange(0))[:count]) for cluster in samples.clusters.tolist()]
 
 
 def _texts_of(texts: Iterator[str], drawn: list[KeptRows], samples: ClusterSamples) -> Texts:

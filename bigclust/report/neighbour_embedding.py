@@ -14,6 +14,8 @@ _N_REPELLED = 3
 _START_DEVIATION, _MAX_STEP, _SOFTENING, _GRAVITY = 4.0, 4.0, 0.02, 0.003
 _LEAST_WEIGHT = 0.02
 
+_STRIP_ROWS = 256  # A table of all the pairs of rows would take over 100 MB.
+
 
 def neighbour_embedding(x: Array, start: Array) -> Array:
     """Return a point for each of the complete rows `x`. They move from `start`, which keeps the overall arrangement."""
@@ -28,9 +30,12 @@ def neighbour_embedding(x: Array, start: Array) -> Array:
 
 def _weights(neighbours: Array) -> Array:
     """Weigh each edge by the neighbours that its ends share, since in many columns a few rows are near to all."""
-    rows, is_neighbour = np.arange(len(neighbours))[:, None], np.zeros((len(neighbours),) * 2, bool)
-    is_neighbour[rows, neighbours] = True
-    shared = is_neighbour[rows[..., None], neighbours[neighbours, 1:]].mean(axis=2)
+    shared = np.empty(neighbours.shape)
+    for first in range(0, len(neighbours), _STRIP_ROWS):
+        own = neighbours[first : first + _STRIP_ROWS]
+        rows, is_neighbour = np.arange(len(own))[:, None], np.zeros((len(own), len(neighbours)), bool)
+        is_neighbour[rows, own] = True
+        shared[first : first + _STRIP_ROWS] = is_neighbour[rows[..., None], neighbours[own, 1:]].mean(axis=2)
     return np.minimum(_LEAST_WEIGHT + 2 * np.square(shared), 1)
 
 

@@ -47,6 +47,11 @@ class ClusterProfile:
         return [Describer(samples, width) for samples in (self.samples, self.extras.samples) if samples]
 
     @cached_property
+    def shown_describers(self) -> list[Describer]:
+        """Those of `describers` that have a feature to name. An embedding has none."""
+        return [describer for describer in self.describers if describer.is_shown.any()]
+
+    @cached_property
     def curves(self) -> list[MeanCurves]:
         return mean_curves(self.samples)
 
@@ -87,28 +92,29 @@ class ClusterProfile:
     def _description(self, position: int) -> str:
         own, *others = self.describers
         keywords = self.extras.texts.keywords[position][:_N_KEYWORDS] if self.extras.texts else []
-        about = f"About {', '.join(map(brief, keywords))}." * bool(keywords)
-        clustered = self._place(position) or _sentence(
-            own.phrases(position, _N_PHRASES) or own.spread_phrases(position)
-        )
-        extra = [phrase for other in others for phrase in other.phrases(position, _N_EXTRA_PHRASES)]
+        about = f"About {', '.join(map(brief, keywords))}." if keywords else ""
+        clustered = self._place(position)
+        if not clustered and own.is_shown.any():
+            clustered = _sentence(own.phrases(position, _N_PHRASES) or own.spread_phrases(position))
         if shape := self._shape(position):
             sentences = [shape, about]
         elif own.is_shown.all():
             sentences = [clustered or "Close to the whole in every column.", about]
         else:
             sentences = [about or self._neighbourhood(position), clustered]
-        return " ".join(
-            filter(None, [*self._orders(position), *sentences, f"Also {join_with_and(extra)}." * bool(extra)])
-        )
+        if extra := [phrase for other in others for phrase in other.phrases(position, _N_EXTRA_PHRASES)]:
+            sentences.append(f"Also {join_with_and(extra)}.")
+        return " ".join(filter(None, [*self._orders(position), *sentences]))
 
     def _orders(self, position: int) -> Iterator[str]:
         """For each column of rankings, list a cluster's first items by their mean ranks."""
-        selection, means = self.samples.fitted.preparation.selection, self.samples.means[0][position]
+        selection = self.samples.fitted.preparation.selection
         for name, span in selection.spans:
-            if (items := selection.ranked_items.get(name)) and not np.isnan(means[span]).any():
-                first = [brief(items[item]) for item in np.argsort(means[span], kind="stable")[:_N_RANKED]]
-                yield f"{brief(name)}: {' > '.join(first)}{' > the rest' * (len(items) > len(first))}."
+            items = selection.ranked_items.get(name)
+            if items and not np.isnan(means := self.samples.means[0][position, span]).any():
+                first = [brief(items[item]) for item in np.argsort(means, kind="stable")[:_N_RANKED]]
+                rest = " > the rest" if len(items) > len(first) else ""
+                yield f"{brief(name)}: {' > '.join(first)}{rest}."
 
     def _shape(self, position: int) -> str:
         """Describe a cluster's mean curves, unless single points of them tell more."""

@@ -87,13 +87,16 @@ def _places(samples: ClusterSamples) -> Projection | None:
 def _components(samples: ClusterSamples, has_structure: bool) -> Projection:
     """Use principal components or, if two explain little, a neighbour embedding, which would make noise look lumpy."""
     rows, n_drawn = _rows(samples, _MAX_POINTS)
-    x = samples.embed(rows)
+    x, method = samples.embed(rows), "Principal components"
+    rows = rows.locations()  # From here on, the one copy of the values is changed in place.
     # The rows that were added for small clusters would turn the axes towards those.
-    mean = observed_mean(x[:n_drawn])
-    x, method = np.nan_to_num(x - mean), "Principal components"
+    x -= (mean := observed_mean(x[:n_drawn]))
+    x[np.isnan(x)] = 0
     if not samples.numeric_features:  # The chi-squared metric turns PCA of one-hot columns into MCA.
-        x, method = x / np.sqrt(np.where(mean > 0, mean, np.inf)), "Multiple correspondence analysis"
-    x, directions = x / (unit := np.abs(x).max(initial=0) or 1), np.zeros((x.shape[1], 2))
+        x /= np.sqrt(np.where(mean > 0, mean, np.inf))
+        method = "Multiple correspondence analysis"
+    x /= (unit := max(x.max(initial=0), -x.min(initial=0)) or 1)
+    directions = np.zeros((x.shape[1], 2))
     directions[:, : x.shape[1]] = principal_axes(x[:n_drawn], 2, _POWER_STEPS)
     points = x @ directions
     shares = np.square(points[:n_drawn]).sum(axis=0) / (np.square(x[:n_drawn]).sum() or 1)
@@ -103,7 +106,8 @@ def _components(samples: ClusterSamples, has_structure: bool) -> Projection:
             f"A neighbour embedding of {_count(samples, rows.pick(shown))}, made without the labels. "
             "Similar rows lie together, but sizes and long distances mean little."
         )
-        embedded = neighbour_embedding(reduced(x[shown], _EMBEDDED_WIDTH), points[shown])
+        x = reduced(x if len(shown) == len(x) else x[shown], _EMBEDDED_WIDTH)
+        embedded = neighbour_embedding(x, points[shown])
         return Projection(embedded, rows.clusters[shown], None, caption)
     first, second = (
         f"{percent(round(shares[axis], 3))} of the variance{_leading_columns(samples, directions[:, axis])}"
@@ -115,11 +119,12 @@ def _components(samples: ClusterSamples, has_structure: bool) -> Projection:
 
 def _rows(samples: ClusterSamples, count: int) -> tuple[KeptRows, int]:
     """Return a random sample followed by a few rows of each cluster that it almost missed, and the sample's size."""
-    drawn, members = samples.random_rows(count), samples.statistics.shortlists.members
-    counts = np.bincount(drawn.clusters[:_MAX_EMBEDDED_POINTS] + 1, minlength=len(samples.statistics.counts))
-    groups = members.by_group() if drawn.n_rows < samples.statistics.n_rows else {}
-    extra = [rows[counts[group] : _MIN_POINTS_PER_CLUSTER] for group, rows in groups.items()]
-    added = members.rows._replace(ids=None).pick(np.concatenate([np.arange(0), *extra])[:count])
+    drawn, (sample, members, *_) = samples.random_rows(count), samples.statistics.shortlists
+    n_shown = np.bincount(drawn.clusters[:_MAX_EMBEDDED_POINTS] + 1, minlength=len(samples.statistics.counts))
+    by_cluster = members.by_cluster() if drawn.n_rows < samples.statistics.n_rows else {}
+    extra = [rows[n_shown[cluster + 1] : _MIN_POINTS_PER_CLUSTER] for cluster, rows in by_cluster.items()]
+    most_added = min(count, sample.size)  # The wider the rows, the smaller the sample.
+    added = members.rows._replace(ids=None).pick(np.concatenate([np.arange(0), *extra])[:most_added])
     return KeptRows.joined([drawn, added]), drawn.n_rows
 
 

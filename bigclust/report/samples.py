@@ -19,7 +19,7 @@ from bigclust.report.coordinates import densest, deviations, periods_of, unproje
 from bigclust.report.features import Feature, numeric_features, with_vectors
 from bigclust.report.formatting import brief, row_name
 from bigclust.report.quantiles import EmpiricalDistribution
-from bigclust.report.shortlist import KeptRows, Shortlist, sorted_by_group
+from bigclust.report.shortlist import KeptRows, Shortlist
 from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
 
 # These limits were simply chosen, to bound the report's time and size.
@@ -129,9 +129,9 @@ class ClusterSamples:
     def typical_rows(self) -> list[KeptRows]:
         """Each cluster's rows that are nearest to its centre or, if it has none, where it is densest."""
         central = self.statistics.shortlists.central
-        nearest = central.by_group()
+        nearest = central.by_cluster()
         return [
-            central.rows.pick(nearest[cluster + 1]) if cluster + 1 in nearest else self._densest(*sample)
+            central.rows.pick(nearest[cluster]) if cluster in nearest else self._densest(*sample)
             for cluster, sample in zip(self.clusters.tolist(), self._samples, strict=True)
         ]
 
@@ -175,7 +175,9 @@ class ClusterSamples:
         """Return the rows in `unprojected` coordinates. An angle becomes its cosine, and its sine is appended."""
         if coordinates := self.fitted.model.coordinates():
             return coordinates.to_vectors(rows.x) * coordinates.radius
-        return with_angles_on_circles(self._prepared(rows, clip) / self._units, rows.x, self.periods)
+        x = self._prepared(rows, clip)
+        x /= self._units
+        return with_angles_on_circles(x, rows.x, self.periods)
 
     @property
     def axis_columns(self) -> Array:
@@ -204,15 +206,18 @@ class ClusterSamples:
     def _samples(self) -> list[tuple[Shortlist, Array]]:
         """For each cluster, the shortlist that has more of its rows, and their positions there."""
         sample, members = self.statistics.shortlists[:2]
-        general, own, none = sorted_by_group(sample.rows.clusters, sample.keys), members.by_group(), np.arange(0)
-        pairs = ((general.get(cluster, none), own.get(cluster + 1, none)) for cluster in self.clusters.tolist())
+        general, own, none = sample.by_cluster(), members.by_cluster(), np.arange(0)
+        pairs = ((general.get(cluster, none), own.get(cluster, none)) for cluster in self.clusters.tolist())
         return [(sample, a) if len(a) > len(b) else (members, b) for a, b in pairs]
 
     @cached_property
     def _quantiles(self) -> Array:
         samples = zip(self._samples, self.statistics.sums.counts[self.clusters], strict=True)
         shares = np.append(_QUARTILES, RANGE)
-        return np.array([self._distribution(*sample, n_rows).quantiles(shares) for sample, n_rows in samples])
+        quantiles = np.empty((len(self.clusters), len(shares), len(self.numbers)))
+        for position, (sample, n_rows) in enumerate(samples):
+            quantiles[position] = self._distribution(*sample, n_rows).quantiles(shares)
+        return quantiles
 
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:
         """Return the distribution of `n_rows` rows, from the priority sample of them at `positions`."""
@@ -224,6 +229,7 @@ class ClusterSamples:
         return rows.pick(densest(self.embed(rows), N_TYPICAL)) if rows.n_rows else rows
 
     def _prepared(self, rows: KeptRows, clip: bool = True) -> Array:
+        """Return the rows in `unprojected` coordinates, as a new array."""
         block = unprojected(self.fitted, clip).apply(rows.block(self.fitted.preparation))
         x = np.nan_to_num(centred_unit_rows(block).x) if self.fitted.model.uses_correlation else block.x
         return (dense(x[:, self.numbers]) if self.sparse else x).astype(np.float64)

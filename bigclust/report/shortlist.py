@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array, Block, CategoryCodes, Matrix, stack
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse, stack
 from bigclust.core.summary import as_block
 from bigclust.io.columns.types import from_numpy
 from bigclust.prepare.preparation import Preparation
@@ -99,7 +99,7 @@ class Shortlist(NamedTuple):
         groups, keys = np.concatenate([self.groups, other.groups]), np.concatenate([self.keys, other.keys])
         kept = smallest_by_group(groups, keys, self.size)
         left, right = np.split(kept, [np.searchsorted(kept, len(self.keys))])
-        rows = KeptRows.joined([self.rows.pick(left), other.rows.pick(right - len(self.keys))])
+        rows = _merged_rows(self.rows, left, other.rows, right - len(self.keys))
         return Shortlist(rows, groups[kept], keys[kept], self.size)
 
     def represented(self, positions: Array, n_rows: int) -> KeptRows:
@@ -108,9 +108,21 @@ class Shortlist(NamedTuple):
         threshold = self.keys[positions].max() if 0 < len(positions) < n_rows else np.inf
         return rows._replace(weights=np.maximum(rows.weights, 1 / threshold))
 
-    def by_group(self) -> dict[int, Array]:
-        """Return each group's positions in `rows`, the smallest key first."""
-        return sorted_by_group(self.groups, self.keys)
+    def by_cluster(self) -> dict[int, Array]:
+        """Return each cluster's positions in `rows`, the smallest key first."""
+        return sorted_by_group(self.rows.clusters, self.keys)
+
+
+def _merged_rows(first: KeptRows, first_rows: Array, second: KeptRows, second_rows: Array) -> KeptRows:
+    """Join some rows of each. Dense values can take many megabytes, so they are copied only once."""
+    if is_sparse(first.x):
+        return KeptRows.joined([first.pick(first_rows), second.pick(second_rows)])
+    x = np.empty((len(first_rows) + len(second_rows), first.x.shape[1]), first.x.dtype)
+    pieces = []
+    for kept, rows, out in zip((first, second), (first_rows, second_rows), np.split(x, [len(first_rows)]), strict=True):
+        kept.x.take(rows, axis=0, out=out, mode="clip")  # The default mode would copy through a buffer.
+        pieces.append(kept._replace(x=kept.x[:, :0]).pick(rows))
+    return KeptRows.joined(pieces)._replace(x=x)
 
 
 def smallest_by_group(groups: Array, keys: Array, size: int) -> Array:

@@ -25,7 +25,7 @@ _MEMBER_CELLS, _MEMBER_ROWS = 2**18, (16, 2048)
 _DESCRIBED_CELLS, _DESCRIBED_ROWS = 2**21, (4096, 2**16)
 _MAX_CELLS_KEPT_WHOLE = 2**22
 _MAX_SHORTLISTED, _MAX_SHORTLIST_CELLS = 10_000, 2**22
-"""Past either limit, clusters with higher numbers are described from the overall sample alone."""
+"""Past either limit, clusters with higher numbers have no `members`, and are described from the overall sample."""
 _MAX_PRECISE_SUMS = 2**21  # Larger tables of sums take the rows' own type.
 _IN_FLIGHT = 12  # The merge tree of some hundreds of blocks holds about so many statistics at once.
 
@@ -39,7 +39,7 @@ class Shortlists(NamedTuple):
     members: Shortlist
     """A priority sample of each cluster, for the clusters that are too small to show in `sample`."""
     central: Shortlist
-    """The rows nearest to each centre, if the model measures distances from centres."""
+    """The rows nearest to each centre, without their values, if the model measures distances from centres."""
     outliers: Shortlist
     """The rows farthest from their centres, or else from other rows."""
     extremes: Shortlist
@@ -118,9 +118,9 @@ class StatisticsCollector(NamedTuple):
         )
 
     def with_room(self, engine: Engine) -> "StatisticsCollector":
-        """Make what room there is for the statistics that a pass holds, at four bytes a value, and return this."""
+        """Reserve memory for the statistics of a pass, as far as the budget allows, and return this collector."""
         cells = self.fitted.model.n_clusters * self.width
-        cells += sum(min(cells * size, _MAX_SHORTLIST_CELLS) for size in (self.member_sample_size, N_TYPICAL))
+        cells += min(cells * self.member_sample_size, _MAX_SHORTLIST_CELLS)
         engine.reserve(min(4 * cells * _IN_FLIGHT, engine.plan.budget - RESERVED), "the report")
         return self
 
@@ -163,18 +163,18 @@ class StatisticsCollector(NamedTuple):
     def _shortlists(
         self, raw: Block, codes: Sequence[Array], labels: Mapping[str, Array], is_incomplete: Array
     ) -> Shortlists:
-        def shortlist(groups: Array, keys: Array, size: int, among: Array | None = None) -> Shortlist:
-            kept = smallest_by_group(groups, keys, size)
-            block = raw if size <= _N_OUTLIERS else sampled
-            rows = KeptRows.of(block, codes, labels["cluster"], kept if among is None else among[kept])
+        clusters, one_group = labels["cluster"], np.zeros(raw.n_rows, np.int32)
+
+        def shortlist(block: Block, groups: Array, keys: Array, size: int, among: Array | None = None) -> Shortlist:
+            kept = smallest_by_group(groups, keys, size) if size else np.arange(0)
+            rows = KeptRows.of(block, codes if block.text else (), clusters, kept if among is None else among[kept])
             return Shortlist(rows, groups[kept], keys[kept], size)
 
         def by_cluster(n_cells_each: int) -> Array:
             count = min(_MAX_SHORTLISTED, _MAX_SHORTLIST_CELLS // n_cells_each)
-            return np.where(labels["cluster"] < count, labels["cluster"] + 1, -1)
+            return np.where(clusters < count, clusters + 1, -1)
 
-        sampled = with_short_ids(raw)
-        priorities, one_group = _priorities(raw), np.zeros(raw.n_rows, np.int32)
+        priorities = _priorities(raw)
         # Rows that are almost certain to drop out of the sample later need not be copied now.
         cutoff = 1.25 * self.sample_size / self.n_rows if self.n_rows and raw.weights is None else np.inf
         likely = np.flatnonzero(priorities < cutoff)
@@ -186,16 +186,16 @@ class StatisticsCollector(NamedTuple):
             distances = np.where(is_incomplete, (distances.astype(np.float64) + 1) * _INCOMPLETE_PENALTY, distances)
         rows, deviations = self._extremes(raw)
         columns = np.argsort(rows, kind="stable")
-        size, groups = self.described_sample_size, by_cluster(1)
-        kept = smallest_by_group(groups, priorities, size) if size else np.arange(0)
-        locations = KeptRows.of(raw._replace(x=np.empty((raw.n_rows, 0)), ids=None), (), labels["cluster"], kept)
+        sampled, valueless = with_short_ids(raw), raw._replace(x=np.empty((raw.n_rows, 0)), text=())
+        n_members, n_described = self.member_sample_size, self.described_sample_size
+        members = raw if n_members <= _N_OUTLIERS else sampled  # A few rows have room for their whole ids.
         return Shortlists(
-            sample=shortlist(one_group[likely], priorities[likely], self.sample_size, likely),
-            members=shortlist(by_cluster(self.width * self.member_sample_size), priorities, self.member_sample_size),
-            central=shortlist(by_cluster(self.width * N_TYPICAL), distances, N_TYPICAL),
-            outliers=shortlist(one_group, -outlier_scores, _N_OUTLIERS),
-            extremes=shortlist(columns, -deviations[columns], 1, rows[columns]),
-            described=Shortlist(locations, groups[kept], priorities[kept], size),
+            sample=shortlist(sampled, one_group[likely], priorities[likely], self.sample_size, likely),
+            members=shortlist(members, by_cluster(self.width * n_members), priorities, n_members),
+            central=shortlist(valueless, by_cluster(1), distances, N_TYPICAL),
+            outliers=shortlist(raw, one_group, -outlier_scores, _N_OUTLIERS),
+            extremes=shortlist(raw, columns, -deviations[columns], 1, rows[columns]),
+            described=shortlist(valueless._replace(ids=None), by_cluster(1), priorities, n_described),
         )
 
     def _outlier_scores(self, raw: Block, priorities: Array) -> Array:
