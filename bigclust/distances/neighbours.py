@@ -9,6 +9,7 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.summary import as_block, take
+from bigclust.distances.compiled.few_points import MAX_NEIGHBOURS, MAX_POINTS, nearest_of_few
 from bigclust.distances.compiled.neighbours import update_heaps
 from bigclust.distances.metrics import SQUARES, Metric
 from bigclust.simd import heap
@@ -86,11 +87,15 @@ def top_k(rows: Block | Matrix, points: Points, k: int) -> Neighbours:
     The points must have the type of the rows. Reusing one `Points` for many blocks saves preparing it again.
     """
     block = as_block(rows)
+    is_dense = not (is_sparse(block.x) or is_sparse(points.values))
+    if is_dense and not block.has_missing and len(points) <= MAX_POINTS and k <= MAX_NEIGHBOURS:
+        squares, indices = nearest_of_few(block.x.astype(points.values.dtype, copy=False), points.panel, k)
+        return Neighbours(squares.T, indices.T)
     search = NeighbourSearch(SQUARES, block, k)
-    if is_sparse(block.x) or is_sparse(points.values):
-        search.update(Block(points.values), 0)
-    else:
+    if is_dense:
         search.update_from_points(points, 0)
+    else:
+        search.update(Block(points.values), 0)
     return search.finish()
 
 

@@ -28,7 +28,9 @@ def awkward(generator, n_rows, width):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("width", "n_points", "k"), [(1, 7, 7), (2, 1501, 1), (33, 2050, 10), (130, 300, 70)])
-def test_top_k_is_exact(width, n_points, k, dtype, monkeypatch):
+@pytest.mark.parametrize("max_points_without_heaps", [0, 4096])
+def test_top_k_is_exact(width, n_points, k, dtype, max_points_without_heaps, monkeypatch):
+    monkeypatch.setattr("bigclust.distances.neighbours.MAX_POINTS", max_points_without_heaps)
     monkeypatch.setattr("bigclust.distances.compiled.neighbours._SPAN_CELLS", 1)
     for rows in awkward(np.random.default_rng(width), n_points + 45, width):
         x, y = rows[:75].astype(dtype), rows[45:].astype(dtype)
@@ -42,6 +44,7 @@ def test_missing_values_and_too_few_points():
     x = np.array([[np.nan, 1], [np.nan, np.nan], [0, 0]])
     squares, indices = top_k(x, Points(np.array([[0.0, 3], [9, 1]])), 3)
     assert indices.tolist() == [[1, 0, -1], [-1, -1, -1], [0, 1, -1]]
+    assert top_k(x[2:], Points(np.array([[0.0, 3], [9, 1]])), 3).indices.tolist() == [[0, 1, -1]]
     assert squares.tolist() == [[0, 4, np.inf], [np.inf] * 3, [9, 82, np.inf]]
 
 

@@ -55,7 +55,16 @@ def _limits(rows: Array, panel: Panel, heaps: _Heaps, lanes: Array) -> Any:
 
 
 @inline
-def _insert_bound(bounds: Array, n_bounds: int, bound: Any) -> Any:
+def upper_bound(least: Any, squares: Any, margin: Any, panel: Panel, first: int) -> Any:
+    """Turn the least lower bound of the group of points from `first` on into an upper bound on the nearest of them."""
+    norm = np.float32(0)
+    for point in range(first, first + GROUP):
+        norm = max(norm, at(panel.norms, point))
+    return (least + 2 * ((squares + norm * norm) * panel.rounding + fma(margin, norm, TINY))) * UP
+
+
+@inline
+def insert_bound(bounds: Array, n_bounds: int, bound: Any) -> Any:
     """Insert `bound` among the smallest bounds so far, which are sorted in each lane, and return the largest kept."""
     bound = kept = minimum(bound, INFINITY)
     for rank in range(n_bounds):
@@ -101,15 +110,13 @@ def _update_heaps(x: Array, rows: Array, panel: Panel, start: int, stop: int, al
             a, b, c, d = group_scores(tile, packed, panel, point, coarse, step, margin)
             least = minimum(minimum(a, b), minimum(c, d)) + base
             if bits(least > limit) != ALL_LANES:
-                place, norm = n_candidates * GROUP, np.float32(0)
                 for member, score in enumerate((a, b, c, d)):
-                    store(scores, (place + member) * TILE, score + base)
-                    norm = max(norm, at(panel.norms, point + member))
+                    store(scores, (n_candidates * GROUP + member) * TILE, score + base)
                 store(groups, n_candidates, point)
                 n_candidates += 1
                 if n_bounds:
-                    most = least + 2 * ((squares + norm * norm) * panel.rounding + fma(margin, norm, TINY))
-                    limit = minimum(_insert_bound(bounds, n_bounds, most * UP), limit)
+                    upper = upper_bound(least, squares, margin, panel, point)
+                    limit = minimum(insert_bound(bounds, n_bounds, upper), limit)
             if n_candidates == _MOST_CANDIDATES or point + GROUP == stop:
                 credit -= _measure_candidates(x, own, panel, scores, groups[:n_candidates], limit, heaps)
                 limit, n_candidates = minimum(_limits(own, panel, heaps, lanes), limit), 0

@@ -31,7 +31,7 @@ _SHARPNESS = 2
 _REGULARISATION = 0.1  # The weight, in rows, with which each landmark links its own neighbours.
 _BRIDGE = 1e-10, 1e-12  # The strongest and the weakest edge between components, as fractions of the total weight.
 _ROWS_PER_LANDMARK = 512  # The graph of a larger input is built from about this many rows of each landmark.
-_MIN_UNANIMOUS = 0.2  # The search for unanimous votes costs about this share of a vote.
+_MIN_UNANIMOUS = 0.5  # The search for unanimous votes costs about this share of a vote.
 _TINY = np.finfo(float).tiny
 
 
@@ -104,9 +104,10 @@ class NeighbourAffinityModel(SpectralModel):
         voters = self.labels[which]
         clusters, support = voters[:, 0].copy(), np.ones(strip.n_rows)
         if (split := np.flatnonzero((voters != voters[:, :1]).any(axis=1))).size:
-            distances = distances[split] + _TINY
-            ballots = self.anchors.weights(distances, which[split]) * (distances[:, :1] / distances) + _TINY
-            votes = neighbour_matrix(ballots, voters[split], self.n_clusters).toarray()
+            # This keeps each column contiguous, which makes the sums over a row several times as fast.
+            distances, which, voters = (each.T.take(split, axis=1).T for each in (distances + _TINY, which, voters))
+            ballots = self.anchors.weights(distances, which) * (distances[:, :1] / distances) + _TINY
+            votes = neighbour_matrix(ballots, voters, self.n_clusters).toarray(order="F")
             clusters[split], support[split] = votes.argmax(axis=1), votes.max(axis=1) / votes.sum(axis=1)
         return clusters, support
 
