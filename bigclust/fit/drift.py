@@ -5,16 +5,17 @@ small batches and heavy tails raise no false alarms.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, is_sparse, ratio
 from bigclust.core.engine import add_fields
 from bigclust.core.profile import Profile
-from bigclust.core.stored import stored
+from bigclust.core.random import Seed
+from bigclust.core.stored import SAVED_IF_SET, stored
 from bigclust.prepare.preparation import Preparation
 
 # All of these were simply chosen.
@@ -22,6 +23,7 @@ _MIN_REPORTED_SCORE = 0.1
 _STANDARD_ERRORS = 3
 _MAX_WORST, _MAX_FINDINGS = 30, 20
 _MIN_ROWS_FOR_DISTANCE = 100
+_SAMPLE_CELLS, _MIN_SAMPLE_ROWS = 2**17, 256
 
 _ARRAY = "(the array)"
 
@@ -46,6 +48,8 @@ class Snapshot:
     """The number of rows in each cluster, followed by the number in none."""
     distances: Array | None = None
     """The mean of the labels' `distance` column in each cluster."""
+    above: Array | None = field(default=None, metadata=SAVED_IF_SET)
+    """For each numeric column, the estimated share of its values that exceed the training mean."""
 
     @staticmethod
     def of(profile: Profile, weight: float | None = None, **labelled: Any) -> "Snapshot":
@@ -65,16 +69,22 @@ class Tally(NamedTuple):
     n_new: Array
     sizes: Array
     distance_sums: Array
+    above: Array | None
+    """For each numeric column, the estimated weights of the values above the training mean, and of all values."""
 
     @staticmethod
     def of(
-        preparation: Preparation, n_clusters: int, raw: Block, labels: Mapping[str, Array], needs_profile: bool = True
+        preparation: Preparation,
+        training: Snapshot | None,
+        n_clusters: int,
+        raw: Block,
+        labels: Mapping[str, Array],
+        needs_profile: bool = True,
     ) -> "Tally":
         levels, n_new = [], []
         for known, column in zip(preparation.categories, raw.text, strict=True):
             codes = known.recode(column)
-            slots = np.where(codes < 0, known.n_frequent + 1, np.minimum(codes, known.n_frequent))
-            levels.append(np.bincount(slots, raw.weights, known.n_frequent + 2))
+            levels.append(known.histogram(codes, raw.weights)[0])
             n_new.append(np.count_nonzero(codes == len(known.levels)))
         shifted, distance_sums = labels["cluster"] + np.intp(1), np.zeros(n_clusters + 1)
         if "distance" in labels:
@@ -82,7 +92,8 @@ class Tally(NamedTuple):
         sizes = np.roll(np.bincount(shifted, minlength=n_clusters + 1), -1)
         weight = raw.n_rows if raw.weights is None else float(raw.weights.sum())
         profile = Profile.of(raw) if needs_profile else None
-        return Tally(profile, weight, levels, np.array(n_new, np.int64), sizes, distance_sums)
+        above = None if training is None or is_sparse(raw.x) else _weights_above(raw, training.mean)
+        return Tally(profile, weight, levels, np.array(n_new, np.int64), sizes, distance_sums, above)
 
     @property
     def n_rows(self) -> int:
@@ -96,14 +107,27 @@ class Tally(NamedTuple):
             self.n_new + other.n_new,
             self.sizes + other.sizes,
             self.distance_sums + other.distance_sums,
+            None if self.above is None else self.above + other.above,
         )
 
     def snapshot(self) -> Snapshot:
         assert self.profile is not None
         labelled = {"levels": tuple(self.levels), "n_new": self.n_new, "sizes": self.sizes}
+        labelled |= {} if self.above is None else {"above": ratio(*self.above)}
         return Snapshot.of(
             self.profile, self.weight, distances=self.distance_sums / np.maximum(self.sizes, 1), **labelled
         )
+
+
+def _sample_size(width: int) -> int:
+    return max(_MIN_SAMPLE_ROWS, _SAMPLE_CELLS // max(width, 1))
+
+
+def _weights_above(raw: Block, mean: Array) -> Array:
+    size = _sample_size(len(mean))
+    rows = Seed(0).child("drift").generator().integers(raw.n_rows, size=size) if raw.n_rows > size else slice(None)
+    x, weights = raw.x[rows], raw.mass()[rows]
+    return np.einsum("i,kij->kj", weights, [x > mean, ~np.isnan(x)]) * (raw.n_rows / max(len(x), 1))
 
 
 def compare(
@@ -181,16 +205,35 @@ def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Ite
     margin, both = _STANDARD_ERRORS * np.sqrt(1 / counts[0] + 1 / counts[1]), (training.missing < 1) & (now.missing < 1)
     unit = np.where(training.deviation > 0, training.deviation, np.maximum(np.abs(training.mean), 1) * 1e-6)
     # A variance's standard error depends on the kurtosis, which is at most (max_deviation / deviation) ** 2.
-    spread = (np.abs(now.deviation**2 - training.deviation**2) / unit - margin * training.max_deviation) / (2 * unit)
+    # A heavy tail can always give one value beyond any in training, so the most extreme does not count towards a rise.
+    rise = now.deviation**2 - training.deviation**2
+    change = np.maximum(-rise, rise - now.max_deviation**2 / counts[1])
+    spread = (change / unit - margin * training.max_deviation) / (2 * unit)
     measures = {
         "mean": (training.mean, now.mean, both * (np.abs(now.mean - training.mean) / unit - margin)),
         "spread": (training.deviation, now.deviation, both * spread),
         "nulls": (*missing, _proportion_change(*missing, training.n_rows, now.n_rows)),
     }
+    if training.above is not None and now.above is not None:
+        measures["above"] = training.above, now.above, both * _one_sidedness(training, now, margin)
     for name, span in preparation.selection.spans:
         for measure, (before, after, scores) in measures.items():
             worst = span.start + scores[span].argmax()
             yield name or _ARRAY, measure, before[worst], after[worst], scores[worst]
+
+
+def _one_sidedness(training: Snapshot, now: Snapshot, margin: Array) -> Array:
+    """Score the fall in the variance of whether a value exceeds the training mean.
+
+    A heavy tail makes the values' own variance so uncertain that even a column that is stuck at one value would pass.
+    """
+    assert training.above is not None and now.above is not None
+    size, minority = _sample_size(len(margin)), np.clip(np.minimum(now.above, 1 - now.above), 0, 1)
+    square = margin**2 + _STANDARD_ERRORS**2 * sum(side.n_rows > size for side in (training, now)) / size
+    # This is the upper end of Wilson's interval.
+    most = (minority + square / 2 + np.sqrt(square * (minority * (1 - minority) + square / 4))) / (1 + square)
+    before, after = (share * (1 - share) for share in (training.above, np.minimum(most, 0.5)))
+    return ratio(before - after, 2 * before)
 
 
 def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
@@ -248,6 +291,7 @@ def _describe(measure: str, before: float, after: float) -> str:
     return {
         "mix": f"the proportions changed by a total variation distance of {after:.2f}",
         "new categories": f"{after:.1%} of the rows have a new category",
+        "above": f"the share of values above the training mean went from {before:.1%} to {after:.1%}",
         "nulls": f"missing values went from {before:.1%} to {after:.1%}",
         "share": f"its share went from {before:.1%} to {after:.1%}",
     }.get(measure, f"the {measure} went from {before:.4g} to {after:.4g}")

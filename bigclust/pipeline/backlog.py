@@ -134,7 +134,7 @@ class Backlog:
         version: dict[str, Any] = next(
             (run["input"] for run in reversed(record["history"]) if run["scope"] == self.scope), {}
         )
-        return Seen(folder, entries, version, set(record.get("expired", ())) if is_incremental else ())
+        return Seen(folder, entries, version, set(record.get("expired", ())) if is_incremental else (), is_incremental)
 
     def known_files(self) -> list[str]:
         """Return the files that were labelled before or trained on, named as this run's files are."""

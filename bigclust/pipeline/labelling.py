@@ -1,6 +1,7 @@
 """The last pass of a job, which writes each block's labels and collects what the report and drift need."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,10 +93,10 @@ class Labeller(NamedTuple):
         store(raw, self.fitted.clusters, array, engine.plan.threads)
 
     def tallies(self, raw: Block, labels: Mapping[str, Array], kinds: Array) -> dict[str, Tally]:
-        preparation, n_clusters = self.fitted.preparation, self.fitted.model.n_clusters
+        tally = partial(Tally.of, self.fitted.preparation, self.fitted.training, self.fitted.model.n_clusters)
         names = [self.groups.get(run.file, OTHERS) for run in raw.runs] or [OTHERS]
         if self.profile or (len(set(names)) == 1 and (kinds == NEW).all()):
-            return {names[0]: Tally.of(preparation, n_clusters, raw, labels, needs_profile=not self.profile)}
+            return {names[0]: tally(raw, labels, needs_profile=not self.profile)}
         distinct, numbers = np.unique(names, return_inverse=True)
         lengths = [len(run.rows) for run in raw.runs]
         numbers = np.where(kinds == NEW, numbers.repeat(lengths), -1)
@@ -106,7 +107,7 @@ class Labeller(NamedTuple):
         for name, mask in masks.items():
             if len(rows := np.flatnonzero(mask)):
                 own = {column: values[rows] for column, values in labels.items()}
-                tallies[name] = Tally.of(preparation, n_clusters, part(raw, rows), own)
+                tallies[name] = tally(part(raw, rows), own)
         return tallies
 
 

@@ -80,6 +80,12 @@ class Categories:
         """Return each row's position in `levels`: -1 for a missing value, and `len(levels)` for an unseen level."""
         return self._level_positions(column)[column.codes]
 
+    def histogram(self, codes: Array, weights: Array | None, groups: Array | int = 0, n_groups: int = 1) -> Array:
+        """Sum the weights of `recode`d rows, by group, for each frequent level, the rare ones and missing values."""
+        width = self.n_frequent + 2
+        cells = groups * np.int64(width) + np.where(codes < 0, width - 1, np.minimum(codes, self.n_frequent))
+        return np.bincount(cells, weights, n_groups * width).reshape(n_groups, width)
+
     def slots(self, column: CategoryCodes, first: int) -> Array:
         """Return each row's slot in `OneHotRows`, counting from `first`.
 

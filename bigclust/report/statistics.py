@@ -135,9 +135,7 @@ class StatisticsCollector(NamedTuple):
         codes = [known.recode(column) for known, column in zip(categories, raw.text, strict=True)]
         is_incomplete, levels, n_new = ~raw.is_complete(), [], []
         for known, column in zip(categories, codes, strict=True):
-            width = known.n_frequent + 2
-            cells = slots * np.int64(width) + np.where(column < 0, width - 1, np.minimum(column, known.n_frequent))
-            levels.append(np.bincount(cells, raw.weights, size * width).reshape(size, width))
+            levels.append(known.histogram(column, raw.weights, slots, size))
             n_new.append(np.count_nonzero(column == len(known.levels)))
             is_incomplete |= column < 0
         counts = np.bincount(slots, minlength=size)

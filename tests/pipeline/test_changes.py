@@ -150,6 +150,63 @@ def test_an_iceberg_upsert_is_known_by_its_ids(night, tmp_path):
     assert night("--id", "key", path=table.location()) == (10, 20, 480)
 
 
+@pytest.mark.parametrize("n_corrected", [20, 500])
+def test_an_iceberg_overwrite_needs_no_ids(night, tmp_path, n_corrected):
+    sql = pytest.importorskip("pyiceberg.catalog.sql")
+    (catalog := sql.SqlCatalog("c", uri="sqlite://", warehouse=f"file://{tmp_path}")).create_namespace("n")
+    first = pa.Table.from_pandas(rows := measured(500))
+    (table := catalog.create_table("n.t", first.schema)).append(first)
+    night(path=table.location())
+    rows = pd.concat([rows.assign(x1=rows.x1 + 0.01 * (rows.index < n_corrected)), measured(70)]).sort_values("x0")
+    table.overwrite(pa.Table.from_pandas(rows, preserve_index=False))
+    assert night(path=table.location()) == (70, n_corrected, 500 - n_corrected)
+
+
+def test_shuffled_corrections_need_no_ids(night, lake):
+    put(lake / "all.parquet", rows := measured(300))
+    night()
+    like_a_kept_row = rows[-5:].assign(x0=0.5)
+    for number, name in enumerate(rows):
+        rows.loc[10 * number : 10 * number + 9, name] += 0.01
+    put(lake / "all.parquet", pd.concat([like_a_kept_row, pd.concat([rows, measured(40)]).sort_values("x2")]))
+    assert night() == (45, 30, 270)
+
+
+def test_a_dated_snapshot_of_the_same_customers_is_new(night, lake):
+    customers = measured(200)
+    for day in 1, 2, 3:
+        put(lake / f"2013-01-0{day}.parquet", pd.concat([customers.assign(x1=measured(200).x1), measured(day)]))
+        (lake / f"2013-01-0{day - 2}.parquet").unlink(missing_ok=True)
+        assert night() == (200 + day, 0, 0)
+
+
+def test_a_stream_without_fingerprints_refuses_what_may_be_a_compaction(cli, lake, tmp_path):
+    command = "fit", lake, "--method", "streaming", "-k", 3, "--no-report", "--out", tmp_path / "out"
+    for number in range(3):
+        put(lake / f"{number}.parquet", measured(100))
+    cli(*command)
+    shutil.rmtree(tmp_path / "out/_fingerprints")
+    rows = pd.read_parquet(lake)
+    shutil.rmtree(lake)
+    put(lake / "all.parquet", rows)
+    code, printed = cli(*command)
+    assert (code, bc.load(tmp_path / "out").n_samples_seen_) == (2, 300) and "no fingerprints" in printed
+
+
+@pytest.mark.parametrize("method", ["kmeans", "mixture"])
+def test_a_heavy_tailed_column_that_is_stuck_raises_the_alarm(cli, lake, tmp_path, method):
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame(generator.normal(size=(9000, 3)), columns=list("abc"))
+    rows["c"] = generator.lognormal(0, 2, len(rows)) * (rows.c > 0)
+    put(lake / "day=1/part.parquet", rows[:6000])
+    cli("fit", lake, "--method", method, "-k", 2, "--no-report", "--out", tmp_path / "model")
+    for day, batch, code in (2, rows[6000:], 0), (3, rows[6000:].assign(c=0.0), 3):
+        put(lake / f"day={day}/part.parquet", batch)
+        arguments = tmp_path / "model", lake, "--max-drift", 0.25, "--no-report", "--out", tmp_path / "out"
+        assert cli("predict", *arguments)[0] == code
+    assert read_record(tmp_path / "out")["drift"]["columns"]["c"]["above"]["score"] > 0.25
+
+
 def test_each_new_partition_is_scored_and_history_is_kept(night, lake, cli, tmp_path):
     def arrive(day, factor=1):
         batch = measured(900) * factor

@@ -1,18 +1,19 @@
 """Compares the input with what an earlier result has seen, row by row."""
 
+import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
-from bigclust.core.errors import listing
+from bigclust.core.errors import InputError, listing
 from bigclust.core.source import Source, TableChanges
 from bigclust.engine import open_engine
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.files import Entry, content_digests, is_same_file
 from bigclust.pipeline.changes.fingerprints import FingerprintFile, Stretch, write_fingerprints
-from bigclust.pipeline.changes.partitions import aged_out
+from bigclust.pipeline.changes.partitions import aged_out, date_of
 from bigclust.pipeline.changes.rows import RowKinds, classify_rows
 
 
@@ -34,6 +35,9 @@ class Seen(NamedTuple):
     expired: Collection[str] = ()
     """The content digests of files that have gone or changed, which are not to count again if they come back."""
 
+    learns: bool = False
+    """Whether a model learns from the new rows, so that a mistake about them would last."""
+
     def compare(self, engine: Engine, source: Source, raw: Blocks, stage: Location) -> Account:
         """Classify the rows of `raw`. They are read only if some file has changed or gone."""
         present = {entry["file"]: entry for entry in source.manifest()}
@@ -41,6 +45,10 @@ class Seen(NamedTuple):
         same = {e["file"] for e in self.entries if e["file"] in present and is_same_file(e, present[e["file"]])}
         left = [entry for entry in self.entries if entry["file"] not in same and entry["n_labelled"]]
         if unknown := [entry["file"] for entry in left if "fingerprints" not in entry]:
+            if self.learns:
+                gone = [entry for entry in left if "fingerprints" not in entry and entry["file"] not in present]
+                seen = {entry["file"] for entry in self.entries}
+                _refuse_compaction(gone, [present[name] for name in sorted(listed - seen)])
             engine.progress.tell(
                 f"Warning: {listing(unknown)} left no fingerprints. A changed file's rows count as corrected, and a "
                 "new file's as appended."
@@ -64,3 +72,18 @@ class Seen(NamedTuple):
     def _log(self, source: Source) -> TableChanges:
         is_same_table = source.table_version and self.table_version.get("location") == source.table_version["location"]
         return source.changes_since(self.table_version["version"]) if is_same_table else TableChanges()
+
+
+def _refuse_compaction(gone: Sequence[Entry], new: Sequence[Entry]) -> None:
+    """Raise if, by their dates and lengths, `new` files may hold the rows of `gone` ones that left no fingerprints."""
+    for date in dict.fromkeys(date_of(entry["file"]) for entry in new):
+        own = [entry for entry in gone if not date or date_of(entry["file"])[: len(date)] == date]
+        before = sorted(entry["n_labelled"] for entry in own)
+        # A text file's rows have not been counted yet.
+        after = [math.inf if one["rows"] is None else one["rows"] for one in new if date_of(one["file"]) == date]
+        if before and (sum(before) == sum(after) or (len(before) > 1 and max(after) >= sum(before[:2]))):
+            raise InputError(
+                f"The stream has no fingerprints of {listing((entry['file'] for entry in own), 3)}, so it cannot tell "
+                "whether the new files hold the same rows. If they do, start a new stream with --overwrite. If they "
+                "do not, run once without the new files."
+            )

@@ -1,8 +1,11 @@
-"""Row fingerprints: 64 bits of each labelled row, by which a later run recognises it in a rewritten file.
+"""Row fingerprints: hashes of each labelled row, by which a later run recognises it in a rewritten file.
 
-The upper 48 bits are a hash of the whole row. The lower 16 are four hashes of 4 bits: one for each third of the
-columns, and one for the ids and the weight. They show that many rows were corrected in some columns only. If the
-rows have ids, a file of fingerprints goes on with a hash of each row's ids alone.
+A file holds two or three arrays of 64-bit words, with a word for each row.
+
+1. The fingerprint. Its upper 48 bits are a hash of the whole row. The lower 16 are four hashes of 4 bits: one for each
+   third of the columns, and one for the ids and the weight. They show that many rows changed in some columns only.
+2. A hash of 21 bits of each third of the columns with the ids. Two of them find a row in which one column has changed.
+3. If the rows have ids, a hash of those alone.
 """
 
 import zlib
@@ -20,6 +23,7 @@ from bigclust.simd.random import mix
 
 COLUMN_GROUP_MASKS = 0xF, 0xF0, 0xF00, 0xF000
 _ID_GROUP = 3
+_THIRD_BITS = 21
 
 
 class FingerprintFile(NamedTuple):
@@ -54,13 +58,18 @@ class Stretch(NamedTuple):
     def fingerprints(self) -> Array:
         return np.frombuffer(self.path.read(), "<u8", self.n_rows)
 
+    def hashes_without(self, third: int) -> Array:
+        """Return a hash of each row that leaves out a third of its columns."""
+        thirds = np.frombuffer(self.path.read(), "<u8")[self.n_rows : 2 * self.n_rows]
+        return thirds & ~np.uint64((2**_THIRD_BITS - 1) << (_THIRD_BITS * third))
+
     def id_hashes(self) -> Array:
         """Return a hash of each row's ids, or nothing if the rows have none."""
-        return np.frombuffer(self.path.read(), "<u8")[self.n_rows :]
+        return np.frombuffer(self.path.read(), "<u8")[2 * self.n_rows :]
 
 
 def fingerprints(raw: Block) -> Array:
-    """Hash the values that a model reads from each row, with its ids and weight. A second line hashes the ids."""
+    """Hash the values that a model reads from each row, with its ids and weight, into the lines of a file."""
     groups = np.zeros((raw.n_rows, 4), np.uint64)
     if is_sparse(raw.x):
         _add_sparse(raw.x.indptr.astype(np.int64), raw.x.indices.astype(np.int64), raw.x.data.astype(float), groups)
@@ -74,7 +83,7 @@ def fingerprints(raw: Block) -> Array:
     id_hashes = [] if raw.ids is None else [groups[:, _ID_GROUP].copy()]
     if raw.weights is not None:
         _add_hashes(raw.weights.view(np.uint64).copy(), 0, groups, _ID_GROUP)
-    return np.stack([_combine(groups), *id_hashes])
+    return np.vstack([_combine(groups), *id_hashes])
 
 
 def _hash_ids(ids: pa.Array) -> Array:
@@ -134,11 +143,14 @@ def _hash_bytes(ends: Array, content: Array) -> Array:
 
 @kernel
 def _combine(groups: Array) -> Array:
-    combined = np.empty(len(groups), np.uint64)
+    combined = np.empty((2, len(groups)), np.uint64)
     for row in range(len(groups)):
-        whole, parts = np.uint64(0), np.uint64(0)
+        whole, parts, thirds = np.uint64(0), np.uint64(0), np.uint64(0)
         for group in range(4):
             whole = mix(whole + groups[row, group])
             parts |= (groups[row, group] >> np.uint64(60)) << np.uint64(4 * group)
-        combined[row] = (whole << np.uint64(16)) | parts
+        for group in range(_ID_GROUP):
+            third = mix(groups[row, group] + groups[row, _ID_GROUP]) >> np.uint64(64 - _THIRD_BITS)
+            thirds |= third << np.uint64(_THIRD_BITS * group)
+        combined[0, row], combined[1, row] = (whole << np.uint64(16)) | parts, thirds
     return combined

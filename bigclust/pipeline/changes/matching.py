@@ -3,18 +3,22 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from bigclust.core.block import Array, grouped
 from bigclust.core.engine import Engine
 from bigclust.core.shuffle import ShuffleStore
-from bigclust.pipeline.changes.fingerprints import Stretch
 
 _ROWS_PER_PARTITION = 2**20  # Joining this many takes some 60 MB.
 _RUN_LENGTH = 16  # So many rows in the same order are no accident, even among very few distinct ones.
-_Read = Callable[[Stretch], Array]
+_Read = Callable[[Any], Array]
+
+
+class _Rows(Protocol):
+    @property
+    def n_rows(self) -> int: ...
 
 
 class Matches(NamedTuple):
@@ -38,9 +42,7 @@ class Matches(NamedTuple):
         return sources
 
 
-def match_rows(
-    engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], is_preferred: Array, read: _Read
-) -> Matches:
+def match_rows(engine: Engine, old: Sequence[_Rows], new: Sequence[_Rows], is_preferred: Array, read: _Read) -> Matches:
     """Pair rows of equal hash, in order. Old stretches that are preferred, or found in order, are used up first."""
     n_rows = sum(stretch.n_rows for stretch in (*old, *new))
     store, n_partitions = engine.new_store(20 * n_rows), 1 + n_rows // _ROWS_PER_PARTITION
@@ -72,7 +74,7 @@ def _run_hashes(fingerprints: Array) -> Array:
     return hashes
 
 
-def _scatter_old(read: _Read, store: ShuffleStore, n_partitions: int, item: tuple[int, Stretch, int]) -> int:
+def _scatter_old(read: _Read, store: ShuffleStore, n_partitions: int, item: tuple[int, _Rows, int]) -> int:
     """Return the hash of the stretch's first run of rows, or 0 if it is too short."""
     number, stretch, start = item
     values = read(stretch)
@@ -81,7 +83,7 @@ def _scatter_old(read: _Read, store: ShuffleStore, n_partitions: int, item: tupl
 
 
 def _scatter_new(
-    read: _Read, store: ShuffleStore, n_partitions: int, first_runs: Array, item: tuple[int, Stretch]
+    read: _Read, store: ShuffleStore, n_partitions: int, first_runs: Array, item: tuple[int, _Rows]
 ) -> Array:
     """Return those of `first_runs` that occur in the stretch."""
     number, stretch = item

@@ -46,6 +46,11 @@ def date_of(name: str) -> tuple[str, ...]:
     return tuple(step.text for step in _folders(name) if step.is_dated)
 
 
+def is_dated(name: str) -> bool:
+    """Return whether a file's folders, or its own name, give a date."""
+    return any(step.is_dated for step in _partition(name))
+
+
 def aged_out(gone: Iterable[str], fresh: Collection[str], present: Collection[str]) -> set[str]:
     """Return the `gone` files whose whole date has left a lake that keeps other dates and gains only new ones."""
     dates, depths = set(map(date_of, present)), {len(date_of(name)) for name in fresh}

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import compress
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from bigclust.core.summary import part
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, FingerprintFile, Stretch
 from bigclust.pipeline.changes.matching import Matches, match_rows
-from bigclust.pipeline.changes.partitions import date_of, folder_of
+from bigclust.pipeline.changes.partitions import date_of, folder_of, is_dated
 
 NEW, CORRECTED, REWRITTEN = range(3)
 _MIN_DISTINCT_SHARE = 0.99  # With more repeated rows than this leaves, a new row may well equal an old one by chance.
 _MAX_DELETED_BESIDE = 8  # How many deleted rows may stand between a corrected row and the last one found.
 _MIN_FOUND_SHARE = 0.05  # This is five times what those chance matches could give.
+_MIN_TIMES_CHANCE = 5
 _MIN_ROWS_TO_COMPARE_COLUMNS = 8  # Their 4-bit hashes then agree by chance once in four billion times.
 _MIN_ROWS_TO_COMPARE_COUNTS = 24  # Their hashes' counts then agree by chance about once in a hundred million times.
 _MIN_DISTINCT_HASHES = 8  # Columns with fewer values could have the same counts by design.
@@ -81,6 +83,10 @@ def classify_rows(
         replaced = list(compress(old, is_replaced))
         packed = _correct_by_ids(engine, replaced, new, packed)
         packed = _correct_by_counts(replaced, new, packed, log.appended)
+        may_live_on = is_replaced | [not is_dated(stretch.file) for stretch in old]
+        has_lost_rows = matches.n_matched < [stretch.n_rows for stretch in old]
+        for third in range(3) if (may_live_on & has_lost_rows).any() else ():
+            packed = _correct_by_columns(engine, list(compress(old, may_live_on)), new, packed, third)
     if log.n_inserted is not None:
         _limit_new_rows(packed, [stretch.file in log.appended for stretch in new], log.n_inserted)
     return {(own.file, own.first_row): kinds for own, kinds in zip(written, packed, strict=True)}
@@ -103,6 +109,51 @@ def _correct_by_ids(engine: Engine, old: Sequence[Stretch], new: Sequence[Stretc
         _corrected(kinds, matches.sources(number, stretch.id_hashes()) >= 0)
         for number, (stretch, kinds) in enumerate(zip(new, packed, strict=True))
     ]
+
+
+def _correct_by_columns(
+    engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], packed: list[bytes], third: int
+) -> list[bytes]:
+    """Take an unknown row for a correction if it equals a lost one but for this third of the columns.
+
+    The other columns must tell rows apart. The known rows are matched first, so that only the lost ones are left.
+    """
+    if not any(NEW in _unpacked(kinds) for kinds in packed):
+        return packed
+    read = methodcaller("hashes_without", third)
+    parts = [_Part(*pair, is_unknown) for is_unknown in (False, True) for pair in zip(new, packed, strict=True)]
+    matches = match_rows(engine, old, parts, np.ones(len(old), bool), read)
+    n_old, unknown = sum(stretch.n_rows for stretch in old), parts[len(new) :]
+    if matches.n_distinct < _MIN_DISTINCT_SHARE * n_old:
+        return packed
+    corrected, n_found = [], 0
+    for number, own in enumerate(unknown, len(new)):
+        is_found = own.mask()
+        is_found[own.mask()] = matches.sources(number, read(own)) >= 0
+        corrected.append(_corrected(own.packed, is_found))
+        n_found += int(is_found.sum())
+    # A new row equals a lost one by chance about as often as the old rows equal one another.
+    n_lost = n_old - matches.n_matched.sum() + n_found
+    n_by_chance = 2 * (1 - matches.n_distinct / n_old) * sum(own.n_rows for own in unknown) * n_lost / n_old
+    return corrected if n_found > _MIN_TIMES_CHANCE * n_by_chance else packed
+
+
+class _Part(NamedTuple):
+    """The unknown rows of a new stretch, or else the others."""
+
+    stretch: Stretch
+    packed: bytes
+    is_unknown: bool
+
+    @property
+    def n_rows(self) -> int:
+        return int(np.count_nonzero(self.mask()))
+
+    def mask(self) -> Array:
+        return (_unpacked(self.packed) == NEW) == self.is_unknown
+
+    def hashes_without(self, third: int) -> Array:
+        return self.stretch.hashes_without(third)[self.mask()]
 
 
 def _correct_by_counts(
