@@ -3,14 +3,16 @@
 import dataclasses
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from bigclust import registry
-from bigclust.core.errors import SettingError, check_choice, check_count, check_flag, check_number
+from bigclust.core.errors import InputError, SettingError, check_choice, check_count, check_flag, check_number
 from bigclust.core.method import Method
 from bigclust.core.schema import MissingMarkers
+from bigclust.core.sphere import angle_named
 from bigclust.engine.dask_ml_steps import build_step
 from bigclust.engine.resources import stated_budget
 from bigclust.export.sql import SqlExport
@@ -230,6 +232,8 @@ def _checked(document: Mapping[str, Any], name: str | None) -> Pipeline:
     has_classes = bool(warm_start or given.get("known"))
     decides_k = model.keys() & {"n_clusters", "distance_threshold"} or not isinstance(model.get("init", ""), str)
     method, sweep = _method(model, seed, has_classes=has_classes) if saved is None else (None, None)
+    if method and warm_start is None and "metric" not in model and _are_places(given, recipe):
+        method = _on_the_sphere(method)
     if warm_start is not None and (sweep or saved):
         raise SettingError("warm_start", "A warm start needs one number of clusters, and no model.path.")
     if method and given.get("by"):
@@ -299,6 +303,24 @@ def _method(model: dict[str, Any], seed: int, *, has_classes: bool) -> tuple[Met
     if sweep:
         check_sweep(method, sweep)
     return method, sweep
+
+
+def _are_places(given: Mapping[str, Any], recipe: Recipe) -> bool:
+    """Return whether the only columns are `coordinates`, named as a latitude and a longitude and used as they are."""
+    roles = Roles.of(**{key: given.get(key) for key in ("coordinates", "columns", "categorical")})
+    names = {*roles.coordinates, *roles.columns, *roles.categorical}
+    are_angles = len(names) == 2 and set(map(angle_named, roles.coordinates)) == {"latitude", "longitude"}
+    return are_angles and not any(value for key, value in vars(recipe).items() if key != "scale")
+
+
+def _on_the_sphere(method: Method) -> Method:
+    """Return the method with the haversine metric, unless it cannot take that or has been given a length in degrees."""
+    if "metric" in vars(method) and not method.keeps_units():
+        spherical = dataclasses.replace(method, metric="haversine_km")  # type: ignore[type-var]
+        with suppress(InputError):
+            spherical.check()
+            return spherical
+    return method
 
 
 def _field_names(cls: Any) -> list[str]:

@@ -109,6 +109,21 @@ def test_names():
         is_longitude_first(["start_lat", "end_lat"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "metric"),
+    [
+        (["-k", 3], "haversine_km"),
+        (["-k", 3, "--set=model.metric=euclidean"], "euclidean"),
+        (["--method=dbscan", "--set=model.eps=0.5"], "euclidean"),
+    ],
+)
+def test_named_coordinates_are_on_the_sphere_unless_a_metric_or_a_length_is_given(places, cli, tmp_path, flags, metric):
+    places.to_parquet(path := tmp_path / "places.parquet")
+    assert cli("fit", path, "--coordinates", "lat,lon", *flags, "--no-report", "--out", tmp_path / "out")[0] == 0
+    assert bc.load(tmp_path / "out").metric == metric
+    assert metric == "euclidean" or same_partition(read_labels(tmp_path / "out").cluster, PLANTED)
+
+
 def test_a_plane_is_warned_of_and_scaling_is_refused(places, cli, tmp_path):
     places.to_parquet(path := tmp_path / "places.parquet")
     code, printed = cli("fit", path, "-k", 3, "--no-report", "--out", tmp_path / "flat")
