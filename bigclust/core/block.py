@@ -1,6 +1,6 @@
 """A block is a run of consecutive rows, with all their columns, held in memory."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, TypeAlias
 
@@ -94,6 +94,10 @@ class CategoryCodes(NamedTuple):
     codes: Array
     """Each row's position in `levels`, as int32. A missing value is -1."""
     levels: list[str]
+
+
+Locate = Callable[[int], str]
+"""Names the place of a row, given its position in a batch, for a message."""
 
 
 class FileRows(NamedTuple):

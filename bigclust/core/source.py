@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, consecutive_slices, is_sparse
+from bigclust.core.block import Array, Block, Locate, consecutive_slices, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.errors import InputError, listing
 from bigclust.core.grid import Grid
@@ -75,7 +75,7 @@ class ListReader(Protocol):
     def times(self) -> str | None:
         """The column that holds the times of the values."""
 
-    def __call__(self, lists: Lists, locate: Callable[[int], str], /) -> Array: ...
+    def __call__(self, lists: Lists, locate: Locate, /) -> Array: ...
 
 
 @stored("selection")

@@ -30,7 +30,7 @@ def stated_budget(memory: int | str | None) -> int | None:
     memory = dask.config.get("bigclust.memory", None) if memory is None else memory
     try:
         return None if memory is None else parse_bytes(memory)
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, OverflowError):
         raise InputError(f"The memory budget must be a size such as 4GB, not {memory!r}.") from None
 
 

@@ -1,6 +1,6 @@
 """Turns Arrow record batches into blocks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bigclust.core.block import Array, Block, FileRows, Matrix, stack
+from bigclust.core.block import Array, Block, FileRows, Locate, Matrix, stack
 from bigclust.core.blocks import BLOCK_BYTES
 from bigclust.core.markers import Scan
 from bigclust.core.source import Selection, checked
@@ -167,7 +167,7 @@ def _fill(x: Array, rows: pa.RecordBatch, run: FileRows, groups: list[_ColumnGro
             interleave(frozen(as_matrix(part).astype(x.dtype, copy=False)), x, first)
 
 
-def _put_ranges(name: str, values: pa.Array, out: Array, locate: Callable[[int], str]) -> None:
+def _put_ranges(name: str, values: pa.Array, out: Array, locate: Locate) -> None:
     is_text = kind_of(values.type) == "text"
     out[:] = read_ranges(name, decoded(values), locate) if is_text else to_numpy(values)[:, None]
 

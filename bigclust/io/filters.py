@@ -100,7 +100,7 @@ def _parse(term: Any, names: Sequence[str], reading: Callable[[str], Reading]) -
     [name], (_, op, value) = spelled_as_in(names, [str(term[0])]), term
     if name not in names:
         raise InputError(f"The filter {list(term)} names no column of the input. {suggestion(name, names)}")
-    if op not in _FUNCTIONS:
+    if str(op) not in _FUNCTIONS:
         raise InputError(f"The filter {list(term)} has an unknown operator. {suggestion(op, _FUNCTIONS)}")
     if op.endswith("in") != isinstance(value, list | tuple | set) or value is None:
         wanted = "a list of values" if op.endswith("in") else "one value"

@@ -63,9 +63,11 @@ def _open(location: Location, options: ReadOptions, root: Location | None) -> So
         raise InputError(f"{location.shown} is not a Delta or Iceberg table, so it has no version to choose.")
     if not location.is_signed and any((location / marker).exists() for marker in ZARR_MARKERS):
         options.refuse_filters(location.shown)
+        options.refuse_csv_settings(location.shown, "Zarr")
         return open_zarr(location, options)
     options.refuse_cube_settings(location.shown)
     kind, files, ignored = _data_files(location, root)
+    options.refuse_csv_settings(location.shown, kind)
     source: Source
     if kind == "npy":
         options.refuse_filters(location.shown)
@@ -80,6 +82,7 @@ def _open(location: Location, options: ReadOptions, root: Location | None) -> So
 
 def open_snapshot(snapshot: TableSnapshot, options: ReadOptions) -> Source:
     options.refuse_cube_settings(snapshot.root.shown)
+    options.refuse_csv_settings(snapshot.root.shown, snapshot.format)
     return ParquetSource(snapshot.root.shown, snapshot.files, options, snapshot)
 
 

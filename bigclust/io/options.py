@@ -7,6 +7,8 @@ from typing import Any
 from bigclust.core.errors import InputError, check_choice, check_flag, listing
 from bigclust.core.schema import CubeSchema, MissingMarkers
 
+_DELIMITERS = tuple(chr(code) for code in range(1, 128) if chr(code) not in '\r\n"')
+
 
 @dataclass(frozen=True)
 class CsvOptions:
@@ -24,8 +26,13 @@ class CsvOptions:
             check_choice("csv.decimal", self.decimal, (".", ","))
         if self.quoting is not None:
             check_choice("csv.quoting", self.quoting, ("double", "backslash", "none"))
-        if self.delimiter is not None and len(str(self.delimiter)) != 1:
-            raise InputError(f"csv.delimiter must be one character, not {self.delimiter!r}.")
+        if self.delimiter is not None and self.delimiter not in _DELIMITERS:
+            raise InputError(f"csv.delimiter must be one ASCII character that is no quote, not {self.delimiter!r}.")
+        if self.encoding is not None:
+            try:
+                b"\0".decode(self.encoding, "replace")
+            except (LookupError, TypeError, ValueError):
+                raise InputError(f"csv.encoding must name an encoding of text, not {self.encoding!r}.") from None
         for name in "header", "day_first":
             check_flag(f"csv.{name}", getattr(self, name) or False)
 
@@ -62,6 +69,13 @@ class ReadOptions:
             raise InputError(
                 f"features and variable are for cubes in Zarr, xarray, NumPy or Dask, and not for {shown}."
             )
+
+    def refuse_csv_settings(self, shown: str, file_format: str) -> None:
+        """Only `decimal` and `day_first` apply to other tables, which may hold numbers and dates as text."""
+        usable = () if file_format in ("Zarr", "npy") else ("decimal", "day_first")
+        for name, value in vars(self.csv).items():
+            if value is not None and file_format != "CSV" and name not in usable:
+                raise InputError(f"csv.{name} would have no effect on {shown}, which is {file_format}. Leave it out.")
 
     def refuse_filters(self, shown: str) -> None:
         if self.filters:

@@ -8,6 +8,7 @@ from typing import Any
 from bigclust.core.errors import InputError, SettingError, suggestion
 from bigclust.io.locations import Location
 from bigclust.io.retries import redact
+from bigclust.io.settings import plain
 
 _MAX_DEPTH = 4
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -44,7 +45,11 @@ def parse(text: str | bytes, name: str) -> Any:
     from ruamel.yaml import YAML, YAMLError
 
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        content = YAML(typ="safe", pure=True).load(text)
+        plain(content)  # It refuses a list as a key, and an alias within itself.
+        return content
+    except (LookupError, TypeError, AttributeError, AssertionError, RecursionError):
+        raise InputError(f"{name} is not valid YAML: a tag, a key or the nesting is wrong.") from None
     except (YAMLError, ValueError) as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
@@ -88,7 +93,8 @@ def substitute(value: Any, variables: Mapping[str, Any]) -> Any:
 
 def filled(document: dict[str, Any], given: Mapping[str, Any], also_used: Collection[str] = ()) -> dict[str, Any]:
     """Fill in the document's variables, from those `given` or else from its `vars`. It is changed in place."""
-    defaults = dict(document.pop("vars", None) or {})
+    if not isinstance(defaults := document.pop("vars", None) or {}, Mapping):
+        raise InputError("vars must hold names and values.")
     if unused := given.keys() - variables_in(document) - set(also_used):
         raise InputError(f"The variable {min(unused)!r} would have no effect, since the pipeline does not use it.")
     document.update(substitute(dict(document), {**defaults, **given}))

@@ -1,13 +1,12 @@
 """Finds the curves of an input, and their times. Uneven lists are resampled as they are read, to rows of one width."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Locate
 from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError, SettingError, listing
 from bigclust.core.markers import conventional_markers_outside
@@ -49,7 +48,7 @@ class Resampling:
     functions: Array
     """The basis at those times, with a row for each function."""
 
-    def __call__(self, lists: Lists, locate: Callable[[int], str]) -> Array:
+    def __call__(self, lists: Lists, locate: Locate) -> Array:
         if lists.has_dates != self.has_dates and len(lists.values):
             kinds = ("numbers", "dates")[:: 1 if self.has_dates else -1]
             raise InputError(f"Column {self.times!r} of {locate(0)} holds {kinds[0]}, but training had {kinds[1]}.")
@@ -90,7 +89,7 @@ class _Survey(NamedTuple):
     times: str | None
     align: str
 
-    def __call__(self, lists: Lists, _: Callable[[int], str]) -> Array:
+    def __call__(self, lists: Lists, _: Locate) -> Array:
         values, offsets = lists.values, lists.offsets
         times, lengths = np.where(np.isnan(values), np.nan, _times_of(lists, self.align)), np.diff(offsets)
         plain = np.where(np.isin(values, _MARKERS), np.nan, values) if (np.abs(values) >= 999).any() else values

@@ -15,6 +15,7 @@ from bigclust.core.method import Method
 from bigclust.selection.criteria import Table
 
 MAX_CANDIDATES = 1000  # A round limit, which catches a mistyped range.
+_RANGE = re.compile(r"(\d{1,18}):(\d{1,18})(?::([1-9]\d{0,17}))?")
 Sized = TypeVar("Sized", bound=Method)
 
 
@@ -33,7 +34,7 @@ class Sweep:
         if isinstance(ks, str) and ks == "auto":
             return Sweep(None, criterion)
         given = ks
-        if isinstance(ks, str) and (match := re.fullmatch(r"(\d+):(\d+)(?::([1-9]\d*))?", ks.replace(" ", ""))):
+        if isinstance(ks, str) and (match := _RANGE.fullmatch(ks.replace(" ", ""))):
             ks = range(int(match[1]), int(match[2]) + 1, int(match[3] or 1))
         if isinstance(ks, str | Mapping) or not isinstance(ks, Iterable):
             raise InputError(f"To choose k, give 'auto', a range such as 2:40, or a list of numbers, not {given!r}.")

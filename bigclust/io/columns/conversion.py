@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
+from bigclust.core.block import Locate
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.parsing import TextParser
@@ -15,7 +16,6 @@ from bigclust.io.columns.types import decoded, is_date, is_plain_number, kind_of
 
 Use = Literal["number", "range", "ranking", "list", "category", "value"]
 """A "value" is compared by a filter, or copied, so it stays whatever its schema says that it is."""
-Locate = Callable[[int], str]
 Convert = Callable[[pa.Array, Locate], pa.Array]
 
 

@@ -1,22 +1,20 @@
 """Columns that are copied beside the results. An id is copied as written, or not at all."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bigclust.core.block import Locate
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.spellings import first_misfit, without_words
 from bigclust.io.columns.types import decoded, from_numpy, kind_of, to_numpy
 
 
-def as_id(
-    name: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str], *, is_untyped: bool
-) -> pa.Array:
+def as_id(name: str, values: pa.Array, kind: pa.DataType, locate: Locate, *, is_untyped: bool) -> pa.Array:
     """Return `values` in the type `kind`, which must keep each of them apart and as it was written."""
     if is_untyped and kind_of((values := decoded(values)).type) == "text":
         values = pc.if_else(pc.equal(values, ""), None, values)
@@ -24,7 +22,7 @@ def as_id(
     return _converted(f"The id {name!r}", values, kind, locate, advice)
 
 
-def as_kept(name: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str]) -> pa.Array:
+def as_kept(name: str, values: pa.Array, kind: pa.DataType, locate: Locate) -> pa.Array:
     """Return `values` in the type `kind`, which must hold each of them exactly."""
     advice = "To label every row again in a type that can, add --overwrite."
     return _converted(f"The kept column {name!r}", values, kind, locate, advice)
@@ -35,9 +33,7 @@ def are_whole_numbers(cells: pa.Array) -> bool:
     return _exactly(without_words(cells, ("",)), pa.int64()) is not None
 
 
-def as_copy(
-    name: str, values: pa.Array, schema: ColumnSchema, kind: pa.DataType, locate: Callable[[int], str]
-) -> pa.Array:
+def as_copy(name: str, values: pa.Array, schema: ColumnSchema, kind: pa.DataType, locate: Locate) -> pa.Array:
     """Return converted `values` in the type `kind`, with null for the markers in `schema`."""
     if pa.types.is_nested(values.type) and kind_of(kind) == "text":  # JSON gives such values.
         values = pa.array(
@@ -58,7 +54,7 @@ def as_copy(
     return values.take(from_numpy(np.where(is_missing, np.nan, np.arange(len(values)))).cast(pa.int64()))
 
 
-def _converted(what: str, values: pa.Array, kind: pa.DataType, locate: Callable[[int], str], advice: str) -> pa.Array:
+def _converted(what: str, values: pa.Array, kind: pa.DataType, locate: Locate, advice: str) -> pa.Array:
     values = values if values.type == kind and not pa.types.is_dictionary(kind) else decoded(values)
     if (converted := _exactly(values, kind)) is not None:
         return converted

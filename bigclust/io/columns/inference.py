@@ -1,12 +1,13 @@
 """Infers what a column of text means from its cells, since a type may show only in the last row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bigclust.core.block import Locate
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.readings import Hints, Reading
 from bigclust.io.columns.spellings import (
@@ -60,7 +61,7 @@ class Evidence:
         is_interval = self.stray.startswith("'[") and not self.width
         return bool(self.stray) and (self.has_fractions or self.is_varied) and not is_interval
 
-    def see(self, cells: pa.Array, locate: Callable[[int], str], n_earlier: int = 0) -> None:
+    def see(self, cells: pa.Array, locate: Locate, n_earlier: int = 0) -> None:
         """Take in more cells, which follow `n_earlier` others."""
         if not self.viable or cells.null_count == len(cells):
             return
@@ -106,7 +107,7 @@ class Evidence:
         if kind == "other" or is_spark_vector(values.type):
             self.nested_type = values.type
 
-    def _check_lengths(self, values: pa.Array, locate: Callable[[int], str]) -> None:
+    def _check_lengths(self, values: pa.Array, locate: Locate) -> None:
         """Short lists of differing lengths are sets of tags. Among long ones, an odd length is a fault."""
         lengths = SPELLINGS["vector"].parse(values).value_lengths()
         self.width = self.width or next(iter(lengths.drop_null()[:1].to_pylist()), 0)
@@ -115,7 +116,7 @@ class Evidence:
             if self.width >= _LONG_VECTOR:
                 self.stray = f"a list of {lengths[row]} values, and not of {self.width}, at {locate(row)}"
 
-    def _find_stray(self, values: pa.Array, locate: Callable[[int], str], n_earlier: int) -> None:
+    def _find_stray(self, values: pa.Array, locate: Locate, n_earlier: int) -> None:
         numeric = pc.match_substring_regex(values, _NUMBER)
         if 0 < numeric.false_count <= max(_FEW_STRAYS * (n_earlier + numeric.true_count), numeric.true_count > 2):
             row = pc.index(numeric, False).as_py()
@@ -180,7 +181,7 @@ def infer(name: str, by_file: Sequence[tuple[Evidence, Hints]]) -> Reading:
     )
 
 
-def infer_declared_text(name: str, values: pa.Array, locate: Callable[[int], str], hints: Hints) -> Reading | None:
+def infer_declared_text(name: str, values: pa.Array, locate: Locate, hints: Hints) -> Reading | None:
     """Infer from its first `values` what a column means whose format says that it is text. None leaves it as text."""
     (evidence := Evidence()).see(values, locate)
     reading = infer(name, [(evidence, hints)])

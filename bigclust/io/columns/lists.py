@@ -1,18 +1,15 @@
 """Columns of lists that differ in length, with the times of their values."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Locate
 from bigclust.core.errors import InputError
 from bigclust.core.source import Lists, Selection
 from bigclust.io.columns.types import decoded, is_date, is_list, kind_of, to_numpy
-
-Locate = Callable[[int], str]
 
 
 def read_lists(selection: Selection, rows: pa.RecordBatch, locate: Locate) -> Array:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from bigclust.core.block import Locate
 from bigclust.core.errors import InputError
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.columns.inference import Evidence, decide
@@ -18,13 +19,12 @@ from bigclust.io.columns.spellings import (
     rivals,
     without_words,
 )
-from bigclust.io.columns.types import is_date
+from bigclust.io.columns.types import cell_found, is_date
 
 Survey = Callable[[str], tuple[Evidence, Hints]]
 """Reads a whole file, for what its cells show of one column."""
 
 _WANTED = {"time": "a date or time", "vector": "a list of numbers", "boolean": "true or false"}
-_MOST_CHARACTERS_SHOWN = 60
 
 
 class TextParser:
@@ -40,7 +40,7 @@ class TextParser:
         self._spelling = None if schema.spelling in hints.distrusted else schema.spelling
         self._ruled_out, self._is_date = set(rivals(self._spelling)), is_date(schema.type)
 
-    def __call__(self, cells: pa.Array, locate: Callable[[int], str]) -> pa.Array:
+    def __call__(self, cells: pa.Array, locate: Locate) -> pa.Array:
         if self._spelling in ("whole", ".") and not self._has_own_words:
             with suppress(pa.ArrowInvalid):  # Most batches are plain numbers, which need no trimming.
                 cells[:64].cast(kind := SPELLINGS[self._spelling].type)
@@ -55,7 +55,7 @@ class TextParser:
         self._ruled_out.update(rivals(self._spelling))
         return SPELLINGS[self._spelling].parse(values)
 
-    def _other_spelling(self, values: pa.Array, locate: Callable[[int], str]) -> str:
+    def _other_spelling(self, values: pa.Array, locate: Locate) -> str:
         allowed = [name for name in SPELLINGS if name not in self._ruled_out and self._suits(name)]
         if self._kind == "vector":
             viable, evidence = [name for name in allowed if is_spelled(name, values)], Evidence()
@@ -81,9 +81,7 @@ class TextParser:
         return len(kinds) == 1 or not kinds & {"time", "vector"}
 
     def _misfit(self, cell: pa.Array, place: str) -> str:
-        text = cell[0].as_py()
-        shown = repr(text if len(text) <= _MOST_CHARACTERS_SHOWN else text[:_MOST_CHARACTERS_SHOWN] + "...")
-        found = f"Column {self._name!r} of {place} is {shown}"
+        found = cell_found(self._name, place, cell[0])
         if not any(is_spelled(name, cell) for name in self._ruled_out):
             wanted = _WANTED.get(str(self._kind), "a number")
             return f"{found}, but must be {wanted}. If that marks a missing value, name it in --missing."

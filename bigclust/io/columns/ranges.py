@@ -1,27 +1,25 @@
 """Reads a column of numbers and intervals, such as `0.3` and `[0.25 0.45]`, as two columns of ends."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Locate
 from bigclust.core.errors import InputError
 from bigclust.io.columns.spellings import first_misfit
+from bigclust.io.columns.types import cell_found
 
 _INTERVAL = r"^\[\s*(?P<low>[^\s,;:]+)\s*[\s,;:]\s*(?P<high>[^\s,;:]+)\s*\]$"
 
 
-def read_ranges(name: str, cells: pa.Array, locate: Callable[[int], str]) -> Array:
+def read_ranges(name: str, cells: pa.Array, locate: Locate) -> Array:
     """Return the two ends of each cell. A number is both ends, and NaN is an open end or a missing cell."""
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if (ends := _ends(cells)) is not None:
         return ends
     first = first_misfit(cells, lambda some: _ends(some) is not None)
     raise InputError(
-        f"Column {name!r} of {locate(first)} is {cells[first].as_py()!r}, "
-        "but must be a number, or an interval such as [0.25 0.45]."
+        f"{cell_found(name, locate(first), cells[first])}, but must be a number, or an interval such as [0.25 0.45]."
     )
 
 

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array
+from bigclust.core.block import Array, Locate
 from bigclust.core.errors import InputError, suggestion
 from bigclust.core.source import RANKING_SEPARATORS
-from bigclust.io.columns.types import decoded, is_list, kind_of, to_numpy
+from bigclust.io.columns.types import cell_found, decoded, is_list, kind_of, to_numpy
 
 _CUT = "\0"  # It marks where a cell is to be split.
 _PRINTED_LIST = r"""(?s)^(?:array\()?\[(['"].*|[^\[\]]*)\]\)?$|^c?\((['"].*|[^()]*)\)$"""
@@ -31,9 +31,6 @@ _FORM = (
     "a ranking lists items from the best down, with no gaps, ties or scores, as in 'tea > coffee > milk'. "
     "If {!r} is the name of an item, list the column's items."
 )
-_MOST_CHARACTERS_SHOWN = 80
-
-Locate = Callable[[int], str]
 
 
 class _Piece(NamedTuple):
@@ -154,7 +151,7 @@ def _read_piece(text: str, is_text: bool, known: Sequence[str]) -> _Piece:
         return _Piece(text[1:-1].strip())
     if is_text and re.match(_PLACE, text):
         _, place, rest = re.split(r"(\d+)(?:st|nd|rd|th)?[\s.):-]+", text, maxsplit=1)
-        return _read_piece(rest, is_text, known)._replace(place=min(int(place), 2**31))
+        return _read_piece(rest, is_text, known)._replace(place=int(min(float(place), 2**31)))
     name = re.sub(r"^(-?\d+)\.0*$", r"\1", text)
     if name not in known and name in (_PADDING_IN_TEXT if is_text else _PADDING):
         return _Piece("")
@@ -162,6 +159,4 @@ def _read_piece(text: str, is_text: bool, known: Sequence[str]) -> _Piece:
 
 
 def _malformed(column: str, cells: pa.Array, row: int, locate: Locate, why: str) -> InputError:
-    shown = repr(cells[int(row)].as_py())
-    shown = shown if len(shown) <= _MOST_CHARACTERS_SHOWN else f"{shown[:_MOST_CHARACTERS_SHOWN]}..."
-    return InputError(f"Column {column!r} of {locate(int(row))} is {shown}, but {why}")
+    return InputError(f"{cell_found(column, locate(int(row)), cells[int(row)])}, but {why}")

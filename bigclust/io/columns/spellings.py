@@ -1,5 +1,6 @@
 """The ways in which a column of text can spell numbers, truth values, times and vectors."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
@@ -131,6 +132,10 @@ def _time(date: str, values: pa.Array) -> pa.Array:
     clocks = "", *(f" {clock}" for clock in _CLOCKS)
     times = pc.coalesce(*(pc.strptime(values, date + clock, "us", error_is_null=True) for clock in clocks))
     _require(pc.equal(times.is_null(), values.is_null()))
+    # Arrow takes 31 April for 1 May.
+    before_day = re.sub("%.", r"\\w+", date.partition("%d")[0].replace(".", "[.]").replace(" ", r"\s*"))
+    is_month_end = pc.match_substring_regex(values, rf"^{before_day}\s*(29|3[01])(\D|$)")
+    _require(pc.invert(pc.and_(is_month_end, pc.less(pc.day(times), 29))))
     return times
 
 

@@ -12,6 +12,7 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _PLAIN_NUMBERS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "fdbhiqBHIQ"}
 _LISTS = types.is_list, types.is_large_list, types.is_fixed_size_list, types.is_list_view, types.is_large_list_view
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
+_MOST_CHARACTERS_SHOWN = 80
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -85,6 +86,13 @@ def describe(name: str, arrow_type: pa.DataType) -> Column:
     narrow = values in (pa.float32(), pa.float16(), pa.bool_(), pa.null())
     narrow = narrow or (types.is_integer(values) and values.bit_width <= 16)
     return Column(name, kind, str(arrow_type), width, narrow)
+
+
+def cell_found(name: str, place: str, cell: pa.Scalar) -> str:
+    """Return the start of a message about a cell that cannot be read."""
+    shown = repr(cell.as_py())
+    shown = shown if len(shown) <= _MOST_CHARACTERS_SHOWN else f"{shown[:_MOST_CHARACTERS_SHOWN]}..."
+    return f"Column {name!r} of {place} is {shown}"
 
 
 def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:

@@ -1,12 +1,10 @@
 """Columns of vectors: Arrow's lists, and the dense and sparse vectors of Spark ML."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigclust.core.block import Array, Matrix
+from bigclust.core.block import Array, Locate, Matrix
 from bigclust.core.errors import InputError
 from bigclust.io.columns.types import decoded, to_numpy
 
@@ -28,7 +26,7 @@ def are_ragged(lists: pa.Array) -> bool:
     return bool(counts.sum() - counts.max(initial=0) > max(1, _FEW_FAULTS * counts.sum()))
 
 
-def put_vectors(name: str, vectors: pa.Array, out: Array, locate: Callable[[int], str]) -> None:
+def put_vectors(name: str, vectors: pa.Array, out: Array, locate: Locate) -> None:
     """Write a vector to each row of `out`. A null or empty one is a row of missing values."""
     vectors = decoded(vectors)
     is_present = _check_lengths(name, vectors, out.shape[1], locate)
@@ -45,7 +43,7 @@ def put_vectors(name: str, vectors: pa.Array, out: Array, locate: Callable[[int]
             out[is_present], out[~is_present] = to_numpy(vectors.flatten()).reshape(-1, out.shape[1]), np.nan
 
 
-def sparse_rows(name: str, vectors: pa.Array, width: int, dtype: str, locate: Callable[[int], str]) -> Matrix:
+def sparse_rows(name: str, vectors: pa.Array, width: int, dtype: str, locate: Locate) -> Matrix:
     """Return Spark vectors as a CSR array."""
     from scipy import sparse
 
@@ -65,7 +63,7 @@ def _lengths(vectors: pa.Array) -> Array:
     return np.nan_to_num(to_numpy(pc.list_value_length(vectors)))
 
 
-def _check_lengths(name: str, vectors: pa.Array, width: int, locate: Callable[[int], str]) -> Array:
+def _check_lengths(name: str, vectors: pa.Array, width: int, locate: Locate) -> Array:
     """Raise for a vector of another length than `width`, and mark those that have any values."""
     lengths = _lengths(vectors)
     if (odd := np.flatnonzero((lengths > 0) & (lengths != width))).size:
@@ -76,7 +74,7 @@ def _check_lengths(name: str, vectors: pa.Array, width: int, locate: Callable[[i
     return lengths > 0
 
 
-def _cells(name: str, vectors: pa.Array, width: int, locate: Callable[[int], str]) -> tuple[Array, Array, Array]:
+def _cells(name: str, vectors: pa.Array, width: int, locate: Locate) -> tuple[Array, Array, Array]:
     """Return the row, the column and the value of each number that Spark vectors store."""
     types, _, indices, values = vectors.flatten()
     is_sparse, counts, n_indices = to_numpy(types) == _SPARSE, _lengths(values).astype(np.intp), _lengths(indices)

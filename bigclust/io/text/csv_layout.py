@@ -120,10 +120,7 @@ def undecodable(file: File, encoding: str) -> InputError:
 
 def _first_lines(file: File, encoding: str) -> tuple[list[str], int]:
     """Return the first lines, and how many of them are a comment."""
-    try:
-        text = first_lines(file, _HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
-    except LookupError as error:
-        raise InputError(f"csv.encoding: {error}") from None
+    text = first_lines(file, _HEAD_BYTES).decode(encoding, errors="replace").removeprefix("\ufeff")
     if "\0" in text or "\ufffd" in text[:-1]:
         raise undecodable(file, encoding)
     lines = io.StringIO(text.removesuffix("\ufffd"), newline="").readlines()[:_HEAD_LINES]
@@ -248,7 +245,7 @@ def _is_header(cells: list[str], below: list[list[str]]) -> bool:
         return True
     # Years, or pandas' 0, 1, 2 and so on, name columns.
     numbers = _numeric_cells(cells, below)
-    whole = [int(number) for number in numbers] if all(map(str.isdecimal, numbers)) else []
+    whole = [float(number) for number in numbers] if all(map(str.isdecimal, numbers)) else []
     are_years = len(whole) > 1 and whole[0] >= 1800 and whole[-1] <= 2200 and whole == sorted(set(whole))
     return are_years or whole == list(range(len(numbers)))
 

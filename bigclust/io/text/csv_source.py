@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from bigclust.core.block import Locate
 from bigclust.core.errors import InputError
 from bigclust.core.schema import InputSchema
 from bigclust.core.source import spelled_as_in
@@ -121,7 +122,7 @@ class CsvFile(NamedTuple):
 
 
 class _CsvEvidence(Evidence):
-    def see(self, cells: pa.Array, locate: Callable[[int], str], n_earlier: int = 0) -> None:
+    def see(self, cells: pa.Array, locate: Locate, n_earlier: int = 0) -> None:
         super().see(cells, locate, n_earlier)
         self.has_totals = self.has_totals or (not self.viable and count_totals(cells) > 0)
         self.are_whole_ids = self.are_whole_ids and are_whole_numbers(cells)

@@ -104,6 +104,8 @@ def _parse_mixed_lines(file: File, lines: bytes, n_earlier: int) -> pa.RecordBat
     for number, line in enumerate(lines.split(b"\n"), start=n_earlier + 1):
         try:
             objects.append(json.loads(line) if line.strip() else None)
+            if b"\\u" in line or b"\xed" in line:  # Python accepts half a surrogate pair, which is not text.
+                json.dumps(objects[-1], ensure_ascii=False).encode()
             is_object = not line.strip() or isinstance(objects[-1], dict)
         except (ValueError, RecursionError):
             is_object = False
