@@ -78,7 +78,7 @@ def _one_hot(vectors: Vectors, columns: Columns, preparation: Preparation) -> Ve
         template = f"CAST(CASE code WHEN level THEN hot WHEN {MISSING} THEN NULL ELSE 0 END AS DOUBLE PRECISION)"
         return formula(template, code=vectors.at(codes, column), level=level, hot=preparation.one_hot_value)
 
-    widths = [len(known.one_hot_levels) for known in preparation.categories]
+    widths = preparation.one_hot_widths
     return vectors.each(value, np.arange(len(widths)).repeat(widths), np.concatenate(list(map(np.arange, widths))))
 
 

@@ -85,7 +85,7 @@ class Tally(NamedTuple):
         for known, column in zip(preparation.categories, raw.text, strict=True):
             codes = known.recode(column)
             levels.append(known.histogram(codes, raw.weights)[0])
-            n_new.append(np.count_nonzero(codes == len(known.levels)))
+            n_new.append(known.count_unseen(codes))
         shifted, distance_sums = labels["cluster"] + np.intp(1), np.zeros(n_clusters + 1)
         if "distance" in labels:
             distance_sums[:-1] = np.nan_to_num(np.bincount(shifted, labels["distance"], n_clusters + 1)[1:], posinf=0)

@@ -143,7 +143,7 @@ def dominant_column(preparation: Preparation, prepared: Profile) -> tuple[str, f
     names, widths = list(selection.numbers), list(selection.widths)
     if preparation.one_hot_value is not None:
         names += selection.text
-        widths += [len(column.one_hot_levels) for column in preparation.categories]
+        widths += preparation.one_hot_widths
     if len(names) < 2 or preparation.affine or not prepared.scatter.any():
         return None
     shares = np.bincount(np.repeat(np.arange(len(names)), widths), prepared.scatter) / prepared.scatter.sum()

@@ -58,7 +58,7 @@ class Job(ABC):
 
     def run(self, engine: Engine) -> dict[str, Any]:
         """Do the work, and return what is in run.json."""
-        self._progress = engine.progress
+        self._engine, self._progress = engine, engine.progress
         with explaining_emptiness(self.dataset):
             record = self._work(engine)
         for line in *row_notes(record), *(f"Warning: {warning}" for warning in record["warnings"]):
@@ -92,15 +92,10 @@ class Job(ABC):
         return account
 
     def _label(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
-        described = described_columns(engine, self.dataset, labeller.fitted.preparation)
+        self._described = described_columns(engine, self.dataset, labeller.fitted.preparation)
         self._label_map = LabelMap.create(self.folder.stage / "labels.zarr", raw.grid) if raw.grid else None
-        labeller = labeller._replace(label_map=self._label_map, n_described_columns=len(described.names))
-        labelled = self._write_labels(engine, raw, labeller, account)
-        samples = ClusterSamples(labeller.fitted.described, self.dataset.source.columns, labelled.statistics)
-        with self._timed("describe"):
-            self._extras = read_extras(engine, self.dataset, described, samples)
-        self.dataset.source.check_unchanged()
-        return labelled
+        labeller = labeller._replace(label_map=self._label_map, n_described_columns=len(self._described.names))
+        return self._write_labels(engine, raw, labeller, account)
 
     def _write_labels(self, engine: Engine, raw: Blocks, labeller: Labeller, account: Account) -> Labelled:
         labeller = labeller._replace(
@@ -115,19 +110,28 @@ class Job(ABC):
                 labeller.write_zarr(engine, raw)
         return labelled
 
+    def _profile(self, fitted: Fitted, labelled: Labelled) -> ClusterProfile:
+        """Read the columns that are only described, which is the last use of the input, and profile the clusters."""
+        source = self.dataset.source
+        samples = ClusterSamples(fitted.described, source.columns, labelled.statistics, grid=source.grid)
+        with self._timed("describe"):
+            extras = read_extras(self._engine, self.dataset, self._described, samples)
+        source.check_unchanged()
+        return ClusterProfile(samples, extras, self.pipeline.k_is_default)
+
     def _publish(
         self, fitted: Fitted, labelled: Labelled, facts: dict[str, Any], warnings: list[str]
     ) -> dict[str, Any]:
-        grid = self.dataset.source.grid
-        samples = ClusterSamples(fitted.described, self.dataset.source.columns, labelled.statistics, grid=grid)
+        profile, grid = self._profile(fitted, labelled), self.dataset.source.grid
         facts |= grid_record(grid, labelled.statistics) if grid else {}
-        profile = ClusterProfile(samples, self._extras, self.pipeline.k_is_default)
         self._progress.advance("Describing the clusters", 0, 0)
         with self._timed("verdict"):
             verdict = profile.verdict
-        if verdict.evidence.level == "none" and "choice" in facts:
-            facts["choice"]["granularities"] = []
-        warnings = [*self._extras.warnings, *(verdict.reconciled(warnings) if self.pipeline.is_fit else warnings)]
+        if "choice" in facts:
+            facts["choice"] = verdict.reconciled_choice(facts["choice"])
+        if self.pipeline.is_fit:
+            warnings = verdict.reconciled_warnings(warnings)
+        warnings = [*profile.extras.warnings, *warnings]
         record = result_record(fitted, labelled.statistics, facts | profile.record(), warnings) | self._particulars()
         if self.backlog.reports:
             from bigclust.report.page import render_report  # Matplotlib is slow to import.

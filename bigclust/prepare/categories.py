@@ -86,6 +86,10 @@ class Categories:
         cells = groups * np.int64(width) + np.where(codes < 0, width - 1, np.minimum(codes, self.n_frequent))
         return np.bincount(cells, weights, n_groups * width).reshape(n_groups, width)
 
+    def count_unseen(self, codes: Array) -> int:
+        """Count the results of `recode` whose level training never saw."""
+        return int(np.count_nonzero(codes == len(self.levels)))
+
     def slots(self, column: CategoryCodes, first: int) -> Array:
         """Return each row's slot in `OneHotRows`, counting from `first`.
 

@@ -75,11 +75,16 @@ class Preparation:
         return self.affine.width if self.affine else self._encoded_width
 
     @cached_property
+    def one_hot_widths(self) -> tuple[int, ...]:
+        """The number of one-hot columns that each text column has, or would have if it were encoded."""
+        return tuple(len(column.one_hot_levels) for column in self.categories)
+
+    @cached_property
     def column_factors(self) -> Array:
         """What each encoded column is multiplied by, to give it its weight in the squared distance."""
         if self.column_weights is None:
             return np.ones(self._encoded_width)
-        repeats = [1] * self.selection.width + [len(column.one_hot_levels) for column in self.categories]
+        repeats = (1,) * self.selection.width + self.one_hot_widths
         return np.sqrt(self.column_weights).repeat(repeats)
 
     def apply(self, block: Block, as_codes: bool = False) -> Block:
@@ -148,8 +153,7 @@ class Preparation:
 
     @cached_property
     def _encoded_width(self) -> int:
-        n_one_hot = 0 if self.one_hot_value is None else sum(len(column.one_hot_levels) for column in self.categories)
-        return self.selection.width + n_one_hot
+        return self.selection.width + (0 if self.one_hot_value is None else sum(self.one_hot_widths))
 
     @property
     def _gains_from_codes(self) -> bool:
@@ -167,13 +171,12 @@ class Preparation:
                 for name, (known, column) in zip(self.selection.text, pairs, strict=True)
             )
             return block.with_x(numbers)._replace(text=text)
-        widths = tuple(len(known.one_hot_levels) for known in self.categories)
         slots, first, has_missing = np.empty((len(pairs), block.n_rows), np.int32), 0, block.has_missing
-        for own, width, (known, column) in zip(slots, widths, pairs, strict=True):
+        for own, width, (known, column) in zip(slots, self.one_hot_widths, pairs, strict=True):
             own[:], first = known.slots(column, first), first + width + EXTRA_SLOTS
             has_missing |= bool(own.max(initial=0) == first - 1)
         slots = slots.T.astype(np.uint16 if first < 2**16 else np.int32, order="C")
-        x = OneHotRows(numbers, slots, widths, self.one_hot_value)
+        x = OneHotRows(numbers, slots, self.one_hot_widths, self.one_hot_value)
         return block.with_x(x, has_missing=has_missing)._replace(text=())
 
 

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.report.descriptions import Describer
+from bigclust.report.drawing import colour
 from bigclust.report.formatting import brief
-from bigclust.report.pictures import colour
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.verdict.judgement import Quality
 
 # These limits were simply chosen.
 N_SHADES = 11
 _MIN_HEAT_MAP_FEATURES, _MAX_HEAT_MAP_FEATURES = 10, 20
+_MAX_LINES, _MAX_LINES_AMONG_MANY, _MANY_CLUSTERS = 20, 6, 100
 
 
 class FeatureLine(NamedTuple):
@@ -44,6 +45,7 @@ class ClusterCard(NamedTuple):
 
 
 def card_of(profile: ClusterProfile, position: int, heat: list[tuple[Describer, int]]) -> ClusterCard:
+    """Return the card of the cluster at `position`. `heat` is the result of `heat_features`."""
     samples, texts = profile.samples, profile.extras.texts
     cluster = int(samples.clusters[position])
     tables = []
@@ -68,6 +70,7 @@ def card_of(profile: ClusterProfile, position: int, heat: list[tuple[Describer, 
 
 
 def line_of(describer: Describer, position: int, number: int, *, in_card: bool = False) -> FeatureLine:
+    """Format the feature `number` of the cluster at `position`. Only a card shows quartiles."""
     features, values, overall, effects, *_ = describer.contrasts
     feature, value, quartiles = features[number], float(values[position, number]), ""
     if in_card and not (feature.is_rate or np.isnan(value)):
@@ -92,7 +95,8 @@ def heat_features(profile: ClusterProfile) -> list[tuple[Describer, int]]:
 def _listed_features(describer: Describer, position: int) -> dict[str, list[int]]:
     """Return the features for each table of a card, the most distinctive first."""
     features, _, _, effects, importances, _ = describer.contrasts
-    limit, n_numbers = 20 if len(describer.samples.clusters) <= 100 else 6, len(describer.samples.numbers)
+    limit = _MAX_LINES if len(describer.samples.clusters) <= _MANY_CLUSTERS else _MAX_LINES_AMONG_MANY
+    n_numbers = len(describer.samples.numbers)
     order = np.argsort(-importances[position], kind="stable")
     order = order[describer.is_shown[order]]
     rates = order[order >= n_numbers].tolist()

@@ -19,7 +19,7 @@ class Contrasts(NamedTuple):
     effects: Array
     """An effect size from -1 to 1: how far the cluster lies below or above the other rows."""
     importances: Array
-    """How much each feature is worth mentioning. The factors in their formulas were simply chosen."""
+    """How much each feature is worth mentioning. The factors in its formulas are heuristics."""
     narrowness: Array
     """From 0 to 1: how few of the other rows lie in the range that holds most of the cluster."""
 
@@ -34,7 +34,7 @@ def _medians(samples: ClusterSamples) -> Contrasts:
     """Compare the medians of the numbers, except that flags of 0 and 1 are compared by their rates."""
     features, ranks = samples.numeric_features, samples.overall.ranks
     medians, overall = samples.quartiles[:, 1].copy(), samples.overall_quartiles[1].copy()
-    # Ranks are blind to units and to heavy tails. Where they all saturate, the plain difference settles the order.
+    # Ranks do not depend on units or heavy tails. Where several effects reach 1, the plain difference orders them.
     effects = _against_the_rest(samples, np.where(medians == overall, 0, 2 * ranks(medians) - 1))
     effects, differences = np.copysign(effects, medians - overall), np.nan_to_num(np.abs(medians - overall))
     narrowness = _narrowness(samples)
@@ -52,6 +52,7 @@ def _medians(samples: ClusterSamples) -> Contrasts:
 
 
 def _narrowness(samples: ClusterSamples) -> Array:
+    """Return `Contrasts.narrowness` of the numbers."""
     low, high = samples.ranges[:, 0], samples.ranges[:, 1]
     inside = samples.overall.ranks(high, ties=1) - samples.overall.ranks(low, ties=0)
     inside = np.where(inside < 0, inside + 1, inside)  # This range of an angle crosses the cut in its circle.
@@ -60,6 +61,7 @@ def _narrowness(samples: ClusterSamples) -> Array:
 
 
 def _means(samples: ClusterSamples) -> Contrasts:
+    """Compare the means of sparse numbers, whose medians would all be 0."""
     own, overall = (means[..., samples.numbers] for means in samples.means)
     effects = _against_the_rest(samples, ratio(own - overall, np.maximum(np.abs(own), np.abs(overall))))
     relative = ratio(np.abs(own - overall), np.abs(own - overall).max(axis=1, keepdims=True))
@@ -68,7 +70,7 @@ def _means(samples: ClusterSamples) -> Contrasts:
 
 
 def rate_contrasts(samples: ClusterSamples) -> Contrasts:
-    """Compare the share of the weight that has each category, or lacks each column, where any row does."""
+    """Compare the share of the weight that has each category, or lacks each column. Rates of 0 overall are left out."""
     preparation, sums, levels = samples.fitted.preparation, samples.statistics.sums, samples.statistics.levels
     features = [
         Feature("level", name, level)
@@ -79,7 +81,7 @@ def rate_contrasts(samples: ClusterSamples) -> Contrasts:
     features += [Feature("missing", name) for name in preparation.selection.text]
     totals = samples.statistics.weights[:, None]
     missing = totals - np.broadcast_to(sums.weights, sums.sums.shape)[:, samples.numbers]
-    missing *= missing > 1e-9 * totals  # Any less is rounding.
+    missing *= missing > 1e-9 * totals  # A smaller weight is only rounding error.
     weights = np.hstack([*(table[:, :-1] for table in levels), missing, *(table[:, -1:] for table in levels)])
     used = np.flatnonzero(weights.any(axis=0))
     values = ratio(weights[:, used], totals)[samples.clusters].round(12)
@@ -90,7 +92,7 @@ def rate_contrasts(samples: ClusterSamples) -> Contrasts:
 
 
 def _importances_of_rates(effects: Array) -> Array:
-    """What a cluster has says more about it than what it lacks."""
+    """Weigh a high rate above a low one, since what a cluster has says more about it than what it lacks."""
     return np.where(effects > 0, 1.2, -0.6) * effects
 
 

@@ -28,7 +28,7 @@ def unprojected(fitted: Fitted, clip: bool = True) -> Preparation:
 def densest(x: Array, count: int) -> Array:
     """Return the `count` rows that are closest to their nearest fifth of `x`, preferring complete rows.
 
-    These are typical even of a ring, whose rows nearest to the mean are its strays.
+    These are typical even of a ring, in which the rows nearest to the mean are outliers.
     """
     squares = np.sort(Points(x).squares(x), axis=1)[:, : 2 + len(x) // 5].sum(axis=1)
     return np.lexsort((squares, np.isnan(x).sum(axis=1)))[:count]
@@ -64,6 +64,5 @@ def with_angles_on_circles(x: Array, raw: Array, periods: dict[int, float]) -> A
 def group_means(x: Array, groups: Array) -> Array:
     """Return the mean of the rows in each group. The groups are numbered from 0, and none is empty."""
     sizes = np.bincount(groups)
-    return np.add.reduceat(x[np.argsort(groups, kind="stable")], sizes.cumsum() - sizes) / sizes[:, None].astype(
-        x.dtype
-    )
+    sums = np.add.reduceat(x[np.argsort(groups, kind="stable")], sizes.cumsum() - sizes)
+    return sums / sizes[:, None].astype(x.dtype)

@@ -34,7 +34,7 @@ class MeanCurves(NamedTuple):
         """Say where a cluster's mean curve is highest and lowest."""
         if np.isnan(mean := self.means[position]).all():
             return ""
-        name, (high, low) = brief(self.name or "the curve"), (np.nanargmax(mean), np.nanargmin(mean))
+        name, high, low = brief(self.name or "the curve"), np.nanargmax(mean), np.nanargmin(mean)
         name = name[0].upper() + name[1:] if name.startswith("the ") else name
         labels = self.axis.shown()[high], self.axis.shown()[low]  # A bare number needs the name of its axis.
         peak, trough = (brief(f"{self.axis.name} {one}" if re.fullmatch(r"-?[\d.]+", one) else one) for one in labels)
@@ -78,7 +78,7 @@ def _layout(samples: ClusterSamples) -> tuple[Axis, list[str]] | None:
     if cube:
         return Axis("variable", len(cube.variables), cube.variables), [""]
     if preparation.curves:
-        return preparation.curves.axis, [selection.numbers[0] * (len(selection.numbers) == 1)]
+        return preparation.curves.axis, [selection.numbers[0] if len(selection.numbers) == 1 else ""]
     if samples.fitted.model.uses_correlation and preparation.changes_nothing and selection.width < SURE_EMBEDDING_WIDTH:
         return Axis("column", selection.width, tuple(samples.column_names)), [""]
     return None

@@ -28,6 +28,8 @@ _ROWS_TO_JUDGE = 1000
 
 
 class DescribedColumns(NamedTuple):
+    """The columns that the report describes although they were not clustered."""
+
     profiled: tuple[str, ...] = ()
     """Numbers, dates and categories, which get medians and rates."""
     categorical: tuple[str, ...] = ()
@@ -73,7 +75,7 @@ def read_rows(
 ) -> tuple[pa.Table, list[str]]:
     """Return the profiled columns of some rows and the texts of others, from one pass over just those columns."""
     selection = Selection((), (), "float64", ids=columns.names, parsed=columns.names)
-    state = columns, _Wanted.of(profiled), _Wanted.of(quoted)
+    state = columns, _WantedRows.of(profiled), _WantedRows.of(quoted)
     places, tables, texts = engine.fold(source.blocks(selection), _read_wanted, add_fields, state, "Describing")
     order = np.argsort(np.concatenate(places))
     if (len(order), len(texts)) != (profiled.n_rows, quoted.n_rows):
@@ -81,15 +83,15 @@ def read_rows(
     return pa.concat_tables(tables).take(from_numpy(order)), [text for _, text in sorted(texts)]
 
 
-class _Wanted(NamedTuple):
+class _WantedRows(NamedTuple):
     by_file: dict[str, tuple[Array, Array]]
     """The ascending positions of some rows in each file, and their places in the list of all wanted rows."""
 
     @staticmethod
-    def of(rows: KeptRows) -> "_Wanted":
+    def of(rows: KeptRows) -> "_WantedRows":
         numbers = {file: number for number, file in enumerate(dict.fromkeys(rows.files))}
         places = sorted_by_group(np.array([*map(numbers.get, rows.files)]), rows.positions)
-        return _Wanted({file: (rows.positions[places[n]], places[n]) for file, n in numbers.items()})
+        return _WantedRows({file: (rows.positions[places[n]], places[n]) for file, n in numbers.items()})
 
     def take(self, block: Block, names: Sequence[str]) -> tuple[Array, pa.Table]:
         """Return the places of the wanted rows that are in `block`, and some of their columns."""
@@ -103,11 +105,11 @@ class _Wanted(NamedTuple):
         return np.concatenate(places), take_rows(block.ids.select(names), np.concatenate(offsets))
 
 
-def _read_wanted(state: tuple[DescribedColumns, _Wanted, _Wanted], block: Block) -> list[list[Any]]:
+def _read_wanted(state: tuple[DescribedColumns, _WantedRows, _WantedRows], block: Block) -> list[list[Any]]:
     columns, profiled, quoted = state
     (places, table), (text_places, texts) = profiled.take(block, columns.profiled), quoted.take(block, columns.texts)
     joined = (" | ".join(filter(None, cells)) for cells in zip(*(each.to_pylist() for each in texts), strict=True))
-    cut = (text[:MAX_TEXT_LENGTH].strip() + "…" * (len(text) > MAX_TEXT_LENGTH) for text in joined)
+    cut = (text[:MAX_TEXT_LENGTH].strip() + ("…" if len(text) > MAX_TEXT_LENGTH else "") for text in joined)
     return [[places], [table], list(zip(text_places.tolist(), cut, strict=True))]
 
 
@@ -117,9 +119,8 @@ def _free_text(engine: Engine, source: Source, names: list[str], asked: Sequence
         return {}
     head, lengths = first_rows(engine, source, Selection((), (), "float64", tuple(names)), _ROWS_TO_JUDGE), {}
     for name, column in zip(names, head.text, strict=True):
-        is_wordy = (
-            column.levels and np.median([n_words(text[:MAX_TEXT_LENGTH]) for text in column.levels]) >= _MIN_WORDS
-        )
-        if is_like_free_text(column) and (is_wordy or name in asked):
+        word_counts = [n_words(text[:MAX_TEXT_LENGTH]) for text in column.levels]
+        has_phrases = bool(word_counts) and np.median(word_counts) >= _MIN_WORDS
+        if is_like_free_text(column) and (has_phrases or name in asked):
             lengths[name] = sum(map(len, column.levels)) // len(column.levels)
     return lengths

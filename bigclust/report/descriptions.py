@@ -45,7 +45,7 @@ class Describer:
         return [self._phrase(position, n) for n in chosen] + [self._range_phrase(position, n) for n in bounds]
 
     def spread_phrases(self, position: int) -> list[str]:
-        """Name the columns in which a cluster is narrow or wide. That describes a ring, which is centred like all."""
+        """Name the columns in which a cluster is narrow or wide, for one such as a ring whose medians are ordinary."""
         samples = self.samples
         (low, _, high), (overall_low, _, overall_high) = samples.quartiles[position], samples.overall_quartiles
         own, overall = np.nan_to_num(high - low), np.nan_to_num(overall_high - overall_low)
@@ -117,7 +117,7 @@ class Describer:
         return found
 
     def _strengths(self, position: int) -> Array:
-        """Return how plainly each feature sets a cluster apart, from 0 to 1."""
+        """Return how clearly each feature sets a cluster apart, from 0 to 1."""
         samples, shifts = self.samples, np.abs(self.contrasts.effects[position])
         (low, _, high), (overall_low, median, overall_high) = samples.quartiles[position], samples.overall_quartiles
         # The median of rows that lie all around the others falls to one side only by chance.

@@ -14,7 +14,7 @@ _MULTIPLES = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3
 _EXAMPLES_PER_BAND = 4
 
 
-class Band(NamedTuple):
+class DistanceBand(NamedTuple):
     """A range of distances."""
 
     low: float
@@ -25,7 +25,7 @@ class Band(NamedTuple):
     """Some of the pairs in the range, evenly spread over it."""
 
 
-def example_bands(distances: Array, threshold: float) -> list[Band]:
+def example_bands(distances: Array, threshold: float) -> list[DistanceBand]:
     """Divide the distances from sampled rows to their nearest at multiples of the threshold, and choose examples."""
     if not len(distances):
         return []
@@ -33,14 +33,14 @@ def example_bands(distances: Array, threshold: float) -> list[Band]:
     for low, high in pairwise(np.multiply(_MULTIPLES, threshold or np.quantile(distances, 0.1)).tolist()):
         first, last = np.searchsorted(distances[order], [low or -1, high], "right")
         places = np.linspace(first, last - 1, min(_EXAMPLES_PER_BAND, last - first)).round().astype(int)
-        bands.append(Band(low, high, last / len(order), order[places].tolist()))
+        bands.append(DistanceBand(low, high, last / len(order), order[places].tolist()))
     return bands
 
 
 def render_duplicates(
     record: Mapping[str, Any],
     pairs: Pairs,
-    bands: Sequence[Band],
+    bands: Sequence[DistanceBand],
     rows: Mapping[int, tuple[Any, ...]],
     names: list[str],
 ) -> bytes:

@@ -53,13 +53,12 @@ def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, sam
     if not columns.names or not len(samples.clusters):
         return Extras()
     shortlists = samples.statistics.shortlists
-    sampled, none = shortlists.described.rows, shortlists.described.rows.pick(np.arange(0))
-    drawn = _rows_for_keywords(samples, columns.text_length)
-    quoted = KeptRows.joined([rows.locations() for rows in (*drawn, *samples.typical_rows, shortlists.outliers.rows)])
+    drawn, no_rows = _rows_for_keywords(samples, columns.text_length), shortlists.described.rows.pick(np.arange(0))
+    profiled = shortlists.described.rows if columns.profiled else no_rows
+    with_text = (*drawn, *samples.typical_rows, shortlists.outliers.rows) if columns.texts else (no_rows,)
+    quoted = KeptRows.joined([rows.locations() for rows in with_text])
     try:
-        table, texts = read_rows(
-            engine, dataset.source, columns, sampled if columns.profiled else none, quoted if columns.texts else none
-        )
+        table, texts = read_rows(engine, dataset.source, columns, profiled, quoted)
         table = table.select([name for name in columns.profiled if table[name].null_count < len(table)])
         return Extras(
             _samples_of(table, columns.categorical, samples) if table.num_columns else None,
@@ -71,7 +70,7 @@ def read_extras(engine: Engine, dataset: Dataset, columns: DescribedColumns, sam
 
 @dataclass(frozen=True)
 class _GivenLabels(Model):
-    """Stands for the real model among columns that it never saw."""
+    """A placeholder for the model, with which statistics can be collected of columns that the model never saw."""
 
     count: int
 
@@ -90,7 +89,7 @@ def _samples_of(table: pa.Table, categorical: Sequence[str], samples: ClusterSam
     statistics, described = samples.statistics, samples.statistics.shortlists.described
     weights = np.zeros(table.num_rows)
     for cluster, positions in described.by_cluster().items():
-        own = described.represented(positions, statistics.counts[cluster]).weights
+        own = described.reweighted(positions, statistics.counts[cluster]).weights
         weights[positions] = ratio(own, own.sum()) * statistics.weights[cluster]
     roles = Roles.of(
         columns=table.column_names, categorical=[name for name in table.column_names if name in categorical]
@@ -113,11 +112,11 @@ def _rows_for_keywords(samples: ClusterSamples, text_length: int) -> list[KeptRo
 
 
 def _texts_of(texts: Iterator[str], drawn: list[KeptRows], samples: ClusterSamples) -> Texts:
-    """`texts` are those of the `drawn` rows, then of each cluster's typical rows, and then of the outliers."""
+    """Find the keywords and examples. `texts` are those of the `drawn` rows, the typical rows and the outliers."""
     sampled, typical = (
         [list(filter(None, islice(texts, rows.n_rows))) for rows in lists] for lists in (drawn, samples.typical_rows)
     )
-    examples = [list(dict.fromkeys(a + b))[:_N_EXAMPLES] for a, b in zip(typical, sampled, strict=True)]
+    examples = [list(dict.fromkeys(best + rest))[:_N_EXAMPLES] for best, rest in zip(typical, sampled, strict=True)]
     outliers = samples.statistics.shortlists.outliers.rows
     places = zip(outliers.files, outliers.positions.tolist(), strict=True)
     return Texts(keywords_of(sampled, samples.shares.tolist()), examples, dict(zip(places, texts, strict=True)))

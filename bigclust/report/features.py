@@ -61,6 +61,7 @@ class Feature(NamedTuple):
         return (value - start) % self.period + start
 
     def format(self, value: float) -> str:
+        """Write a value in the feature's own unit, with enough digits to tell the clusters apart."""
         if math.isnan(value):
             return "none"
         if self.is_rate:
@@ -74,7 +75,7 @@ class Feature(NamedTuple):
         if self.kind == "clock":
             return "{:02}:{:02}".format(*divmod(round(value / (self.period or _SECONDS_A_DAY) * 1440) % 1440, 60))
         needed = math.floor(math.log10(abs(value)) - math.log10(self.spread)) + 3 if value and self.spread else 0
-        return figure(value, min(max(3, needed), 12)) + " s" * (self.kind == "duration")
+        return figure(value, min(max(3, needed), 12)) + (" s" if self.kind == "duration" else "")
 
     def for_pandas(self, values: Any) -> Any:
         """Turn the seconds of a date into timestamps, and leave other values as they are."""

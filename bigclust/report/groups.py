@@ -38,7 +38,7 @@ class GroupRow(NamedTuple):
 
 
 def rule_counts(groups: Mapping[str, Any]) -> dict[str, int]:
-    """Return, from run.json's `groups`, what each rule that applied was applied to."""
+    """Return, from run.json's `groups`, the number of groups or rows to which each rule applied, unless that is 0."""
     return {title: groups[key] for key, title in _RULES.items() if groups[key]}
 
 

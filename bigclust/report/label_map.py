@@ -7,8 +7,9 @@ from bigclust.core.block import Array
 from bigclust.core.grid import Grid
 from bigclust.core.sphere import angle_named
 from bigclust.io.label_maps import LabelMap
+from bigclust.report.drawing import Picture, colour, data_url, new_axes
 from bigclust.report.formatting import brief
-from bigclust.report.pictures import Picture, colour, data_url, label_clusters, new_axes
+from bigclust.report.pictures import label_clusters
 
 # These were simply chosen.
 _MOST_PIXELS, _CELLS_TO_LABEL, _MAX_NUMBERED_CLUSTERS = 1200, 20_000, 40
@@ -18,7 +19,7 @@ _MARGINS = 0.95, 0.65
 
 def label_map_picture(label_map: LabelMap, grid: Grid) -> Picture:
     """Draw the last two dimensions of the grid, with north up if they are a latitude and a longitude."""
-    (labels, step) = label_map.overview(_MOST_PIXELS)
+    labels, step = label_map.overview(_MOST_PIXELS)
     down, across = grid.dims[-2:]
     if angle_named(down) == "longitude" or down.lower() == "x":
         down, across, labels = across, down, labels.T
@@ -43,8 +44,11 @@ def label_map_picture(label_map: LabelMap, grid: Grid) -> Picture:
             cells = np.random.default_rng(0).choice(labels.size, min(labels.size, _CELLS_TO_LABEL), replace=False)
             rows, columns = np.unravel_index(cells, labels.shape)
             label_clusters(axes, np.column_stack([x[columns], y[rows]]), labels[rows, columns], {})
-        caption = "Each cell has its cluster's colour." + " Grey cells are masked, or in no cluster." * (-1 in clusters)
-        caption += f" One cell in {step} is drawn along each axis." * (step > 1)
+        caption = "Each cell has its cluster's colour."
+        if -1 in clusters:
+            caption += " Grey cells are masked, or in no cluster."
+        if step > 1:
+            caption += f" One cell in {step} is drawn along each axis."
         caption += "".join(f" This is the first {brief(dim)}." for dim in grid.dims[:-2])
         return Picture("Label map", caption, data_url(axes), is_wide=True)
 

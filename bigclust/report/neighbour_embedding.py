@@ -29,7 +29,7 @@ def neighbour_embedding(x: Array, start: Array) -> Array:
 
 
 def _weights(neighbours: Array) -> Array:
-    """Weigh each edge by the neighbours that its ends share, since in many columns a few rows are near to all."""
+    """Weigh each edge by the neighbours that its ends share, since a few hubs can be near to all rows."""
     shared = np.empty(neighbours.shape)
     for first in range(0, len(neighbours), _STRIP_ROWS):
         own = neighbours[first : first + _STRIP_ROWS]
@@ -55,7 +55,7 @@ def _optimise(points: Array, neighbours: Array, weights: Array, random_rows: Arr
                 points[other, 0] += pull * across
                 points[other, 1] += pull * up
                 x, y = points[row, 0] - pull * across, points[row, 1] - pull * up
-                push_x, push_y = -_GRAVITY * x, -_GRAVITY * y  # This keeps islands from drifting out of the frame.
+                push_x, push_y = -_GRAVITY * x, -_GRAVITY * y  # This keeps unconnected groups within the frame.
                 for _ in range(_N_REPELLED):
                     draw = draw + 1 if draw + 1 < len(random_rows) else 0
                     across, up = x - points[random_rows[draw], 0], y - points[random_rows[draw], 1]

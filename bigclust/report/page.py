@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.method import Model
 from bigclust.io.label_maps import LabelMap
-from bigclust.report import pictures
 from bigclust.report.cards import N_SHADES, ClusterCard, card_of, heat_features, line_of
+from bigclust.report.diagnostics import diagnostics
+from bigclust.report.drawing import shades
 from bigclust.report.formatting import brief, by_reason
 from bigclust.report.label_map import label_map_picture
-from bigclust.report.pictures import Picture
+from bigclust.report.pictures import cluster_map, curve_chart
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.projection import projections
 from bigclust.report.snippet import join_snippet
 from bigclust.report.templating import formatted_facts, render
 from bigclust.report.unusual import unusual_rows
-from bigclust.selection.criteria import CRITERIA
 
 _MAX_BYTES = 9_500_000  # Keeps the page under 10 MB. The other limits were simply chosen.
 _MAX_OPEN_CARDS = 12
@@ -31,7 +30,7 @@ def render_report(
 ) -> bytes:
     """Return the page. `record` is what run.json will hold, and `folder` is where the result will be."""
     samples, heat = profile.samples, heat_features(profile)
-    preparation, statistics = samples.fitted.preparation, samples.statistics
+    preparation, statistics, grid = samples.fitted.preparation, samples.statistics, samples.grid
     unusual, usual_distance = unusual_rows(profile)
     cards = [card_of(profile, position, heat) for position in range(len(samples.clusters))]
     topics = _topics(cards)
@@ -40,9 +39,7 @@ def render_report(
     context = {
         "record": record,
         "verdict": profile.verdict,
-        "warnings": [
-            warning for warning in record["warnings"] if not warning.startswith(profile.verdict.headline[:-1])
-        ],
+        "warnings": [warning for warning in record["warnings"] if not profile.verdict.says(warning)],
         "n_occupied": int(np.count_nonzero(statistics.sizes)),
         "is_weighted": preparation.selection.weight is not None,
         "is_exact": len(statistics.shortlists.sample.keys) == statistics.sums.counts.sum(),
@@ -56,14 +53,11 @@ def render_report(
         "heat": [line_of(describer, 0, number) for describer, number in heat],
         "facts": formatted_facts(samples.fitted.model),
         "n_features": sum(int(describer.is_shown.sum()) for describer in profile.describers),
-        "shades": pictures.shades(N_SHADES),
-        "maps": [pictures.cluster_map(one, names, is_wide=bool(topics)) for one in maps],
-        "label_map": label_map
-        and samples.grid
-        and samples.grid.dims[1:]
-        and label_map_picture(label_map, samples.grid),
-        "curves": [pictures.curves(one, samples.clusters, samples.shares) for one in profile.curves],
-        "diagnostics": list(_diagnostics(record, samples.fitted.model)),
+        "shades": shades(N_SHADES),
+        "maps": [cluster_map(one, names, is_wide=bool(topics)) for one in maps],
+        "label_map": label_map_picture(label_map, grid) if label_map and grid and len(grid.dims) > 1 else None,
+        "curves": [curve_chart(one, samples.clusters, samples.shares) for one in profile.curves],
+        "diagnostics": list(diagnostics(record, samples.fitted.model)),
         "unusual": unusual,
         "usual_distance": usual_distance,
         "treatments": _columns(preparation.treatments),
@@ -81,34 +75,6 @@ def _topics(cards: list[ClusterCard]) -> list[ClusterCard]:
     with_keywords = sorted((card for card in cards if card.keywords), key=lambda card: -card.share)
     is_mostly_topics = len(cards) > _MAX_OPEN_CARDS and 2 * len(with_keywords) > len(cards)
     return with_keywords[:_MAX_TOPICS] if is_mostly_topics else []
-
-
-def _diagnostics(record: Mapping[str, Any], model: Model) -> Iterator[Picture]:
-    if choice := record.get("choice"):
-        yield from _criterion_curves(choice)
-    for measure, values in record.get("convergence", {}).items():
-        if len(values):
-            yield pictures.convergence(measure, values, record.get("converged"))
-    if (tree := model.dendrogram()) is not None:
-        yield pictures.dendrogram(
-            tree, model.matched_ids.values.tolist() if model.matched_ids else range(model.n_clusters)
-        )
-    if (eigenvalues := model.laplacian_eigenvalues()) is not None and len(eigenvalues):
-        yield pictures.spectrum(eigenvalues, model.own.n_clusters)
-
-
-def _criterion_curves(choice: Mapping[str, Any]) -> Iterator[Picture]:
-    table, best = choice["table"], choice["best_k"]
-    for name, pick in choice["picks"].items():
-        if name not in table:
-            continue
-        title, meaning, sign, *_ = CRITERIA[name]
-        verdict = f"It chose k={pick:,}." if name == choice["criterion"] else f"It prefers k={pick:,}."
-        caption = f"{meaning} {'Higher' if sign > 0 else 'Lower'} is better. {verdict}"
-        yield pictures.criterion_curve(title, caption, table, name, best, pick)
-    if "inertia" in table:
-        caption = "The sum of squared distances to the clusters' means. It falls with every k, so look for an elbow."
-        yield pictures.criterion_curve("Inertia", caption, table, "inertia", best, None)
 
 
 def _columns(reasons: Mapping[str, str]) -> dict[str, str]:

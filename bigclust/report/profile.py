@@ -37,7 +37,7 @@ class ClusterProfile:
 
     @cached_property
     def describers(self) -> list[Describer]:
-        """One for the clustered columns, and one for any that are only profiled."""
+        """A describer of the clustered columns, followed by one of any columns that are only profiled."""
         # A plain array or numbered columns may be measurements, so they are taken for an embedding less readily.
         if any(feature.vector and feature.vector.is_declared for feature in self.samples.numeric_features):
             width = 2 if self.extras.texts else WIDE_VECTOR
@@ -117,10 +117,10 @@ class ClusterProfile:
                 yield f"{brief(name)}: {' > '.join(first)}{rest}."
 
     def _shape(self, position: int) -> str:
-        """Describe a cluster's mean curves, unless single points of them tell more."""
+        """Describe a cluster's mean curves, unless they are so short that their single points describe it better."""
         shapes = [one for one in self.curves if one.is_shape]
-        told = shapes or [one for one in self.curves if one.axis.size >= WIDE_VECTOR]
-        return " ".join(one.describe(position) for one in told[:_N_PHRASES]).strip()
+        described = shapes or [one for one in self.curves if one.axis.size >= WIDE_VECTOR]
+        return " ".join(one.describe(position) for one in described[:_N_PHRASES]).strip()
 
     def _place(self, position: int) -> str:
         """Say where a cluster of places is."""
@@ -133,9 +133,8 @@ class ClusterProfile:
             n: features[n]._replace(spread=high[n] - low[n] or 1e-3)
             for n in (coordinates.latitude, coordinates.longitude)
         }
-        return (
-            f"Around {', '.join(f'{angle.name} {angle.format(medians[position, n])}' for n, angle in angles.items())}."
-        )
+        place = ", ".join(f"{angle.name} {angle.format(medians[position, n])}" for n, angle in angles.items())
+        return f"Around {place}."
 
     def _neighbourhood(self, position: int) -> str:
         """Name the typical rows, which is all that can be said of a cluster of vectors without keywords."""
@@ -144,8 +143,9 @@ class ClusterProfile:
         names = (names or [*map(self.samples.name_of, self.samples.typical[position])])[:_N_PHRASES]
         if not names:
             return "It has no typical row."
-        rows = "rows " * (not examples and all(name.isdigit() for name in names))
-        return f"Near {rows}{'; '.join(names) if any(',' in name for name in names) else join_with_and(names)}."
+        listed = "; ".join(names) if any("," in name for name in names) else join_with_and(names)
+        are_row_numbers = not examples and all(name.isdigit() for name in names)
+        return f"Near rows {listed}." if are_row_numbers else f"Near {listed}."
 
 
 def _sentence(phrases: list[str]) -> str:

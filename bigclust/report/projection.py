@@ -78,14 +78,17 @@ def _places(samples: ClusterSamples) -> Projection | None:
     longitudes = np.sort(known[:, 0] % turn)
     gaps = np.diff(longitudes, prepend=longitudes[-1] - turn)
     west = longitudes[gaps.argmax()] if gaps.max() > turn / 12 else turn / 2
-    points[:, 0] = (points[:, 0] % turn - west) % turn + west - turn * (west >= turn / 2)
+    points[:, 0] = (points[:, 0] % turn - west) % turn + west - (turn if west >= turn / 2 else 0)
     aspect = 1 / max(np.cos((known[:, 1].min() + known[:, 1].max()) * np.pi / turn), 0.2)
     axes, caption = (features[columns[0]].name, features[columns[1]].name), f"The places of {_count(samples, rows)}."
     return Projection(points, rows.clusters, axes, caption, aspect, turn)
 
 
 def _components(samples: ClusterSamples, has_structure: bool) -> Projection:
-    """Use principal components or, if two explain little, a neighbour embedding, which would make noise look lumpy."""
+    """Use principal components or, if two of them explain little, a neighbour embedding.
+
+    An embedding makes even noise look clustered, so it is used only for data that `has_structure`.
+    """
     rows, n_drawn = _rows(samples, _MAX_POINTS)
     x, method = samples.embed(rows), "Principal components"
     rows = rows.locations()  # From here on, the one copy of the values is changed in place.

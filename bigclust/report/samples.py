@@ -48,7 +48,7 @@ class ClusterSamples:
         """The described clusters in ascending order, followed by -1 if any row is in no cluster."""
         sizes = self.statistics.sizes
         largest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][: self.most]
-        return np.append(np.sort(largest), [-1] * bool(self.statistics.counts[-1])).astype(np.intp)
+        return np.append(np.sort(largest), [-1] if self.statistics.counts[-1] else []).astype(np.intp)
 
     @cached_property
     def shares(self) -> Array:
@@ -83,7 +83,7 @@ class ClusterSamples:
         features = numeric_features(self.fitted, self.columns, self.numbers, prefix)
         least, low, high, greatest = np.nan_to_num(self.overall.quantiles(np.array([0, 0.05, 0.95, 1])))
         spreads = np.where(high > low, high - low, greatest - least)
-        if coordinates := self.fitted.model.coordinates():  # Sites in one town must read differently on any map.
+        if coordinates := self.fitted.model.coordinates():  # Show enough digits to tell places in a town apart.
             spreads = np.minimum(spreads, coordinates.full_turn / 3600)
         features = [feature._replace(spread=spread) for feature, spread in zip(features, spreads.tolist(), strict=True)]
         if self.sparse:
@@ -113,6 +113,7 @@ class ClusterSamples:
 
     @cached_property
     def overall_quartiles(self) -> Array:
+        """The quartiles of all rows, by quartile and column."""
         return self.overall.quantiles(_QUARTILES)
 
     @property
@@ -155,7 +156,7 @@ class ClusterSamples:
         """Return a sample of all the rows, weighted so that it represents them."""
         sample = self.statistics.shortlists.sample
         positions = np.argsort(sample.keys, kind="stable")[:count]
-        return sample.represented(positions, self.statistics.sums.counts.sum())
+        return sample.reweighted(positions, self.statistics.sums.counts.sum())
 
     def stratified_rows(self, count: int, least: int) -> KeptRows:
         """Return about `count` rows, sorted by cluster and with at least `least` of each. Weights sum to the shares."""
@@ -163,7 +164,7 @@ class ClusterSamples:
         for cluster, share, (shortlist, positions) in zip(self.clusters, self.shares, self._samples, strict=True):
             if cluster >= 0 and share > 0 and len(positions):
                 positions = positions[: max(least, math.ceil(share / self.shares[self.clusters >= 0].sum() * count))]
-                rows = shortlist.represented(positions, self.statistics.sums.counts[cluster])
+                rows = shortlist.reweighted(positions, self.statistics.sums.counts[cluster])
                 strata.append(rows._replace(weights=rows.weights / rows.weights.sum() * share))
         return KeptRows.joined(strata)
 
@@ -184,7 +185,7 @@ class ClusterSamples:
         """For each axis of `embed`, the position of its column in `column_names`."""
         if coordinates := self.fitted.model.coordinates():
             return np.array([coordinates.longitude, coordinates.longitude, coordinates.latitude])
-        widths = [1] * len(self.numbers) + [len(column.one_hot_levels) for column in self.fitted.preparation.categories]
+        widths = (1,) * len(self.numbers) + self.fitted.preparation.one_hot_widths
         return np.array([*np.repeat(np.arange(len(widths)), widths), *self.periods])
 
     def _place_of(self, grid: Grid, cell: int) -> str:
@@ -208,7 +209,7 @@ class ClusterSamples:
         sample, members = self.statistics.shortlists[:2]
         general, own, none = sample.by_cluster(), members.by_cluster(), np.arange(0)
         pairs = ((general.get(cluster, none), own.get(cluster, none)) for cluster in self.clusters.tolist())
-        return [(sample, a) if len(a) > len(b) else (members, b) for a, b in pairs]
+        return [(sample, some) if len(some) > len(others) else (members, others) for some, others in pairs]
 
     @cached_property
     def _quantiles(self) -> Array:
@@ -221,7 +222,7 @@ class ClusterSamples:
 
     def _distribution(self, shortlist: Shortlist, positions: Array, n_rows: int) -> EmpiricalDistribution:
         """Return the distribution of `n_rows` rows, from the priority sample of them at `positions`."""
-        rows = shortlist.represented(positions, n_rows)
+        rows = shortlist.reweighted(positions, n_rows)
         return EmpiricalDistribution(self.values_of(rows), rows.weights, self.periods)
 
     def _densest(self, shortlist: Shortlist, positions: Array) -> KeptRows:

@@ -10,20 +10,18 @@ import pyarrow.compute as pc
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse, stack
 from bigclust.core.summary import as_block
 from bigclust.io.columns.types import from_numpy
+from bigclust.prepare.categories import UNSEEN
 from bigclust.prepare.preparation import Preparation
 from bigclust.simd.heap import offer_by_group
 from bigclust.simd.jit import frozen
 
-NEW = "(new)"
 _MAX_HEAP_CELLS = 2**19
+_LONGEST_SAMPLED_ID = 256
 
 
 class RowLocation(NamedTuple):
     file: str
     row: int
-
-
-_LONGEST_SAMPLED_ID = 256
 
 
 class KeptRows(NamedTuple):
@@ -75,7 +73,7 @@ class KeptRows(NamedTuple):
     def block(self, preparation: Preparation) -> Block:
         """Return the rows as a raw block."""
         pairs = zip(self.codes.T, preparation.categories, strict=True)
-        text = tuple(CategoryCodes(codes, [*known.levels, NEW]) for codes, known in pairs)
+        text = tuple(CategoryCodes(codes, [*known.levels, UNSEEN]) for codes, known in pairs)
         return as_block(self.x)._replace(text=text)
 
     def names(self) -> list[Any]:
@@ -102,7 +100,7 @@ class Shortlist(NamedTuple):
         rows = _merged_rows(self.rows, left, other.rows, right - len(self.keys))
         return Shortlist(rows, groups[kept], keys[kept], self.size)
 
-    def represented(self, positions: Array, n_rows: int) -> KeptRows:
+    def reweighted(self, positions: Array, n_rows: int) -> KeptRows:
         """Return the rows at `positions`, which are a priority sample of `n_rows`, with their unbiased weights."""
         rows = self.rows._replace(ids=None).pick(positions)
         threshold = self.keys[positions].max() if 0 < len(positions) < n_rows else np.inf

@@ -47,10 +47,8 @@ def join_snippet(record: Mapping[str, Any], selection: Selection, file: str, fol
     elif re.search(r"\.(csv|tsv|txt)(\.\w+)?$", file.lower()):
         delimiter = (given.get("csv") or {}).get("delimiter")
         reader, options = "read_csv", f", sep={delimiter!r}, engine='python').dropna(how='all'"
-    root = _root(
-        record["input"].get("location", "").removeprefix("file://") or given.get("lake_root") or given["path"], file
-    )
-    snippet = _FOR_FILES.format(labels=labels, reader=reader, root=root, options=options)
+    path = record["input"].get("location", "").removeprefix("file://") or given.get("lake_root") or given["path"]
+    snippet = _FOR_FILES.format(labels=labels, reader=reader, root=_root(path, file), options=options)
     if selection.ids and not _LABEL_COLUMNS.intersection(selection.ids):
         snippet += _BY_IDS.format(ids=list(selection.ids))
     return snippet

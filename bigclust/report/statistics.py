@@ -27,7 +27,7 @@ _MAX_CELLS_KEPT_WHOLE = 2**22
 _MAX_SHORTLISTED, _MAX_SHORTLIST_CELLS = 10_000, 2**22
 """Past either limit, clusters with higher numbers have no `members`, and are described from the overall sample."""
 _MAX_PRECISE_SUMS = 2**21  # Larger tables of sums take the rows' own type.
-_IN_FLIGHT = 12  # The merge tree of some hundreds of blocks holds about so many statistics at once.
+_IN_FLIGHT = 12  # The merge tree of some hundreds of blocks holds about this many statistics at once.
 
 _INCOMPLETE_PENALTY = 1e150
 _SEED = Seed(0).child("report")
@@ -99,14 +99,15 @@ class StatisticsCollector(NamedTuple):
 
     @staticmethod
     def of(fitted: Fitted, raw: Blocks, n_described_columns: int = 0) -> "StatisticsCollector":
-        n_levels = sum(len(known.one_hot_levels) for known in fitted.preparation.categories)  # The report expands them.
+        """Choose the sizes of the samples. They follow from the data's shape, and not from the memory budget."""
+        n_levels = sum(fitted.preparation.one_hot_widths)  # The report expands the categories.
         width = 256 if raw.sparse else raw.width + max(len(raw.text_names), n_levels // 2)
         n_members = _MEMBER_CELLS // (width * (1 + min(fitted.model.n_clusters, _MAX_SHORTLISTED)))
         size = int(np.clip(_SAMPLE_CELLS // width, *_SAMPLE_ROWS))
         if raw.n_rows is not None and size < raw.n_rows <= min(_MAX_CELLS_KEPT_WHOLE // width, _SAMPLE_ROWS[1]):
             size = raw.n_rows
         n_described = int(np.clip(_DESCRIBED_CELLS // max(n_described_columns, 1), *_DESCRIBED_ROWS))
-        if (raw.n_rows or np.inf) > n_described:  # The clusters must share.
+        if (raw.n_rows or np.inf) > n_described:  # The clusters divide the sample among them.
             n_described = max(n_described // (1 + fitted.model.n_clusters), _MEMBER_ROWS[0])
         return StatisticsCollector(
             fitted,
@@ -114,7 +115,7 @@ class StatisticsCollector(NamedTuple):
             width,
             size,
             int(np.clip(n_members, *_MEMBER_ROWS)),
-            n_described * bool(n_described_columns),
+            n_described if n_described_columns else 0,
         )
 
     def with_room(self, engine: Engine) -> "StatisticsCollector":
@@ -128,6 +129,7 @@ class StatisticsCollector(NamedTuple):
         return self.collect(raw, self.fitted.label(raw))
 
     def collect(self, raw: Block, labels: Mapping[str, Array]) -> ClusterStatistics:
+        """Return the statistics of one block, given the result of `Model.label`."""
         if self.fitted.is_large_graph:
             return self._replace(fitted=self.fitted.described).collect(self.fitted.described_rows(raw), labels)
         categories, size = self.fitted.preparation.categories, self.fitted.model.n_clusters + 1
@@ -136,7 +138,7 @@ class StatisticsCollector(NamedTuple):
         is_incomplete, levels, n_new = ~raw.is_complete(), [], []
         for known, column in zip(categories, codes, strict=True):
             levels.append(known.histogram(column, raw.weights, slots, size))
-            n_new.append(np.count_nonzero(column == len(known.levels)))
+            n_new.append(known.count_unseen(column))
             is_incomplete |= column < 0
         counts = np.bincount(slots, minlength=size)
         sums = SparseSums.of(raw, slots, size)
@@ -218,6 +220,7 @@ class StatisticsCollector(NamedTuple):
 
 
 def _priorities(raw: Block) -> Array:
+    """Return each row's key in a priority sample: a uniform number divided by its weight."""
     if raw.start >= 0:
         uniform = _SEED.uniform(raw)
     else:  # The lengths of earlier blocks are not known.

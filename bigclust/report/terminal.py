@@ -7,7 +7,7 @@ from typing import Any
 from bigclust.report.formatting import percent
 from bigclust.report.groups import rule_counts
 
-_MAX_CLUSTERS, _WIDTH = 12, 120
+_MAX_CLUSTERS, _WIDTH, _GRADE_WIDTH = 12, 120, 11
 
 
 def group_table(record: Mapping[str, Any]) -> str:
@@ -19,18 +19,20 @@ def cluster_table(record: Mapping[str, Any]) -> str:
     """Return a table of the largest clusters, and of any rows in none, and then the verdict, from run.json."""
     sizes, descriptions = [*record["cluster_sizes"], record["n_unlabelled"]], record["descriptions"]
     clusters = [cluster for cluster in map(int, descriptions) if cluster >= 0]
-    shown = sorted(sorted(clusters, key=lambda cluster: -sizes[cluster])[:_MAX_CLUSTERS]) + [-1] * (sizes[-1] > 0)
+    shown = sorted(sorted(clusters, key=lambda cluster: -sizes[cluster])[:_MAX_CLUSTERS])
+    if record["n_unlabelled"]:
+        shown.append(-1)
     digits = max(len(f"{max(sizes):,}"), len("rows"))
     verdict = record.get("verdict", {})  # A result of version 1 has none.
-    grades = {int(cluster): f"{found['grade']:<11}" for cluster, found in verdict.get("clusters", {}).items()}
-    no_grade = " " * 11 * bool(grades)
-    about = "trust      " * bool(grades) + "what sets it apart (its median or rate vs that of all rows)"
-    lines = [f"cluster  {'rows':>{digits}}   share  {about}"]
+    grades = {int(cluster): found["grade"] for cluster, found in verdict.get("clusters", {}).items()}
+    grade_title, grade_width = ("trust", _GRADE_WIDTH) if grades else ("", 0)
+    about = "what sets it apart (its median or rate vs that of all rows)"
+    lines = [f"cluster  {'rows':>{digits}}   share  {grade_title.ljust(grade_width)}{about}"]
     if sum(sizes) != record["n_rows"]:
         lines.insert(0, f"Of the {sum(sizes):,} rows that were labelled last:")
     for cluster in shown:
         start = f"{cluster:>7}  {sizes[cluster]:>{digits},}  {percent(sizes[cluster] / sum(sizes)):>6}  "
-        start += grades.get(cluster, no_grade)
+        start += grades.get(cluster, "").ljust(grade_width)
         margin = " " * len(start)
         lines += textwrap.wrap(descriptions[str(cluster)], _WIDTH, initial_indent=start, subsequent_indent=margin)
     if rest := sum(size > 0 for size in sizes) - len(shown):

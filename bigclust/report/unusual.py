@@ -9,13 +9,14 @@ import numpy as np
 from bigclust.core.block import Array, filled
 from bigclust.core.points import Points
 from bigclust.distances.neighbours import top_k
+from bigclust.prepare.categories import UNSEEN
 from bigclust.report.coordinates import observed_mean
 from bigclust.report.features import Feature
 from bigclust.report.formatting import percent
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.samples import ClusterSamples
-from bigclust.report.shortlist import NEW, KeptRows
+from bigclust.report.shortlist import KeptRows
 
 # All of these were simply chosen.
 _MAX_SHOWN = 12
@@ -52,12 +53,12 @@ def unusual_rows(profile: ClusterProfile) -> tuple[list[UnusualRow], float]:
         return [], 0.0
 
     x, ordinary_x = samples.embed(candidates, clip=False), samples.embed(ordinary, clip=False)
-    # Any clustering has ordinary rows to measure against. Centres, where they exist, agree with the labels' distances.
+    # Centres are preferred, since they agree with the labels' distances. Any other model is measured by ordinary rows.
     centres = _centres(samples, x.shape[1])
-    reference, count = (
-        (filled(ordinary_x, observed_mean(ordinary_x)), _N_NEIGHBOURS) if centres is None else (centres, 1)
-    )
-    points = Points(reference)
+    if centres is None:
+        points, count = Points(filled(ordinary_x, observed_mean(ordinary_x))), _N_NEIGHBOURS
+    else:
+        points, count = Points(centres), 1
     squares, nearest = _squares_by_axis(x, points, count)
     usual, _ = _squares_by_axis(ordinary_x[:_ROWS_FOR_USUAL_DISTANCE], points, count)
     distances = np.sqrt(squares.sum(axis=1))
@@ -116,7 +117,7 @@ def _reasons(
             text = f"{feature.name} = {feature.format(value)} ({words} {feature.format(medians[column])})"
         else:
             known, code = samples.fitted.preparation.categories[text_column], row.codes[0, text_column]
-            feature = Feature("level", samples.column_names[column], (*known.levels, NEW)[code])
+            feature = Feature("level", samples.column_names[column], (*known.levels, UNSEEN)[code])
             frequency = np.append(known.weights, 0)[code] / known.weights.sum()
             text = f"{feature.name} (as in {percent(frequency)} of the training rows)"
         reasons.append((text, float(shares[column].round(2))))

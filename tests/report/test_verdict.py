@@ -109,7 +109,7 @@ def test_a_column_with_two_modes_is_named_if_the_clusters_miss_it(fit):
 
 @pytest.mark.parametrize("level, starts", [("clear", []), ("weak", ["k=2 is a d"]), ("none", ["The data s"])])
 def test_the_choice_of_k_does_not_contradict_the_verdict(level, starts):
-    warnings = Verdict(VerdictEvidence(level), 2, True).reconciled(
+    warnings = Verdict(VerdictEvidence(level), 2, True).reconciled_warnings(
         ["The data shows no clusters: one fits best.", "Another."]
     )
     assert [warning[:10] for warning in warnings] == [*starts, "Another."]

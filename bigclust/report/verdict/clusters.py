@@ -24,7 +24,7 @@ MAX_ROWS_FOR_REGIONS = 4096
 _N_RESAMPLES = 8
 _FRESH_STEPS, _GIVEN_STEPS = 16, 7
 _WIDTHS = 24, 64
-_POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER = 0.01, 0.25  # A poor fit costs this share more: of all, or of one cluster's.
+_POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER = 0.01, 0.25  # A poor fit's extra cost, as a share of all or of one cluster's.
 _SEEDS_PER_REGION = 2
 _STRIP_CELLS = 2**20
 
@@ -61,11 +61,10 @@ def stability(rows: SampledRows, has_centres: bool, seed: Seed) -> Stability:
     def by_kmeans(drawn: Array, weights: Array, seed: Seed) -> Array:
         # A quick fit can miss a plain cluster that a thorough one never would. The given clusters show if it has.
         block = Block(x[drawn], weights)
-        fresh, given = (
-            kmeans.from_scratch(block, k, seed, _FRESH_STEPS),
-            kmeans.from_clusters(block, labels[drawn], _GIVEN_STEPS),
-        )
-        return (given if fresh.cost > given.cost * (1 + min(_POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER / k)) else fresh).labels
+        fresh = kmeans.from_scratch(block, k, seed, _FRESH_STEPS)
+        given = kmeans.from_clusters(block, labels[drawn], _GIVEN_STEPS)
+        is_poor = fresh.cost > given.cost * (1 + min(_POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER / k))
+        return given.labels if is_poor else fresh.labels
 
     def by_regions(drawn: Array, weights: Array, seed: Seed) -> Array:
         order, own = seed.generator().permutation(len(drawn)), labels[drawn]
@@ -99,7 +98,7 @@ def _mean_overlaps(labels: Array, weights: Array, recluster: Reclustering, seed:
 def _grow_regions(squares: Array, rows: Array, costs: Array, labels: Array) -> None:
     """Give each of `rows` the label of the seed, marked by a cost of 0, from which it is cheapest to reach.
 
-    This is Dijkstra's algorithm. A step costs the fourth power of its length, so paths keep to dense ground.
+    This is Dijkstra's algorithm. A step costs the fourth power of its length, so paths stay in dense regions.
     """
     waiting, n_waiting, nearest = np.arange(len(rows)), len(rows), int(np.argmin(costs))
     while n_waiting:

@@ -48,7 +48,7 @@ class VerdictEvidence(NamedTuple):
     ratios: Mapping[int, float] = {}
     """For each k, how many times as sharply k-means splits the rows as it splits that noise."""
     has_gaps: bool = False
-    """Whether sparse ground parts some of the clusters."""
+    """Whether regions of low density separate some of the clusters."""
     qualities: Mapping[int, Quality] = {}
     """By cluster. It is empty if there is only one, or if there are too many to measure on a sample."""
     stability_by: str | None = None
@@ -57,6 +57,7 @@ class VerdictEvidence(NamedTuple):
 
 
 def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
+    """Compare the sampled rows with noise, look for gaps between the clusters, and measure each cluster."""
     fitted, statistics = samples.fitted, samples.statistics
     if not has_coordinates(fitted):
         return VerdictEvidence("unknown")
@@ -65,16 +66,16 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
     with one_blas_thread():
         pool = _rows(fitted, drawn := samples.random_rows(structure.POOL_ROWS))
         level, ratios = structure.compare_with_noise(pool, k, _SEED)
-        by_cluster = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
+        stratified = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
         most_rows = max(MAX_ROWS_FOR_REGIONS, (_PAIRS_PER_ROW * statistics.n_rows) ** 0.5)
         qualities, by = dict[int, Quality](), None
         if n_sampled > 1 and min(_MIN_ROWS_EACH * n_sampled, statistics.n_rows) <= most_rows:
-            qualities, by = _qualities(fitted.model, by_cluster())
+            qualities, by = _qualities(fitted.model, stratified())
         has_gaps = level != "unknown" and (has_valley(pool, _SEED) or _are_separate(pool, qualities, by))
         if k > structure.MAX_K and level in ("none", "weak") and not has_gaps:
             # A random sample has too few rows of each cluster to show it.
             if k <= np.count_nonzero(samples.clusters >= 0):
-                has_gaps = n_sampled > 1 and has_valley(by_cluster(), _SEED)
+                has_gaps = n_sampled > 1 and has_valley(stratified(), _SEED)
             elif level == "none":
                 level = "unknown"
     if level == "none" and not has_gaps and (column := _bimodal_column(fitted, drawn.x)) is not None:

@@ -13,7 +13,7 @@ from bigclust.report.coordinates import group_means
 
 
 def centred(x: Array, dtype: Any) -> Array:
-    """Return rows for these fits. In the type of the model's own rows, they need no kernel to be compiled again."""
+    """Centre rows for these fits. With the `dtype` of the model's own rows, no further kernel has to be compiled."""
     return np.ascontiguousarray(x - x.mean(axis=0), dtype)
 
 

@@ -1,4 +1,4 @@
-"""Draws matched noise: one cloud with the data's covariance, and with its columns' shapes apart from their valleys."""
+"""Draws matched noise: one cloud that has the data's covariance, and its marginal distributions made unimodal."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The sampled rows on which a verdict rests, in coordinates where Euclidean distance is much like the model's."""
+"""The sampled rows behind a verdict, in coordinates where Euclidean distance is much like the model's."""
 
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class SampledRows(NamedTuple):
 
     @staticmethod
     def of(fitted: Fitted, raw: Block, weights: Array, clusters: Array) -> "SampledRows":
-        x, widths = _coordinates(fitted, raw), [len(column.one_hot_levels) for column in fitted.preparation.categories]
+        x, widths = _coordinates(fitted, raw), fitted.preparation.one_hot_widths
         if is_sparse(x):
             return SampledRows(x / (abs(x).max() or 1), [], np.ones(raw.n_rows, bool), weights, clusters, raw.x.dtype)
         numbers, *categories = np.split(x, np.cumsum([raw.x.shape[1], *widths])[:-1], axis=1) if widths else [x]

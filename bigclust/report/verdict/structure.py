@@ -1,7 +1,7 @@
 """Tests whether a sample has more structure than matched noise.
 
 As in the gap statistic, k-means splits both at several values of k. The score of a split is its variance between the
-clusters over that within them. The data must outdo two kinds of noise, since each kind mimics other shapes of cloud.
+clusters over that within them. The data must score above two kinds of noise, since each mimics other shapes of cloud.
 """
 
 from collections.abc import Callable, Sequence
@@ -55,7 +55,7 @@ def compare_with_noise(pool: SampledRows, k: int, seed: Seed) -> Structure:
 
 
 def is_like_noise(pool: SampledRows, k: int, seed: Seed) -> bool:
-    """Do the same test in less time, and with the benefit of any doubt given to the data."""
+    """Run a quicker form of `compare_with_noise`, which returns False whenever it is in doubt."""
     if (pool := _usable(pool)).n_rows < MIN_ROWS:
         return False
     test, ks = _NoiseTest(pool, seed), _ks(pool, k)

@@ -27,6 +27,8 @@ def no_clusters_warning(k: int) -> str:
 
 @dataclass(frozen=True)
 class Verdict:
+    """How far a clustering can be trusted, as sentences and as a grade for each cluster."""
+
     evidence: VerdictEvidence
     k: int
     """The number of clusters that have rows."""
@@ -41,11 +43,19 @@ class Verdict:
     def explanation(self) -> str:
         return " ".join(filter(None, [self._against_noise(), self._of_the_clusters(), self._of_k()]))
 
-    def reconciled(self, warnings: list[str]) -> list[str]:
+    def says(self, warning: str) -> bool:
+        """Return whether a warning only repeats the headline."""
+        return warning.startswith(self.headline.removesuffix("."))
+
+    def reconciled_choice(self, choice: dict[str, Any]) -> dict[str, Any]:
+        """Return the record of a choice of k. Data that shows no clusters supports no other k either."""
+        return choice | {"granularities": []} if self.evidence.level == "none" else choice
+
+    def reconciled_warnings(self, warnings: list[str]) -> list[str]:
         """Return a fit's warnings in agreement with the verdict, whose test is finer than that of the choice of k."""
         level, others = self.evidence.level, [each for each in warnings if not each.startswith(_NO_CLUSTERS)]
         if others == warnings:
-            return [no_clusters_warning(self.k)] * (level == "none" and self.k > 1) + warnings
+            return [no_clusters_warning(self.k), *warnings] if level == "none" and self.k > 1 else warnings
         if level == "weak":
             return [f"k={self.k:,} is a doubtful choice: the criteria for k see no clusters.", *others]
         return others if level == "clear" else warnings
@@ -106,7 +116,7 @@ class Verdict:
             are_too_many = self.k > 2 and self.evidence.level != "unknown"
             return "There are too many clusters to test each on a sample." if are_too_many else ""
         n_stable, n_unstable = grades.count("distinct") + grades.count("stable"), grades.count("unstable")
-        total = f"the {len(grades):,} clusters{' that were tested' * (len(grades) < self.k)}"
+        total = f"the {len(grades):,} clusters{' that were tested' if len(grades) < self.k else ''}"
         if n_stable == self.k:
             every = "Both" if n_stable == 2 else f"All {n_stable:,}"
             return f"{every} clusters are stable: resampling finds them again."
