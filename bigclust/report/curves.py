@@ -59,7 +59,8 @@ def mean_curves(samples: ClusterSamples) -> list[MeanCurves]:
         return [MeanCurves(name, axis, means[:, n], low[:, n], high[:, n], caption, is_shape) for n, name in shown]
 
     curves, plain = samples.fitted.preparation.curves, (samples.means[0], *samples.ranges.swapaxes(0, 1))
-    if not (samples.fitted.model.uses_correlation or (curves and curves.changes_shape)):
+    compares_shapes = samples.fitted.model.uses_correlation or (curves and curves.changes_shape)
+    if not (compares_shapes and samples.shares[samples.clusters >= 0].any()):  # Shapes are sampled from the clusters.
         return panels(names, plain, band, False)
     derivative = ("", "the slope of ", "the curvature of ")[curves.derivative if curves else 0]
     shapes = [derivative + (name or "the curve") for name in names]

@@ -79,3 +79,10 @@ def test_trimming_keeps_outliers_from_raising_k():
     x, *_ = blobs(400, 4, 3)
     x[:8] = np.random.default_rng(0).normal(size=(8, 4)) * 500
     assert bc.select_k(bc.KMeans(trim=0.03, random_state=0), x, "2:6").best_k == 3
+
+
+def test_shapes_that_are_all_noise_are_profiled():
+    x = np.random.default_rng(0).normal(size=(80, 6))
+    with pytest.warns(UserWarning):
+        model = bc.DBSCAN(eps=1e-5, metric="correlation").fit(x)
+    assert model.profile(x)["n_rows"].to_dict() == {-1: 80}
