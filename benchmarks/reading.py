@@ -70,7 +70,7 @@ def fit(path):
     from bigclust.engine import open_engine
     from bigclust.fit.dataset import read
     from bigclust.fit.training import prepare
-    from bigclust.prepare.fitting import Needs, Recipe
+    from bigclust.prepare.recipe import Needs, Recipe
 
     with open_engine("1GB") as engine:
         return prepare(engine, read(path), Recipe(), Needs()).preparation

@@ -19,7 +19,7 @@ import bigclust as bc
 from bigclust.cli import build_parser, main
 from bigclust.pipeline import documents, settings
 from bigclust.pipeline.clusters import Cluster, describe_cluster
-from bigclust.prepare.fitting import Recipe
+from bigclust.prepare.recipe import Recipe
 from bigclust.registry import METHODS
 from tests.conftest import ROOT
 from tests.io.test_cubes import ocean

@@ -4,6 +4,7 @@ import shutil
 import weakref
 from contextlib import nullcontext
 from functools import partial
+from itertools import pairwise
 
 import dask
 import dask.array as da
@@ -20,7 +21,7 @@ from bigclust.core.source import Selection
 from bigclust.core.summary import whole
 from bigclust.engine import open_engine, resources, scratch, spilling
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, close_cache
-from bigclust.engine.tree import Node, finish, grow
+from bigclust.engine.tree import Node, merge_roots, merge_siblings
 from tests.support import blobs, frame, on, write_lake
 
 
@@ -32,9 +33,9 @@ def test_the_merge_tree_does_not_depend_on_how_parts_are_grouped():
     for count in range(1, 40):
         leaves = [Node(number, 1, number) for number in range(count)]
         cuts = [0, *sorted(generator.integers(count, size=4)), count]
-        groups = [grow(merge, leaves[first:last]) for first, last in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
-        assert finish(merge, grow(merge, sum(groups, []))) == finish(merge, grow(merge, leaves))  # noqa: RUF017
-        assert finish(operator.add, grow(operator.add, leaves)) == sum(range(count))
+        nodes = [node for first, last in pairwise(cuts) for node in merge_siblings(merge, leaves[first:last])]
+        assert merge_roots(merge, merge_siblings(merge, nodes)) == merge_roots(merge, merge_siblings(merge, leaves))
+        assert merge_roots(operator.add, merge_siblings(operator.add, leaves)) == sum(range(count))
 
 
 def test_large_statistics_wait_in_scratch_when_memory_is_short(monkeypatch):

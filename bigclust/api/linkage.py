@@ -19,7 +19,7 @@ from bigclust.engine import open_engine
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.training import prepare
 from bigclust.methods.agglomerative.linkage import check_linkage, link, link_matrix, matrix_needed
-from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.recipe import Needs, Recipe
 
 
 def linkage(

@@ -15,7 +15,7 @@ from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import Dataset, explaining_emptiness
-from bigclust.fit.weights import counted
+from bigclust.fit.row_counts import counted
 
 _MOST_EAGER_TEXT_BYTES = 2**28
 _MOST_EAGER_MAP_VALUES = 2**24  # This was chosen: such a map takes about as much memory as one task.

@@ -15,7 +15,7 @@ from bigclust.fit.dataset import as_dataset, read_as_in_training
 from bigclust.fit.drift import Snapshot
 from bigclust.fit.prepared_arrays import RawInput, remember_origin
 from bigclust.fit.training import prepare
-from bigclust.prepare.fitting import Needs, Recipe, check_recipe
+from bigclust.prepare.recipe import Needs, Recipe, check_recipe
 
 
 class Prepare(Recipe, TransformerMixin, BaseEstimator):

@@ -18,7 +18,8 @@ from bigclust.engine.lazy import alongside
 from bigclust.fit.containers import is_instance
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.fit.weights import counted, one_for_each_row, with_weights
+from bigclust.fit.row_counts import counted
+from bigclust.fit.weights import one_for_each_row, with_weights
 from bigclust.prepare.choice import choose
 from bigclust.scores.agreement import Contingency, unique_inverse
 

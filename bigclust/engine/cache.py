@@ -40,6 +40,7 @@ class Cache:
 
     @property
     def is_filling_up(self) -> bool:
+        """Whether the cache is full enough for narrower types to be worth their cost."""
         return self.nbytes >= _AMPLE_SHARE * self._budget
 
     def put(self, key: Hashable, value: Any, nbytes: int, share: float = 1) -> bool:
@@ -111,6 +112,8 @@ def close_cache(run: str) -> None:
 
 
 class CacheMemo(Memo):
+    """A block's memo, whose entries are in the cache and count towards its budget."""
+
     def __init__(self, cache: Cache, key: tuple[Any, int]) -> None:
         self._cache, self.key = cache, key
 

@@ -26,9 +26,9 @@ from bigclust.core.shuffle import ShuffleStore
 from bigclust.engine.cache import CacheMissError, close_cache
 from bigclust.engine.resources import stated_budget
 from bigclust.engine.shuffle import SHARED_DIRECTORY, FolderShuffleStore
-from bigclust.engine.tasks import Partial, Pass, TaskGraph, build_graph
+from bigclust.engine.tasks import Pass, TaskGraph, TaskResult, build_graph
 from bigclust.engine.threads import Graphs, ThreadEngine
-from bigclust.engine.tree import finish
+from bigclust.engine.tree import merge_roots
 from bigclust.engine.worker import anchor, release_on_worker, worker_cache, worker_plan
 
 _POLL_SECONDS = 1.0
@@ -127,7 +127,7 @@ class ClusterEngine(ThreadEngine):
             for key, home in moves:
                 self._homes.pop(key, None)
                 self._homes.update({key: home} if home else {})
-            return finish(job.merge, nodes)
+            return merge_roots(job.merge, nodes)
         raise RunError(f"Workers were lost {_ATTEMPTS} times during one pass.")
 
     def _send_if_large(self, job: Pass) -> Future | None:
@@ -138,7 +138,7 @@ class ClusterEngine(ThreadEngine):
                 return self._client.scatter([job], direct=self._is_direct, hash=False)[0]
         return None
 
-    def _compute(self, graph: TaskGraph, stage: str) -> Partial:
+    def _compute(self, graph: TaskGraph, stage: str) -> TaskResult:
         homes = {leaf.key: [leaf.home] for leaf in graph.leaves if leaf.home}
         bound = {leaf.key: leaf.home for leaf in graph.leaves if leaf.bound}
         annotations = {"workers": homes.get, "allow_other_workers": lambda key: key not in bound}

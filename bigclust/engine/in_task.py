@@ -14,7 +14,7 @@ class TooLargeForTaskError(Exception):
 
 
 class InTaskEngine(ThreadEngine):
-    """Runs one thing at a time, and leaves the process's memory to the engine that runs the task."""
+    """Runs on one thread. The engine that runs the task keeps the process within its budget."""
 
     def __init__(self, budget: int) -> None:
         super().__init__(MemoryPlan(budget, 1, _SPARE_BYTES), Progress())

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import dask
@@ -35,6 +36,7 @@ def stated_budget(memory: int | str | None) -> int | None:
 
 
 def local_plan(memory: int | str | None, task_bytes: int | None) -> MemoryPlan:
+    """Plan this process's memory. Without a stated budget, it may use a share of what is available."""
     budget = stated_budget(memory)
     if budget is None:
         available = min([psutil.virtual_memory().available, *cgroup_limits(Path("/"))])
@@ -54,11 +56,9 @@ def cgroup_limits(root: Path) -> Iterator[int]:
         mount, names = ("memory", ["memory.limit_in_bytes"]) if controllers else ("", ["memory.max", "memory.high"])
         if not controllers or "memory" in controllers.split(","):
             own = Path(path.lstrip("/"))
-            for file in (
-                root / "sys/fs/cgroup" / mount / group / name for group in (own, *own.parents) for name in names
-            ):
+            for group, name in product((own, *own.parents), names):
                 with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-                    yield int(file.read_text())
+                    yield int((root / "sys/fs/cgroup" / mount / group / name).read_text())
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def reusing_temporaries(plan: MemoryPlan) -> Iterator[None]:
         yield
     finally:
         _tight_runs.pop()
-        if not _tight_runs:  # It cannot be made to adapt again, so the caller is left with the limit of that.
+        if not _tight_runs:  # glibc cannot adapt again, so it is left at the highest threshold that it would reach.
             fix_malloc_thresholds(_GLIBC_MMAP_THRESHOLD_MAX)
 
 

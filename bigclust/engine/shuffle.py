@@ -36,7 +36,7 @@ class FolderShuffleStore(ShuffleStore):
     is_in_memory = False
 
     def __init__(self, durable_folder: str | None = None) -> None:
-        """Use a local folder that someone else will clear away, or else a temporary one."""
+        """Use a `durable_folder`, which the caller must remove, or else a temporary one."""
         self.is_durable = durable_folder is not None
         url = durable_folder or dask.config.get(SHARED_DIRECTORY, None) or scratch_folder()
         self._fs, self.parent = fsspec.core.url_to_fs(url)
@@ -44,7 +44,7 @@ class FolderShuffleStore(ShuffleStore):
         if not self._fs.async_impl:  # On an object store, this would create a mistyped bucket.
             self._fs.makedirs(self._folder, exist_ok=True)
         if not durable_folder:
-            self._hold_until_forgotten()
+            self._remove_when_unreferenced()
         self.put(("mark", 0))
 
     def is_visible(self) -> bool:
@@ -82,7 +82,8 @@ class FolderShuffleStore(ShuffleStore):
             return all(zlib.crc32(memoryview(content)[:-4]).to_bytes(4) == content[-4:] for content in contents)
         return False
 
-    def _hold_until_forgotten(self) -> None:
+    def _remove_when_unreferenced(self) -> None:
+        """Lock the folder for as long as this object lives, and then remove it."""
         held = ExitStack()
         held.enter_context(suppress(OSError))
         held.callback(self._fs.rm, self._folder, recursive=True)

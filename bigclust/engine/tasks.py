@@ -10,10 +10,10 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from bigclust.core.blocks import Part, Upstream
 from bigclust.engine.cache import CacheAddress
-from bigclust.engine.tree import Merge, Node, grow
+from bigclust.engine.tree import Merge, Node, merge_siblings
 
 RECHUNKING = "bigclust-rechunking"
-"""How the names of the tasks begin that read a cube into a shuffle, ahead of the first pass."""
+"""The prefix of the tasks that read a cube into a shuffle before the first pass."""
 _TASKS_PER_THREAD = 4
 _MOST_PARTS_PER_TASK = 16
 
@@ -39,7 +39,7 @@ class Read(NamedTuple):
     """The worker whose cache holds the part."""
 
 
-class Partial(NamedTuple):
+class TaskResult(NamedTuple):
     """The result of one task."""
 
     nodes: list[Node]
@@ -67,7 +67,8 @@ class TaskGraph(NamedTuple):
         return [key for key in self.tasks if isinstance(key, tuple) and str(key[0]).startswith(RECHUNKING)]
 
 
-def run_reads(job: Pass, reads: Sequence[Read], *inputs: Sequence[Any]) -> Partial:
+def run_reads(job: Pass, reads: Sequence[Read], *inputs: Sequence[Any]) -> TaskResult:
+    """Run one task: compute the result of each of its parts, and merge those that are siblings in the tree."""
     moves: list[tuple[Hashable, str | None]] = []
     cache = job.cache.open() if job.cache else None
 
@@ -76,21 +77,23 @@ def run_reads(job: Pass, reads: Sequence[Read], *inputs: Sequence[Any]) -> Parti
             stat = job.work(read.load(*given))
             if job.worker_address and cache and read.key is not None:
                 home = job.worker_address() if read.key in cache else None
-                moves.extend([(read.key, home)] if home != read.home else [])
+                if home != read.home:
+                    moves.append((read.key, home))
             if cache:
                 cache.after_each_part()
             yield Node(read.number, 1, stat)
 
     with cache.slots if cache else nullcontext():
-        return Partial(grow(job.merge, nodes()), moves)
+        return TaskResult(merge_siblings(job.merge, nodes()), moves)
 
 
-def _combine(merge: Merge, *partials: Partial) -> Partial:
-    nodes = grow(merge, (node for one in partials for node in one.nodes))
-    return Partial(nodes, [move for one in partials for move in one.moves])
+def _combine(merge: Merge, *results: TaskResult) -> TaskResult:
+    nodes = merge_siblings(merge, (node for one in results for node in one.nodes))
+    return TaskResult(nodes, [move for one in results for move in one.moves])
 
 
 def input_nodes(inputs: Sequence[Any]) -> List:
+    """Return a part's inputs as a node of a Dask graph."""
     return List(*(TaskRef(x.key) if isinstance(x, Upstream) else DataNode(None, x) for x in inputs))
 
 
@@ -111,13 +114,13 @@ def build_graph(
     job_key = f"bigclust-job-{token}"
     tasks: dict[Hashable, Any] = {} if sent_job else {job_key: DataNode(job_key, job)}
     # Neighbouring parts share a task while that leaves enough tasks to even out the threads' loads.
-    share = min(_MOST_PARTS_PER_TASK, max(1, len(parts) // (_TASKS_PER_THREAD * threads)))
-    share = 1 << (share.bit_length() - 1)
+    parts_per_task = min(_MOST_PARTS_PER_TASK, max(1, len(parts) // (_TASKS_PER_THREAD * threads)))
+    parts_per_task = 1 << (parts_per_task.bit_length() - 1)  # A power of two makes a whole subtree.
     if any(isinstance(x, Upstream) for part in parts if part.key not in homes for x in part.inputs):
-        share = 1  # Dask would hold the inputs of all a task's parts at once.
+        parts_per_task = 1  # Dask would hold the inputs of all a task's parts at once.
     reads = [Read(n, part.load, part.key, homes.get(part.key)) for n, part in enumerate(parts)]
     leaves: list[Leaf] = []
-    for (_, home), members in groupby(reads, lambda read: (read.number // share, read.home)):
+    for (_, home), members in groupby(reads, lambda read: (read.number // parts_per_task, read.home)):
         group, key = list(members), (f"bigclust-block-{token}", len(leaves))
         inputs = [input_nodes(own) if (own := parts[read.number].inputs) and not home else () for read in group]
         tasks[key] = Task(key, run_reads, sent_job or TaskRef(job_key), group, *inputs)

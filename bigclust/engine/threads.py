@@ -28,7 +28,7 @@ from bigclust.engine.shuffle import FolderShuffleStore
 from bigclust.engine.spilling import SpillingPass, restored
 from bigclust.engine.tasks import Pass, build_graph
 from bigclust.engine.tiles import tiles
-from bigclust.engine.tree import Merge, finish, merge_present
+from bigclust.engine.tree import Merge, merge_present, merge_roots
 
 _HERE = "driver"
 _STORE_SHARE = 0.125  # Blocks leave a quarter of the cache's memory free, and a shuffle store may take half of that.
@@ -62,7 +62,7 @@ class ThreadEngine:
 
     def reserve(self, nbytes: float, purpose: str) -> None:
         self.plan.require(nbytes, purpose)
-        # A method's large things mostly follow one another, so the largest counts, and not their sum.
+        # A method mostly makes its large allocations one after another, so the largest counts, and not their sum.
         self.plan = self.plan._replace(cache=int(max(0, min(self.plan.cache, self._unreserved_cache - float(nbytes)))))
         self._has_large_reservation |= nbytes > max(_LARGE_RESERVATION * self._unreserved_cache, BLOCK_BYTES)
         if self._shares_memory:
@@ -78,9 +78,7 @@ class ThreadEngine:
         stage: str = "",
     ) -> Stat:
         work = partial(self._fold, blocks, stat, merge, state, stage)
-        return (
-            work() if blocks.on_driver else self.checkpoints.run(f"{stage} of {blocks.n_rows} x {blocks.width}", work)
-        )
+        return work() if blocks.on_driver else self.checkpoints.run(_title(stage, blocks), work)
 
     def map(
         self,
@@ -108,7 +106,7 @@ class ThreadEngine:
     ) -> Shuffled:
         store = self.new_store(nbytes)
         work = partial(self._fold, blocks, _scatter, operator.add, (split, store), stage)
-        return Shuffled(store, self.checkpoints.run(f"{stage} of {blocks.n_rows} x {blocks.width}", work, [store]))
+        return Shuffled(store, self.checkpoints.run(_title(stage, blocks), work, [store]))
 
     def new_store(self, nbytes: int) -> ShuffleStore:
         folder = self.checkpoints.new_store_folder()
@@ -135,7 +133,7 @@ class ThreadEngine:
             for part, loader in zip(blocks.parts, loaders, strict=True)
         ]
         profile, found = self._fold(
-            replace(blocks, parts=filling), _survey, _merge_surveys, self._worker_address, stage
+            replace(blocks, parts=filling), _profile_block, _merge_profiles, self._worker_address, stage
         )
         blocks.check_size(profile)
         by_part: list[list[_CachedBlock]] = [[] for _ in blocks.parts]
@@ -241,7 +239,12 @@ class ThreadEngine:
             nodes = dask.threaded.get(graph.tasks, graph.root, pool=self._pool, callbacks=callbacks).nodes
         if not on_driver:
             release_memory_if_short(self.plan.budget)
-        return finish(job.merge, nodes)
+        return merge_roots(job.merge, nodes)
+
+
+def _title(stage: str, blocks: Blocks) -> str:
+    """Return the name under which a pass is checkpointed."""
+    return f"{stage} of {blocks.n_rows} x {blocks.width}"
 
 
 def _positioned(blocks: Blocks) -> list[Part]:
@@ -268,11 +271,11 @@ def _scatter(state: tuple[Callable[[Block], Sequence[Any]], ShuffleStore], block
     return [block.start]
 
 
-def _survey(worker_address: Callable[[], str], block: Block) -> tuple[Profile, list[_CachedBlock]]:
+def _profile_block(worker_address: Callable[[], str], block: Block) -> tuple[Profile, list[_CachedBlock]]:
     assert isinstance(block.memo, CacheMemo)
     home = worker_address() if block.memo.holds_block() else None
     return Profile.of(block), [_CachedBlock(block.memo.key, block.n_rows, home)]
 
 
-def _merge_surveys(left: tuple[Profile, list[_CachedBlock]], right: tuple[Profile, list[_CachedBlock]]) -> Any:
+def _merge_profiles(left: tuple[Profile, list[_CachedBlock]], right: tuple[Profile, list[_CachedBlock]]) -> Any:
     return left[0].merge(right[0]), left[1] + right[1]

@@ -19,19 +19,19 @@ def merge_present(merge: Merge, left: Any, right: Any) -> Any:
     return right if left is None else left if right is None else merge(left, right)
 
 
-def grow(merge: Merge, nodes: Iterable[Node]) -> list[Node]:
+def merge_siblings(merge: Merge, nodes: Iterable[Node]) -> list[Node]:
     """Merge every pair of sibling nodes among consecutive `nodes`, and return the roots of the resulting subtrees."""
-    grown: list[Node] = []
+    roots: list[Node] = []
     for node in nodes:
-        while grown and grown[-1].size == node.size and grown[-1].first % (2 * node.size) == 0:
-            left = grown.pop()
+        while roots and roots[-1].size == node.size and roots[-1].first % (2 * node.size) == 0:
+            left = roots.pop()
             node = Node(left.first, 2 * node.size, merge_present(merge, left.stat, node.stat))
-        grown.append(node)
-    return grown
+        roots.append(node)
+    return roots
 
 
-def finish(merge: Merge, nodes: list[Node]) -> Any:
-    """Merge the subtrees that `grow` returned into the final statistic."""
+def merge_roots(merge: Merge, nodes: list[Node]) -> Any:
+    """Merge the subtrees that `merge_siblings` returned into the final statistic."""
     stat = None
     for node in reversed(nodes):
         stat = merge_present(merge, node.stat, stat)

@@ -15,6 +15,7 @@ _HEADROOM = 0.25  # A worker pauses at 80% of its limit.
 
 
 def worker_plan(budget: int | None, task_bytes: int | None, dask_worker: Any = None) -> MemoryPlan:
+    """Plan a worker's memory, within both `budget` and the worker's own limit."""
     worker = dask_worker or get_worker()
     limits = budget, worker.memory_manager.memory_limit
     budget = min(filter(None, limits), default=None) or local_plan(None, task_bytes).budget
@@ -23,13 +24,14 @@ def worker_plan(budget: int | None, task_bytes: int | None, dask_worker: Any = N
 
 
 def worker_cache(budget: int | None, task_bytes: int | None) -> Cache:
+    """Create a run's cache on the worker that calls this."""
     fix_malloc_thresholds()
     plan = worker_plan(budget, task_bytes)
     return Cache(plan.cache, get_worker().local_directory, plan.threads, partial(release_on_worker, get_worker()))
 
 
 def release_on_worker(dask_worker: Any) -> None:
-    """Dask pauses a worker for memory that allocators merely hold on to, and then nothing would ever free it."""
+    """Give freed memory back to the system. Otherwise Dask may pause the worker for it, and never resume it."""
     release_memory_if_short(dask_worker.memory_manager.memory_limit or math.inf)
 
 
@@ -41,4 +43,4 @@ def anchor(run: str) -> object:
 
 
 class _Anchor:
-    """Should Dask spill it for lack of memory, the cache is freed too, which is just as well."""
+    """The result of `anchor`. If Dask spills it for lack of memory, that frees the cache too."""

@@ -1,4 +1,4 @@
-"""`must_link` and `cannot_link`: pairs of rows or ids, from arrays or files, and where those rows are."""
+"""Reads the pairs of `must_link` and `cannot_link` from arrays or files, and finds the rows that they name."""
 
 import copy
 import os
@@ -23,17 +23,19 @@ _SETTINGS = "must_link", "cannot_link"
 
 
 @dataclass(frozen=True)
-class Pairs:
+class GivenPairs:
+    """The pairs as the user gave them, before their rows have been found."""
+
     links: PairConstraints
     id: str | None
-    """The column whose values they name; None if they name rows."""
+    """The column whose values the pairs name, or None if they name row numbers."""
     keys: Any
     """`links.names`, as an Arrow array."""
     headers: dict[str, tuple[str, ...]]
-    """Of each text file of pairs."""
+    """The first line of each text file of pairs."""
 
     def given_to(self, method: Method, engine: Engine, raw: Blocks) -> Method:
-        """A copy whose `must_link` is all the pairs, with their rows' positions in the cached blocks."""
+        """Return a copy of `method` whose `must_link` holds all the pairs, with their rows' positions in `raw`."""
         located: Any = copy.copy(method)
         located.must_link = LocatedConstraints(self.links, self._positions(engine, raw)) if self.links.names else None
         located.cannot_link = None
@@ -55,8 +57,10 @@ class Pairs:
         return rows
 
     def _check_headers(self, engine: Engine, raw: Blocks) -> None:
-        """A first line of text is taken for a header, which would lose a pair of text ids."""
-        for file, titles in self.headers.items() if isinstance(self.links.names[0], str) else ():
+        """Raise if a file's header holds ids, since it may then be a pair that would be lost."""
+        if not isinstance(self.links.names[0], str):
+            return
+        for file, titles in self.headers.items():
             if engine.fold(raw, _find, _merge_found, (str(self.id), pa.array(titles, self.keys.type))).size:
                 raise _doubtful_header(file, titles)
 
@@ -67,8 +71,8 @@ def pair_inputs(method: Method | None) -> list[Dataset]:
     return [read(path) for path in paths if isinstance(path, str | os.PathLike)]
 
 
-def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
-    """Checks them as far as can be done before the input is read. None if the method was given none."""
+def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> GivenPairs | None:
+    """Read the method's pairs, if it has any, and check them as far as is possible before the input is read."""
     if all(getattr(method, name, None) is None for name in _SETTINGS):
         return None
     ids, column = dataset.roles.id, None
@@ -89,11 +93,11 @@ def read_pairs(engine: Engine, method: Any, dataset: Dataset) -> Pairs | None:
     _check_count(sum(map(len, ends)) // 2)
     coded = pa.concat_arrays(ends).dictionary_encode()
     must, cannot = np.split(coded.indices.to_numpy().reshape(-1, 2), [len(ends[0]) // 2])
-    return Pairs(PairConstraints(coded.dictionary.to_pylist(), must, cannot), column, coded.dictionary, headers)
+    return GivenPairs(PairConstraints(coded.dictionary.to_pylist(), must, cannot), column, coded.dictionary, headers)
 
 
 def _ends(engine: Engine, name: str, given: Any, headers: dict[str, tuple[str, ...]]) -> list[Any]:
-    """Both ends of each pair in turn. A text file adds to `headers`."""
+    """Return both ends of each pair in turn. The header of a text file is added to `headers`."""
     if isinstance(given, str | os.PathLike):
         return _read_ends(engine, name, given, headers)
     pairs = np.asarray(() if given is None else given, object)
@@ -143,13 +147,14 @@ def _check_count(n_pairs: int) -> None:
 
 
 def _find(state: tuple[str, Any], block: Block) -> Array:
+    """Return an array of two rows: the numbers of the keys that the block has, and where in the input they are."""
     keys = pc.index_in(block.ids[state[0]], state[1]).fill_null(-1).to_numpy()
     rows = np.flatnonzero(keys >= 0)
     return _merge_found(np.stack([keys[rows], rows + block.start]))
 
 
 def _merge_found(*found: Array) -> Array:
-    """Keys over rows, by key. Two rows of each are enough to show a repeated id."""
+    """Join results of `_find`, sorted by key. Only two rows of a key are kept, which shows that an id is repeated."""
     joined = np.concatenate(found, axis=1)
     joined = joined[:, np.argsort(joined[0], kind="stable")]
     return np.delete(joined, 2 + np.flatnonzero(joined[0, 2:] == joined[0, :-2]), axis=1)

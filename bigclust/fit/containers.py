@@ -1,4 +1,4 @@
-"""Recognises the Python objects that can be an input, by the protocols that they speak where possible."""
+"""Recognises the Python objects that can be an input, by their protocols where possible."""
 
 import sys
 from collections.abc import Mapping
@@ -84,8 +84,8 @@ def _table_source(data: Any, options: ReadOptions) -> Source | None:
     for method in "scanner", "to_reader", "collect_batches":
         if not hasattr(data, "__arrow_c_stream__") and hasattr(type(data), method):
             data = getattr(data, method)()
-    speaks_arrow = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
-    return _arrow_source(data, options) if speaks_arrow else None
+    exports_arrow = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    return _arrow_source(data, options) if exports_arrow else None
 
 
 def _arrow_source(data: Any, options: ReadOptions) -> Source | None:

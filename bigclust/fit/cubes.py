@@ -31,6 +31,8 @@ _COPIES_OF_A_CHUNK = 3  # As it is stored, as it is decoded, and as the pieces o
 
 
 class CubeSource(FileBacked):
+    """The rows of a cube. Each block is one chunk of its grid."""
+
     has_names = False
     grid: Grid
 
@@ -76,9 +78,9 @@ class CubeSource(FileBacked):
         readers, graphs = zip(*self._rechunked, strict=True)
         parts = []
         for box, *own in zip(self.grid.boxes(), *readers, strict=True):
-            light = [reader._replace(inputs=(None,) * len(reader.inputs)) for reader in own]
+            without_inputs = [reader._replace(inputs=(None,) * len(reader.inputs)) for reader in own]
             inputs = tuple(given for reader in own for given in reader.inputs)
-            parts.append(Part(partial(loader.load, self.grid.cells_in(box), light), None, inputs))
+            parts.append(Part(partial(loader.load, self.grid.cells_in(box), without_inputs), None, inputs))
         return Blocks(parts, selection.width, np.dtype(selection.dtype), graphs=graphs, grid=self.grid)
 
     @cached_property
@@ -144,7 +146,7 @@ def _shared_sizes(cube: Cube) -> dict[str, int]:
 
 
 def _features(cube: Cube, dims: Sequence[str], options: ReadOptions) -> tuple[str, ...]:
-    """Return the dimensions that the user or the model names, or else the one that a map's two leave over."""
+    """Return the dimensions that the user or the model names, or else the one beside a map's two spatial ones."""
     fitted, described = options.fitted_features, f"{cube.name} has the dimensions {listing(dims)}"
     by_position = {str(axis): dims[axis] for axis in range(-len(dims), len(dims))}
     features = tuple(dict.fromkeys(name if name in dims else by_position.get(name, name) for name in options.features))

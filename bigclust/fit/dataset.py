@@ -19,8 +19,8 @@ from bigclust.io.locations import Location
 from bigclust.io.logs.snapshot import TableSnapshot
 from bigclust.io.opening import iceberg_reader, open_snapshot, open_source
 from bigclust.io.options import CsvOptions, ReadOptions
-from bigclust.prepare.fitting import Recipe, check_recipe
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Recipe, check_recipe
 from bigclust.prepare.roles import Roles, as_names, check_names
 
 _TEXT_WIDTH = 65  # A column of text becomes at most this many one-hot columns.
@@ -53,7 +53,7 @@ class Dataset:
         return task_size(8 * source.n_rows * sum(widths), source.read_bytes)
 
     def with_ids_of(self, preparation: Preparation) -> "Dataset":
-        """Give it the id columns of a model's training input, unless it names ids of its own."""
+        """Return this input with the id columns of a model's training input, unless it names ids of its own."""
         if self.roles.id:
             return self
         names, selection = self.source.names, preparation.selection
@@ -187,7 +187,7 @@ def open_dataset(data: Any, schema: InputSchema | None = None, **settings: Any) 
 
 
 def as_dataset(data: Any, *, may_prepare: bool = False, cube: CubeSchema | None = None) -> Dataset:
-    """Open `data` unless it is open already. A caller that `may_prepare` sees to its preparation.
+    """Open `data` unless it is open already. Only a caller that `may_prepare` accepts `read(prepare=...)`.
 
     A model's `cube` says which variables and dimensions are the features.
     """

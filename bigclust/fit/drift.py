@@ -4,7 +4,7 @@ Every score is 0 for no change and about 1 for a complete one. Three standard er
 small batches and heavy tails raise no false alarms.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
@@ -130,6 +130,17 @@ def _weights_above(raw: Block, mean: Array) -> Array:
     return np.einsum("i,kij->kj", weights, [x > mean, ~np.isnan(x)]) * (raw.n_rows / max(len(x), 1))
 
 
+class _Change(NamedTuple):
+    """How one measure differs between the training rows and the present ones."""
+
+    subject: Any
+    """A column's name, a cluster, or None for all the clusters together."""
+    measure: str
+    before: float
+    after: float
+    score: float
+
+
 def compare(
     preparation: Preparation,
     training: Snapshot,
@@ -140,15 +151,15 @@ def compare(
 ) -> dict[str, Any]:
     """Return the `drift` section of run.json: each measure's values and score, the worst `score`, and `findings`.
 
-    If the rows were picked from `among` others, as by an update, they are no fair sample. A score is then at most that
-    of all those rows, unless no choice of ordinary rows could give it.
+    If the rows were picked from `among` others, as by an update, they are not a fair sample. A score is then at most
+    that of all those rows, unless no choice of ordinary rows could give it.
     """
     sections: dict[str, Any] = {"columns": {}, "clusters": {}, "overall": {}}
     scored: list[dict[str, Any]] = []
 
-    def add(measures: dict[str, Any], place: str, column: str | None, measure: str, *figures: float) -> None:
-        before, after, score = map(float, figures)
-        score = round(float(np.clip(score, 0, 1e6)), 4)
+    def add(measures: dict[str, Any], place: str, column: str | None, change: _Change) -> None:
+        measure, before, after = change.measure, float(change.before), float(change.after)
+        score = round(float(np.clip(change.score, 0, 1e6)), 4)
         measures[measure] = {"training": before, "now": after, "score": score}
         if score > 0:
             where = f"{place} of {group}" if group else place
@@ -159,14 +170,14 @@ def compare(
     if among:
         columns = _capped(columns, _columns(preparation, training, among), _unprecedented(preparation, training, now))
         clusters = _capped(clusters, list(_clusters(training, among)), ())
-    for name, *change in columns:
-        if name not in ignored:
-            add(sections["columns"].setdefault(name, {}), f"column {name!r}", name, *change)
-    for cluster, *change in clusters:
-        if cluster is None:
-            add(sections["overall"], "the clusters", None, *change)
+    for change in columns:
+        if (name := change.subject) not in ignored:
+            add(sections["columns"].setdefault(name, {}), f"column {name!r}", name, change)
+    for change in clusters:
+        if (cluster := change.subject) is None:
+            add(sections["overall"], "the clusters", None, change)
         else:
-            add(sections["clusters"].setdefault(str(cluster), {}), f"cluster {cluster}", None, *change)
+            add(sections["clusters"].setdefault(str(cluster), {}), f"cluster {cluster}", None, change)
     return summary(scored) | sections
 
 
@@ -178,13 +189,14 @@ def summary(scored: list[dict[str, Any]]) -> dict[str, Any]:
     return {"score": worst[0]["score"] if worst else 0.0, "worst": worst, "findings": findings}
 
 
-def _columns(preparation: Preparation, training: Snapshot, now: Snapshot) -> list[tuple[Any, ...]]:
+def _columns(preparation: Preparation, training: Snapshot, now: Snapshot) -> list[_Change]:
     return [*_numbers(preparation, training, now), *_categories(preparation, training, now)]
 
 
-def _capped(own: list[tuple[Any, ...]], wider: list[tuple[Any, ...]], exempt: Collection[Any]) -> list[tuple[Any, ...]]:
-    caps = {measure[:2]: measure[-1] for measure in wider if measure[:2] not in exempt}
-    return [(*measure, min(score, caps.get(tuple(measure[:2]), score))) for *measure, score in own]
+def _capped(own: list[_Change], wider: list[_Change], exempt: Collection[Any]) -> list[_Change]:
+    """Limit each score to that of the same measure among the `wider` rows, unless the measure is `exempt`."""
+    caps = {change[:2]: change.score for change in wider if change[:2] not in exempt}
+    return [change._replace(score=min(change.score, caps.get(change[:2], change.score))) for change in own]
 
 
 def _unprecedented(preparation: Preparation, training: Snapshot, now: Snapshot) -> set[tuple[str, str]]:
@@ -195,8 +207,8 @@ def _unprecedented(preparation: Preparation, training: Snapshot, now: Snapshot) 
     return {*product(names, ("mean", "spread")), *product(selection.text, ["new categories"])}
 
 
-def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
-    """Yield (column, measure, training value, present value, score) for the numeric columns.
+def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[_Change]:
+    """Yield the changes of the numeric columns.
 
     A list column or an array is represented by the position that changed most.
     """
@@ -219,7 +231,7 @@ def _numbers(preparation: Preparation, training: Snapshot, now: Snapshot) -> Ite
     for name, span in preparation.selection.spans:
         for measure, (before, after, scores) in measures.items():
             worst = span.start + scores[span].argmax()
-            yield name or _ARRAY, measure, before[worst], after[worst], scores[worst]
+            yield _Change(name or _ARRAY, measure, before[worst], after[worst], scores[worst])
 
 
 def _one_sidedness(training: Snapshot, now: Snapshot, margin: Array) -> Array:
@@ -236,13 +248,13 @@ def _one_sidedness(training: Snapshot, now: Snapshot, margin: Array) -> Array:
     return ratio(before - after, 2 * before)
 
 
-def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
-    """Yield (column, measure, training value, present value, score) for the text columns."""
+def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> Iterator[_Change]:
+    """Yield the changes of the text columns."""
     for position, (name, known) in enumerate(zip(preparation.selection.text, preparation.categories, strict=True)):
         if name in preparation.verbatim or now.n_new is None:
             continue
         new = now.n_new[position] / now.n_rows
-        yield name, "new categories", 0, new, new - _STANDARD_ERRORS / now.n_rows
+        yield _Change(name, "new categories", 0, new, new - _STANDARD_ERRORS / now.n_rows)
         after = now.levels[position]
         if training.levels:
             before = training.levels[position]
@@ -250,25 +262,25 @@ def _categories(preparation: Preparation, training: Snapshot, now: Snapshot) -> 
             own, rare = np.split(known.weights, [known.n_frequent])
             before = np.array([*own, rare.sum(), max(0, training.n_rows - known.weights.sum())])
         nulls = before[-1] / (before.sum() or 1), after[-1] / (after.sum() or 1)
-        yield name, "nulls", *nulls, _proportion_change(*nulls, training.n_rows, now.n_rows)
-        yield name, "mix", 0, *_total_variation(before, after, training.n_rows, now.n_rows)
+        yield _Change(name, "nulls", *nulls, _proportion_change(*nulls, training.n_rows, now.n_rows))
+        yield _Change(name, "mix", 0, *_total_variation(before, after, training.n_rows, now.n_rows))
 
 
-def _clusters(training: Snapshot, now: Snapshot) -> Iterator[tuple[Any, ...]]:
-    """Yield (cluster, measure, training value, present value, score). The cluster is None for all of them together."""
+def _clusters(training: Snapshot, now: Snapshot) -> Iterator[_Change]:
+    """Yield the changes in the clusters' shares, and in their rows' mean distances."""
     if training.sizes is None or now.sizes is None or len(training.sizes) != len(now.sizes):
         return
-    yield None, "mix", 0, *_total_variation(training.sizes, now.sizes, training.n_rows, now.n_rows)
+    yield _Change(None, "mix", 0, *_total_variation(training.sizes, now.sizes, training.n_rows, now.n_rows))
     for slot in np.flatnonzero(training.sizes + now.sizes):
         cluster, sizes = slot if slot < len(now.sizes) - 1 else -1, (training.sizes[slot], now.sizes[slot])
         shares = sizes[0] / training.n_rows, sizes[1] / now.n_rows
-        yield cluster, "share", *shares, _proportion_change(*shares, training.n_rows, now.n_rows)
+        yield _Change(cluster, "share", *shares, _proportion_change(*shares, training.n_rows, now.n_rows))
         if training.distances is not None and now.distances is not None and min(sizes) and training.distances[slot] > 0:
             before, after = training.distances[slot], now.distances[slot]
             # Only a rise means a worse fit. The overall mean distance keeps a tight cluster's score from jumping.
             usual = max(before, training.distances @ training.sizes / training.n_rows)
             score = (after - before) / usual - 2 * _STANDARD_ERRORS / np.sqrt(min(sizes))
-            yield cluster, "distance", before, after, score if min(sizes) >= _MIN_ROWS_FOR_DISTANCE else 0
+            yield _Change(cluster, "distance", before, after, score if min(sizes) >= _MIN_ROWS_FOR_DISTANCE else 0)
 
 
 def _proportion_change(before: Any, after: Any, *n_rows: int) -> Any:
@@ -277,7 +289,7 @@ def _proportion_change(before: Any, after: Any, *n_rows: int) -> Any:
     return np.abs(after - before) - _STANDARD_ERRORS * np.sqrt(pooled * (1 - pooled) * sum(1 / n for n in n_rows))
 
 
-def _total_variation(before: Array, after: Array, *n_rows: int) -> Sequence[float]:
+def _total_variation(before: Array, after: Array, *n_rows: int) -> tuple[float, float]:
     """Return the total variation distance between two histograms, and its score.
 
     The score subtracts a bound on the distance that sampling alone would give, as well as three standard errors.

@@ -15,7 +15,7 @@ from bigclust.core.method import Method
 from bigclust.core.source import Selection
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import MOST_DESCRIBED_NODES
-from bigclust.fit.weights import counted
+from bigclust.fit.row_counts import counted
 from bigclust.io.arrays import ArraySource
 from bigclust.prepare.roles import Roles, check_readable
 
@@ -77,9 +77,8 @@ def _with_row_numbers(block: Block) -> Block:
 def _numbered(engine: Engine, edges: Blocks) -> tuple[Array, Blocks]:
     """Return the sorted ids of the nodes, and the edges with their ends as positions among those."""
     ids = engine.fold(edges, _distinct_ends, _union, None, "Reading the nodes").sort()
-    return ids.to_numpy(zero_copy_only=False), edges.map(
-        partial(_with_positions, ids), width=edges.width + 2, names=None
-    )
+    numbered = edges.map(partial(_with_positions, ids), width=edges.width + 2, names=None)
+    return ids.to_numpy(zero_copy_only=False), numbered
 
 
 def _distinct_ends(_: None, block: Block) -> pa.Array:

@@ -25,8 +25,8 @@ from bigclust.fit.renumbered import Renumbered
 from bigclust.groups.model import GroupedModel
 from bigclust.io.locations import Location
 from bigclust.io.model_files import read_model, write_model
-from bigclust.prepare.fitting import Needs
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Needs
 from bigclust.selection.sweep import Choice
 
 _PARTS = "parameters", "preparation", "model"
@@ -36,6 +36,8 @@ MOST_DESCRIBED_NODES = 10_000
 
 @dataclass(frozen=True)
 class Fitted:
+    """Everything that is needed to label raw rows. Its fields are what a model's folder holds."""
+
     method: str
     parameters: Mapping[str, Any]
     preparation: Preparation
@@ -96,6 +98,7 @@ class Fitted:
         return raw.with_x(degrees[:, None].astype(np.float64), has_missing=False)
 
     def label(self, raw: Block) -> dict[str, Array]:
+        """Prepare and label a raw block. See `Model.label`."""
         return self.model.label(self.preparation.apply(raw, self.model.takes_codes))
 
     def clusters(self, raw: Block) -> Array:
@@ -112,9 +115,11 @@ class Fitted:
         return dataclasses.replace(self, model=self.model.with_own(model))
 
     def for_training_rows(self) -> "Fitted":
+        """Return the model that labels the training input. See `Model.for_training_rows`."""
         return dataclasses.replace(self, model=self.model.for_training_rows())
 
     def with_settings(self, **settings: Any) -> "Fitted":
+        """Return the model that other settings would have given. See `Model.with_settings`."""
         model, changed = self.model.with_settings(**settings)
         return dataclasses.replace(self, model=model, parameters={**self.parameters, **changed})
 
@@ -151,6 +156,7 @@ class Fitted:
 
     @staticmethod
     def load(location: Location) -> "Fitted":
+        """Read a model that this release or an earlier one saved."""
         description, arrays = read_model(location)
         try:
             registry.method_class(description["method"])  # Importing it makes its stored classes known.

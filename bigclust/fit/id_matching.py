@@ -15,7 +15,7 @@ from bigclust.core.source import Selection, spelled_as_in
 from bigclust.engine.lazy import alongside, to_array
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
-from bigclust.fit.weights import counted
+from bigclust.fit.row_counts import counted
 from bigclust.prepare.roles import Roles
 from bigclust.scores.agreement import Contingency
 
@@ -49,7 +49,7 @@ class EarlierModel:
         return [lacking] if self.absent else []
 
 
-class Moves(NamedTuple):
+class RowMoves(NamedTuple):
     """For each pair of an old cluster and a new one that have rows in common, how many. -1 is no cluster."""
 
     old: Array
@@ -64,16 +64,16 @@ class Moves(NamedTuple):
         return {name: values[order] for name, values in table.items()}
 
 
-def match_ids(engine: Engine, fitted: Fitted, raw: Blocks, earlier: EarlierModel) -> tuple[ClusterIds, Moves]:
+def match_ids(engine: Engine, fitted: Fitted, raw: Blocks, earlier: EarlierModel) -> tuple[ClusterIds, RowMoves]:
     """Return the ids for the clusters of `fitted` under which the most weight of `raw` keeps its id, and the moves."""
     pairs = alongside(counted(engine, raw), earlier.labels(engine), partial(_both_labels, fitted))
     counts, weights = engine.fold(pairs, _tabulate, _merge, None, "Matching ids")
     ids = _matched(weights, earlier.fitted.model.n_clusters, fitted.model.n_clusters)
-    return ids, Moves(counts.left, ids.of(counts.right), counts.weights)
+    return ids, RowMoves(counts.left, ids.of(counts.right), counts.weights)
 
 
 def _matched(overlaps: Contingency, n_old: int, n_new: int) -> ClusterIds:
-    """Solve the assignment problem. A cluster that continues none gets an id that was never used."""
+    """Solve the assignment problem. A cluster that is matched with no old one gets an id that was never used."""
     from scipy.sparse import coo_array, eye_array, hstack
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 

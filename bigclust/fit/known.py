@@ -9,7 +9,8 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.engine.lazy import alongside
-from bigclust.fit.weights import counted, one_for_each_row
+from bigclust.fit.row_counts import counted
+from bigclust.fit.weights import one_for_each_row
 from bigclust.prepare.categories import category_name
 
 _COLLECTIONS = set, frozenset, list, tuple

@@ -21,7 +21,7 @@ from bigclust.core.stored import stored
 @stored("renumbered")
 @dataclass(frozen=True)
 class Renumbered(Model):
-    """It overrides the hooks that deal in cluster numbers or return a model. The others are those of `inner`."""
+    """Overrides the methods that use cluster numbers or return a model, and delegates the others to `inner`."""
 
     inner: Model
     ids: ClusterIds
@@ -90,10 +90,11 @@ class Renumbered(Model):
         return self.inner.facts() | self.inner.facts_by_id(self.ids)
 
     def _column_name(self, name: str) -> str:
-        """A column of memberships is named for its cluster."""
+        """Return a label column's name under the new ids. A column of memberships has its cluster in its name."""
         return f"in_{self.ids.of(int(found[1]))}" if (found := re.fullmatch(r"in_(\d+)", name)) else name
 
 
+# `Model` has a default for nearly everything, so `__getattr__` could not do this delegation.
 for _hook in vars(Model).keys() - vars(Renumbered).keys():
     if not _hook.startswith("_"):
         setattr(Renumbered, _hook, property(attrgetter(f"inner.{_hook}")))

@@ -28,8 +28,9 @@ from bigclust.fit.warm_start import learn_levels, prepare_again
 from bigclust.fit.weights import with_weights
 from bigclust.io.settings import plain, redacted
 from bigclust.prepare.choice import Chooser
-from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_preparation
+from bigclust.prepare.fitting import Prepared, fit_preparation
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.selection.search import choose_k
 from bigclust.selection.sweep import Sweep, with_n_clusters
 
@@ -38,6 +39,8 @@ Adjust = Callable[[Engine, Blocks], Blocks]
 
 
 class Trained(NamedTuple):
+    """A fitted model, with the rows that it was fitted on."""
+
     fitted: Fitted
     prepared: Prepared
     dataset: Dataset
@@ -64,7 +67,9 @@ def prepare(
         return fit_preparation(engine, dataset.source, dataset.roles, recipe, needs, fit_step, adjust)
 
 
-def needs_of(method: Method, chooser: Chooser) -> Needs:
+def needs_of(method: Method, *, judges: bool) -> Needs:
+    """Return what `method` requires of a preparation. Unless that `judges` the columns, it takes them all."""
+    chooser: Chooser = "judge" if judges else "numbers and text" if method.takes_text else "numbers"
     metric = getattr(method, "metric", None)
     declared = method.declared()._replace(
         compares_ranks=compares_ranks(metric), compares_shapes=metric == "correlation"
@@ -100,10 +105,8 @@ def train(
     wanted, origin = recipe or dataset.prepare, dataset.origin
     dataset = as_graph(engine, dataset, method)
     check_known(dataset, method)
-    largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method
-    if reservation := largest.reservation(dataset.source.n_rows):
-        engine.reserve(*reservation)
-    needs = needs_of(method, "judge" if wanted else "numbers and text" if method.takes_text else "numbers")
+    reserve_for(engine, method, sweep, dataset.source.n_rows)
+    needs = needs_of(method, judges=bool(wanted))
     pairs = read_pairs(engine, method, dataset)
     preparation = earlier.preparation if earlier else wanted or Recipe(scale="none")
     prepared = prepare(engine, dataset, preparation, needs, weights, adjust)
@@ -128,13 +131,20 @@ def train(
     return Trained(fitted, prepared._replace(profile_after=blocks.profile), dataset)
 
 
+def reserve_for(engine: Engine, method: Method, sweep: Sweep | None, n_rows: int | None) -> None:
+    """Reserve the memory that the method holds between passes, at the largest k that is sure to be tried."""
+    largest = with_n_clusters(method, sweep.largest_known_k) if sweep else method
+    if reservation := largest.reservation(n_rows):
+        engine.reserve(*reservation)
+
+
 def check_known(dataset: Dataset, method: Method) -> None:
     if dataset.roles.known and not method.takes_known:
         raise InputError(f"The {method.name} method cannot use known classes.")
 
 
 def ready_to_train(engine: Engine, method: Method, prepared: Prepared) -> tuple[Method, Prepared, Blocks]:
-    """Suit the method to the columns, and the blocks' size to the method. The prepared blocks come last, cached."""
+    """Return the method with its columns' order, the raw blocks cut to suit it, and the prepared blocks, cached."""
     method = with_column_order(method, prepared.preparation)
     as_codes = method.takes_codes()
     prepared = prepared._replace(raw=prepared.preparation.sized(prepared.raw, as_codes))
@@ -151,6 +161,7 @@ def seed_of(random_state: Any) -> Seed:
 
 
 def parameters_of(method: Method) -> dict[str, Any]:
+    """Return the method's parameters as they are saved, without secrets or a generator."""
     names = [field.name for field in dataclasses.fields(registry.method_class(method.name))]  # type: ignore[arg-type]
     parameters = {name: redacted(getattr(method, name)) for name in names}
     if not isinstance(method.random_state, Integral):

@@ -16,8 +16,9 @@ from bigclust.fit.drift import Snapshot
 from bigclust.fit.fitted import Fitted
 from bigclust.prepare.categories import fit_categories
 from bigclust.prepare.column_weights import with_weights_described
-from bigclust.prepare.fitting import Needs, Prepared
+from bigclust.prepare.fitting import Prepared
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Needs
 
 
 def with_roles_of(dataset: Dataset, earlier: Preparation) -> Dataset:

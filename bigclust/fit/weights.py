@@ -1,21 +1,19 @@
 """Attaches a `sample_weight` array to the blocks of an input, however either is chunked."""
 
-from dataclasses import replace
-from functools import partial
 from numbers import Real
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.grid import Grid, cell_numbers
 from bigclust.core.source import check_weights
 from bigclust.engine.lazy import alongside, to_array
 from bigclust.fit.containers import is_instance
+from bigclust.fit.row_counts import counted
 from bigclust.io.labelled_arrays import on_grid
 
 
@@ -27,15 +25,6 @@ def with_weights(engine: Engine, weights: Any, blocks: Blocks) -> Blocks:
     if isinstance(weights, Real):
         weights = np.broadcast_to(float(weights), blocks.starts[-1])
     return alongside(blocks, one_for_each_row("sample_weight", weights, blocks), _apply_weights)
-
-
-def counted(engine: Engine, blocks: Blocks) -> Blocks:
-    """Return the blocks with the length of every part known. The input is read only if its metadata lacks them."""
-    if blocks.n_rows is not None:
-        return blocks
-    measured = [part._replace(load=partial(_row_count_block, part.load)) for part in blocks.parts]
-    lengths = collect(engine, replace(blocks, parts=measured), call, attrgetter("n_rows"), "Counting rows")
-    return blocks.with_lengths(lengths)
 
 
 def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
@@ -64,11 +53,6 @@ def _at_cells(name: str, values: Any, blocks: Blocks, grid: Grid) -> Array:
     elif np.shape(values) not in (grid.shape, (grid.size,)):
         raise InputError(f"{name} has shape {np.shape(values)}, but the cube's grid is {sizes}.")
     return np.ravel(np.asarray(values))[to_array(blocks, cell_numbers, np.int64).compute()]
-
-
-def _row_count_block(load: Any, *inputs: Any) -> list[Block]:
-    """Return one block that has no columns and as many rows as the whole part."""
-    return [Block(np.empty((sum(block.n_rows for block in load(*inputs)), 0)))]
 
 
 def _apply_weights(block: Block, weights: Array) -> Block:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bigclust.pipeline.settings import Pipeline
-from bigclust.prepare.fitting import Recipe
+from bigclust.prepare.recipe import Recipe
 from bigclust.prepare.roles import Roles
 from bigclust.selection.sweep import Choice, size_setting
 

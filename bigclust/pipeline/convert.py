@@ -25,7 +25,7 @@ from bigclust.pipeline.clusters import connect
 from bigclust.pipeline.findings import column_notes
 from bigclust.pipeline.settings import Pipeline
 from bigclust.prepare.choice import choose
-from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.prepare.roles import Roles, check_readable
 from bigclust.store.publisher import claim
 from bigclust.store.records import DATASET

@@ -10,9 +10,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.fit.fitted import Fitted
 from bigclust.fit.id_matching import EarlierModel, match_ids
+from bigclust.fit.row_counts import counted
 from bigclust.fit.training import Trained, train
 from bigclust.fit.warm_start import carried_over, with_roles_of
-from bigclust.fit.weights import counted
 from bigclust.io.checksums import digest
 from bigclust.pipeline.changes.account import Account
 from bigclust.pipeline.changes.partitions import OTHERS

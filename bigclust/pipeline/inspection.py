@@ -76,7 +76,7 @@ def inspect(pipeline: Pipeline) -> str:
         return replace(blocks, parts=blocks.parts[:: 1 + (len(blocks.parts) - 1) // _PARTS_READ or 1])
 
     with open_engine(pipeline.memory, None, dataset.task_bytes, local=True) as engine:
-        prepared = prepare(engine, dataset, pipeline.recipe, needs_of(method, "judge"), extra=some_parts)
+        prepared = prepare(engine, dataset, pipeline.recipe, needs_of(method, judges=True), extra=some_parts)
         preparation, memory = prepared.preparation, engine.plan
         profile = engine.fold(preparation.apply_all(prepared.raw, as_codes=True), call, Profile.merge, Profile.of)
 

@@ -14,7 +14,7 @@ from bigclust.core.summary import part
 from bigclust.engine.lazy import store
 from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted
-from bigclust.fit.weights import counted
+from bigclust.fit.row_counts import counted
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.label_maps import LabelMap
 from bigclust.io.labels import NO_LABEL, LabelFile, LabelWriter

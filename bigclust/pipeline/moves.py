@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.errors import listing
-from bigclust.fit.id_matching import Moves
+from bigclust.fit.id_matching import RowMoves
 from bigclust.report.formatting import percent
 
 MOVES_FILE = "moves.csv"
@@ -16,14 +16,14 @@ MOVES_FILE = "moves.csv"
 _MIN_SHARE, _MAX_MOVES = 0.01, 300
 
 
-def moves_csv(moves: Moves) -> bytes:
+def moves_csv(moves: RowMoves) -> bytes:
     columns, text = moves.columns(), io.StringIO()
     columns["share_of_old"] = columns["share_of_old"].round(6)
     csv.writer(text).writerows([list(columns), *zip(*(values.tolist() for values in columns.values()), strict=True)])
     return text.getvalue().encode()
 
 
-def moves_record(moves: Moves) -> dict[str, Any]:
+def moves_record(moves: RowMoves) -> dict[str, Any]:
     """Return `matched_ids` of run.json."""
     columns, old, new = moves.columns(), moves.old[moves.old >= 0], moves.new[moves.new >= 0]
     notable = np.flatnonzero(columns["share_of_old"] >= _MIN_SHARE)

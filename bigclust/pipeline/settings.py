@@ -28,7 +28,7 @@ from bigclust.pipeline.clusters import Cluster, describe_cluster
 from bigclust.pipeline.documents import check_keys, locating_errors
 from bigclust.pipeline.refit import inherited_filters, inherited_model
 from bigclust.pipeline.unused import refuse_unused
-from bigclust.prepare.fitting import Recipe, check_recipe
+from bigclust.prepare.recipe import Recipe, check_recipe
 from bigclust.prepare.roles import Roles, as_names
 from bigclust.selection.search import check_sweep
 from bigclust.selection.sweep import Sweep

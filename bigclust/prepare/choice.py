@@ -108,14 +108,14 @@ def _as_text(column: Column) -> Column:
 
 
 def _as_ranks(column: Column, items: Sequence[str]) -> Column:
-    """A list that is shorter than the others is a fault in a vector, but not in a ranking."""
+    """Describe a column as it is read into ranks. Lists of several lengths are then no fault."""
     return column._replace(kind="float", width=len(items), narrow=True, fault="" if column.is_damaged else column.fault)
 
 
 def _check_scores(engine: Engine, source: Source, used: Sequence[Column], roles: Roles) -> None:
     """Raise unless the columns hold numbers that can be ranked within each row."""
-    is_odd = roles.categorical or any(may_hold_rankings(engine, source, column) for column in used)
-    if is_odd or sum(column.width for column in used) < 2:
+    is_unsuitable = roles.categorical or any(may_hold_rankings(engine, source, column) for column in used)
+    if is_unsuitable or sum(column.width for column in used) < 2:
         raise InputError(
             "Rank correlation compares several columns of numbers, or one column of rankings. "
             "Name them in --columns, or in bigclust.read."

@@ -56,6 +56,7 @@ def with_weights_described(treatments: Mapping[str, str], weights: Array, select
 
 
 def multiplied(block: Block, factors: Array) -> Block:
+    """Multiply each column by its factor."""
     x, factors = block.x, factors.astype(block.x.dtype)
     if is_sparse(x):
         return block.with_x(type(x)((x.data * factors[x.indices], x.indices, x.indptr), shape=x.shape))

@@ -50,15 +50,15 @@ class Resampling:
 
     def __call__(self, lists: Lists, locate: Locate) -> Array:
         if lists.has_dates != self.has_dates and len(lists.values):
-            kinds = ("numbers", "dates")[:: 1 if self.has_dates else -1]
-            raise InputError(f"Column {self.times!r} of {locate(0)} holds {kinds[0]}, but training had {kinds[1]}.")
+            found, fitted = ("numbers", "dates") if self.has_dates else ("dates", "numbers")
+            raise InputError(f"Column {self.times!r} of {locate(0)} holds {found}, but training had {fitted}.")
         coefficients = self.basis.fit(_times_of(lists, self.align), lists.values, lists.offsets)
         if np.isnan(coefficients[:, 0]).any():
             is_seen = _reduced(np.add, ~np.isnan(lists.values + lists.times), lists.offsets) > 0
-            for row in np.flatnonzero(is_seen & np.isnan(coefficients[:, 0])).tolist():
+            if outside := np.flatnonzero(is_seen & np.isnan(coefficients[:, 0])).tolist():
                 raise InputError(
-                    f"The curve of {locate(row)} lies outside the times that the model was fitted on. To compare "
-                    "curves of different dates, fit with curves.align or curves.period."
+                    f"The curve of {locate(outside[0])} lies outside the times that the model was fitted on. "
+                    "To compare curves of different dates, fit with curves.align or curves.period."
                 )
         return coefficients @ self.functions
 
@@ -69,8 +69,8 @@ class _Spread(NamedTuple):
     high: float
 
 
-class _Figures(NamedTuple):
-    """Figures of each curve, over all the curves. The plain values are those that are not `_MARKERS`."""
+class _CurveSummary(NamedTuple):
+    """The spread, over all curves, of each figure of a curve. Plain values are those that are not `_MARKERS`."""
 
     first: _Spread
     last: _Spread
@@ -83,8 +83,8 @@ class _Figures(NamedTuple):
     greatest_plain: _Spread
 
 
-class _Survey(NamedTuple):
-    """A `ListReader` that gives the `_Figures` of each curve."""
+class _CurveSummariser(NamedTuple):
+    """A `ListReader` that gives each curve's figures, in the order of `_CurveSummary`."""
 
     times: str | None
     align: str
@@ -101,14 +101,14 @@ class _Survey(NamedTuple):
 
 
 def find_curves(engine: Engine, source: Source, roles: Roles, settings: CurveSettings) -> FoundCurves:
-    """The curves are a cube's last feature dimension, an array's rows, a column of lists, or the numeric columns."""
+    """Find the curves: a cube's last feature dimension, an array's rows, a column of lists, or the numeric columns."""
     check_names(source, times := spelled_as_in(source.names, filter(None, [settings.times])), "curves.times")
     roles = replace(roles, exclude=roles.exclude + times, columns=tuple(n for n in roles.columns if n not in times))
     if (name := _column_of_lists(source, roles)) is None and (times or settings.align != "none"):
         raise SettingError("curves", f"times and align go with a column of lists, which {source.name} does not have.")
     settings = replace(settings, times=next(iter(times), None))
-    if name is not None and (figures := _survey(engine, source, name, settings)):
-        return _uneven_curves(engine, source, roles, name, settings, figures)
+    if name is not None and (summary := _summarise(engine, source, name, settings)):
+        return _uneven_curves(engine, source, roles, name, settings, summary)
     selection, left_out = _only_curves(engine, source, roles, name)
     positions = _numbers(axis := _axis_of(source, selection))
     basis = settings.basis_for(positions.min(), positions.max(), axis.size)
@@ -128,35 +128,36 @@ def _column_of_lists(source: Source, roles: Roles) -> str | None:
     return next(iter(names), None)
 
 
-def _survey(engine: Engine, source: Source, name: str, settings: CurveSettings) -> _Figures | None:
-    """Survey the lists in one pass. Return None if they have one length and no times, and can be read as they are."""
+def _summarise(engine: Engine, source: Source, name: str, settings: CurveSettings) -> _CurveSummary | None:
+    """Summarise the lists in one pass. Return None if they have one length and no times, and need no resampling."""
     column, is_plain = source.column(name), settings.times is None and settings.align == "none"
     if is_plain and column.type.startswith(("fixed_size_list", "Spark")):
         return None
-    selection = Selection((name,), (len(_Figures._fields),), "float64", lists=_Survey(settings.times, settings.align))
+    summariser = _CurveSummariser(settings.times, settings.align)
+    selection = Selection((name,), (len(_CurveSummary._fields),), "float64", lists=summariser)
     profile = engine.fold(source.blocks(selection), call, Profile.merge, Profile.of, "Surveying the curves")
-    figures = _Figures(*map(_Spread, profile.low, profile.mean, profile.high))
-    is_even = column.kind == "vector" and not column.fault and figures.length.low == figures.length.high
-    return None if is_plain and is_even else figures
+    summary = _CurveSummary(*map(_Spread, profile.low, profile.mean, profile.high))
+    is_even = column.kind == "vector" and not column.fault and summary.length.low == summary.length.high
+    return None if is_plain and is_even else summary
 
 
 def _uneven_curves(
-    engine: Engine, source: Source, roles: Roles, name: str, settings: CurveSettings, figures: _Figures
+    engine: Engine, source: Source, roles: Roles, name: str, settings: CurveSettings, summary: _CurveSummary
 ) -> FoundCurves:
-    basis = settings.basis_for(figures.first.low, figures.last.high, figures.n_points.mean)
-    covered = (figures.last.mean - figures.first.mean) / basis.span
-    doubt = (
+    basis = settings.basis_for(summary.first.low, summary.last.high, summary.n_points.mean)
+    covered = (summary.last.mean - summary.first.mean) / basis.span
+    warning = (
         f"The average curve covers only {100 * covered:.2g}% of the span of all the times. Check those for outliers, "
         "or count each curve's times from its own start with curves.align, or fold them with curves.period."
     )
     if covered * basis.size < 1:  # The basis could not follow it.
-        raise SettingError("curves", doubt)
+        raise SettingError("curves", warning)
     positions = basis.start + np.linspace(0, basis.span, _POINTS_PER_FUNCTION * basis.size + 1)
-    has_dates = bool(figures.has_dates.high)
+    has_dates = bool(summary.has_dates.high)
     labels = _labels(positions, has_dates and settings.align == "none")
     axis = Axis(settings.times or "position", len(positions), labels)
-    far = conventional_markers_outside(figures.least_plain.low, figures.greatest_plain.high, is_date=False)
-    markers = tuple(float(value) for value in (figures.least.low, figures.greatest.high) if value in far)
+    far = conventional_markers_outside(summary.least_plain.low, summary.greatest_plain.high, is_date=False)
+    markers = tuple(float(value) for value in (summary.least.low, summary.greatest.high) if value in far)
     column = ColumnSchema("vector", source.column(name).type, axis.size, missing_numbers=markers)
     source = source.read_as(source.schema.with_columns({name: source.missing.apply(name, column)}))
     selection, left_out = _only_curves(engine, source, roles, name)
@@ -166,7 +167,7 @@ def _uneven_curves(
         replace(selection, lists=reader),
         left_out | ({settings.times: "holds the times of the curves"} if settings.times else {}),
         Curves.of(settings, basis, axis, positions, 1),
-        (doubt,) * bool(covered < _LITTLE_COVERED),
+        (warning,) if covered < _LITTLE_COVERED else (),
     )
 
 

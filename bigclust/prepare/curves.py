@@ -35,13 +35,14 @@ class CurveSettings:
     @staticmethod
     def of(given: Any) -> "CurveSettings":
         """Check the name of a basis, True, or a mapping of settings."""
-        given = {} if given is True else given if isinstance(given, Mapping) else {"basis": given}
+        if not isinstance(given, Mapping):
+            given = {} if given is True else {"basis": given}
         for key in given:
             check_choice("A key of curves", key, [field.name for field in fields(CurveSettings)])
         own = CurveSettings(**given)
         check_choice("curves.basis", own.basis, BASES)
         check_choice("curves.align", own.align, ("none", "start", "span"))
-        check_choice("curves.derivative", str(own.derivative), "012")
+        check_choice("curves.derivative", str(own.derivative), ("0", "1", "2"))
         check_count("curves.derivative", own.derivative, least=0)
         check_flag("curves.z_normalize", own.z_normalize)
         if own.n_basis is not None:
@@ -98,7 +99,7 @@ class Curves:
     def treatment(self) -> str:
         """A description for the user."""
         functions = "cubic B-splines" if self.basis.kind == "bspline" else "Fourier terms"
-        steps = [f"curves on {self.basis.size} {functions}", "z-normalised" * (self.averaging is not None)]
+        steps = [f"curves on {self.basis.size} {functions}", "" if self.averaging is None else "z-normalised"]
         return ", ".join(filter(None, [*steps, ("", "differentiated", "differentiated twice")[self.derivative]]))
 
     def apply(self, block: Block) -> Block:
@@ -129,8 +130,8 @@ class Curves:
 
     def _coefficients(self, x: Array, has_missing: bool) -> Array:
         found, one = x @ self.projector, self.basis.one
-        if has_missing and len(gappy := np.flatnonzero(np.isnan(found[:, 0]))):
-            found[gappy] = _fitted(self.basis, self.times, x[gappy])
+        if has_missing and len(incomplete := np.flatnonzero(np.isnan(found[:, 0]))):
+            found[incomplete] = _fitted(self.basis, self.times, x[incomplete])
         if self.averaging is None:
             return found
         means = found @ (self.averaging @ one)
@@ -140,7 +141,7 @@ class Curves:
 
 
 def _projector(basis: Basis, times: Array) -> Array:
-    """Return the fit as a matrix. Unless it bridges a gap, which a random curve shows, that is the pseudoinverse."""
+    """Return the fit as a matrix. That is the pseudoinverse unless a gap is bridged, which a random curve reveals."""
     count, inverse = len(times), np.linalg.pinv(basis.at(times)).T
     probe = np.random.default_rng(0).normal(size=(1, count))
     if np.allclose(probe @ inverse, _fitted(basis, times, probe), rtol=0, atol=_ROUNDING):

@@ -1,7 +1,7 @@
 """Fits a preparation (column selection, scaling, encoding and projection) with a single read of the input."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -11,24 +11,24 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, check_ranges
 from bigclust.core.engine import Engine, call
-from bigclust.core.errors import InputError, SettingError, check_choice, check_count, check_flag, listing
-from bigclust.core.method import Declared
+from bigclust.core.errors import InputError, listing
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
 from bigclust.core.schema import InputSchema
 from bigclust.core.source import Selection, Source
 from bigclust.core.summary import sample
 from bigclust.prepare.categories import Categories, fit_categories
-from bigclust.prepare.choice import BESIDE_VECTOR, Chooser, choose
-from bigclust.prepare.column_weights import check_column_weights, weights_by_position, with_weights_described
+from bigclust.prepare.choice import BESIDE_VECTOR, choose
+from bigclust.prepare.column_weights import weights_by_position, with_weights_described
 from bigclust.prepare.curve_columns import find_curves
 from bigclust.prepare.curves import CurveSettings
 from bigclust.prepare.judging import OCCASION, is_year_of_record
 from bigclust.prepare.linear import Affine, fit_pca
 from bigclust.prepare.markers import find_markers, with_observed_ranges
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.prepare.roles import Roles
-from bigclust.prepare.scaling import SCALES, fit_scaling, sampled_values
+from bigclust.prepare.scaling import fit_scaling, sampled_values
 
 # The sample for detecting heavy tails has about this many cells, within these bounds on its rows. Both were chosen.
 _SAMPLE_CELLS = 2**21
@@ -38,71 +38,9 @@ FitStep = Callable[[Mapping[str, Any], Blocks], Affine]
 """Fits one of `Recipe.steps` on cached blocks."""
 
 
-@dataclass(eq=False, repr=False)
-class Recipe:
-    """The preparation settings. They are the parameters of `bigclust.Prepare`, and a pipeline's `prepare` keys."""
-
-    scale: str = "auto"
-    pca: float | None = None
-    whiten: bool = False
-    normalize: bool = False
-    steps: Sequence[Any] = ()
-    column_weights: Mapping[Any, float] | None = None
-    curves: Any = None
-
-
-def check_recipe(recipe: Recipe) -> None:
-    check_choice("scale", recipe.scale, SCALES)
-    check_flag("whiten", recipe.whiten)
-    check_flag("normalize", recipe.normalize)
-    if recipe.pca is not None and not (isinstance(recipe.pca, float) and 0 < recipe.pca < 1):
-        check_count("pca (or else a fraction between 0 and 1)", recipe.pca)
-    check_column_weights(recipe.column_weights)
-    if recipe.curves is not None:
-        CurveSettings.of(recipe.curves)
-        if recipe.column_weights or recipe.scale not in ("auto", "none"):
-            raise SettingError("curves", "Scaling or weighting single points would distort curves. See z_normalize.")
-    if recipe.column_weights and recipe.whiten and recipe.pca is None and not recipe.steps:
-        raise SettingError("column_weights", "column_weights would have no effect, since whiten undoes them.")
-    names = [step.get("name") if isinstance(step, Mapping) else step for step in recipe.steps]
-    if recipe.column_weights and names and str(names[0]).endswith("Scaler"):
-        raise SettingError("column_weights", f"column_weights would have no effect, since {names[0]} undoes them.")
-
-
-class Needs(NamedTuple):
-    """What a clustering method requires of the preparation."""
-
-    chooser: Chooser = "judge"
-    keeps_units: bool = False
-    takes_text: bool = False
-    declared: Declared = Declared()
-    refuses_sparse: str = ""
-    """The name of the method if it does not accept sparse input, and otherwise empty."""
-    ignores_scale: str = ""
-    """What makes the result independent of the columns' scales, such as a metric, if anything does."""
-
-    def check_takes_curves(self) -> None:
-        if self.declared.correlates:
-            raise SettingError(
-                "curves",
-                "The correlation of two curves' coefficients says nothing about their shapes. Leave the metric out and "
-                "set curves.z_normalize, under which the nearest curves are the most correlated.",
-            )
-
-    def check_takes_weights(self, *, is_projected: bool) -> None:
-        """Raise if column weights could have no effect. They always have one on a projection of all the columns."""
-        if self.ignores_scale and (self.takes_text or not is_projected):
-            raise SettingError(
-                "column_weights",
-                f"column_weights would have no effect, since {self.ignores_scale} ignores the scale of each column.",
-            )
-
-    def check_suits(self, blocks: Blocks) -> None:
-        if blocks.sparse and self.refuses_sparse:
-            raise InputError(f"The {self.refuses_sparse} method does not take sparse input.")
-
-
 class Prepared(NamedTuple):
+    """A fitted preparation, with the cached rows that it was fitted on."""
+
     preparation: Preparation
     raw: Blocks
     """The columns of `preparation.selection` before scaling and encoding, served from the cache."""
@@ -134,16 +72,16 @@ def read_columns(
     engine: Engine, source: Source, roles: Roles, recipe: Recipe, needs: Needs, adjust: Callable[[Blocks], Blocks]
 ) -> Prepared:
     """Select and cache the columns, and count their levels. The result's preparation has no steps yet."""
-    curves, doubts = None, tuple[str, ...]()
+    curves, warnings = None, tuple[str, ...]()
     if recipe.curves is None:
         selection, left_out = choose(engine, source, roles, needs.chooser, needs.declared)
     else:
         needs.check_takes_curves()
         settings = CurveSettings.of(recipe.curves)
-        source, selection, left_out, curves, doubts = find_curves(engine, source, roles, settings)
+        source, selection, left_out, curves, warnings = find_curves(engine, source, roles, settings)
     if recipe.column_weights:
         needs.check_takes_weights(is_projected=bool(recipe.pca or recipe.steps))
-        weights_by_position(recipe.column_weights, selection, left_out)  # A misspelt name need not cost a read.
+        weights_by_position(recipe.column_weights, selection, left_out)  # This refuses a misspelt name before the read.
     adjusted = adjust(blocks := source.blocks(selection))
     needs.check_suits(blocks)
     cached = engine.cache(adjusted, name=(source, selection) if adjusted is blocks else None)
@@ -172,7 +110,7 @@ def read_columns(
         schema=schema,
         curves=curves,
         notes=(*findings.notes, *(() if needs.chooser == "judge" else _embedding_notes(left_out))),
-        warnings=(*findings.warnings, *doubts),
+        warnings=(*findings.warnings, *warnings),
     )
     return read._replace(preparation=preparation)
 
@@ -216,7 +154,7 @@ def fit_steps(
 
 
 def _embedding_notes(left_out: Mapping[str, str]) -> list[str]:
-    """An estimator otherwise takes every column, so it says when it does not."""
+    """Say which columns were left out beside an embedding, since an estimator otherwise takes every column."""
     names = [name for name, reason in left_out.items() if reason == BESIDE_VECTOR]
     advice = "Name them in bigclust.read(columns=...) to cluster by them too."
     return [f"These columns would swamp the vectors, and were left out: {listing(names)}. {advice}"] if names else []
@@ -249,14 +187,13 @@ def _uninformative_columns(
 ) -> dict[str, str]:
     """Return the constant and empty columns and any year of record, each with its reason. Some column always stays."""
     varies = profile.high > profile.low
-    levels = {name: 1 + varies[span].any() if profile.seen[span].any() else 0 for name, span in selection.spans}
-    levels.update({name: len(column.levels) for name, column in zip(selection.text, categories, strict=True)})
-    constant = {
-        name: "is constant" if n else "has no values" for name, n in levels.items() if n < 2 and name not in named
-    }
+    n_levels = {name: 1 + int(varies[span].any()) if profile.seen[span].any() else 0 for name, span in selection.spans}
+    n_levels |= {name: len(column.levels) for name, column in zip(selection.text, categories, strict=True)}
+    reasons = {0: "has no values", 1: "is constant"}
+    constant = {name: reasons[count] for name, count in n_levels.items() if count in reasons and name not in named}
     ranges = ((name, profile.low[span.start], profile.high[span.start]) for name, span in selection.spans)
     years = {name: OCCASION for name, *ends in ranges if name not in named and is_year_of_record(name, *ends)}
-    return next(found for found in (constant | years, constant, {}) if len(found) < len(levels))
+    return next(found for found in (constant | years, constant, {}) if len(found) < len(n_levels))
 
 
 def without_columns(read: Prepared, names: Mapping[str, str]) -> Prepared:
@@ -277,6 +214,7 @@ def without_columns(read: Prepared, names: Mapping[str, str]) -> Prepared:
 
 
 def keep_columns(columns: Array, text: list[int], block: Block) -> Block:
+    """Keep the numeric `columns` and the `text` columns at these positions."""
     x = block.x if len(columns) == block.x.shape[1] else block.x.take(columns, axis=1)
     return block.with_x(x)._replace(text=tuple(block.text[position] for position in text))
 
@@ -291,7 +229,8 @@ def treatments_of(
         how = "as it is" if not scaled[span.start] else "scaled to 0..1" if scale == "minmax" else "standardised"
         how = "heavy tail: asinh, standardised, clipped" if span.start in heavy_tailed else how
         width = span.stop - span.start
-        how = how if width == 1 else f"{width:,} values, {how.replace('it is', 'they are')}"
+        if width > 1:
+            how = f"{width:,} values, {how.replace('it is', 'they are')}"
         treatments[name] = f"rankings of {width:,} items" if name in selection.ranked_items else how
     treatments |= {name: column.treatment for name, column in zip(selection.text, read.categories, strict=True)}
     return treatments | {name: how for name, how in needs.declared.treatments.items() if name in treatments}

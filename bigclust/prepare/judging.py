@@ -21,6 +21,7 @@ _MANY_LEVELS = 50
 DESCRIBED = "is only described in the report"
 FREE_TEXT = "has too many distinct values, like free text or an id"
 OCCASION = f"says when a row was recorded, and {DESCRIBED}"
+_NAMED_LIKE_AN_ID, _LIKE_A_CODE = "is named like an id", "looks like a code, and not a quantity"
 
 _ID_WORDS = {"id", "uuid", "guid", "pk", "rowid", "rownames", "idx", "ssn"}
 _CODE_WORDS = {"code", "key", "zip", "zipcode", "postcode", "fips", "sku", "ean", "isbn", "phone"}
@@ -32,19 +33,9 @@ _ENTITY_WORDS = {
 _CLASS_WORDS = {"category", "class", "cluster", "group", "kind", "label", "segment", "stage", "target", "type"}
 _OCCASION_WORDS = {"batch", "fold", "replicate", "wave"}
 _RECORDING_WORDS = {
-    *(
-        "calendar",
-        "census",
-        "collected",
-        "collection",
-        "data",
-        "financial",
-        "fiscal",
-        "measurement",
-        "obs",
-        "observation",
-    ),
-    *("observed", "of", "record", "recorded", "report", "reporting", "sample", "sampling", "study", "survey"),
+    *("calendar", "census", "collected", "collection", "data", "financial", "fiscal", "measurement", "obs"),
+    *("observation", "observed", "of", "record", "recorded", "report", "reporting", "sample", "sampling", "study"),
+    "survey",
 }
 _QUANTITY_WORDS = {
     *("per", "of", "by", "in", "on", "at", "to", "for", "from", "since", "until", "each"),
@@ -99,9 +90,8 @@ def _judge(engine: Engine, source: Source, columns: Sequence[Column]) -> dict[st
     dates = [column.name for column in columns if column.kind == "time" and re.search("timestamp|date", column.type)]
     if source.n_rows == 0 or not (numbers or dates or text):
         return {}
-    head = first_rows(
-        engine, source, Selection((*numbers, *dates), (1,) * len(numbers + dates), "float64", tuple(text))
-    )
+    selection = Selection((*numbers, *dates), (1,) * len(numbers + dates), "float64", tuple(text))
+    head = first_rows(engine, source, selection)
     verdicts = [_judge_numbers(name, values, source.n_rows) for name, values in zip(numbers, head.x.T, strict=False)]
     verdicts += map(_judge_dates, head.x.T[len(numbers) :])
     verdicts += map(_judge_text, text, head.text)
@@ -111,9 +101,9 @@ def _judge(engine: Engine, source: Source, columns: Sequence[Column]) -> dict[st
 def _judge_faulty(engine: Engine, source: Source, column: Column) -> dict[str, str]:
     words = _words(column.name)
     if _is_named_like_an_id(column.name):
-        return {column.name: "is named like an id"}
+        return {column.name: _NAMED_LIKE_AN_ID}
     if words and words[-1] in _CODE_WORDS | _NUMBER_WORDS and _may_name_a_code(column.name):
-        return {column.name: "looks like a code, and not a quantity"}
+        return {column.name: _LIKE_A_CODE}
     if not column.is_damaged:  # As text, damaged measurements would pass for free text.
         with suppress(InputError):
             return _judge(engine, source, [column])
@@ -125,7 +115,7 @@ def _judge_numbers(name: str, values: Array, n_rows: int | None) -> str | None:
     if not len(values) or (values != np.round(values)).any():
         return None
     if _is_named_like_an_id(name):
-        return "is named like an id"
+        return _NAMED_LIKE_AN_ID
     distinct, counts = np.unique(values, return_counts=True)
     if 1 < len(distinct) <= _MANY_LEVELS and _is_named_like_an_occasion(name):
         return OCCASION
@@ -134,11 +124,11 @@ def _judge_numbers(name: str, values: Array, n_rows: int | None) -> str | None:
         counts_up = steps.min() > 0 and np.median(steps) == steps.min()
         if counts_up or np.ptp(values) < 1.1 * max(n_rows or 0, len(values)):
             return "looks like a row number"
-    return "looks like a code, and not a quantity" if _is_code(name, distinct, counts) else None
+    return _LIKE_A_CODE if _is_code(name, distinct, counts) else None
 
 
 def _is_code(name: str, distinct: Array, counts: Array) -> bool:
-    """Decide by the values where they tell, and otherwise by how plainly the name speaks."""
+    """Return whether whole numbers are codes. Their frequencies decide if they can, and otherwise the name does."""
     if distinct[0] < -1 or not _may_name_a_code(name):
         return False
     *earlier, last = _words(name)
@@ -179,7 +169,7 @@ def _judge_dates(values: Array) -> str | None:
 
 def _judge_text(name: str, column: CategoryCodes) -> str | None:
     if _is_named_like_an_id(name):
-        return "is named like an id"
+        return _NAMED_LIKE_AN_ID
     if not is_like_free_text(column):
         return None
     some = column.levels[:_MANY_LEVELS]

@@ -88,9 +88,8 @@ def find_markers(
     if not suspicious:
         return MarkerFindings(schema)
     stage = "Looking for missing-value markers"
-    return _judge(
-        schema, suspicious, fold_each(engine, blocks, _tally, _ValueCounts.merge, list(suspicious.items()), stage)
-    )
+    all_counts = fold_each(engine, blocks, _count_values, _ValueCounts.merge, list(suspicious.items()), stage)
+    return _judge(schema, suspicious, all_counts)
 
 
 def with_observed_ranges(
@@ -150,7 +149,7 @@ def _suspicious(candidates: Mapping[int, _Candidate], head: Array) -> dict[int, 
     return suspicious
 
 
-def _tally(column: tuple[int, _Candidate], block: Block) -> _ValueCounts:
+def _count_values(column: tuple[int, _Candidate], block: Block) -> _ValueCounts:
     position, (_, _, markers, (low, high)) = column
     values = block.x[:, position].astype(np.float64)
     is_suspect = np.isin(values, [low, high, *markers[(markers > low) & (markers < high)]])
@@ -163,30 +162,21 @@ def _tally(column: tuple[int, _Candidate], block: Block) -> _ValueCounts:
     return _ValueCounts(found, len(rest), *ends, distinct[:_MANY_VALUES])
 
 
-def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], tallies: list[_ValueCounts]) -> MarkerFindings:
-    columns = list(zip(candidates.values(), tallies, strict=True))
-    far = [{value for value in tally.suspects if _is_far(value, candidate, tally)} for candidate, tally in columns]
-    # A value that is no convention must be isolated in two columns. Zero is a real value too often for that.
-    votes = Counter(
-        value
-        for (_, tally), values in zip(columns, far, strict=True)
-        for value in values
-        if tally.is_continuous and tally.suspects[value] >= _FEWEST_REPEATS and value not in (0, 1)
-    )
-    established = {value for value, count in votes.items() if count > 1}
-    for (candidate, tally), values in zip(columns, far, strict=True):
-        established.update(value for value in values if _is_conventional(value, candidate, tally))
-
+def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], all_counts: list[_ValueCounts]) -> MarkerFindings:
+    """Decide which of the suspect values are markers, and which deserve a warning."""
+    columns = list(zip(candidates.values(), all_counts, strict=True))
+    far = [{value for value in counts.suspects if _is_far(value, candidate, counts)} for candidate, counts in columns]
+    established = _established(columns, far)
     verdicts: dict[tuple[str, float], bool] = {}
-    doubts: dict[tuple[str, float], str] = {}
-    for (candidate, tally), values in zip(columns, far, strict=True):
-        for value in tally.suspects:
+    warnings_by_value: dict[tuple[str, float], str] = {}
+    for (candidate, counts), values in zip(columns, far, strict=True):
+        for value in counts.suspects:
             key = candidate.name, value
-            is_marker = value in established and (value in values or _is_apart(value, tally))
+            is_marker = value in established and (value in values or _is_apart(value, counts))
             # A vector's positions share their markers, so all that have the value must agree.
             verdicts[key] = verdicts.get(key, True) and is_marker
-            if value in established or _is_doubtful(value, candidate, tally, is_far=value in values):
-                doubts[key] = _warning(candidate, value, tally.suspects[value])
+            if value in established or _is_doubtful(value, candidate, counts, is_far=value in values):
+                warnings_by_value[key] = _warning(candidate, value, counts.suspects[value])
     marked: dict[str, ColumnSchema] = {}
     places: dict[str, list[str]] = {}
     for name, value in (key for key, is_marker in verdicts.items() if is_marker):
@@ -198,44 +188,60 @@ def _judge(schema: InputSchema, candidates: Mapping[int, _Candidate], tallies: l
         "being far from the other values. To keep it, add --missing=''."
         for marker, names in places.items()
     ]
-    warnings = [text for key, text in doubts.items() if not verdicts[key]]
+    warnings = [text for key, text in warnings_by_value.items() if not verdicts[key]]
     return MarkerFindings(schema.with_columns(marked), notes, warnings)
+
+
+def _established(columns: list[tuple[_Candidate, _ValueCounts]], far: list[set[float]]) -> set[float]:
+    """Return the values that are markers in some column. `far` has each column's values that are far from the rest."""
+    # A value that is not conventional must be isolated in two columns. Zero and 1 are too often real for that.
+    votes = Counter(
+        value
+        for (_, counts), values in zip(columns, far, strict=True)
+        for value in values
+        if counts.is_continuous and counts.suspects[value] >= _FEWEST_REPEATS and value not in (0, 1)
+    )
+    established = {value for value, count in votes.items() if count > 1}
+    for (candidate, counts), values in zip(columns, far, strict=True):
+        established.update(value for value in values if _is_conventional(value, candidate, counts))
+    return established
 
 
 def _masked(selection: Selection, block: Block) -> Block:
     return checked(block.with_x(block.x), selection)
 
 
-def _is_far(value: float, candidate: _Candidate, tally: _ValueCounts) -> bool:
-    low, high = tally.span_without(value, candidate.conventional)
-    n_others = tally.n_rest + tally.suspects.total() - tally.suspects[value]
+def _is_far(value: float, candidate: _Candidate, counts: _ValueCounts) -> bool:
+    low, high = counts.span_without(value, candidate.conventional)
+    n_others = counts.n_rest + counts.suspects.total() - counts.suspects[value]
     can_tell = low <= high and n_others >= _FEWEST_REPEATS
     return can_tell and bool(is_far(np.array(value), low, high, is_date=candidate.is_date))
 
 
-def _is_conventional(value: float, candidate: _Candidate, tally: _ValueCounts) -> bool:
-    return value in candidate.conventional and (
-        candidate.is_date or not 0 < value < UNMISTAKABLE or tally.is_continuous
-    )
+def _is_conventional(value: float, candidate: _Candidate, counts: _ValueCounts) -> bool:
+    is_unambiguous = candidate.is_date or not 0 < value < UNMISTAKABLE or counts.is_continuous
+    return value in candidate.conventional and is_unambiguous
 
 
-def _is_apart(value: float, tally: _ValueCounts) -> bool:
-    if not tally.n_rest:  # A sensor that never gave a reading has the marker in every row.
-        return len(tally.suspects) == 1 and not 0 <= value < UNMISTAKABLE
-    gap, width = max(tally.low - value, value - tally.high), tally.high - tally.low
-    is_outside = value < 0 <= tally.low or gap > _LEAST_CLEAR_GAP * width
+def _is_apart(value: float, counts: _ValueCounts) -> bool:
+    """Return whether a value that is a marker in another column lies clearly outside this one's range."""
+    if not counts.n_rest:  # A sensor that never gave a reading has the marker in every row.
+        return len(counts.suspects) == 1 and not 0 <= value < UNMISTAKABLE
+    gap, width = max(counts.low - value, value - counts.high), counts.high - counts.low
+    is_outside = value < 0 <= counts.low or gap > _LEAST_CLEAR_GAP * width
     return is_outside and (value < 0 or value >= UNMISTAKABLE or gap > width)
 
 
-def _is_doubtful(value: float, candidate: _Candidate, tally: _ValueCounts, *, is_far: bool) -> bool:
-    count = tally.suspects[value]
-    share = count / (tally.n_rest + tally.suspects.total())
+def _is_doubtful(value: float, candidate: _Candidate, counts: _ValueCounts, *, is_far: bool) -> bool:
+    """Return whether a value that is kept looks enough like a marker to deserve a warning."""
+    count = counts.suspects[value]
+    share = count / (counts.n_rest + counts.suspects.total())
     if value in (0, 1) or count < _FEWEST_REPEATS or share < _LEAST_DOUBTFUL_SHARE:
         return False
     if value in candidate.conventional:
-        return is_far or candidate.is_date or abs(value) >= UNMISTAKABLE or value < -99 or value < 0 <= tally.low
-    is_only_negative = value < 0 <= tally.low and len(tally.distinct) >= _MANY_VALUES
-    return tally.is_continuous and (is_far or is_only_negative)
+        return is_far or candidate.is_date or abs(value) >= UNMISTAKABLE or value < -99 or value < 0 <= counts.low
+    is_only_negative = value < 0 <= counts.low and len(counts.distinct) >= _MANY_VALUES
+    return counts.is_continuous and (is_far or is_only_negative)
 
 
 def _warning(candidate: _Candidate, value: float, count: int) -> str:

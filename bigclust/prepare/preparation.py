@@ -106,6 +106,7 @@ class Preparation:
         return block.x.copy() if self.changes_nothing else self.apply(block).x
 
     def apply_all(self, raw: Blocks, as_codes: bool = False) -> Blocks:
+        """Prepare all the blocks lazily."""
         if self.changes_nothing:
             return raw
         text_names = self.selection.text if self.one_hot_value is None else ()
@@ -185,6 +186,7 @@ def _is_numbered(names: Sequence[str], has_names: bool) -> bool:
 
 
 def _by_name(selection: Selection, source: Source, owner: str) -> Selection:
+    """Return the selection with its names spelled as `source` spells them, or raise if it lacks any."""
     groups = selection.numbers, selection.text, selection.ranges, selection.ranked_items
     numbers, text, ranges, ranked = (spelled_as_in(source.names, names) for names in groups)
     available = set(source.names)
@@ -213,6 +215,7 @@ def _check_roles_agree(selection: Selection, roles: Roles, owner: str) -> None:
 
 
 def _by_position(selection: Selection, source: Source, roles: Roles, owner: str) -> Selection:
+    """Return a selection of the numeric columns of `source`, which must be as many as in training."""
     for what, names in ("categories", selection.text), ("rankings", selection.ranked_items):
         if names:
             raise InputError(f"{source.name} has no column names, and {owner} needs the {what} {listing(names)}.")

@@ -76,6 +76,7 @@ def check_names(source: Source, names: Iterable[str], setting: str) -> None:
 
 
 def check_readable(columns: Iterable[Column]) -> None:
+    """Raise for the first column that has a fault."""
     for column in columns:
         if column.fault:
             raise InputError(f"{column.fault} Correct the file, or leave the column out of the fit.")

@@ -16,6 +16,7 @@ HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.
 CLIP = 4.0  # In standard deviations. It was chosen, not derived.
 # A column whose values all lie within this many standard deviations of its mean cannot reach that kurtosis.
 _LIGHT_TAIL_DEVIATIONS = HEAVY_KURTOSIS**0.5
+_STRIP_CELLS = 2**17  # So many values stay in the processor's cache.
 
 Observe = Callable[[Array], Iterable[tuple[int, Array, Array]]]
 """Takes the positions of some columns, and yields each with a sample of its values and their weights."""
@@ -41,8 +42,11 @@ class Scaling:
         out = np.empty_like(x)
         for (view, n), (target, _) in zip(join_short_rows(x), join_short_rows(out), strict=True):
             rescale(frozen(view), frozen(np.tile(self.shift, n)), frozen(np.tile(self.scale, n)), target)
-        for first in range(0, len(x) if len(self.heavy) else 0, rows := 1 + 2**17 // out.shape[1]):
-            strip = out[first : first + rows]
+        if not len(self.heavy):
+            return out
+        n_rows = 1 + _STRIP_CELLS // out.shape[1]
+        for first in range(0, len(x), n_rows):
+            strip = out[first : first + n_rows]
             transformed = np.arcsinh(strip[:, self.heavy])
             transformed -= self.heavy_mean.astype(out.dtype)
             transformed *= self.heavy_scale.astype(out.dtype)

@@ -19,7 +19,7 @@ from bigclust.fit.fitted import Fitted
 from bigclust.fit.training import prepare
 from bigclust.io.arrow_tables import ArrowTableSource
 from bigclust.io.options import ReadOptions
-from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.prepare.roles import Roles
 from bigclust.report.described import MAX_TEXT_LENGTH, DescribedColumns, read_rows
 from bigclust.report.keywords import keywords_of

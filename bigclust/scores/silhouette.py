@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
@@ -15,11 +15,16 @@ from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import ClusterSums
 from bigclust.scores.dispersion import labels_of
 
-# The size of the second sample in `sampled`, chosen so that its error is negligible beside that of the first.
-_FEWEST_PEERS, _PEERS_PER_ROW, _FEWEST_PEERS_OF_A_CLUSTER = 2**15, 16, 128
+DISTINCT_SILHOUETTE, STRONG_SILHOUETTE = 0.25, 0.7
+"""Kaufman and Rousseeuw (1990) see no substantial structure up to the first, and strong structure above the second."""
+
+# The size of the reference sample in `sampled`, chosen so that its error is negligible beside that of the scored rows.
+_MIN_REFERENCES, _REFERENCES_PER_ROW, _MIN_REFERENCES_PER_CLUSTER = 2**15, 16, 128
 
 
 class Estimate(NamedTuple):
+    """A mean that was estimated from a sample."""
+
     value: float
     error: float
     """One standard error."""
@@ -68,22 +73,23 @@ def exact(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array) -> flo
 def sampled(engine: Engine, labelled: Blocks, metric: Metric, sizes: Array, n_rows: int, seed: Seed) -> Estimate:
     """Estimate the mean silhouette from about `n_rows` rows.
 
-    Each is compared with its peers, which are all the rows of small clusters and a large sample of the others. The
-    error is that of the first sample, as the second is so much larger that it adds almost none.
+    Each is compared with reference rows, which are all the rows of small clusters and a large sample of the others. The
+    error is that of the scored rows, as the references are so many more that they add almost none.
     """
-    rate, quota = n_rows / sizes.sum(), max(_FEWEST_PEERS, _PEERS_PER_ROW * n_rows) / np.count_nonzero(sizes)
-    # A row has one random number for both draws, so every row of the first is in the second.
-    rates = np.maximum(rate, np.divide(max(quota, _FEWEST_PEERS_OF_A_CLUSTER), sizes, where=sizes > 0, out=sizes * 0.0))
+    n_references = max(_MIN_REFERENCES, _REFERENCES_PER_ROW * n_rows)
+    per_cluster, rate = max(n_references / np.count_nonzero(sizes), _MIN_REFERENCES_PER_CLUSTER), n_rows / sizes.sum()
+    # A row has one random number for both draws, so every scored row is also a reference.
+    rates = np.maximum(rate, ratio(per_cluster, sizes))
     row_bytes = labelled.widened_row_bytes
     engine.reserve(3 * row_bytes * min(rates @ sizes, labelled.profile.n_rows), "the silhouette's sample")
     pieces = engine.fold(labelled, _draw, add_fields, (rate, rates, seed), "Sampling")
-    rows, peers = (metric.embed(join(some)) for some in pieces[:2])
+    rows, references = (metric.embed(join(some)) for some in pieces[:2])
     if rows.n_rows < 2:
         raise InputError(f"A sample of about {n_rows} rows came out too small for a silhouette.")
     self_weights, labels = np.concatenate(pieces[2]), labels_of(rows)
-    sums = engine.tiles(as_blocks(rows), as_blocks(peers), ClusterSums(metric, len(sizes)))
-    peer_sizes = np.bincount(labels_of(peers), peers.weights, len(sizes))
-    values = widths(whole(engine, sums).x, labels, peer_sizes, self_weights)
+    sums = engine.tiles(as_blocks(rows), as_blocks(references), ClusterSums(metric, len(sizes)))
+    reference_sizes = np.bincount(labels_of(references), references.weights, len(sizes))
+    values = widths(whole(engine, sums).x, labels, reference_sizes, self_weights)
     return Estimate.of(values, rows.mass())
 
 
@@ -92,10 +98,10 @@ def _total_width(sizes: Array, sums: Block) -> float:
 
 
 def _draw(state: tuple[float, Array, Seed], block: Block) -> list[list[Any]]:
-    """Sample the rows to score and their peers. Also return the weight of each scored row as its own peer."""
+    """Sample the rows to score and the references. Also return each scored row's weight among the references."""
     (rate, rates, seed), mass = state, block.mass()
     probabilities = mass * rates[labels_of(block)]
     chosen = seed.uniform(block) < mass * rate
     self_weights = np.minimum(mass[chosen], 1) + mass[chosen] * (1 / np.minimum(probabilities[chosen], 1) - 1)
-    rows, peers = importance_sample(block, mass * rate, seed), importance_sample(block, probabilities, seed)
-    return [[rows], [peers], [self_weights]]
+    rows, references = importance_sample(block, mass * rate, seed), importance_sample(block, probabilities, seed)
+    return [[rows], [references], [self_weights]]

@@ -8,6 +8,7 @@ import numpy as np
 from bigclust.core.block import Block
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
+from bigclust.scores.silhouette import STRONG_SILHOUETTE
 from bigclust.selection.criteria import Table, pick
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sampled_criteria import SampledCriteria
@@ -15,10 +16,9 @@ from bigclust.selection.sampled_criteria import SampledCriteria
 GRAPH_CRITERIA = "silhouette_modularity", "communities"
 """The criteria that need the neighbour graph. Any family that offers the silhouette offers these too."""
 _MIN_GAP = 0.05  # A heuristic.
-_STRONG_SILHOUETTE = 0.7  # Kaufman and Rousseeuw (1990). Evenly spaced points on a line stay below it.
 
 
-class Candidates:
+class ScoredCandidates:
     """A model and a row of scores for each k."""
 
     def __init__(self, family: ModelFamily) -> None:
@@ -80,6 +80,7 @@ class Candidates:
         return {name: [row[name] for row in rows] for name in rows[0] if name != "n_occupied"}
 
     def is_at_edge(self, k: int) -> bool:
+        """Return whether `k` is so near the largest k tried that a larger one might be better."""
         return k >= self._family.edge_fraction * max(self.rows) and self.rows[k].get("inertia") != 0
 
     def has_clusters(self) -> bool | None:
@@ -91,4 +92,4 @@ class Candidates:
             return None
         gains = np.array(table["gap"]) - one["gap"] - 3 * np.hypot(table["gap_error"], one["gap_error"])
         # A few far rows can stretch the noise's box until the gap shows nothing, so a strong silhouette also counts.
-        return bool(np.nanmax(gains) > _MIN_GAP or np.nanmax([0, *table["silhouette"]]) > _STRONG_SILHOUETTE)
+        return bool(np.nanmax(gains) > _MIN_GAP or np.nanmax([0, *table["silhouette"]]) > STRONG_SILHOUETTE)

@@ -71,13 +71,13 @@ def pick(table: Table, name: str) -> int | None:
     scores, rule = _scores(table, name), CRITERIA[name].among_ties
     if np.isnan(scores).all():
         return None
-    ties = np.flatnonzero(_near_best(table, name, errors=1))
+    ties = np.flatnonzero(_near_best(table, name, n_margins=1))
     return int(table["k"][{"best": np.nanargmax(scores), "least": ties[0], "greatest": ties[-1]}[rule]])
 
 
 def accepts(table: Table, name: str, k: int) -> bool:
     """Return whether `k` scores about as well as the criterion's best k."""
-    return bool(_near_best(table, name, errors=2)[list(table["k"]).index(k)])
+    return bool(_near_best(table, name, n_margins=2)[list(table["k"]).index(k)])
 
 
 def _scores(table: Table, name: str) -> Array:
@@ -90,11 +90,10 @@ def _scores(table: Table, name: str) -> Array:
     return scores
 
 
-def _near_best(table: Table, name: str, errors: int) -> Array:
+def _near_best(table: Table, name: str, n_margins: int) -> Array:
+    """Mark the scores that are within this many margins of the best."""
     scores, criterion = _scores(table, name), CRITERIA[name]
     best = int(np.nanargmax(scores))
     error = table[f"{name}_error"][best] if f"{name}_error" in table else 0
-    margin = errors * (
-        error + criterion.margin + criterion.relative_margin * abs(np.nan_to_num(scores[best], posinf=0))
-    )
-    return scores >= scores[best] - margin
+    margin = error + criterion.margin + criterion.relative_margin * abs(np.nan_to_num(scores[best], posinf=0))
+    return scores >= scores[best] - n_margins * margin

@@ -83,6 +83,7 @@ class ModelFamily:
         return [with_n_clusters(self.method, k).train(self.engine, self.in_memory(rows), seed) for k in ks]
 
     def in_memory(self, rows: Block) -> Blocks:
+        """Wrap a few rows as cached blocks that have the input's column names."""
         return replace(as_blocks(rows), names=self.blocks.names, text_names=self.blocks.text_names)
 
     def labels(self, models: Sequence[Any], rows: Block) -> Iterator[Array]:
@@ -94,7 +95,10 @@ class ModelFamily:
         return self.dispersion_columns(self.dispersions(models))
 
     def dispersion_columns(self, found: Sequence[Dispersion]) -> Columns:
-        """Unless a criterion was asked for, the rows' mean weight counts as 1, so that its unit does not matter."""
+        """Return the scores that follow from each candidate's dispersion.
+
+        Unless a criterion was asked for, the rows' mean weight counts as 1, so that its unit does not matter.
+        """
         unit = 1 if self.sweep.criterion else self.blocks.profile.weight / self.blocks.profile.n_usable
         return {
             "n_occupied": [one.n_occupied for one in found],

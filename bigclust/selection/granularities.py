@@ -4,7 +4,7 @@ import numpy as np
 
 from bigclust.core.block import Array
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, column, title
-from bigclust.selection.default_rule import nearest
+from bigclust.selection.default_rule import nearest_k
 from bigclust.selection.sweep import Granularity
 
 # These are heuristics. With them, one level of planted clusters has no alternative, and two levels have each other.
@@ -16,7 +16,7 @@ _WIDE_EIGENGAP = 0.7
 
 
 def granularities(table: Table, best: int, criterion: str, n_communities: int | None) -> list[Granularity]:
-    """Return the chosen k and up to two others, best first, or nothing if the chosen one stands alone."""
+    """Return the chosen k and up to two others, best first, or nothing if there is no other."""
     found = [Granularity(best, f"chosen by {title(criterion)}")]
     others = _of_silhouettes(table, best, n_communities) if n_communities else _of_eigengaps(table)
     for other in others:
@@ -29,11 +29,11 @@ def _of_silhouettes(table: Table, best: int, n_communities: int) -> list[Granula
     ks, silhouettes, scores = np.array(table["k"]), column(table, "silhouette"), column(table, "silhouette_modularity")
     own, gaps = ks == best, column(table, "gap")
     is_coarser = (ks < best) & ((silhouettes >= _AS_COMPACT * silhouettes[own]) | (scores >= _COMPARABLE * scores[own]))
-    # Any cloud can be cut into compact pieces, so a finer k must also gain on noise where that was measured.
+    # Any cloud can be cut into compact pieces, so a finer k must also have as high a gap, if that was measured.
     is_finer = (ks > best) & (scores >= _COMPARABLE * scores[own]) & ~(gaps < gaps[own])
-    is_fair = (is_coarser | is_finer) & ~(column(table, "largest_share") > DOMINANT_SHARE)
-    reasons = dict.fromkeys(ks[is_fair & _is_peak(ks, silhouettes)].tolist(), "the silhouette peaks")
-    if (communities := nearest(table, n_communities)) in ks[is_fair]:
+    is_eligible = (is_coarser | is_finer) & ~(column(table, "largest_share") > DOMINANT_SHARE)
+    reasons = dict.fromkeys(ks[is_eligible & _is_peak(ks, silhouettes)].tolist(), "the silhouette peaks")
+    if (communities := nearest_k(table, n_communities)) in ks[is_eligible]:
         reasons[communities] = "the neighbour graph has about that many communities"
     return [Granularity(k, reasons[k]) for k in ks[np.argsort(-scores, kind="stable")].tolist() if k in reasons]
 
@@ -45,6 +45,6 @@ def _of_eigengaps(table: Table) -> list[Granularity]:
 
 
 def _is_peak(ks: Array, scores: Array) -> Array:
-    """Mark the scores that are the highest of their granularity. The end of the range is no peak."""
+    """Mark the scores that are the highest of their granularity. One at the end of the range does not count."""
     is_near = (ks <= _DISTINCT * ks[:, None]) & (_DISTINCT * ks >= ks[:, None])
     return (scores >= np.where(is_near, np.nan_to_num(scores), -np.inf).max(axis=1)) & (1.1 * ks < ks[-1])

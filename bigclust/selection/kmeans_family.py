@@ -23,7 +23,7 @@ from bigclust.selection.sweep import Sweep, with_n_clusters
 
 # The share of the inertia that a Lloyd step must save. A small resample is noisy, so it needs less precision.
 _TOL, _TOL_ON_RESAMPLES = 3e-4, 1e-3
-_OVERSHOOT = 0.1  # How far past the largest k the path goes before it turns. It is a heuristic.
+_OVERSHOOT = 0.1  # The share by which k passes its largest value before centres are removed again. A heuristic.
 
 
 def kmeans_path(search: LocalSearch, ks: Sequence[int], seed: Seed, tol: float) -> list[KMeansModel]:
@@ -79,10 +79,11 @@ class KMeansFamily(ModelFamily):
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
         """Take Lloyd steps over all rows from the candidate's centres, which can only improve its scores."""
-        model = self._train_from(candidate)
+        model = self.train_from_candidate(candidate)
         return model, super().measure([k], [KMeansModel.from_centres(model.embedded)])
 
-    def _train_from(self, candidate: KMeansModel) -> Any:
+    def train_from_candidate(self, candidate: KMeansModel) -> Any:
+        """Run the method on all the rows, from the candidate's centres in order of size."""
         sizes = self.dispersions([candidate])[0].weights
         start = self._geometry.restore(candidate.embedded[np.argsort(-sizes, kind="stable")])
         return with_n_clusters(self.method, len(start), init=start).train(self.engine, self.input_blocks, self.seed)

@@ -19,7 +19,7 @@ from bigclust.scores import silhouette
 from bigclust.scores.agreement import Contingency
 from bigclust.scores.dispersion import Dispersion
 from bigclust.selection.family import Columns, ModelFamily
-from bigclust.selection.sweep import thinned
+from bigclust.selection.sweep import geometrically_spaced
 
 # These sizes are heuristics, which trade precision for time.
 _ROWS = 2048
@@ -28,7 +28,7 @@ _RESAMPLED_SHARE = 0.7
 _REFERENCE_SPACING = 1.25
 _GRAPH_ROWS, _GRAPH_BYTES = 8192, 2**25
 _NEIGHBOURS = 15  # The usual number for community detection, as in Scanpy.
-_SLIGHT_SHARE = 0.2  # A community with less than this share of the typical one's weight is not counted.
+_SMALL_SHARE = 0.2  # A community with less than this share of the typical one's weight is not counted.
 
 
 class SampledCriteria:
@@ -38,20 +38,21 @@ class SampledCriteria:
         self._family, self._seed = family, family.seed
 
     def silhouette(self, models: Sequence[Model]) -> Columns:
+        """Compute the mean silhouette of each model on the sample, with its standard error."""
         estimates = [
             silhouette.within_sample(self._distances, labels, self._rows.mass())
             if model.n_clusters > 1
-            else (np.nan, np.nan)
+            else silhouette.Estimate(np.nan, np.nan)
             for model, labels in zip(models, self._labels(models), strict=True)
         ]
-        return dict(zip(("silhouette", "silhouette_error"), zip(*estimates, strict=True), strict=True))
+        return {"silhouette": [one.value for one in estimates], "silhouette_error": [one.error for one in estimates]}
 
     def gap(self, ks: Sequence[int]) -> Columns:
         """Compute the gap statistic (Tibshirani, Walther and Hastie 2001), with noise along the principal axes."""
         if not (feasible := self._feasible(ks)):
             return dict.fromkeys(("gap", "gap_error"), [np.nan] * len(ks))
         # The curve of noise is smooth, so it is interpolated from a few values of k.
-        few, noise = thinned(feasible, _REFERENCE_SPACING), []
+        few, noise = geometrically_spaced(feasible, _REFERENCE_SPACING), []
         for number in range(_REFERENCES):
             seed = self._seed.child("reference", number)
             noise.append(np.interp(np.log(feasible), np.log(few), self._log_costs(self._reference(seed), few, seed)))
@@ -89,6 +90,7 @@ class SampledCriteria:
         return self._neighbour_graph[0]
 
     def _feasible(self, ks: Sequence[int]) -> list[int]:
+        """Return the values of k for which the sample has three rows a cluster."""
         return [k for k in ks if 3 * k <= self._rows.n_rows]
 
     def _labels(self, models: Sequence[Model]) -> list[Array]:
@@ -102,6 +104,7 @@ class SampledCriteria:
         return np.log(np.maximum(costs, 1e-12 * whole + 1e-300))
 
     def _reference(self, seed: Seed) -> Block:
+        """Draw as many rows as the sample has, uniformly from its bounding box."""
         corner, edges = self._box
         x = corner + seed.generator().random((self._rows.n_rows, len(edges))) @ edges
         return Block(x.astype(self._rows.x.dtype), self._rows.weights)
@@ -148,12 +151,12 @@ class SampledCriteria:
 
 
 def count_communities(graph: WeightedGraph, seed: Seed) -> int:
-    """Count a graph's communities, without the slight ones that a few repeated or far rows make."""
+    """Count a graph's communities, without the small ones that a few repeated or far rows make."""
     weights = np.bincount(leiden(graph, 1, seed.child("communities")), graph.node_weights)
     if not (shares := weights[weights > 0] / weights.sum()).size:
         return 1
     typical = np.exp(shares @ np.log(shares))
-    return int(np.count_nonzero(shares >= _SLIGHT_SHARE * typical))
+    return int(np.count_nonzero(shares >= _SMALL_SHARE * typical))
 
 
 def _padded(values: Iterable[Any], length: int) -> list[float]:

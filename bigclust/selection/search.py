@@ -13,13 +13,13 @@ from bigclust.core.method import Method, Model, check_enough_rows
 from bigclust.core.random import Seed
 from bigclust.core.summary import as_blocks, sample
 from bigclust.distances.metrics import METRICS
-from bigclust.selection.candidates import GRAPH_CRITERIA, Candidates
+from bigclust.selection.candidates import GRAPH_CRITERIA, ScoredCandidates
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, pick, title
-from bigclust.selection.default_rule import Decision, decide, is_unsettled, nearest
+from bigclust.selection.default_rule import Decision, decide, is_unsettled, nearest_k
 from bigclust.selection.family import ModelFamily
 from bigclust.selection.granularities import granularities
 from bigclust.selection.kmeans_family import KMeansProxyFamily
-from bigclust.selection.sweep import Choice, Sweep, size_setting, thinned, with_n_clusters
+from bigclust.selection.sweep import Choice, Sweep, geometrically_spaced, size_setting, with_n_clusters
 
 # These are heuristics.
 _LOOK_AHEAD_SPACING, _LOOK_AHEAD_FACTOR = 1.25, 3
@@ -43,9 +43,9 @@ def check_sweep(method: Method, sweep: Sweep) -> None:
 
 def choose_k(engine: Engine, blocks: Blocks, method: Method, sweep: Sweep, seed: Seed) -> tuple[Model, Choice]:
     """Return the best model of cached `blocks`, and the record of how its k was chosen."""
-    kind = _family_of(method)
+    family_class = _family_of(method)
     check_enough_rows(blocks, sweep.largest_known_k)
-    family = kind(engine, blocks, method, sweep, seed)
+    family = family_class(engine, blocks, method, sweep, seed)
     search = _KSearch(family, family.possible_ks)
     choice, tried = search.run(), search.tried
     model, scores = family.finish(choice.best_k, tried.models[choice.best_k])
@@ -70,7 +70,7 @@ def choose_by_kmeans(family: ModelFamily, rows: Block, possible_ks: range) -> Ch
         choice = _KSearch(proxy, possible_ks, is_fallback=True).run()
     except InputError:  # Too few rows are distinct.
         return None
-    # The criteria of k-means are not the method's own, so their disagreement is no news.
+    # The criteria of k-means are not the method's own, so their disagreement is not reported.
     notes = [note for note in choice.notes if not note.startswith(_DISAGREEMENT)]
     return replace(choice, criterion="jittered" if is_jittered else "kmeans", notes=notes)
 
@@ -87,7 +87,7 @@ class _KSearch:
     def __init__(self, family: ModelFamily, possible_ks: range, *, is_fallback: bool = False) -> None:
         self._is_fallback = is_fallback
         n_rows = family.input_blocks.profile.n_usable
-        self._family, self._sweep, self.tried = family, family.sweep, Candidates(family)
+        self._family, self._sweep, self.tried = family, family.sweep, ScoredCandidates(family)
         self._min_k = max(2, possible_ks.start)
         self._max_k = min(possible_ks.stop - 1, max(n_rows // _ROWS_PER_CLUSTER, math.isqrt(n_rows)))
         self._first_max_k = max(self._min_k, min(family.first_max_k, math.isqrt(n_rows), self._max_k))
@@ -96,7 +96,7 @@ class _KSearch:
         if self._sweep.ks:
             self.tried.add(list(self._sweep.ks))
         else:
-            self.tried.add(thinned(range(self._min_k, self._first_max_k + 1), self._family.spacing))
+            self.tried.add(geometrically_spaced(range(self._min_k, self._first_max_k + 1), self._family.spacing))
             if not self._choice_for_discrete_rows:
                 self._look_ahead()
             while ks := self._wider_ks() or self._neighbouring_ks():
@@ -105,15 +105,16 @@ class _KSearch:
         return choice if (fallback := self._fallback()) is None else self._overruled(choice, fallback)
 
     def _look_ahead(self) -> None:
-        """Try a few much larger values of k if in doubt. Many even clusters look like none until k is near theirs."""
+        """Try a few much larger values of k if in doubt. Many equal clusters look like noise at a smaller k."""
         tried, table, top, best = self.tried, self.tried.table(), max(self.tried.rows), self._decision().k
         # On real data the gap statistic nearly always ends at the edge, so by default it raises no doubt.
-        heeded = [name for name in tried.criteria if name != "gap" or self._sweep.criterion]
-        at_edge = any((k := pick(table, name)) and tried.is_at_edge(k) for name in heeded)
+        watched = [name for name in tried.criteria if name != "gap" or self._sweep.criterion]
+        at_edge = any((k := pick(table, name)) and tried.is_at_edge(k) for name in watched)
         is_flat = tried.n_communities is not None and is_unsettled(table, tried.n_communities)
         is_unsure = (at_edge or is_flat) and not tried.is_at_edge(best)
         if (is_unsure or tried.has_clusters() is False) and "gap" in tried.criteria and top < self._max_k:
-            far = thinned(range(top, min(_LOOK_AHEAD_FACTOR * top, self._max_k) + 1), _LOOK_AHEAD_SPACING)[1:]
+            farthest = min(_LOOK_AHEAD_FACTOR * top, self._max_k)
+            far = geometrically_spaced(range(top, farthest + 1), _LOOK_AHEAD_SPACING)[1:]
             tried.add(far)
             if self._decision().k <= max(best, self._family.edge_fraction * top) or tried.has_clusters() is False:
                 tried.discard(far)
@@ -125,7 +126,7 @@ class _KSearch:
         top, max_k = max(self.tried.rows), self._max_k
         if fallback := self._fallback():
             max_k = min(max_k, round(_BEYOND_FALLBACK * max(fallback.best_k, fallback.picks["communities"])))
-        return thinned(range(top + 1, min(2 * top, max_k) + 1), self._family.wider_spacing)
+        return geometrically_spaced(range(top + 1, min(2 * top, max_k) + 1), self._family.wider_spacing)
 
     def _neighbouring_ks(self) -> list[int]:
         """Return the untried values around the best k, unless the fallback is going to decide."""
@@ -138,7 +139,7 @@ class _KSearch:
         table, criterion, n_communities = self.tried.table(), self._family.criterion, self.tried.n_communities
         if n_communities and self._sweep.criterion is None:
             return decide(table, n_communities)
-        best = nearest(table, n_communities or 1) if criterion == "communities" else pick(table, criterion)
+        best = nearest_k(table, n_communities or 1) if criterion == "communities" else pick(table, criterion)
         if best is None and len(table["k"]) > 1:
             raise InputError(f"There are too few rows to choose k by {criterion}.")
         return Decision(best or int(table["k"][0]), criterion)
@@ -161,6 +162,7 @@ class _KSearch:
         return choose_by_kmeans(family, rows, family.possible_ks) if is_discrete(rows.x) else None
 
     def _overruled(self, choice: Choice, fallback: Choice) -> Choice:
+        """Return the fallback in place of the method's own choice, unless the method cannot fit its k."""
         self._family.engine.progress.tell(f"{title(choice.criterion)} has no clear best k.")
         if fallback.best_k not in self.tried.rows:
             self.tried.add([fallback.best_k])
@@ -176,7 +178,7 @@ class _KSearch:
             best, criterion = picks["gap"], "gap"  # The neighbour graph of one cloud has many communities too.
         notes = self._notes(table, Decision(best, criterion), picks)
         if n_communities:
-            picks["communities"] = nearest(table, n_communities)
+            picks["communities"] = nearest_k(table, n_communities)
         is_open = has_clusters is not False and self._sweep.criterion is None
         others = granularities(table, best, criterion, n_communities) if is_open else []
         return Choice(best, criterion, table, picks, has_clusters, notes, others)

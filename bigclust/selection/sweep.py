@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from bigclust.core.errors import InputError, check_count
 from bigclust.core.method import Method
 from bigclust.selection.criteria import Table
@@ -110,9 +108,9 @@ def with_n_clusters(method: Sized, k: int, **changes: Any) -> Sized:
     return other
 
 
-def thinned(ks: Iterable[int], ratio: float) -> list[int]:
+def geometrically_spaced(ks: Iterable[int], ratio: float) -> list[int]:
     """Drop each of the ascending `ks` that is within `ratio` of the last one kept. The largest is always kept."""
-    ks = np.asarray(list(ks)).tolist()
+    ks = list(map(int, ks))
     kept = ks[:1]
     for k in ks[1:]:
         if k >= ratio * kept[-1] or k == ks[-1]:

@@ -26,9 +26,8 @@ class TreeFamily(ModelFamily):
         return ["calinski_harabasz", "gap", "silhouette"], ["stability"]
 
     def refit(self, rows: Block, ks: Sequence[int], seed: Seed) -> Sequence[Model]:
-        return cuts_of(
-            with_n_clusters(self.method, ks[-1], levels=()).train(self.engine, self.in_memory(rows), seed), ks
-        )
+        finest = with_n_clusters(self.method, ks[-1], levels=()).train(self.engine, self.in_memory(rows), seed)
+        return cuts_of(finest, ks)
 
     def labels(self, models: Sequence[TreeModel], rows: Block) -> Iterator[Array]:
         leaves = models[0].leaves(rows)
@@ -46,6 +45,7 @@ class TreeFamily(ModelFamily):
 
 
 def cuts_of(model: TreeModel, ks: Sequence[int]) -> list[TreeModel]:
+    """Cut a model's tree into each number of clusters, or into all its leaves if it has fewer."""
     return [model.recut(min(k, model.tree.n_leaves)) for k in ks]
 
 

@@ -23,7 +23,7 @@ from bigclust.core.engine import Progress, call, collect
 from bigclust.engine import cache, open_engine
 from bigclust.fit.dataset import read
 from bigclust.pipeline.clusters import connect, describe_cluster
-from bigclust.prepare.fitting import Needs, Recipe
+from bigclust.prepare.recipe import Needs, Recipe
 from tests.conftest import ROOT
 from tests.servers import SECRET, DaskProcesses
 from tests.support import blobs, contents, frame, matrix, on, read_labels, wait_until, write_lake

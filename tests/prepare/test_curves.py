@@ -215,6 +215,7 @@ def test_a_cluster_gives_the_same_labels(cluster, tmp_path):
         (np.eye(5), {"n_basis": 6}, "needs that many points"),
         (np.eye(5), {"align": "start"}, "go with a column of lists"),
         (np.eye(5), {"basis": "fourier", "n_basis": 4}, "n_basis is odd"),
+        (np.eye(5), {"derivative": 12}, "curves.derivative cannot be '12'"),
         (np.eye(5), {"z_normalise": True}, "Did you mean 'z_normalize'"),
     ],
 )

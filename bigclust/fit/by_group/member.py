@@ -17,16 +17,17 @@ from bigclust.core.summary import whole
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.engine.in_task import TooLargeForTaskError
 from bigclust.fit.geography import is_geographic
-from bigclust.fit.training import ready_to_train
+from bigclust.fit.training import ready_to_train, reserve_for
 from bigclust.groups.model import Member
 from bigclust.prepare.categories import fit_categories
-from bigclust.prepare.fitting import Needs, Prepared, Recipe, fit_steps, without_columns
+from bigclust.prepare.fitting import Prepared, fit_steps, without_columns
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.selection.search import choose_k
-from bigclust.selection.sweep import Sweep, size_setting, with_n_clusters
+from bigclust.selection.sweep import Sweep, size_setting
 
-NOT_THE_GROUPS_FAULT = BudgetError, RunError, OSError, MemoryError, TooLargeForTaskError
-"""Any other error in a group's fit costs only that group its model."""
+FATAL_ERRORS = BudgetError, RunError, OSError, MemoryError, TooLargeForTaskError
+"""These are passed on. Any other error in a group's fit only leaves that group without a model."""
 
 _ROWS_TO_CHOOSE_K = 4  # With fewer, `auto` has no candidate.
 
@@ -63,9 +64,7 @@ class MemberTrainer(NamedTuple):
         n_rows, sweep = raw.profile.n_usable, self.sweep
         if sweep and sweep.ks:
             sweep = replace(sweep, ks=tuple(k for k in sweep.ks if k < n_rows))
-        largest = with_n_clusters(self.method, sweep.largest_known_k) if sweep else self.method
-        if reservation := largest.reservation(raw.n_rows):
-            engine.reserve(*reservation)
+        reserve_for(engine, self.method, sweep, raw.n_rows)
         prepared, numbers = self._prepare(engine, raw)
         method, prepared, blocks = ready_to_train(engine, self.method, prepared)
         model = choose_k(engine, blocks, method, sweep, self.seed)[0] if sweep else self._model(engine, method, blocks)
@@ -73,7 +72,7 @@ class MemberTrainer(NamedTuple):
         return Member(replace(prepared.preparation, treatments={}, left_out={}), model, numbers, text)
 
     def _prepare(self, engine: Engine, raw: Blocks) -> tuple[Prepared, Array]:
-        """Fit the steps without the columns that tell this group's rows nothing. Return the positions of the rest."""
+        """Fit the steps without the group's constant and empty columns. Also return the other columns' positions."""
         selection, profile, categories = self.read.selection, raw.profile, tuple(fit_categories(engine, raw))
         is_useless = np.where(self.scaled, profile.high <= profile.low, profile.seen == 0)
         useless = {name for name, span in selection.spans if is_useless[span].all()}
@@ -99,5 +98,6 @@ class MemberTrainer(NamedTuple):
 
 
 def reason_of(error: Exception) -> str:
+    """Return an error as a sentence for a group's note."""
     text = str(error) if type(error).__module__.startswith("bigclust") else f"{type(error).__name__}: {error}"
     return text if text.endswith((".", "?")) else f"{text}."

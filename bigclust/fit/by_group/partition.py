@@ -9,13 +9,13 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.summary import as_block, as_blocks, part
 from bigclust.engine.in_task import InTaskEngine, TooLargeForTaskError
-from bigclust.fit.by_group.member import NOT_THE_GROUPS_FAULT, MemberTrainer, reason_of
+from bigclust.fit.by_group.member import FATAL_ERRORS, MemberTrainer, reason_of
 from bigclust.groups.exchange import Exchange, TrainingLabels
 from bigclust.groups.model import FAILED, FITTED, TOO_SMALL, GroupTable, types_of, unlabelled
 from bigclust.groups.outcome import PACKED, Outcome
 from bigclust.groups.packing import pack
 from bigclust.groups.scaling import GroupProfiles, GroupScaling
-from bigclust.prepare.fitting import Recipe
+from bigclust.prepare.recipe import Recipe
 
 
 class PartitionJob(NamedTuple):
@@ -44,10 +44,8 @@ class _PartitionFit:
         # A large group is not read here, but it still needs its empty place in the batch.
         self._is_large = self._outcome.table.n_rows[0] > job.exchange.most_rows
         n_rows = self._outcome.table.n_rows * (not self._is_large)
-        self._bounds, self._groups = (
-            np.append(0, n_rows.cumsum()),
-            np.arange(len(groups), dtype=np.int32).repeat(n_rows),
-        )
+        self._bounds = np.append(0, n_rows.cumsum())
+        self._groups = np.arange(len(groups), dtype=np.int32).repeat(n_rows)
         self._block = Block(np.empty((0, selection.width), selection.dtype))
         if not self._is_large:
             (self._block, self._positions), self._places = job.exchange.gather(partition, self._bounds)
@@ -98,7 +96,7 @@ class _PartitionFit:
             labels, words = member.for_training_rows().label(block), pack(member)
         except TooLargeForTaskError:
             outcome.deferred.append(outcome.first + own)
-        except NOT_THE_GROUPS_FAULT:
+        except FATAL_ERRORS:
             raise
         except Exception as error:
             outcome.refuse(outcome.first + own, FAILED, reason_of(error))

@@ -14,7 +14,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.distances.precomputed import is_precomputed
-from bigclust.fit.by_group.member import NOT_THE_GROUPS_FAULT, MemberTrainer, reason_of
+from bigclust.fit.by_group.member import FATAL_ERRORS, MemberTrainer, reason_of
 from bigclust.fit.by_group.partition import PartitionJob
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.fitted import Fitted
@@ -27,9 +27,10 @@ from bigclust.groups.model import FAILED, FITTED, TOO_SMALL, Member, types_of
 from bigclust.groups.outcome import Outcome, combined
 from bigclust.io.settings import plain
 from bigclust.prepare.column_weights import weights_by_position, with_weights_described
-from bigclust.prepare.fitting import Prepared, Recipe, read_columns, scaled_columns, treatments_of
+from bigclust.prepare.fitting import Prepared, read_columns, scaled_columns, treatments_of
 from bigclust.prepare.judging import DESCRIBED
 from bigclust.prepare.preparation import Preparation
+from bigclust.prepare.recipe import Recipe
 from bigclust.selection.sweep import Sweep
 
 _BYTES_PER_GROUP, _LABEL_BYTES = 200, 24  # Both are generous estimates.
@@ -91,7 +92,7 @@ def _read(
     engine: Engine, dataset: Dataset, method: Method, given: Recipe | None, weights: Any, sweep: Sweep | None
 ) -> tuple[MemberTrainer, Prepared]:
     source, roles, recipe = dataset.source, dataset.roles, given or Recipe(scale="none")
-    needs = needs_of(method, "judge" if given else "numbers and text" if method.takes_text else "numbers")
+    needs = needs_of(method, judges=bool(given))
     with explaining_emptiness(dataset):
         read = read_columns(engine, source, roles, recipe, needs, partial(_dense_with_weights, engine, weights))
     selection = read.preparation.selection
@@ -103,7 +104,7 @@ def _read(
         column_weights = weights_by_position(recipe.column_weights, selection, left_out)
         treatments = with_weights_described(treatments, column_weights, selection)
     shared = replace(read.preparation, categories=(), verbatim=selection.text, treatments=treatments, left_out=left_out)
-    with_column_order(method, shared)  # What is wrong for every group is better said once, and now.
+    with_column_order(method, shared)  # This raises once for a fault that every group would have.
     return MemberTrainer(method, recipe, needs, sweep, seed_of(method.random_state), shared, scaled), read
 
 
@@ -142,7 +143,7 @@ def _fit_large(engine: Engine, trainer: MemberTrainer, raw: Blocks, group: int, 
         return None
     try:
         return trainer.train(engine, raw)
-    except NOT_THE_GROUPS_FAULT:
+    except FATAL_ERRORS:
         raise
     except Exception as error:
         outcome.refuse(group, FAILED, reason_of(error))

@@ -12,7 +12,7 @@ from bigclust.core.engine import Engine, collect
 from bigclust.core.source import Selection
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.pairwise.inputs import PairwiseInputs
-from bigclust.fit.weights import counted
+from bigclust.fit.row_counts import counted
 from bigclust.io.labels import identities_among
 
 _BYTES_PER_CELL = 64  # Enough for a long id, twice over.

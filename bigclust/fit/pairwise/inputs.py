@@ -18,12 +18,12 @@ from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.kernel_functions import base_metric
 from bigclust.distances.metrics import Metric, scale_invariant_metric
 from bigclust.fit.dataset import Dataset, explaining_emptiness
+from bigclust.fit.row_counts import counted
 from bigclust.fit.training import prepare
-from bigclust.fit.weights import counted
 from bigclust.prepare.choice import Chooser, choose
-from bigclust.prepare.fitting import Needs, Recipe
 from bigclust.prepare.markers import find_markers
 from bigclust.prepare.rankings import sorted_items
+from bigclust.prepare.recipe import Needs, Recipe
 
 _UNSCALED_RECIPES = [vars(Recipe(scale=scale)) for scale in ("auto", "none")]
 

@@ -27,7 +27,7 @@ from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours, t
 from bigclust.io import distance_files
 from bigclust.io.locations import Location
 from bigclust.neighbours.search import check_recall, nearest_rows, rows_within
-from bigclust.prepare.fitting import Recipe
+from bigclust.prepare.recipe import Recipe
 
 # These limits were simply chosen.
 _CHUNK_BYTES = 2**24
@@ -127,10 +127,8 @@ class DistanceOutput:
             )
 
     def _write_edges(self, engine: Engine, inputs: PairwiseInputs, stage: Location) -> dict[str, Any]:
-        sink, sides = (
-            partial(distance_files.write_edges, stage, inputs.dtype, edge_ids(engine, inputs)),
-            (inputs.left, inputs.right),
-        )
+        sink = partial(distance_files.write_edges, stage, inputs.dtype, edge_ids(engine, inputs))
+        sides = inputs.left, inputs.right
         radius = np.inf if self.radius is None else self.radius
         if self.recall is None:
             tell_if_slow(engine, inputs)

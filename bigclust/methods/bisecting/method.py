@@ -77,9 +77,8 @@ class BisectingMethod(BisectingParameters, Method):
         coreset = complete_coreset(engine, blocks, summary_size(blocks, 4 * n_leaves), seed, n_leaves)
         split = partial(split_in_two, engine, self.init, self.n_init, seed.child("splits").generator())
         planned, cost = choose_splits(coreset, n_leaves, self.bisecting_strategy, split)
-        step = Step(
-            "Bisecting step", _leaf_sums, add_fields, partial(_move_centres, blocks.profile.mean, self.tol * cost)
-        )
+        update = partial(_move_centres, blocks.profile.mean, self.tol * cost)
+        step = Step("Bisecting step", _leaf_sums, add_fields, update)
         [(state, n_iter, converged)] = iterate(engine, blocks, step, [_BisectingState(planned, planned)], self.max_iter)
         leaves = measure_leaves(engine, blocks, state.best)
         model = BisectingModel(

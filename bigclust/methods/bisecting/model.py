@@ -48,7 +48,7 @@ class BisectingModel(TreeModel):
         return KMeansModel.from_centres(self.centres).distances(block)
 
     def labelling_rule(self) -> NearestCentre:
-        return super().labelling_rule()
+        return super().labelling_rule()  # An inherited rule is not exported, so this confirms that it still holds.
 
     def facts(self) -> dict[str, Any]:
         steps = {"the inertia that the leaves save": list(self.savings)}

@@ -20,8 +20,9 @@ from bigclust.core.summary import as_blocks, sample
 from bigclust.methods.fuzzy.model import FuzzyModel
 from bigclust.methods.fuzzy.selection import FuzzyFamily
 
-# These are heuristics. The last line governs the trials for m="auto".
+# These are heuristics.
 _KMEANS_STEPS = 10
+# For m="auto", each fuzzifier is tried on a sample.
 _FUZZIFIERS = 2.0, 1.5, 1.25, 1.1, 1.05, 1.02
 _TRIAL_ROWS, _TRIAL_STEPS, _MIN_SEPARATION_KEPT = 4096, 50, 0.5
 
@@ -65,10 +66,10 @@ class FuzzyMethod(FuzzyParameters, Method):
         geometry = fit_geometry(engine, blocks, self.metric, self.metric_params)
         embedded = geometry.cache_embedded(engine, blocks)
         init = Initialisation(self.init)
-        if not Initialisation(self.init).is_given:
-            start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_KMEANS_STEPS).centres
-        else:
+        if init.is_given:
             start = geometry.embed(Block(init.given_centres(self.n_clusters, blocks.width))).x
+        else:
+            start = fit_kmeans(engine, embedded, self.n_clusters, seed, init, max_iter=_KMEANS_STEPS).centres
         inner = Cosine() if geometry.spherical else Geometry()  # The geometry of the embedded rows.
         model = FuzzyModel(geometry=inner, embedded=start.astype(np.float64), m=self.m, threshold=self.threshold)
         min_shift = self.tol * float(embedded.profile.variance.mean())

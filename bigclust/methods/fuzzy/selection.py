@@ -10,4 +10,4 @@ class FuzzyFamily(KMeansFamily):
     """The criteria judge hard partitions, so the candidates are those of k-means, from which fuzzy c-means starts."""
 
     def finish(self, k: int, candidate: KMeansModel) -> tuple[Model, Columns]:
-        return self._train_from(candidate), {}
+        return self.train_from_candidate(candidate), {}

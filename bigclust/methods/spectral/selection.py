@@ -12,7 +12,7 @@ from bigclust.graph.weighted import WeightedGraph
 from bigclust.methods.spectral.eigengap import eigengaps
 from bigclust.methods.spectral.model import SpectralModel
 from bigclust.selection.criteria import Table
-from bigclust.selection.default_rule import nearest
+from bigclust.selection.default_rule import nearest_k
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sampled_criteria import count_communities
 from bigclust.selection.search import choose_by_kmeans, fallback_sample
@@ -80,7 +80,7 @@ class SpectralFamily(ModelFamily):
             return choose_by_kmeans(self, fallback_sample(self), ks)
         affinity, weights = gather_affinities(self.engine, self.method.affinities(self.blocks), 0)
         count = count_communities(WeightedGraph.of(affinity * weights * weights[:, None]), self.seed)
-        k = nearest({"k": self.sweep.ks or range(2, max(ks.stop, 3))}, count)
+        k = nearest_k({"k": self.sweep.ks or range(2, max(ks.stop, 3))}, count)
         return Choice(k, "communities", {}, {"communities": k}, None, [])
 
     def finish(self, k: int, candidate: Model) -> tuple[Any, Columns]:

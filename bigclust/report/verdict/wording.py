@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from bigclust.report.verdict.judgement import VerdictEvidence
+from bigclust.scores.silhouette import DISTINCT_SILHOUETTE
 
-# Hennig (2007) calls a cluster dissolved at a mean Jaccard overlap of 0.5, and stable from 0.75. Kaufman and Rousseeuw
-# (1990) find no substantial structure at a silhouette of 0.25 or less.
+# Hennig (2007) calls a cluster dissolved at a mean Jaccard overlap of 0.5, and stable from 0.75.
 _UNSTABLE, _STABLE = 0.6, 0.75
-_DISTINCT_SILHOUETTE = 0.25
 _NO_BETTER = 1.06  # A ratio that noise reaches by chance, on the cases of benchmarks/verdict.py.
 
 _ADVICE = "Try other columns or another scaling, or use the groups as arbitrary segments."
@@ -68,7 +67,7 @@ class Verdict:
             return "arbitrary"
         if quality.stability < _STABLE:
             return "unstable" if quality.stability < _UNSTABLE else "uncertain"
-        return "distinct" if quality.silhouette > _DISTINCT_SILHOUETTE else "stable"
+        return "distinct" if quality.silhouette > DISTINCT_SILHOUETTE else "stable"
 
     def record(self) -> dict[str, Any]:
         """Return the verdict as JSON values, for run.json."""

@@ -26,7 +26,7 @@ class TruncatedNormal(NamedTuple):
 
     @staticmethod
     def between(low: Array, high: Array) -> "TruncatedNormal":
-        """The ends must be finite. The results are finite however remote or narrow the interval is."""
+        """Truncate to intervals with finite ends. The results are finite however remote or narrow those are."""
         from scipy.special import log_ndtr
 
         sign = np.where(low + high > 0, -1, 1)  # Mirror into the lower tail, where the mass keeps its digits.

@@ -41,6 +41,8 @@ class _CodedCells(NamedTuple):
 
 @dataclass(frozen=True)
 class Discrete(ColumnFamily):
+    """A distribution over a column's levels. A subclass says how its parameters give `pmf`."""
+
     is_discrete = True
     ordered: ClassVar[bool] = False
 
@@ -62,9 +64,8 @@ class Discrete(ColumnFamily):
     def read(self, strip: RowStrip) -> _CodedCells:
         codes, names = strip.block.text[self.position]
         cell, level = _memberships(tuple(names), self.levels, self.uncertain, self.ordered)
-        return _CodedCells(
-            frozen(codes[strip.rows]), names, cell, level, _sum_by_code(cell, self.pmf[:, level], len(names))
-        )
+        likelihoods = _sum_by_code(cell, self.pmf[:, level], len(names))
+        return _CodedCells(frozen(codes[strip.rows]), names, cell, level, likelihoods)
 
     def add_log_density(self, cells: _CodedCells, logs: Array) -> None:
         kernels.add_by_code(cells.codes, frozen(np.log(np.where(cells.likelihoods > 0, cells.likelihoods, 1)).T), logs)
@@ -79,10 +80,9 @@ class Discrete(ColumnFamily):
         imputed = np.full(resp.shape[1], np.nan)
         uncertain = [code for code, cell in enumerate(cells.distinct) if self.uncertain and is_uncertain(cell)]
         for code in (-1, *uncertain) if self.levels else ():
-            allowed = cells.level[cells.cell == code]
-            allowed, scale = (
-                (allowed, cells.likelihoods[code + 1]) if len(allowed) else (np.arange(len(self.levels)), 1)
-            )
+            allowed, scale = cells.level[cells.cell == code], cells.likelihoods[code + 1]
+            if not len(allowed):  # A cell that names no known level allows them all.
+                allowed, scale = np.arange(len(self.levels)), 1
             rows = np.flatnonzero(cells.codes == code)
             for some in np.array_split(rows, 1 + len(rows) * len(allowed) // 2**20):
                 imputed[some] = allowed[(self.pmf[:, allowed].T / scale @ resp[:, some]).argmax(axis=0)]

@@ -27,6 +27,8 @@ class _Counts(NamedTuple):
 @stored("mixture-poisson", position="place")
 @dataclass(frozen=True)
 class Poisson(ColumnFamily):
+    """A rate for each component. The likelihood of an interval of counts is its probability."""
+
     parameter_names = ("rates",)
     expects = "a count: a whole number from 0"
 
@@ -80,7 +82,7 @@ class Poisson(ColumnFamily):
         return np.round(counts)[None]
 
     def kmeans_features(self, strip: RowStrip) -> Array:
-        """The square root stabilises the variance, which is then about the same at every rate."""
+        """Return the square roots of the counts, whose variance is about the same at every rate."""
         low, high = strip.columns[self.position], strip.columns[self.position + self.uncertain]
         return np.sqrt(midpoints(low, high))[None, None]
 

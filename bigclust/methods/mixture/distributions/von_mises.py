@@ -113,7 +113,7 @@ class TimeOfDay(VonMises):
     """A von Mises column in seconds, the unit in which times, timestamps and text such as 13:45 are read."""
 
     default_period = 86_400
-    term = VonMises.term
+    term = VonMises.term  # An inherited term is not exported.
 
     @staticmethod
     def _unit_problem(largest: float) -> str | None:
