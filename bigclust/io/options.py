@@ -34,7 +34,8 @@ class CsvOptions:
             except (LookupError, TypeError, ValueError):
                 raise InputError(f"csv.encoding must name an encoding of text, not {self.encoding!r}.") from None
         for name in "header", "day_first":
-            check_flag(f"csv.{name}", getattr(self, name) or False)
+            if getattr(self, name) is not None:
+                check_flag(f"csv.{name}", getattr(self, name))
 
     @staticmethod
     def of(given: Mapping[str, Any] | None) -> "CsvOptions":

@@ -111,7 +111,7 @@ def _candidates(
     rounded = NUMBER_MARKERS.astype(np.float32).astype(np.float64)
     numbers = rounded if dtype == np.float32 else np.union1d(NUMBER_MARKERS, rounded)
     candidates = {}
-    for position, name in enumerate(np.repeat(selection.numbers, selection.widths).tolist()):
+    for position, name in enumerate(np.array(selection.numbers, object).repeat(selection.widths).tolist()):
         if name in selection.ranked_items:
             continue
         kind, extremes = schema.columns[name].kind, (float(profile.low[position]), float(profile.high[position]))

@@ -34,12 +34,24 @@ def test_malformed_text_is_refused(parse, text):
 
 
 @pytest.mark.parametrize(
-    "options", [{"encoding": True}, {"encoding": "hex"}, {"delimiter": 5}, {"delimiter": "\n"}, {"delimiter": "§"}]
+    "options",
+    [
+        {"encoding": True},
+        {"encoding": "hex"},
+        {"delimiter": 5},
+        {"day_first": []},
+        {"delimiter": "\n"},
+        {"delimiter": "§"},
+    ],
 )
 def test_malformed_csv_options_are_refused(tmp_path, options):
     (path := tmp_path / "rows.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(bc.InputError, match=r"csv\.(encoding|delimiter)"):
+    with pytest.raises(bc.InputError, match=r"^csv\."):
         bc.read(path, csv=options)
+
+
+def test_a_ranking_keeps_half_a_surrogate_pair_as_it_is_written():
+    assert items_named("a", pa.array([r'["a\ud800", "b"]']), (), str).to_pylist() == [r"a\ud800", "b"]
 
 
 def test_a_csv_option_that_parquet_cannot_use_is_refused(tmp_path):
@@ -52,6 +64,10 @@ def test_a_csv_option_that_parquet_cannot_use_is_refused(tmp_path):
 def test_a_long_number_in_the_first_row_is_no_header(tmp_path):
     (path := tmp_path / "rows.csv").write_text(f"{LONG},1\n2,3\n")
     assert list(bc.read(path).source.names) == ["x0", "x1"]
+
+
+def test_a_name_may_end_in_a_null_character():
+    assert list(bc.Prepare().fit({"a\0": [1.5, 2, 4]}).treatments_) == ["a\0"]
 
 
 def test_half_a_surrogate_pair_is_refused(tmp_path):

@@ -172,6 +172,16 @@ def test_shuffled_corrections_need_no_ids(night, lake):
     assert night() == (45, 30, 270)
 
 
+def test_a_day_that_is_loaded_again_with_more_values_and_rows_needs_no_ids(night, lake):
+    put(lake / "day=1/a.parquet", rows := measured(300))
+    night()
+    put(lake / "day=2/a.parquet", (rows := measured(300))[:260].assign(x1=0.0, x2=0.0))
+    night(code=3)
+    (lake / "day=2/a.parquet").unlink()
+    put(lake / "day=2/b.parquet", rows.sort_values("x0"))
+    assert night() == (40, 260, 0)
+
+
 def test_a_dated_snapshot_of_the_same_customers_is_new(night, lake):
     customers = measured(200)
     for day in 1, 2, 3:

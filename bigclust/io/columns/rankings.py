@@ -147,7 +147,7 @@ def _read_piece(text: str, is_text: bool, known: Sequence[str]) -> _Piece:
         return _Piece(text)
     if is_text and re.fullmatch(_QUOTED, text):
         with suppress(ValueError):
-            return _Piece(json.loads(text).strip())
+            return _Piece(json.loads(text).strip().encode().decode())  # Half a surrogate pair raises.
         return _Piece(text[1:-1].strip())
     if is_text and re.match(_PLACE, text):
         _, place, rest = re.split(r"(\d+)(?:st|nd|rd|th)?[\s.):-]+", text, maxsplit=1)

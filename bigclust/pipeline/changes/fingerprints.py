@@ -4,11 +4,12 @@ A file holds two or three arrays of 64-bit words, with a word for each row.
 
 1. The fingerprint. Its upper 48 bits are a hash of the whole row. The lower 16 are four hashes of 4 bits: one for each
    third of the columns, and one for the ids and the weight. They show that many rows changed in some columns only.
-2. A hash of 21 bits of each third of the columns with the ids. Two of them find a row in which one column has changed.
+2. A hash of 21 bits of each third of the columns with the ids. They find a row in which some columns have changed.
 3. If the rows have ids, a hash of those alone.
 """
 
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,8 @@ from bigclust.simd.jit import frozen, inline, kernel
 from bigclust.simd.random import mix
 
 COLUMN_GROUP_MASKS = 0xF, 0xF0, 0xF00, 0xF000
+THIRD_BITS = 21
 _ID_GROUP = 3
-_THIRD_BITS = 21
 
 
 class FingerprintFile(NamedTuple):
@@ -58,10 +59,10 @@ class Stretch(NamedTuple):
     def fingerprints(self) -> Array:
         return np.frombuffer(self.path.read(), "<u8", self.n_rows)
 
-    def hashes_without(self, third: int) -> Array:
-        """Return a hash of each row that leaves out a third of its columns."""
-        thirds = np.frombuffer(self.path.read(), "<u8")[self.n_rows : 2 * self.n_rows]
-        return thirds & ~np.uint64((2**_THIRD_BITS - 1) << (_THIRD_BITS * third))
+    def partial_hashes(self, thirds: Sequence[int]) -> Array:
+        """Return a hash of each row's values in some `thirds` of its columns."""
+        words = np.frombuffer(self.path.read(), "<u8")[self.n_rows : 2 * self.n_rows]
+        return words & np.uint64(sum((2**THIRD_BITS - 1) << (THIRD_BITS * third) for third in thirds))
 
     def id_hashes(self) -> Array:
         """Return a hash of each row's ids, or nothing if the rows have none."""
@@ -150,7 +151,7 @@ def _combine(groups: Array) -> Array:
             whole = mix(whole + groups[row, group])
             parts |= (groups[row, group] >> np.uint64(60)) << np.uint64(4 * group)
         for group in range(_ID_GROUP):
-            third = mix(groups[row, group] + groups[row, _ID_GROUP]) >> np.uint64(64 - _THIRD_BITS)
-            thirds |= third << np.uint64(_THIRD_BITS * group)
+            third = mix(groups[row, group] + groups[row, _ID_GROUP]) >> np.uint64(64 - THIRD_BITS)
+            thirds |= third << np.uint64(THIRD_BITS * group)
         combined[0, row], combined[1, row] = (whole << np.uint64(16)) | parts, thirds
     return combined

@@ -12,6 +12,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.shuffle import ShuffleStore
 
 _ROWS_PER_PARTITION = 2**20  # Joining this many takes some 60 MB.
+_LARGE_PRIME = 2**31 - 1  # The remainder depends on every bit of a hash, of which some may be masked.
 _RUN_LENGTH = 16  # So many rows in the same order are no accident, even among very few distinct ones.
 _Read = Callable[[Any], Array]
 
@@ -61,7 +62,8 @@ def match_rows(engine: Engine, old: Sequence[_Rows], new: Sequence[_Rows], is_pr
 
 
 def _partitioned(fingerprints: Array, n_partitions: int) -> list[Array]:
-    return grouped(np.arange(len(fingerprints)), ((fingerprints >> 16) % n_partitions).astype(np.int64), n_partitions)
+    partitions = (fingerprints % _LARGE_PRIME % n_partitions).astype(np.int64)
+    return grouped(np.arange(len(fingerprints)), partitions, n_partitions)
 
 
 def _run_hashes(fingerprints: Array) -> Array:

@@ -4,7 +4,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from itertools import compress
+from itertools import combinations, compress
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.source import TableChanges
 from bigclust.core.summary import part
 from bigclust.io.locations import Location
-from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, FingerprintFile, Stretch
+from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, THIRD_BITS, FingerprintFile, Stretch
 from bigclust.pipeline.changes.matching import Matches, match_rows
 from bigclust.pipeline.changes.partitions import date_of, folder_of, is_dated
 
@@ -23,6 +23,7 @@ NEW, CORRECTED, REWRITTEN = range(3)
 _MIN_DISTINCT_SHARE = 0.99  # With more repeated rows than this leaves, a new row may well equal an old one by chance.
 _MAX_DELETED_BESIDE = 8  # How many deleted rows may stand between a corrected row and the last one found.
 _MIN_FOUND_SHARE = 0.05  # This is five times what those chance matches could give.
+_MIN_DISTINCT_PARTS = 0.9  # Where parts of rows repeat more than this leaves, their chance matches cannot be estimated.
 _MIN_TIMES_CHANCE = 5
 _MIN_ROWS_TO_COMPARE_COLUMNS = 8  # Their 4-bit hashes then agree by chance once in four billion times.
 _MIN_ROWS_TO_COMPARE_COUNTS = 24  # Their hashes' counts then agree by chance about once in a hundred million times.
@@ -83,10 +84,11 @@ def classify_rows(
         replaced = list(compress(old, is_replaced))
         packed = _correct_by_ids(engine, replaced, new, packed)
         packed = _correct_by_counts(replaced, new, packed, log.appended)
-        may_live_on = is_replaced | [not is_dated(stretch.file) for stretch in old]
         has_lost_rows = matches.n_matched < [stretch.n_rows for stretch in old]
-        for third in range(3) if (may_live_on & has_lost_rows).any() else ():
-            packed = _correct_by_columns(engine, list(compress(old, may_live_on)), new, packed, third)
+        # Two thirds of a row are evidence enough that an undated file has been replaced. One third is not.
+        for n_thirds, is_chosen in (2, is_replaced | [not is_dated(one.file) for one in old]), (1, is_replaced):
+            for thirds in combinations(range(3), n_thirds) if (is_chosen & has_lost_rows).any() else ():
+                packed = _correct_by_columns(engine, list(compress(old, is_chosen)), new, packed, thirds)
     if log.n_inserted is not None:
         _limit_new_rows(packed, [stretch.file in log.appended for stretch in new], log.n_inserted)
     return {(own.file, own.first_row): kinds for own, kinds in zip(written, packed, strict=True)}
@@ -112,21 +114,22 @@ def _correct_by_ids(engine: Engine, old: Sequence[Stretch], new: Sequence[Stretc
 
 
 def _correct_by_columns(
-    engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], packed: list[bytes], third: int
+    engine: Engine, old: Sequence[Stretch], new: Sequence[Stretch], packed: list[bytes], thirds: Sequence[int]
 ) -> list[bytes]:
-    """Take an unknown row for a correction if it equals a lost one but for this third of the columns.
+    """Take an unknown row for a correction if it equals a lost one in these thirds of the columns.
 
-    The other columns must tell rows apart. The known rows are matched first, so that only the lost ones are left.
+    Those columns must tell rows apart. The known rows are matched first, so that only the lost ones are left.
     """
-    if not any(NEW in _unpacked(kinds) for kinds in packed):
+    n_old = sum(stretch.n_rows for stretch in old)
+    are_hashes_too_short = n_old > 2 * (1 - _MIN_DISTINCT_PARTS) * 2 ** (THIRD_BITS * len(thirds))
+    if are_hashes_too_short or not any(NEW in _unpacked(kinds) for kinds in packed):
         return packed
-    read = methodcaller("hashes_without", third)
+    read = methodcaller("partial_hashes", thirds)
     parts = [_Part(*pair, is_unknown) for is_unknown in (False, True) for pair in zip(new, packed, strict=True)]
     matches = match_rows(engine, old, parts, np.ones(len(old), bool), read)
-    n_old, unknown = sum(stretch.n_rows for stretch in old), parts[len(new) :]
-    if matches.n_distinct < _MIN_DISTINCT_SHARE * n_old:
+    if matches.n_distinct < _MIN_DISTINCT_PARTS * n_old:
         return packed
-    corrected, n_found = [], 0
+    unknown, corrected, n_found = parts[len(new) :], [], 0
     for number, own in enumerate(unknown, len(new)):
         is_found = own.mask()
         is_found[own.mask()] = matches.sources(number, read(own)) >= 0
@@ -152,8 +155,8 @@ class _Part(NamedTuple):
     def mask(self) -> Array:
         return (_unpacked(self.packed) == NEW) == self.is_unknown
 
-    def hashes_without(self, third: int) -> Array:
-        return self.stretch.hashes_without(third)[self.mask()]
+    def partial_hashes(self, thirds: Sequence[int]) -> Array:
+        return self.stretch.partial_hashes(thirds)[self.mask()]
 
 
 def _correct_by_counts(
