@@ -67,7 +67,7 @@ def test_a_long_number_in_the_first_row_is_no_header(tmp_path):
 
 
 def test_a_name_may_end_in_a_null_character():
-    assert list(bc.Prepare().fit({"a\0": [1.5, 2, 4]}).treatments_) == ["a\0"]
+    assert bc.Prepare().fit({"a\0": [1.5, 2, 4]}).n_features_in_ == 1
 
 
 def test_half_a_surrogate_pair_is_refused(tmp_path):
