@@ -17,8 +17,8 @@ import bigclust as bc
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks, Part
 from bigclust.core.profile import Profile
+from bigclust.core.rows import whole
 from bigclust.core.source import Selection
-from bigclust.core.summary import whole
 from bigclust.engine import open_engine, resources, scratch, spilling
 from bigclust.engine.cache import Cache, CacheAddress, CachedLoader, close_cache
 from bigclust.engine.tree import Node, merge_roots, merge_siblings

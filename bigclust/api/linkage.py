@@ -12,7 +12,7 @@ from bigclust.core.block import LARGEST, Array
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.profile import Profile
-from bigclust.core.summary import as_blocks, whole
+from bigclust.core.rows import as_blocks, whole
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.distances.precomputed import ROUNDING, is_precomputed, symmetrised
 from bigclust.engine import open_engine

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
-from bigclust.core.block import Array, Block
+from bigclust.core.block import Array, Block, missing_results
 from bigclust.core.blocks import Blocks, read_part
 from bigclust.core.engine import Engine, collect
-from bigclust.core.grid import Grid, cell_numbers, masked_cells
+from bigclust.core.grid import Grid, cell_numbers
 from bigclust.engine.lazy import to_array
 from bigclust.fit.cubes import FEATURE
 from bigclust.io.labelled_arrays import as_data_array
@@ -19,7 +19,7 @@ from bigclust.io.labelled_arrays import as_data_array
 def gather_map(engine: Engine, blocks: Blocks, grid: Grid, function: Callable[[Block], Array]) -> Any:
     """Compute `function` of every block, and return the results as a map."""
     pieces = collect(engine, blocks, _with_cells, function)
-    values = masked_cells(grid.size, pieces[0][1].dtype, pieces[0][1].shape[1:])
+    values = missing_results(grid.size, pieces[0][1].dtype, pieces[0][1].shape[1:])
     for cells, own in pieces:
         values[cells] = own
     return _shaped(values, grid)
@@ -27,7 +27,7 @@ def gather_map(engine: Engine, blocks: Blocks, grid: Grid, function: Callable[[B
 
 def lazy_map(blocks: Blocks, grid: Grid, function: Callable[[Block], Array], dtype: Any, width: int | None) -> Any:
     """Return the map of `function` as a Dask array. `blocks` must have a part for each chunk of the grid."""
-    empty, parts = masked_cells(0, dtype, () if width is None else (width,)), []
+    empty, parts = missing_results(0, dtype, () if width is None else (width,)), []
     for part, start, box in zip(blocks.parts, blocks.starts, grid.boxes(), strict=False):
         cells = grid.cells_in(box)
         parts.append(part._replace(load=partial(_chunk, function, empty, cells, part.load, start), n_rows=len(cells)))
@@ -39,7 +39,7 @@ def _with_cells(function: Callable[[Block], Array], block: Block) -> tuple[Array
 
 
 def _chunk(function: Any, empty: Array, cells: range, load: Any, start: int, *inputs: Any) -> list[Block]:
-    values = masked_cells(len(cells), empty.dtype, empty.shape[1:])
+    values = missing_results(len(cells), empty.dtype, empty.shape[1:])
     for block in read_part(load, start, *inputs):
         values[cell_numbers(block) - cells.start] = function(block)
     return [Block(values)]

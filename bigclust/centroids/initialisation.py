@@ -19,7 +19,8 @@ from bigclust.core.errors import InputError, check_choice, check_count, check_fl
 from bigclust.core.iterate import successive_bests
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, sample
+from bigclust.core.rows import as_blocks
+from bigclust.core.summary import sample
 
 _SEEDINGS = "k-means||", "k-means++", "random"
 _ROUNDS = 5  # With 2k draws in each, this is a setting that Bahmani et al. (2012) report on.

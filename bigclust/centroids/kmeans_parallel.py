@@ -13,7 +13,8 @@ from bigclust.core.engine import Engine, add_fields
 from bigclust.core.iterate import fold_each
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import importance_sample, join, take, thinned
+from bigclust.core.rows import join, take
+from bigclust.core.summary import importance_sample, thinned
 
 _MAX_EXTRA_ROUNDS = 20  # A safeguard, which is seldom reached.
 

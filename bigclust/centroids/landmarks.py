@@ -12,8 +12,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
+from bigclust.core.rows import some_complete
 from bigclust.core.stored import stored
-from bigclust.core.summary import sample, some_complete
+from bigclust.core.summary import sample
 
 _LLOYD_STEPS = 8  # A heuristic: landmarks need to be spread well, but not to converge.
 _MIN_SAMPLE_SIZE = 32  # A smaller sample could by chance be empty.

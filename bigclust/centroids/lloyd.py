@@ -19,7 +19,7 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.iterate import IterationResult, Step, iterate
 from bigclust.core.points import Points, unit_rows
-from bigclust.core.summary import as_block, as_blocks
+from bigclust.core.rows import as_block, as_blocks
 from bigclust.core.sums import Sums
 
 _MIN_WORK_FOR_THREADS = 10**8  # Multiplications in one step. It is a heuristic.

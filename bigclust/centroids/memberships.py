@@ -14,9 +14,9 @@ from bigclust.core.errors import InputError, NoCompleteRowError, check_number
 from bigclust.core.iterate import Step, iterate
 from bigclust.core.method import Model
 from bigclust.core.points import Points
+from bigclust.core.rows import complete
 from bigclust.core.stored import UNSAVED
 from bigclust.core.strips import array_for_strips, for_strips, strips
-from bigclust.core.summary import complete
 
 _MAX_LOG_WEIGHT = 300  # Prevents overflow. Only a row that lies on a centre reaches it.
 _COINCIDENT = 1e-3  # Centres coincide within this share of the rows' mean squared distance. It is a heuristic.

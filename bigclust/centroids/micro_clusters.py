@@ -26,8 +26,9 @@ from bigclust.core.blocks import BLOCK_BYTES, Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
+from bigclust.core.rows import part, some_complete
 from bigclust.core.stored import stored
-from bigclust.core.summary import part, sample, some_complete
+from bigclust.core.summary import sample
 from bigclust.core.sums import Sums
 
 # These are heuristics.

@@ -23,7 +23,7 @@ WEIGHT_ROUNDING = 1e-12
 """The share by which a sum of weights may fall short of a limit and still reach it, as ten times 0.1 must reach 1."""
 
 _JOINED_ROWS = 16  # This many rows of any width fill a whole number of SIMD vectors.
-_MAX_JOINED_WIDTH = 12  # This was chosen: wider rows already fill most of the lanes.
+_MAX_JOINED_WIDTH = 12  # A heuristic: wider rows already fill most of the lanes.
 
 
 def is_sparse(x: Matrix) -> bool:
@@ -41,6 +41,7 @@ def ratio(numerator: Array | float, denominator: Array | float, otherwise: Any =
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """Concatenate the rows of dense or sparse matrices. A single matrix is not copied."""
     if len(matrices) == 1:
         return matrices[0]
     if not is_sparse(matrices[0]):
@@ -71,6 +72,16 @@ def grouped(rows: Array, labels: Array, count: int) -> list[Array]:
 def filled(x: Matrix, mean: Array) -> Matrix:
     """Return `x` with each missing value replaced by its column's mean."""
     return x if is_sparse(x) else np.where(np.isnan(x), mean.astype(x.dtype), x)
+
+
+def with_values(x: Matrix, values: Array) -> Matrix:
+    """Return a CSR array with the same stored cells as `x`, and these values in them."""
+    return type(x)((values, x.indices, x.indptr), shape=x.shape)
+
+
+def missing_results(count: int, dtype: Any, trailing: Sequence[int] = ()) -> Array:
+    """Return results for rows that have no values: -1 for a label, False for a flag and NaN for a number."""
+    return np.full((count, *trailing), {"i": -1, "b": False}.get(np.dtype(dtype).kind, np.nan), dtype)
 
 
 def matrix_bytes(x: Matrix) -> int:
@@ -128,6 +139,7 @@ class Memo:
         return self._entries.pop(tag, None)
 
     def put(self, tag: Hashable, value: Any, nbytes: int) -> None:
+        """Keep a value, which takes about `nbytes`, for as long as there is room."""
         self._entries[tag] = value
 
 
@@ -136,7 +148,8 @@ class _DiscardingMemo(Memo):
         pass
 
 
-FORGETFUL: Memo = _DiscardingMemo()
+NO_MEMO: Memo = _DiscardingMemo()
+"""The memo of a block that is not cached. It keeps nothing."""
 
 
 class Block(NamedTuple):
@@ -157,7 +170,7 @@ class Block(NamedTuple):
     """If False, `x` is guaranteed to hold no NaN."""
     start: int = -1
     """The first row's position in the whole input, or -1 if it is unknown. Cached blocks always know it."""
-    memo: Memo = FORGETFUL
+    memo: Memo = NO_MEMO
 
     @property
     def n_rows(self) -> int:
@@ -190,7 +203,7 @@ class Block(NamedTuple):
 
     def with_x(self, x: Matrix, *, has_missing: bool | None = None) -> "Block":
         """Return the same rows with new coordinates. The memo is dropped, as it describes the old ones."""
-        return self._replace(x=x, has_missing=self.has_missing if has_missing is None else has_missing, memo=FORGETFUL)
+        return self._replace(x=x, has_missing=self.has_missing if has_missing is None else has_missing, memo=NO_MEMO)
 
     def is_complete(self) -> Array:
         """Return a mask of the rows in which no numeric value is missing."""
@@ -226,12 +239,12 @@ class Block(NamedTuple):
             self.has_missing,
         )
 
-    def _is_missing(self) -> Any:
-        return self.x.is_missing() if isinstance(self.x, OneHotRows) else np.isnan(self.x)
-
     def locate(self, row: int) -> str:
         """Say where a row is in the input, for an error message."""
         for run, span in self.file_spans():
             if row < span.stop:
                 return run.locate(row - span.start)
         return f"row {max(self.start, 0) + row}"
+
+    def _is_missing(self) -> Any:
+        return self.x.is_missing() if isinstance(self.x, OneHotRows) else np.isnan(self.x)

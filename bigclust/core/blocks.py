@@ -18,8 +18,8 @@ BLOCK_BYTES = 32 * 2**20
 SPARSE_ROW_BYTES = 1024
 """The assumed size of a sparse row, where the real size is not known."""
 _MAX_BLOCK_ROWS = 2**18
-# A smaller input is cut into so many blocks, for so many cores, as long as they keep so many bytes. With 32 blocks of
-# 4 MB, Lloyd steps on two cores took a third longer.
+# To occupy more cores, a small input is cut into each of these numbers of blocks, unless they would have fewer than
+# these bytes. With 32 blocks of 4 MB, Lloyd steps on two cores took a third longer.
 _CUTS = (8, 2 * 2**20), (32, 8 * 2**20)
 
 
@@ -36,6 +36,11 @@ def even_ranges(n_rows: int, most: int) -> list[range]:
     """Split `n_rows` rows into the fewest ranges of at most `most` rows, with nearly equal lengths."""
     count = -(-n_rows // most)
     return [range(*ends) for ends in pairwise(n_rows * cut // max(count, 1) for cut in range(count + 1))]
+
+
+def even_slices(n_rows: int, most: int) -> list[slice]:
+    """Return `even_ranges` as slices, which index an array without copying it."""
+    return [slice(rows.start, rows.stop) for rows in even_ranges(n_rows, most)]
 
 
 class Upstream(NamedTuple):
@@ -105,15 +110,18 @@ class Blocks:
         return SPARSE_ROW_BYTES if self.sparse else 8 * self.width
 
     def name(self, column: int) -> str:
+        """Name a column of `x`, for an error message."""
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
 
     def check_size(self, profile: Profile) -> None:
+        """Raise if the squares of the values would overflow or underflow."""
         if (huge := np.flatnonzero(np.maximum(-profile.low, profile.high) > LARGEST)).size:
             raise InputError(f"The values of {self.name(huge[0])} exceed {LARGEST}, so their squares would overflow.")
         if (profile.high - profile.low).max(initial=0) < SMALLEST:
             check_ranges(profile, self.names)
 
     def with_lengths(self, lengths: Sequence[int | None]) -> "Blocks":
+        """Return these blocks with the number of rows in each part."""
         return replace(self, parts=[part._replace(n_rows=n) for part, n in zip(self.parts, lengths, strict=True)])
 
     def map(self, function: Callable[[Block], Block], **changes: Any) -> "Blocks":
@@ -140,9 +148,10 @@ class Blocks:
 def check_ranges(profile: Profile, names: Sequence[str] | None, among: Array | bool = True) -> None:
     """Raise if any column in the mask `among` varies, but by too little for float64 to hold its variance."""
     ranges = profile.high - profile.low
-    for column in np.flatnonzero((ranges > 0) & (ranges < SMALLEST) & among).tolist():
+    if tiny := np.flatnonzero((ranges > 0) & (ranges < SMALLEST) & among).tolist():
+        column = names[tiny[0]] if names else tiny[0]
         raise InputError(
-            f"The values of column {names[column] if names else column!r} differ by less than {SMALLEST}, so "
+            f"The values of column {column!r} differ by less than {SMALLEST}, so "
             "their squares would underflow. Multiply them by a constant."
         )
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bigclust.core.method import Model
 
-_NEARLY_ALL = 0.95  # The share of the clustered weight from which one cluster is reported. It was simply chosen.
+_NEARLY_ALL = 0.95  # The share of the clustered weight from which one cluster is reported. It is a heuristic.
 
 
 def cautions_of(model: Model) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.blocks import Blocks, even_slices
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
 
@@ -62,8 +62,8 @@ def _cholesky(matrix: Array, name: str, blocks: Blocks) -> Array:
 def project(x: Array, centre: Array, matrix: Array) -> Array:
     """Return `(x - centre) @ matrix` in the type of `x`. It is computed in float64, a strip of rows at a time."""
     out = np.empty((len(x), matrix.shape[1]), x.dtype)
-    for rows in even_ranges(len(x), 1 + _STRIP_CELLS // x.shape[1]):
-        out[rows.start : rows.stop] = (x[rows.start : rows.stop] - centre) @ matrix
+    for rows in even_slices(len(x), 1 + _STRIP_CELLS // x.shape[1]):
+        out[rows] = (x[rows] - centre) @ matrix
     return out
 
 
@@ -71,9 +71,9 @@ def _products(centre: Array, block: Block) -> list[Any]:
     """Return the total weight, and the weighted sums and outer products about `centre`."""
     mass = block.complete_mass()
     sums, products = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
-    for rows in even_ranges(block.n_rows, max(256, _STRIP_CELLS // len(centre))):
-        roots = np.sqrt(mass[rows.start : rows.stop])
-        strip = block.x[rows.start : rows.stop] - centre
+    for rows in even_slices(block.n_rows, max(256, _STRIP_CELLS // len(centre))):
+        roots = np.sqrt(mass[rows])
+        strip = block.x[rows] - centre
         if block.has_missing or block.weights is not None:
             strip = np.nan_to_num(strip, copy=False) * roots[:, None]
         sums += roots @ strip

@@ -4,7 +4,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Matrix, is_sparse
 
-# Both were simply chosen.
+# Both are heuristics.
 _MAX_UNREPEATED = 0.1
 _MIN_COMBINATIONS = 8  # So few distinct rows may well be the clusters.
 

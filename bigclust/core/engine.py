@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 
 
 class Progress:
-    """Receives news of a run. This base class shows none of it."""
+    """Receives a run's progress and messages. This base class shows nothing."""
 
     def advance(self, stage: str, done: int, total: int) -> None:
         """Note that `done` of a pass's `total` blocks are finished. Work on the driver may have a total of 0."""
@@ -30,7 +30,7 @@ class Progress:
         return nullcontext()
 
     def tell(self, message: str) -> None:
-        """Tell the user something."""
+        """Show the user a message."""
 
 
 class Checkpoints:

@@ -31,6 +31,8 @@ class NoRowsError(InputError):
 
 
 class NoCompleteRowError(InputError):
+    """Every row has a missing value, and the method needs some that have none."""
+
     def __str__(self) -> str:
         return "This method is fitted on rows that have no missing value, and it found none."
 
@@ -57,16 +59,19 @@ def suggestion(word: object, choices: Collection[str]) -> str:
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Raise unless the setting `name` is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise SettingError(name, f"{name} cannot be {value!r}. {suggestion(value, choices)}")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise unless the setting `name` is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise SettingError(name, f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_number(name: str, value: Any, least: float = 0, *, strictly: bool = False) -> None:
+    """Raise unless the setting `name` is a finite number of at least `least`, or `strictly` above it."""
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if not is_number or value < least or (strictly and value == least):
         raise SettingError(
@@ -75,5 +80,6 @@ def check_number(name: str, value: Any, least: float = 0, *, strictly: bool = Fa
 
 
 def check_flag(name: str, value: Any) -> None:
+    """Raise unless the setting `name` is true or false."""
     if isinstance(value, str) or value not in (True, False):
         raise SettingError(name, f"{name} must be true or false, not {value!r}.")

@@ -49,6 +49,7 @@ class Grid:
         return range(first, first + math.prod(shape_of(box)))
 
     def boxes(self) -> list[Box]:
+        """Return all the chunks, in C order."""
         return boxes_of(self.chunks, self.shape)
 
 
@@ -56,7 +57,8 @@ def consecutive_chunks(shape: Sequence[int], most_cells: int) -> tuple[int, ...]
     """Return the shape of nearly equal boxes of at most `most_cells`, each of which is consecutive in C order."""
     chunks: list[int] = []
     for size in reversed(shape):
-        chunks.insert(0, -(-size // -(-size // max(most_cells, 1))))
+        n_chunks = math.ceil(size / max(most_cells, 1))
+        chunks.insert(0, math.ceil(size / n_chunks))
         most_cells //= size
     return tuple(chunks)
 
@@ -68,6 +70,7 @@ def box_at(index: Any, chunks: Sequence[int], shape: Sequence[int]) -> Box:
 
 
 def chunk_counts(chunks: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the number of chunks along each axis."""
     return tuple(-(-size // length) for length, size in zip(chunks, shape, strict=True))
 
 
@@ -84,8 +87,3 @@ def cell_numbers(block: Block) -> Array:
     """Return the number of each row's cell."""
     [(_, cells)] = block.runs
     return np.arange(cells.start, cells.stop) if isinstance(cells, range) else cells
-
-
-def masked_cells(count: int, dtype: Any, trailing: Sequence[int] = ()) -> Array:
-    """Return results for cells that have no values: -1 for a label, False for a flag and NaN for a number."""
-    return np.full((count, *trailing), {"i": -1, "b": False}.get(np.dtype(dtype).kind, np.nan), dtype)

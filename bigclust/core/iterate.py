@@ -71,7 +71,7 @@ def _merge_each(merge: Callable[[Stat, Stat], Stat], left: list[Stat], right: li
 def successive_bests(costs: Sequence[Any]) -> list[int]:
     """Return the positions of the restarts that cost less than all those before them, of which there are about ln n.
 
-    The leader on a sample can still end behind. These include the leader of any smaller number of restarts, so if they
-    are all run to the end, more restarts never give a worse result.
+    The best restart on a sample may not be the best on all rows. These include the best of any smaller number of
+    restarts, so if they are all run to the end, more restarts never give a worse result.
     """
     return [number for number, cost in enumerate(costs) if number == 0 or cost < min(costs[:number])]

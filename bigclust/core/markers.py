@@ -42,7 +42,7 @@ def is_far(values: NDArray[np.float64], low: float, high: float, *, is_date: boo
     gap, width = np.maximum(low - values, values - high), high - low
     if is_date:  # Birth dates span most of a century, and still do not come close to 1900.
         return gap > max(width / 5, 10 * _YEAR)
-    # A heavy tail makes the range useless as a yardstick, but a large negative count or amount is still impossible.
+    # A heavy tail makes the range useless for comparison, but a large negative count or amount is still impossible.
     is_impossible = (low >= 0) & (values <= -99)
     return is_impossible | (gap > np.where(values < 0, 1, 2) * width)
 
@@ -59,11 +59,11 @@ def spelled(value: float, *, is_date: bool) -> str:
 
 
 class Scan(NamedTuple):
-    """What a quick look at some numbers has shown."""
+    """The result of a fast first pass over some numbers."""
 
     has_nan: bool = False
     is_suspect: bool = False
-    """Whether they may hold a marker or an infinity, and so need a closer look."""
+    """Whether they may hold a marker or an infinity, and so need a second pass."""
 
     def merge(self, other: "Scan") -> "Scan":
         return Scan(self.has_nan or other.has_nan, self.is_suspect or other.is_suspect)
@@ -80,7 +80,7 @@ class MarkerTable:
         return MarkerTable, (self._markers, self._widths, self._dtype)
 
     def scan(self, x: NDArray[np.floating]) -> Scan:
-        """Look through `x` at the speed of memory."""
+        """Check whether `x` has NaN, or any value as far from 0 as a marker."""
         return Scan(*_scan(frozen(x).reshape(-1), *self._repeated_bounds))
 
     def masked(self, x: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -94,7 +94,7 @@ class MarkerTable:
 
     @cached_property
     def _repeated_bounds(self) -> tuple[NDArray[np.floating], ...]:
-        """Short rows would leave the vector lanes idle, so several are scanned as one."""
+        """The bounds, repeated so that several short rows are scanned as one and fill the vector lanes."""
         return tuple(np.tile(bounds, -(-_FEWEST_CELLS_AT_ONCE // len(bounds))) for bounds in self._arrays[2:])
 
     @cached_property

@@ -12,6 +12,8 @@ _BLOCKS_FOR_SUMMARIES = 5  # The report's samples are among them.
 
 
 class MemoryPlan(NamedTuple):
+    """A process's budget in bytes, and how many threads and how much cache it has room for."""
+
     budget: int
     threads: int
     cache: int
@@ -43,6 +45,7 @@ def plan_memory(budget: int, cores: int, task_bytes: int | None = None) -> Memor
 
 
 def in_units(nbytes: float) -> str:
+    """Write a number of bytes in decimal units, as in 4.2 GB."""
     for unit, size in ("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
         if nbytes >= size:
             return f"{nbytes / size:.3g} {unit}"

@@ -15,7 +15,7 @@ from bigclust.core.sphere import Coordinates
 
 
 class Remedies(NamedTuple):
-    """What a user can try after each kind of lopsided result."""
+    """What a user can try after each kind of unbalanced result."""
 
     giant: str = "Look for outliers, repeated rows or an unscaled column, or try more clusters."
     """For one cluster that holds nearly all the rows."""
@@ -31,7 +31,8 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def n_clusters(self) -> int: ...
+    def n_clusters(self) -> int:
+        """One more than the greatest label that the model can give."""
 
     @property
     def n_in_use(self) -> int:
@@ -126,6 +127,7 @@ class Model(ABC):
         return 0.0
 
     def remedies(self) -> Remedies:
+        """Return the advice that goes with a warning about the clusters' sizes."""
         return Remedies()
 
     def with_columns(self, positions: Array, width: int) -> "Model | None":
@@ -233,7 +235,7 @@ class Method(ABC):
     """What to warn the user of if categories reach this method one-hot encoded."""
 
     pipeline_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Where a job that nobody tunes should differ from the estimator, which follows convention."""
+    """The defaults in which a pipeline differs from the estimator, whose own follow convention."""
     random_state: Any
 
     @abstractmethod
@@ -254,7 +256,7 @@ class Method(ABC):
             raise NoRuleError(NO_RULE.format(self.name))
 
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
-        """Return the size and the name of any large thing that the driver will hold between passes."""
+        """Return the bytes and a description of any large structure that the driver will hold between passes."""
         return None
 
     def keeps_units(self) -> bool:
@@ -286,6 +288,7 @@ class Method(ABC):
         return None
 
     def declared(self) -> Declared:
+        """Return the columns whose meaning these settings give."""
         return Declared()
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, Matrix, dense, is_sparse
-from bigclust.core.blocks import even_ranges
+from bigclust.core.block import Array, Block, Matrix, dense, is_sparse, with_values
+from bigclust.core.blocks import even_slices
 from bigclust.core.one_hot import OneHotRows
 from bigclust.simd import distance, partial_distances
 from bigclust.simd.jit import frozen
@@ -103,8 +103,7 @@ class Points:
 
     def _sparse_tiles(self, x: Matrix) -> Any:
         transposed, norms = self._for_sparse
-        for rows in even_ranges(x.shape[0], max(1, _SPARSE_TILE_CELLS // len(self))):
-            cut = slice(rows.start, rows.stop)
+        for cut in even_slices(x.shape[0], max(1, _SPARSE_TILE_CELLS // len(self))):
             tile = x[cut].astype(np.float64)
             scale = squared_norms(tile)[:, None] + norms
             squares = scale - 2 * dense(tile @ transposed)
@@ -140,9 +139,8 @@ def _divisors(x: Matrix) -> Array:
 
 
 def unit_rows(x: Matrix) -> Matrix:
-    """Scale each row to unit L2 norm. Rows of zeros are unchanged, and so are those that have it but for rounding."""
+    """Scale each row to unit L2 norm. Rows of zeros are unchanged, and so are those whose norm is 1 up to rounding."""
     lengths = _divisors(x)
     if is_sparse(x):
-        values = (x.data / np.repeat(lengths, np.diff(x.indptr))).astype(x.dtype)
-        return type(x)((values, x.indices, x.indptr), shape=x.shape)
+        return with_values(x, (x.data / np.repeat(lengths, np.diff(x.indptr))).astype(x.dtype))
     return np.divide(x, lengths[:, None], out=np.empty_like(x), casting="same_kind")

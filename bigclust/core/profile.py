@@ -42,9 +42,7 @@ class Profile(NamedTuple):
         if block.has_missing or block.weights is not None:
             masses = block.usable_mass()
             usable, weight = int(np.count_nonzero(masses)), float(masses.sum())
-        is_coded = isinstance(block.x, OneHotRows)
-        moments = _coded_moments if is_coded else _sparse_moments if is_sparse(block.x) else _dense_moments
-        shift, (seen, sums, squares, low, high) = moments(block)
+        shift, (seen, sums, squares, low, high) = _shifted_moments(block)
         with np.errstate(over="ignore", invalid="ignore"):
             offset = ratio(sums, seen)
             scatter = np.maximum(squares - offset * sums, 0)
@@ -71,6 +69,13 @@ class Profile(NamedTuple):
 def kernel_weights(block: Block) -> Array:
     """Return the sample weights in the form that kernels take: an empty array if they are all 1."""
     return _NO_WEIGHTS if block.weights is None else frozen(block.weights)
+
+
+def _shifted_moments(block: Block) -> tuple[Array, Array]:
+    """Return an origin, and each column's weight, sum and sum of squares about it, least value and greatest value."""
+    if isinstance(block.x, OneHotRows):
+        return _coded_moments(block)
+    return _sparse_moments(block) if is_sparse(block.x) else _dense_moments(block)
 
 
 def _dense_moments(block: Block) -> tuple[Array, Array]:

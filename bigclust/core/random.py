@@ -10,6 +10,8 @@ from bigclust.simd.random import fill_uniform
 
 
 class Seed(NamedTuple):
+    """The key of a stream of random numbers."""
+
     key: int
 
     def child(self, *purpose: str | int) -> "Seed":

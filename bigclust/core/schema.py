@@ -57,6 +57,7 @@ class Axis:
     """The days of an unusual calendar or the seconds of durations, which the labels do not tell."""
 
     def shown(self) -> tuple[str, ...]:
+        """Return a label for each position. Without a coordinate, the positions are numbered."""
         return self.labels or tuple(map(str, range(self.size)))
 
     def positions(self) -> np.ndarray | None:
@@ -84,13 +85,16 @@ class CubeSchema:
         return len(self.variables), *(axis.size for axis in self.axes)
 
     def describe(self) -> str:
+        """Say how many features lie along each axis, for a message."""
         sizes = " x ".join(f"{axis.size:,} along {axis.name}" for axis in self.axes) or "1"
-        return sizes + f" for each of {len(self.variables)} variables" * (len(self.variables) > 1)
+        return f"{sizes} for each of {len(self.variables)} variables" if len(self.variables) > 1 else sizes
 
     def names(self) -> list[str]:
         """Return a name for each feature, such as `time 2020-03-01`, after its variable's if there are several."""
         places = [[f"{axis.name} {label}" for label in axis.shown()] for axis in self.axes]
-        return list(map(", ".join, product(*[self.variables] * (len(self.variables) > 1 or not places), *places)))
+        if len(self.variables) > 1 or not places:
+            places.insert(0, list(self.variables))
+        return list(map(", ".join, product(*places)))
 
 
 @stored("input-schema")
@@ -114,7 +118,7 @@ class InputSchema:
         return replace(self, columns={name: missing.apply(name, column) for name, column in self.columns.items()})
 
     def markers_found(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """For people: the numbers and dates that were found, or given, to stand for a missing value in each column."""
+        """Return, as text, the numbers and dates that stand for a missing value in each of these columns."""
         columns = {name: column for name in names if (column := self.columns.get(name)) and column.missing_numbers}
         return {
             name: [spelled(value, is_date=column.kind == "time") for value in column.missing_numbers]

@@ -255,12 +255,13 @@ class Source(ABC):
 
     def all_notes(self) -> list[str]:
         """Return what the user should know of how the input was read, and of the files that were not."""
-        ignored = (
-            f"These files are empty or not of the input's format, and were not read: {listing(self.ignored_files)}."
-        )
-        return [*self.notes, *([ignored] if self.ignored_files else [])]
+        if not self.ignored_files:
+            return list(self.notes)
+        ignored = listing(self.ignored_files)
+        return [*self.notes, f"These files are empty or not of the input's format, and were not read: {ignored}."]
 
     def why_empty(self) -> str:
+        """Return the error message for a pass that found no rows."""
         return f"There are no rows in {self.name}."
 
 
@@ -274,6 +275,7 @@ def spelled_as_in(available: Collection[str], names: Iterable[str]) -> tuple[str
 
 
 def check_weights(block: Block, name: str) -> None:
+    """Raise for a weight that is negative, missing or infinite. `name` says where the weights came from."""
     if block.weights is not None and (bad := np.flatnonzero(~(block.weights >= 0) | np.isinf(block.weights))).size:
         raise InputError(
             f"Weights must be finite and at least 0, but {name} is {block.weights[bad[0]]} at {block.locate(bad[0])}."

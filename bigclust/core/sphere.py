@@ -66,7 +66,7 @@ def is_longitude_first(names: Sequence[str] | None) -> bool | None:
     first, second = map(angle_named, names)
     if first and first == second:
         raise InputError(f"A place needs a latitude and a longitude, but {listing(names)} are both {first}s.")
-    return first == "longitude" or second == "latitude" if first or second else None
+    return (first == "longitude" or second == "latitude") if (first or second) else None
 
 
 def angle_named(name: str) -> str | None:
@@ -74,4 +74,6 @@ def angle_named(name: str) -> str | None:
     words = {word.lower() for word in _WORD.findall(name)}
     is_latitude = "latitude" in name.lower() or not words.isdisjoint({"lat", "lats"})
     is_longitude = "longitude" in name.lower() or not words.isdisjoint({"lon", "lons", "long", "lng"})
-    return None if is_latitude == is_longitude else "latitude" if is_latitude else "longitude"
+    if is_latitude == is_longitude:
+        return None
+    return "latitude" if is_latitude else "longitude"

@@ -16,6 +16,7 @@ Class = TypeVar("Class", bound=type)
 
 UNSAVED = {"saved": False}
 SAVED_IF_SET = {"saved": "if set"}
+"""These are metadata for the fields of a `stored` class, which describes them."""
 
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
@@ -27,7 +28,7 @@ def stored(name: str, **keys: str) -> Callable[[Class], Class]:
 
     A field is stored under its own name, unless `keys` maps it to the name that it had when it was first released. A
     field with `metadata=UNSAVED` is not saved, and has its default after loading. One with `metadata=SAVED_IF_SET` is
-    left out while it is None, so that adding it to a class does not change the digests of released models.
+    left out at its default, so that adding it to a class does not change the digests of released models.
     """
 
     def register(cls: Class) -> Class:

@@ -15,7 +15,7 @@ from bigclust.simd.vector import HALF
 
 # Tables of this many values are slow to add up but cheap to hold, so their terms are listed for longer. It was tuned on
 # benchmarks/many_clusters.py.
-_MIDDLING_CELLS = range(2**18, 2**22)
+_MEDIUM_TABLE_CELLS = range(2**18, 2**22)
 
 
 class Sums(NamedTuple):
@@ -48,7 +48,7 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseSums:
-    """`Sums` whose size and cost follow the clusters that were touched. Merge them with `+`.
+    """`Sums` whose size and cost depend only on the clusters that have rows. Merge them with `+`.
 
     The terms are only listed until they outgrow a table of all the clusters, and are then added up.
     """
@@ -78,7 +78,7 @@ class SparseSums:
 
     def __add__(self, other: "SparseSums") -> "SparseSums":
         both = SparseSums(self.n_clusters, self.terms + other.terms)
-        n_tables = 3 if self.n_clusters * self.terms[0][1].sums.shape[1] in _MIDDLING_CELLS else 1
+        n_tables = 3 if self.n_clusters * self.terms[0][1].sums.shape[1] in _MEDIUM_TABLE_CELLS else 1
         is_small = sum(len(clusters) for clusters, _ in both.terms) <= n_tables * self.n_clusters
         return both if is_small else SparseSums.from_dense(both.dense())
 

@@ -12,7 +12,7 @@ from bigclust.core.block import Array, Block, CategoryCodes, Matrix
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, listing, suggestion
-from bigclust.core.summary import as_block, take
+from bigclust.core.rows import as_block, take
 from bigclust.simd.tile import TILE
 
 Parameters = Mapping[str, Any]

@@ -97,6 +97,7 @@ def yule(x: Block, y: Block, parameters: Parameters) -> Array:
 
 
 def chi_squared(x: Block, y: Block, _: Parameters) -> Array:
+    """Return the sums of `(x - y) ** 2 / (x + y)`."""
     return _over_columns(dense_loops.relative_squares, x, y)
 
 

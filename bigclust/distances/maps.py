@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
+from bigclust.core.block import Array, Block, CategoryCodes, is_sparse, with_values
 from bigclust.core.blocks import Blocks
 from bigclust.core.covariance import whitening
 from bigclust.core.engine import Engine
@@ -26,6 +26,7 @@ def unchanged(block: Block, _: Parameters) -> Block:
 
 
 def non_negative(block: Block, _: Parameters) -> Block:
+    """Raise for a negative value, and otherwise change nothing."""
     if (rows := np.flatnonzero((block.x < 0).any(axis=1))).size:
         raise InputError(f"The chi-squared distance compares counts, but {block.locate(rows[0])} has a negative value.")
     return block.with_x(block.x)  # `embed_all` skips a map that returns the block itself.
@@ -41,9 +42,8 @@ def weighted(power: float, block: Block, parameters: Parameters) -> Block:
     if (weights := parameters.get("w")) is None:
         return block
     scales = np.where(weights > 0, weights**power, 0)
-    return block.with_x(
-        _with_values(block.x, block.x.data * scales[block.x.indices]) if is_sparse(block.x) else block.x * scales
-    )
+    x = block.x
+    return block.with_x(with_values(x, x.data * scales[x.indices]) if is_sparse(x) else x * scales)
 
 
 def weighted_for_minkowski(block: Block, parameters: Parameters) -> Block:
@@ -119,7 +119,7 @@ def on_sphere(block: Block, coordinates: Coordinates) -> Block:
 def binarised(block: Block, parameters: Parameters) -> Block:
     """Turn each value that is neither 0 nor missing into 1, or into the square root of its column's weight."""
     x = block.x
-    x = _with_values(x, (x.data != 0).astype(x.dtype)) if is_sparse(x) else (np.abs(x) > 0).astype(x.dtype)
+    x = with_values(x, (x.data != 0).astype(x.dtype)) if is_sparse(x) else (np.abs(x) > 0).astype(x.dtype)
     return weighted(0.5, block.with_x(x, has_missing=False), parameters)
 
 
@@ -187,10 +187,6 @@ def _checked_scales(name: str, spreads: Array, blocks: Blocks) -> Array:
             f"{name} must be above 0, but is {spreads.min():g} for {column}. Leave it out if it is constant."
         )
     return spreads
-
-
-def _with_values(x: Matrix, values: Array) -> Matrix:
-    return type(x)((values, x.indices, x.indptr), shape=x.shape)
 
 
 def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.reduction import Reduction
-from bigclust.core.summary import take
+from bigclust.core.rows import take
 from bigclust.distances.base import PairwiseFunction
 from bigclust.simd.columns import interleave
 from bigclust.simd.jit import frozen

@@ -70,6 +70,8 @@ class MetricDefinition(NamedTuple):
     """For a distance on the sphere, the unit of its angles. Such rows are embedded as unit vectors."""
     compares_ranks: bool = False
     """Whether only the order of each row's values counts. It then also takes a column of rankings."""
+    is_scale_invariant: bool = False
+    """Whether multiplying a column by a positive constant changes no distance."""
 
 
 def _haversine(coordinates: Coordinates) -> MetricDefinition:
@@ -79,12 +81,14 @@ def _haversine(coordinates: Coordinates) -> MetricDefinition:
 
 _WEIGHTS: Parameters = {"w": None}
 _MATRIX_OR_WEIGHTS: Parameters = {"M": None, "w": None}
+_scale_invariant = partial(MetricDefinition, is_scale_invariant=True)
+_of_sets = partial(_scale_invariant, embed=maps.binarised, defaults=_WEIGHTS, takes_sparse=True)
 
 METRICS = {
     "euclidean": MetricDefinition(_ROOT, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
     "sqeuclidean": MetricDefinition(_IDENTITY, maps.whitened, _MATRIX_OR_WEIGHTS, maps.learn_matrix, takes_sparse=True),
-    "mahalanobis": MetricDefinition(_ROOT, maps.whitened, {"VI": None, "V": None}, maps.learn_covariance),
-    "seuclidean": MetricDefinition(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
+    "mahalanobis": _scale_invariant(_ROOT, maps.whitened, {"VI": None, "V": None}, maps.learn_covariance),
+    "seuclidean": _scale_invariant(_ROOT, maps.standardised, {"V": None}, maps.learn_variances),
     "cosine": MetricDefinition(_HALF, maps.directions, _WEIGHTS, takes_sparse=True),
     "correlation": MetricDefinition(_HALF, partial(maps.directions, centred=True), _WEIGHTS),
     "spearman": MetricDefinition(_HALF, maps.directions_of_ranks, compares_ranks=True),
@@ -94,21 +98,21 @@ METRICS = {
     "manhattan": MetricDefinition(formulas.manhattan, partial(maps.weighted, 1), _WEIGHTS),
     "chebyshev": MetricDefinition(formulas.chebyshev, partial(maps.weighted, 0), _WEIGHTS),
     "minkowski": MetricDefinition(formulas.minkowski, maps.weighted_for_minkowski, {"p": 2, "w": None}),
-    "hamming": MetricDefinition(formulas.hamming, maps.with_hashed_categories, _WEIGHTS, takes_text=True),
-    "jaccard": MetricDefinition(formulas.jaccard, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "hamming": _scale_invariant(formulas.hamming, maps.with_hashed_categories, _WEIGHTS, takes_text=True),
+    "jaccard": _of_sets(formulas.jaccard),
     "braycurtis": MetricDefinition(formulas.bray_curtis, partial(maps.weighted, 1), _WEIGHTS),
-    "canberra": MetricDefinition(formulas.canberra, defaults=_WEIGHTS),
-    "dice": MetricDefinition(formulas.dice, maps.binarised, _WEIGHTS, takes_sparse=True),
-    "rogerstanimoto": MetricDefinition(formulas.rogers_tanimoto, maps.binarised, _WEIGHTS, takes_sparse=True),
-    "russellrao": MetricDefinition(formulas.russell_rao, maps.binarised, _WEIGHTS, takes_sparse=True),
-    "sokalsneath": MetricDefinition(formulas.sokal_sneath, maps.binarised, _WEIGHTS, takes_sparse=True),
-    "yule": MetricDefinition(formulas.yule, maps.binarised, _WEIGHTS, takes_sparse=True),
+    "canberra": _scale_invariant(formulas.canberra, defaults=_WEIGHTS),
+    "dice": _of_sets(formulas.dice),
+    "rogerstanimoto": _of_sets(formulas.rogers_tanimoto),
+    "russellrao": _of_sets(formulas.russell_rao),
+    "sokalsneath": _of_sets(formulas.sokal_sneath),
+    "yule": _of_sets(formulas.yule),
     "chi2": MetricDefinition(formulas.chi_squared, maps.non_negative),
     "nan_euclidean": MetricDefinition(formulas.nan_euclidean, takes_missing=True),
-    "gower": MetricDefinition(
+    "gower": _scale_invariant(
         formulas.gower, maps.range_scaled, {"ranges": None}, maps.learn_ranges, takes_text=True, takes_missing=True
     ),
-    "levenshtein": MetricDefinition(formulas.levenshtein, takes_numbers=False, takes_text=True),
+    "levenshtein": _scale_invariant(formulas.levenshtein, takes_numbers=False, takes_text=True),
 }
 _ALIASES = {
     "l2": "euclidean",
@@ -117,7 +121,6 @@ _ALIASES = {
     "maximum": "chebyshev",
     "edit": "levenshtein",
 }
-_SCALE_INVARIANT = "mahalanobis", "seuclidean", "hamming", "jaccard", "canberra", "dice", "gower", "levenshtein", "edit"
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -240,14 +243,21 @@ def resolve(metric: str | Callable[..., float], parameters: Parameters | None = 
     return Metric(name, settings)
 
 
+def definition_of(metric: Any) -> MetricDefinition | None:
+    """Return the entry of `METRICS` that a `metric` setting names, or None for any other setting."""
+    return METRICS.get(_ALIASES.get(metric, metric)) if isinstance(metric, str) else None
+
+
 def scale_invariant_metric(metric: Any) -> str:
     """Name `metric` for a message if its distances do not depend on the columns' scales, and otherwise return ""."""
-    return f"the {metric} metric" if isinstance(metric, str) and metric in _SCALE_INVARIANT else ""
+    definition = definition_of(metric)
+    return f"the {metric} metric" if definition and definition.is_scale_invariant else ""
 
 
 def compares_ranks(metric: Any) -> bool:
     """Return whether a `metric` setting names a rank correlation."""
-    return isinstance(metric, str) and metric in METRICS and METRICS[metric].compares_ranks
+    definition = definition_of(metric)
+    return definition is not None and definition.compares_ranks
 
 
 def _takes_one_matrix(function: Callable[..., Any]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.points import Points
-from bigclust.core.summary import as_block, take
+from bigclust.core.rows import as_block, take
 from bigclust.distances.compiled.few_points import MAX_NEIGHBOURS, MAX_POINTS, nearest_of_few
 from bigclust.distances.compiled.neighbours import update_heaps
 from bigclust.distances.metrics import SQUARES, Metric
@@ -77,7 +77,7 @@ def without_selves(found: Neighbours, start: int) -> Neighbours:
     """Drop from each list the row itself, or else its last neighbour. The rows are numbered from `start`."""
     n_rows, k = found.indices.shape
     others = found.indices != np.arange(start, start + n_rows)[:, None]
-    others[:, -1] &= ~others.all(axis=1)  # Earlier duplicates can crowd a row out of its own list.
+    others[:, -1] &= ~others.all(axis=1)  # A row with k earlier duplicates is not in its own list.
     return Neighbours(*(column[others].reshape(n_rows, k - 1) for column in found))
 
 

@@ -6,7 +6,7 @@ from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
-from bigclust.core.summary import whole
+from bigclust.core.rows import whole
 
 ROUNDING = 1e-5  # As a share of the greatest distance. It allows for float32, as in 1 minus a cosine.
 

@@ -19,7 +19,7 @@ from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import Neighbours, NeighbourSearch, pairs_within, without_selves
 from bigclust.simd.jit import frozen
 
-_BATCH_EDGES = 2**20  # About so many edges go into one file. The value was simply chosen.
+_BATCH_EDGES = 2**20  # About this many edges go into one file. It is a heuristic.
 
 EdgeSink = Callable[[tuple[int, int], Array, Array, Array], None]
 """Receives a batch of edges: a name, which stays the same on a retry, then the sources, targets, distances."""

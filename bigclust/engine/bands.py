@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import BLOCK_BYTES, Blocks, even_ranges
-from bigclust.core.summary import join, part
+from bigclust.core.rows import join, part
 
 _LEVEL_BYTES = 64  # A guess at the memory of one string.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bigclust.core.block import FORGETFUL, Block, Memo
+from bigclust.core.block import NO_MEMO, Block, Memo
 from bigclust.core.blocks import read_part
 from bigclust.engine.narrowing import NarrowBlock, narrowed
 from bigclust.engine.scratch import Scratch, Slot, read_slot
@@ -154,7 +154,7 @@ class CachedLoader:
             key = self.name, position
             if self.position in (None, position):
                 if key not in cache:
-                    self._keep(cache, key, block._replace(memo=FORGETFUL))
+                    self._keep(cache, key, block._replace(memo=NO_MEMO))
                 yield block._replace(memo=CacheMemo(cache, key))
             if self.position == position:
                 return

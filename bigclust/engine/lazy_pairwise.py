@@ -17,7 +17,7 @@ from bigclust.core.blocks import Blocks, Part, Upstream, read_part
 from bigclust.engine.bands import bands, cut_band, parts_of, tile_shape
 from bigclust.engine.tasks import input_nodes
 
-# Small parts are joined so that a side of a lazy matrix has no more than about this many chunks. Simply chosen.
+# Small parts are joined so that a side of a lazy matrix has no more than about this many chunks. A heuristic.
 _KEPT_CHUNKS = 128
 
 

@@ -20,7 +20,7 @@ from bigclust.core.memory import RESERVED, MemoryPlan, plan_memory
 _DEFAULT_SHARE = 0.6
 _SHORT_OF_MEMORY = 0.6  # Dask pauses a worker at 0.8 of its limit.
 _LARGEST_TEMPORARY = 8 * 2**20
-_TIGHT_BUDGET = 3 * RESERVED  # This was chosen: a larger budget has a cache that can make room by spilling.
+_TIGHT_BUDGET = 3 * RESERVED  # A heuristic: a larger budget has a cache that can make room by spilling.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _GLIBC_MMAP_THRESHOLD_MAX = 32 * 2**20
 _tight_runs: list[MemoryPlan] = []

@@ -18,7 +18,7 @@ from bigclust.core.random import Seed
 from bigclust.core.stored import SAVED_IF_SET, stored
 from bigclust.prepare.preparation import Preparation
 
-# All of these were simply chosen.
+# All of these are heuristics.
 _MIN_REPORTED_SCORE = 0.1
 _STANDARD_ERRORS = 3
 _MAX_WORST, _MAX_FINDINGS = 30, 20

@@ -6,13 +6,14 @@ from typing import Any
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
 from bigclust.core.sphere import is_longitude_first
-from bigclust.distances.metrics import METRICS
+from bigclust.distances.metrics import definition_of
 from bigclust.prepare.preparation import Preparation
 
 
 def is_geographic(method: Method) -> bool:
-    metric = getattr(method, "metric", None)
-    return isinstance(metric, str) and metric in METRICS and METRICS[metric].coordinates is not None
+    """Return whether the method's metric is a distance on the sphere."""
+    definition = definition_of(getattr(method, "metric", None))
+    return definition is not None and definition.coordinates is not None
 
 
 def with_column_order(method: Any, preparation: Preparation) -> Method:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine, collect
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.distances.neighbours import Neighbours
 from bigclust.graph.components import Edges, connected_components, spanning_forest
 from bigclust.simd import heap

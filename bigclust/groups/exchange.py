@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import FORGETFUL, Array, Block, consecutive_slices, grouped
+from bigclust.core.block import NO_MEMO, Array, Block, consecutive_slices, grouped
 from bigclust.core.blocks import Blocks, block_rows, even_ranges
 from bigclust.core.engine import Engine, collect
+from bigclust.core.rows import join, part
 from bigclust.core.shuffle import Shuffled, ShuffleStore
-from bigclust.core.summary import join, part
 from bigclust.groups.keys import KeyCounts, Keys
 from bigclust.io.columns.types import from_numpy
 from bigclust.simd.jit import frozen, kernel
@@ -173,7 +173,7 @@ def _first_groups(n_rows: Array, most_rows: int) -> Array:
 
 
 def _split(by: Sequence[str], keys: Keys, firsts: Array, block: Block) -> list[Piece | None]:
-    groups, count, source = groups_of(by, keys, block), len(firsts) - 1, block._replace(ids=None, memo=FORGETFUL)
+    groups, count, source = groups_of(by, keys, block), len(firsts) - 1, block._replace(ids=None, memo=NO_MEMO)
     partitions = np.append(np.arange(count).repeat(np.diff(firsts)), count).astype(np.min_scalar_type(count))
     members = grouped(np.arange(block.n_rows, dtype=np.int32), partitions.take(groups), count + 1)[:-1]
     return [Piece(source, rows, groups.take(rows)) if len(rows) else None for rows in members]

@@ -12,9 +12,9 @@ from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
+from bigclust.core.rows import part
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import part
 from bigclust.groups.exchange import TrainingLabels, groups_of
 from bigclust.groups.keys import Keys
 from bigclust.groups.packing import unpack

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block
-from bigclust.core.grid import Coordinate, Grid, boxes_of, cell_numbers, consecutive_chunks, masked_cells, shape_of
+from bigclust.core.block import Array, Block, missing_results
+from bigclust.core.grid import Coordinate, Grid, boxes_of, cell_numbers, consecutive_chunks, shape_of
 from bigclust.io.dataset_writing import create_zarr
 from bigclust.io.labels import NO_LABEL
 from bigclust.io.locations import Location
@@ -47,7 +47,7 @@ class LabelMap(NamedTuple):
 
     def write(self, block: Block, clusters: Array) -> None:
         box = self.grid.box_around((cells := cell_numbers(block))[0])
-        labels = masked_cells(len(chunk := self.grid.cells_in(box)), np.int32)
+        labels = missing_results(len(chunk := self.grid.cells_in(box)), np.int32)
         labels[cells - chunk.start] = np.where(block.is_blank(), -1, clusters)
         self.array[box] = labels.reshape(shape_of(box))
 

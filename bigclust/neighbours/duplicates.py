@@ -12,8 +12,8 @@ from bigclust.core.block import Array, Block, stack
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.random import Seed
+from bigclust.core.rows import subset
 from bigclust.core.strips import array_for_strips
-from bigclust.core.summary import subset
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import Nearest
 from bigclust.neighbours.search import nearest_rows

@@ -9,7 +9,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
-from bigclust.core.summary import rows_among
+from bigclust.core.rows import rows_among
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
 from bigclust.neighbours.cells import Cells

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bigclust.core.blocks import Blocks, Part
-from bigclust.core.engine import Engine, call
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.memory import in_units
-from bigclust.core.profile import Profile
+from bigclust.core.rows import profile_of
 from bigclust.engine import open_engine
 from bigclust.engine.resources import local_plan
 from bigclust.fit.training import needs_of, prepare
@@ -78,7 +78,7 @@ def inspect(pipeline: Pipeline) -> str:
     with open_engine(pipeline.memory, None, dataset.task_bytes, local=True) as engine:
         prepared = prepare(engine, dataset, pipeline.recipe, needs_of(method, judges=True), extra=some_parts)
         preparation, memory = prepared.preparation, engine.plan
-        profile = engine.fold(preparation.apply_all(prepared.raw, as_codes=True), call, Profile.merge, Profile.of)
+        profile = profile_of(engine, preparation.apply_all(prepared.raw, as_codes=True))
 
     is_whole, manifest = len(all_parts) <= _PARTS_READ, source.manifest()
     n_rows = profile.n_rows if is_whole else source.n_rows or 0

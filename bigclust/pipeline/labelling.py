@@ -10,7 +10,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
 from bigclust.core.profile import Profile
-from bigclust.core.summary import part
+from bigclust.core.rows import part
 from bigclust.engine.lazy import store
 from bigclust.fit.drift import Tally
 from bigclust.fit.fitted import Fitted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, is_sparse
+from bigclust.core.block import Array, Block, is_sparse, with_values
 from bigclust.core.errors import SettingError, suggestion
 from bigclust.core.source import Selection, spelled_as_in
 
@@ -59,5 +59,5 @@ def multiplied(block: Block, factors: Array) -> Block:
     """Multiply each column by its factor."""
     x, factors = block.x, factors.astype(block.x.dtype)
     if is_sparse(x):
-        return block.with_x(type(x)((x.data * factors[x.indices], x.indices, x.indptr), shape=x.shape))
+        return block.with_x(with_values(x, x.data * factors[x.indices]))
     return block.with_x(x * factors)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Locate
-from bigclust.core.engine import Engine, call
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, SettingError, listing
 from bigclust.core.markers import conventional_markers_outside
 from bigclust.core.method import Declared
-from bigclust.core.profile import Profile
+from bigclust.core.rows import profile_of
 from bigclust.core.schema import Axis, ColumnSchema
 from bigclust.core.source import Lists, Selection, Source, spelled_as_in
 from bigclust.core.stored import stored
@@ -23,7 +23,7 @@ from bigclust.prepare.roles import Roles, check_names
 
 _DAY = 86_400
 _MARKERS = conventional_markers_outside(0, 0, is_date=False)
-_LITTLE_COVERED = 0.4  # This was chosen: curves of evenly spread lengths cover half of their span.
+_LITTLE_COVERED = 0.4  # A heuristic: curves of evenly spread lengths cover half of their span.
 _POINTS_PER_FUNCTION = 2  # With this many, fitting the resampled curve gives its coefficients back.
 
 
@@ -135,7 +135,7 @@ def _summarise(engine: Engine, source: Source, name: str, settings: CurveSetting
         return None
     summariser = _CurveSummariser(settings.times, settings.align)
     selection = Selection((name,), (len(_CurveSummary._fields),), "float64", lists=summariser)
-    profile = engine.fold(source.blocks(selection), call, Profile.merge, Profile.of, "Surveying the curves")
+    profile = profile_of(engine, source.blocks(selection), "Surveying the curves")
     summary = _CurveSummary(*map(_Spread, profile.low, profile.mean, profile.high))
     is_even = column.kind == "vector" and not column.fault and summary.length.low == summary.length.high
     return None if is_plain and is_even else summary

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block, dense
-from bigclust.core.blocks import even_ranges
+from bigclust.core.blocks import even_ranges, even_slices
 from bigclust.core.errors import SettingError, check_choice, check_count, check_flag, check_number
 from bigclust.core.schema import Axis
 from bigclust.core.stored import stored
 from bigclust.prepare.basis import BASES, Basis
 from bigclust.prepare.linear import Affine
 
-_MOST_FUNCTIONS_BY_DEFAULT = 63  # This was simply chosen, as was the rule of twice the root of the number of points.
+_MOST_FUNCTIONS_BY_DEFAULT = 63  # A heuristic, like the rule of twice the root of the number of points.
 _STRIP_CELLS = 2**18
 _ROUNDING = 1e-10
 
@@ -105,8 +105,8 @@ class Curves:
     def apply(self, block: Block) -> Block:
         x = dense(block.x).reshape(-1, len(self.times))
         out = np.empty((len(x), self.basis.size), x.dtype)
-        for rows in even_ranges(len(x), 1 + _STRIP_CELLS // x.shape[1]):
-            out[rows.start : rows.stop] = self._coefficients(x[rows.start : rows.stop], block.has_missing)
+        for rows in even_slices(len(x), 1 + _STRIP_CELLS // x.shape[1]):
+            out[rows] = self._coefficients(x[rows], block.has_missing)
         return block.with_x(out.reshape(block.n_rows, -1), has_missing=block.has_missing and bool(np.isnan(out).any()))
 
     def orthonormalising(self) -> Affine:

@@ -10,10 +10,11 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, check_ranges
-from bigclust.core.engine import Engine, call
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
+from bigclust.core.rows import profile_of
 from bigclust.core.schema import InputSchema
 from bigclust.core.source import Selection, Source
 from bigclust.core.summary import sample
@@ -30,7 +31,7 @@ from bigclust.prepare.recipe import Needs, Recipe
 from bigclust.prepare.roles import Roles
 from bigclust.prepare.scaling import fit_scaling, sampled_values
 
-# The sample for detecting heavy tails has about this many cells, within these bounds on its rows. Both were chosen.
+# The sample for detecting heavy tails has about this many cells, within these bounds on its rows. Both are heuristics.
 _SAMPLE_CELLS = 2**21
 _SAMPLE_ROWS = 2048, 2**17
 
@@ -95,7 +96,7 @@ def read_columns(
 
     findings = find_markers(engine, cached, selection, source.schema, detects)
     schema, raw = findings.schema, findings.applied_to(cached, selection)
-    profile = raw.known_profile or engine.fold(raw, call, Profile.merge, Profile.of, "Profiling")
+    profile = raw.known_profile or profile_of(engine, raw, "Profiling")
     categories = fit_categories(engine, cached)
     named = {*roles.columns, *roles.coordinates, *roles.categorical, *needs.declared.names}
     may_drop = needs.chooser == "judge" and source.has_names and not curves

@@ -9,8 +9,8 @@ import numpy as np
 from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
+from bigclust.core.rows import whole
 from bigclust.core.source import Column, Selection, Source
-from bigclust.core.summary import whole
 
 # These were chosen by judgement, and checked on the public data sets.
 _HEAD_ROWS = 20_000

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigclust.core.block import Array, Block, join_short_rows
+from bigclust.core.blocks import even_slices
 from bigclust.core.profile import Profile
 from bigclust.core.stored import stored
 from bigclust.simd.columns import rescale
@@ -13,10 +14,10 @@ from bigclust.simd.jit import frozen
 
 SCALES = "auto", "standard", "minmax", "none"
 HEAVY_KURTOSIS = 12  # The normal distribution has 3, and the exponential 9.
-CLIP = 4.0  # In standard deviations. It was chosen, not derived.
+CLIP = 4.0  # In standard deviations. It is a heuristic.
 # A column whose values all lie within this many standard deviations of its mean cannot reach that kurtosis.
 _LIGHT_TAIL_DEVIATIONS = HEAVY_KURTOSIS**0.5
-_STRIP_CELLS = 2**17  # So many values stay in the processor's cache.
+_STRIP_CELLS = 2**17  # This many values stay in the processor's cache.
 
 Observe = Callable[[Array], Iterable[tuple[int, Array, Array]]]
 """Takes the positions of some columns, and yields each with a sample of its values and their weights."""
@@ -44,9 +45,8 @@ class Scaling:
             rescale(frozen(view), frozen(np.tile(self.shift, n)), frozen(np.tile(self.scale, n)), target)
         if not len(self.heavy):
             return out
-        n_rows = 1 + _STRIP_CELLS // out.shape[1]
-        for first in range(0, len(x), n_rows):
-            strip = out[first : first + n_rows]
+        for rows in even_slices(len(x), 1 + _STRIP_CELLS // out.shape[1]):
+            strip = out[rows]
             transformed = np.arcsinh(strip[:, self.heavy])
             transformed -= self.heavy_mean.astype(out.dtype)
             transformed *= self.heavy_scale.astype(out.dtype)

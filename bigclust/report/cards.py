@@ -10,7 +10,7 @@ from bigclust.report.formatting import brief
 from bigclust.report.profile import ClusterProfile
 from bigclust.report.verdict.judgement import Quality
 
-# These limits were simply chosen.
+# These limits are heuristics.
 N_SHADES = 11
 _MIN_HEAT_MAP_FEATURES, _MAX_HEAT_MAP_FEATURES = 10, 20
 _MAX_LINES, _MAX_LINES_AMONG_MANY, _MANY_CLUSTERS = 20, 6, 100

@@ -13,7 +13,7 @@ from bigclust.report.formatting import brief, figure
 from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.samples import RANGE, RANGE_SHARE, ClusterSamples
 
-# These were simply chosen.
+# These are heuristics.
 _MOST_PANELS = 6
 _SHAPE_ROWS, _SHAPE_ROWS_EACH = 4000, 64
 

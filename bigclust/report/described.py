@@ -19,7 +19,7 @@ from bigclust.prepare.preparation import Preparation
 from bigclust.report.keywords import n_words
 from bigclust.report.shortlist import KeptRows, sorted_by_group, take_rows
 
-# All of these were simply chosen.
+# All of these are heuristics.
 MAX_TEXT_LENGTH = 1000
 LIKELY_EMBEDDING_WIDTH, SURE_EMBEDDING_WIDTH = 50, 128
 _MAX_TEXT_COLUMNS = 3

@@ -12,7 +12,7 @@ from bigclust.core.block import Array, Block, ratio
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Model
-from bigclust.core.summary import whole
+from bigclust.core.rows import whole
 from bigclust.engine import open_engine
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.fitted import Fitted
@@ -27,7 +27,7 @@ from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.statistics import StatisticsCollector
 
-# These were simply chosen, to bound the time that counting words takes.
+# These are heuristics, which bound the time that counting words takes.
 _TEXT_CHARACTERS, _TEXTS_EACH = 2**21, (16, 512)
 _N_EXAMPLES = 3
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bigclust.report.shortlist import RowLocation
 
-_MAX_NAME_LENGTH = 48  # Simply chosen, to fit a table's cell.
+_MAX_NAME_LENGTH = 48  # It fits a table's cell.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 

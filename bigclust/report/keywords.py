@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
-# All of these were simply chosen.
+# All of these are heuristics.
 N_KEYWORDS = 8
 _MAX_WORD_LENGTH = 30
 _MIN_LIFT = 1.5

@@ -11,7 +11,7 @@ from bigclust.report.drawing import Picture, colour, data_url, new_axes
 from bigclust.report.formatting import brief
 from bigclust.report.pictures import label_clusters
 
-# These were simply chosen.
+# These are heuristics.
 _MOST_PIXELS, _CELLS_TO_LABEL, _MAX_NUMBERED_CLUSTERS = 1200, 20_000, 40
 _WIDTH, _HEIGHTS = 12.0, (2.2, 6.0)
 _MARGINS = 0.95, 0.65

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bigclust.core.block import Array
+from bigclust.core.blocks import even_slices
 from bigclust.core.points import Points
 from bigclust.distances.neighbours import top_k
 from bigclust.simd.jit import kernel
@@ -31,11 +32,11 @@ def neighbour_embedding(x: Array, start: Array) -> Array:
 def _weights(neighbours: Array) -> Array:
     """Weigh each edge by the neighbours that its ends share, since a few hubs can be near to all rows."""
     shared = np.empty(neighbours.shape)
-    for first in range(0, len(neighbours), _STRIP_ROWS):
-        own = neighbours[first : first + _STRIP_ROWS]
+    for strip in even_slices(len(neighbours), _STRIP_ROWS):
+        own = neighbours[strip]
         rows, is_neighbour = np.arange(len(own))[:, None], np.zeros((len(own), len(neighbours)), bool)
         is_neighbour[rows, own] = True
-        shared[first : first + _STRIP_ROWS] = is_neighbour[rows[..., None], neighbours[own, 1:]].mean(axis=2)
+        shared[strip] = is_neighbour[rows[..., None], neighbours[own, 1:]].mean(axis=2)
     return np.minimum(_LEAST_WEIGHT + 2 * np.square(shared), 1)
 
 

@@ -19,7 +19,7 @@ from bigclust.report.snippet import join_snippet
 from bigclust.report.templating import formatted_facts, render
 from bigclust.report.unusual import unusual_rows
 
-_MAX_BYTES = 9_500_000  # Keeps the page under 10 MB. The other limits were simply chosen.
+_MAX_BYTES = 9_500_000  # Keeps the page under 10 MB. The other limits are heuristics.
 _MAX_OPEN_CARDS = 12
 _MAX_TOPICS = 100
 _MAX_COLUMN_NAMES = 300

@@ -17,7 +17,7 @@ from bigclust.report.samples import ClusterSamples
 from bigclust.report.verdict.judgement import evidence_from
 from bigclust.report.verdict.wording import Verdict
 
-# These were simply chosen.
+# These are heuristics.
 _N_PHRASES, _N_EXTRA_PHRASES, _N_KEYWORDS, _N_RANKED = 3, 2, 5, 5
 
 

@@ -14,7 +14,7 @@ from bigclust.report.principal_axes import principal_axes, reduced
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 
-# All of these were simply chosen.
+# All of these are heuristics.
 _MAX_POINTS, _MAX_EMBEDDED_POINTS, _MIN_EMBEDDED_POINTS = 8000, 3000, 100
 _MIN_POINTS_PER_CLUSTER = 8
 _POWER_STEPS = 6

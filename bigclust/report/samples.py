@@ -22,7 +22,7 @@ from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.shortlist import KeptRows, Shortlist
 from bigclust.report.statistics import N_TYPICAL, ClusterStatistics
 
-# These limits were simply chosen, to bound the report's time and size.
+# These limits are heuristics, which bound the report's time and size.
 _MAX_CLUSTERS = 1500
 _SPARSE_COLUMNS, _MIN_SPARSE_COLUMNS_EACH = 256, 3
 _MAX_ROWS_FOR_DENSITY = 256

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse, stack
-from bigclust.core.summary import as_block
+from bigclust.core.rows import as_block
 from bigclust.io.columns.types import from_numpy
 from bigclust.prepare.categories import UNSEEN
 from bigclust.prepare.preparation import Preparation

@@ -16,7 +16,7 @@ from bigclust.fit.fitted import Fitted
 from bigclust.report.coordinates import unprojected
 from bigclust.report.shortlist import KeptRows, Shortlist, smallest_by_group, with_short_ids
 
-# These sizes were simply chosen, to bound the report's time and memory. Each pair is a least and a greatest count.
+# These sizes are heuristics, which bound the report's time and memory. Each pair is a least and a greatest count.
 N_TYPICAL = 5
 _N_OUTLIERS = 64
 _N_LANDMARKS = 128

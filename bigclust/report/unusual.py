@@ -18,7 +18,7 @@ from bigclust.report.quantiles import EmpiricalDistribution
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 
-# All of these were simply chosen.
+# All of these are heuristics.
 _MAX_SHOWN = 12
 _MAX_FROM_TINY_CLUSTERS, _MAX_FROM_ONE_TINY_CLUSTER = 512, 3
 _MAX_REFERENCE_ROWS = 4096

@@ -11,7 +11,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.sums import Sums
 
-_STRIP_CELLS = 2**20  # Pairs of means are compared in strips of this size, which was simply chosen.
+_STRIP_CELLS = 2**20  # Pairs of means are compared in strips of this size, which is a heuristic.
 
 
 class Dispersion(NamedTuple):

@@ -10,7 +10,8 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.errors import InputError
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, importance_sample, join, whole
+from bigclust.core.rows import as_blocks, join, whole
+from bigclust.core.summary import importance_sample
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import ClusterSums
 from bigclust.scores.dispersion import labels_of

@@ -12,7 +12,8 @@ from bigclust.core.errors import InputError
 from bigclust.core.iterate import fold_each
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, sample
+from bigclust.core.rows import as_blocks
+from bigclust.core.summary import sample
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.scores.dispersion import Dispersion
 from bigclust.selection.criteria import Table

@@ -17,7 +17,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.selection.family import Columns, ModelFamily
 from bigclust.selection.sweep import Sweep, with_n_clusters
 

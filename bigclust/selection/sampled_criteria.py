@@ -11,7 +11,8 @@ import numpy as np
 from bigclust.core.block import Array, Block, filled
 from bigclust.core.method import Model
 from bigclust.core.random import Seed
-from bigclust.core.summary import sample, take
+from bigclust.core.rows import take
+from bigclust.core.summary import sample
 from bigclust.distances.neighbours import neighbours
 from bigclust.graph.leiden import leiden, modularity
 from bigclust.graph.weighted import WeightedGraph

@@ -11,8 +11,9 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice
 from bigclust.core.method import Method, Model, check_enough_rows
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, sample
-from bigclust.distances.metrics import METRICS
+from bigclust.core.rows import as_blocks
+from bigclust.core.summary import sample
+from bigclust.distances.metrics import definition_of
 from bigclust.selection.candidates import GRAPH_CRITERIA, ScoredCandidates
 from bigclust.selection.criteria import DOMINANT_SHARE, Table, accepts, pick, title
 from bigclust.selection.default_rule import Decision, decide, is_unsettled, nearest_k
@@ -155,7 +156,7 @@ class _KSearch:
     def _choice_for_discrete_rows(self) -> Choice | None:
         """Among ratings or flags, every criterion is at its best with a cluster for each distinct row."""
         family, rows = self._family, None if self._is_fallback or self._sweep.criterion else self.tried.graph_rows
-        metric = METRICS.get(str(getattr(family.method, "metric", None)))
+        metric = definition_of(getattr(family.method, "metric", None))
         if rows is None or rows.text or not n_repeated(rows.x) or (metric and metric.coordinates):
             return None
         rows = fallback_sample(family)  # The steps are those of the input, whatever the metric or kernel.

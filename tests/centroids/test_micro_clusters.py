@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from bigclust.centroids.micro_clusters import fit_micro_clusters
 from bigclust.core.block import Block
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.engine import open_engine
 from tests.support import blobs
 

@@ -18,7 +18,7 @@ import bigclust as bc
 from bigclust.centroids.model import KMeansModel
 from bigclust.core.engine import Progress
 from bigclust.core.memory import RESERVED, MemoryPlan
-from bigclust.core.summary import whole
+from bigclust.core.rows import whole
 from bigclust.engine.threads import ThreadEngine
 from bigclust.fit.training import train
 from bigclust.methods.kmeans.method import KMeansMethod

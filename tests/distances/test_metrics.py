@@ -11,8 +11,8 @@ from sklearn.metrics import pairwise as reference
 
 import bigclust as bc
 from bigclust.core.block import Block
+from bigclust.core.rows import as_blocks
 from bigclust.core.stored import decode, encode
-from bigclust.core.summary import as_blocks
 from bigclust.distances import kernel_functions as kernels
 from bigclust.distances import metrics
 from bigclust.engine import open_engine

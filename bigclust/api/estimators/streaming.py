@@ -12,8 +12,8 @@ from bigclust.api.inputs import warn_of_reading
 from bigclust.api.outputs import one_pass_over
 from bigclust.core.block import Array, Block
 from bigclust.core.errors import InputError
+from bigclust.core.rows import whole
 from bigclust.core.source import checked
-from bigclust.core.summary import whole
 from bigclust.fit.dataset import as_dataset
 from bigclust.fit.prepared_arrays import fingerprint
 from bigclust.fit.training import train

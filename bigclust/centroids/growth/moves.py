@@ -14,7 +14,7 @@ from bigclust.centroids.growth.neighbours import NearCentres
 from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
 from bigclust.core.profile import kernel_weights
-from bigclust.core.summary import part
+from bigclust.core.rows import part
 from bigclust.core.sums import SparseSums, Sums
 from bigclust.simd.jit import frozen
 from bigclust.simd.tile import aligned, padded

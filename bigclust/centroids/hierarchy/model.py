@@ -13,9 +13,9 @@ from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError, check_count, check_number, listing
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
+from bigclust.core.rows import take
 from bigclust.core.rules import NearestCentre, NoRuleError
 from bigclust.core.stored import SAVED_IF_SET, stored
-from bigclust.core.summary import take
 from bigclust.core.sums import Sums
 from bigclust.distances.metrics import Metric
 

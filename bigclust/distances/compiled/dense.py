@@ -29,9 +29,9 @@ from bigclust.simd.vector import (
 
 _term = _merge = cast(Any, None)  # `_pairwise_loop` binds these for each loop.
 
-# Both sizes were simply chosen.
-_SLAB = 128  # So many columns are summed at a time, which costs long sums fewer digits.
-_PANEL_BYTES = 3 * 2**17  # So many bytes of `y` stay in the L2 cache while all of `x` is compared with them.
+# Both sizes are heuristics.
+_SLAB = 128  # This many columns are summed at a time, so that long sums lose fewer digits.
+_PANEL_BYTES = 3 * 2**17  # This many bytes of `y` stay in the L2 cache while all of `x` is compared with them.
 
 
 def accumulate(

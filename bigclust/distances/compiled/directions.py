@@ -48,7 +48,6 @@ def _directions(x: Array, scales: Array, centred: bool, out: Array) -> None:
             squares = where(values == values, fma(values, values, squares), squares)
         length = np.sqrt(total(squares))
         for column in range(0, width, LANES):  # The last vector spills onto cells that are written later.
-            store(
-                out, row * (width + 1) + column, _scaled_values(x, row, column, origin, mean, scales) / (length or 1.0)
-            )
+            values = _scaled_values(x, row, column, origin, mean, scales)
+            store(out, row * (width + 1) + column, values / (length or 1.0))
         store(out, row * (width + 1) + width, np.float64(length == 0) if first < width else np.nan)

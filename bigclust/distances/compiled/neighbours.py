@@ -17,8 +17,8 @@ from bigclust.simd.tile import ALL_LANES, GROUP, TILE, Array, scratch
 from bigclust.simd.vector import at, bits, fma, load, lowest_bit, maximum, minimum, splat, store
 
 # These three were tuned on the benchmarks.
-_SPAN_CELLS = 2**20  # So many values of the points stay in cache while every tile is compared with them.
-_MOST_CANDIDATES = 256  # So many groups are set aside before they are measured.
+_SPAN_CELLS = 2**20  # This many values of the points stay in cache while every tile is compared with them.
+_MOST_CANDIDATES = 256  # This many groups are set aside before they are measured.
 _LARGEST_K_FOR_BOUND = 64  # For a larger k, keeping the upper bounds sorted costs more than it saves.
 
 

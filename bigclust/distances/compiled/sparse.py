@@ -9,7 +9,7 @@ from bigclust.simd.tile import Array
 from bigclust.simd.vector import at, store
 
 # A squared distance below this fraction of the two squared norms has lost digits, and is computed again by
-# differences. The value was simply chosen.
+# differences. It is a heuristic.
 _CANCELLED = 5e-3
 
 

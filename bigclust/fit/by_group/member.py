@@ -11,9 +11,9 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import BudgetError, RunError
 from bigclust.core.method import Method, Model
 from bigclust.core.random import Seed
+from bigclust.core.rows import whole
 from bigclust.core.schema import InputSchema
 from bigclust.core.source import spelled_as_in
-from bigclust.core.summary import whole
 from bigclust.engine.dask_ml_steps import fit_step
 from bigclust.engine.in_task import TooLargeForTaskError
 from bigclust.fit.geography import is_geographic

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block
-from bigclust.core.summary import as_block, as_blocks, part
+from bigclust.core.rows import as_block, as_blocks, part
 from bigclust.engine.in_task import InTaskEngine, TooLargeForTaskError
 from bigclust.fit.by_group.member import FATAL_ERRORS, MemberTrainer, reason_of
 from bigclust.groups.exchange import Exchange, TrainingLabels

@@ -9,10 +9,10 @@ import numpy as np
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call
+from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, listing
 from bigclust.core.method import Declared
-from bigclust.core.profile import Profile
+from bigclust.core.rows import profile_of
 from bigclust.core.source import ARRAY, Selection
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.kernel_functions import base_metric
@@ -131,7 +131,7 @@ def _blocks(engine: Engine, dataset: Dataset, selection: Selection, finds_marker
         raise InputError(dataset.source.why_empty())
     if not finds_markers or blocks.sparse:
         return blocks
-    profiled = replace(blocks, known_profile=engine.fold(blocks, call, Profile.merge, Profile.of, "Profiling"))
+    profiled = replace(blocks, known_profile=profile_of(engine, blocks, "Profiling"))
     found = find_markers(engine, profiled, selection, dataset.source.schema, dataset.source.missing.detects)
     for note in *found.notes, *(f"Warning: {warning}" for warning in found.warnings):
         engine.progress.tell(note)

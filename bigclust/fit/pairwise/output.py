@@ -29,7 +29,7 @@ from bigclust.io.locations import Location
 from bigclust.neighbours.search import check_recall, nearest_rows, rows_within
 from bigclust.prepare.recipe import Recipe
 
-# These limits were simply chosen.
+# These limits are heuristics.
 _CHUNK_BYTES = 2**24
 _EDGE_BYTES = 8  # The rough size of an edge, once Parquet has packed the row numbers.
 _STORE_BYTES = 10**12  # An object store never fills up, so without a limit a mistake would show only on the bill.

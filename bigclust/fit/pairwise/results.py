@@ -10,7 +10,7 @@ from bigclust.core.engine import Engine, call
 from bigclust.core.errors import InputError
 from bigclust.core.memory import in_units
 from bigclust.core.reduction import Reduction
-from bigclust.core.summary import whole
+from bigclust.core.rows import whole
 from bigclust.distances.matrices import IntoArray
 from bigclust.distances.reductions import Nearest
 from bigclust.engine.bands import row_bytes
@@ -21,7 +21,7 @@ from bigclust.engine.tiles import tiles
 from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.neighbours.search import approximate_nearest
 
-# Dask's threads cannot spill, so they hold Y only if it takes at most this share of the budget. Simply chosen.
+# Dask's threads cannot spill, so they hold Y only if it takes at most this share of the budget. A heuristic.
 _HELD_SHARE = 0.25
 # One thread of the exact search compares about so many values a second, as measured by benchmarks/neighbours.py.
 _VALUES_PER_SECOND, _PAIR_OVERHEAD = 2e11, 32

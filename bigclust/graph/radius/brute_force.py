@@ -6,8 +6,8 @@ import numpy as np
 
 from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
 from bigclust.core.points import Points
+from bigclust.core.rows import as_block, take
 from bigclust.core.stored import stored
-from bigclust.core.summary import as_block, take
 from bigclust.distances.metrics import SQUARES
 from bigclust.distances.neighbours import pairs_within
 from bigclust.graph.radius import brute_force_kernels

@@ -12,7 +12,8 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, Progress
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import sample, take
+from bigclust.core.rows import take
+from bigclust.core.summary import sample
 from bigclust.graph.radius.brute_force import BruteForceSearch
 from bigclust.graph.radius.kd_tree import KDTreeSearch
 from bigclust.simd import kdtree

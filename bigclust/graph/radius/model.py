@@ -9,10 +9,10 @@ import numpy as np
 from bigclust.core.block import Array, Block, ratio
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
+from bigclust.core.rows import take
 from bigclust.core.shuffle import ShuffleStore
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import take
 from bigclust.distances.metrics import Metric
 from bigclust.graph.radius.search import Index, MetricSearch, Queries, RadiusSearch
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigclust.core.block import Array, Block, FileRows, Matrix
-from bigclust.core.summary import as_block
+from bigclust.core.rows import as_block
 from bigclust.distances.metrics import Metric
 from bigclust.graph.radius.kd_tree_kernels import keep_nearest
 from bigclust.simd import disjoint_sets

@@ -12,7 +12,7 @@ import numpy as np
 from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.core.block import Array, Block, grouped
 from bigclust.core.errors import InputError
-from bigclust.core.summary import take
+from bigclust.core.rows import take
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
 from bigclust.graph.components import connected_components

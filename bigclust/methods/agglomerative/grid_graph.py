@@ -10,8 +10,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, listing
 from bigclust.core.grid import Grid, cell_numbers
+from bigclust.core.rows import part
 from bigclust.core.sphere import angle_named
-from bigclust.core.summary import part, thinned
+from bigclust.core.summary import thinned
 from bigclust.graph.components import connected_components
 
 GRID_GRAPHS = "grid", "globe"

@@ -7,7 +7,7 @@ from bigclust.centroids.ward import ward_merges
 from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.engine import Engine, collect
 from bigclust.core.errors import InputError, check_choice
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.graph.spanning_tree import spanning_tree
 from bigclust.methods.agglomerative import kernels

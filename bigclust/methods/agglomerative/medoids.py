@@ -15,8 +15,9 @@ from bigclust.core.block import Array, Block, CategoryCodes, grouped
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.random import Seed, draw
+from bigclust.core.rows import part, some_complete, take
 from bigclust.core.stored import stored
-from bigclust.core.summary import part, sample, some_complete, take
+from bigclust.core.summary import sample
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
 

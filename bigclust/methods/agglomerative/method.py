@@ -17,7 +17,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, check_choice, check_count
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.random import Seed
-from bigclust.core.summary import whole
+from bigclust.core.rows import whole
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.distances.precomputed import gather_distances, is_precomputed
 from bigclust.methods.agglomerative.connectivity import BYTES_PER_EDGE, Nodes, edges_of, link_connected

@@ -10,8 +10,8 @@ from bigclust.centroids.hierarchy.dendrogram import Dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel, height_column
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Remedies
+from bigclust.core.rows import take
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
-from bigclust.core.summary import take
 from bigclust.distances.precomputed import nearest_columns
 from bigclust.graph.radius.model import CorePointModel
 

@@ -15,7 +15,7 @@ from bigclust.core.block import Array, Block, dense, is_sparse
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.profile import Profile
-from bigclust.core.summary import part
+from bigclust.core.rows import part
 from bigclust.methods.bisecting.model import BinaryKMeansTree
 
 _SPLIT_MAX_ITER, _SPLIT_TOL = 50, 1e-5  # Heuristic limits on the 2-means of each split.

@@ -8,7 +8,8 @@ from bigclust.core.block import WEIGHT_ROUNDING, Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.random import Seed
-from bigclust.core.summary import part, sample, some_complete
+from bigclust.core.rows import part, some_complete
+from bigclust.core.summary import sample
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import neighbours
 

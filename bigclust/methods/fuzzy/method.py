@@ -16,7 +16,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, sample
+from bigclust.core.rows import as_blocks
+from bigclust.core.summary import sample
 from bigclust.methods.fuzzy.model import FuzzyModel
 from bigclust.methods.fuzzy.selection import FuzzyFamily
 

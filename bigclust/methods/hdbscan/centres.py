@@ -6,7 +6,8 @@ from bigclust.core.block import Array, Block, dense, grouped, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, add_fields
 from bigclust.core.random import Seed
-from bigclust.core.summary import complete, sample, take
+from bigclust.core.rows import complete, take
+from bigclust.core.summary import sample
 from bigclust.core.sums import Sums
 from bigclust.methods.hdbscan.model import HDBSCANModel
 

@@ -13,7 +13,7 @@ from bigclust.core.block import Array, Block, ratio
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
-from bigclust.core.summary import subset, whole
+from bigclust.core.rows import subset, whole
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import Nearest
 from bigclust.graph.boruvka import kd_spanning_tree, nearest_points

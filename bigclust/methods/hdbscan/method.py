@@ -22,7 +22,8 @@ from bigclust.core.errors import (
 )
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import part, rows_among, sample, stratified, subset, take
+from bigclust.core.rows import part, rows_among, subset, take
+from bigclust.core.summary import sample, stratified
 from bigclust.distances.metrics import Metric, resolve
 from bigclust.distances.precomputed import gather_distances, is_precomputed
 from bigclust.graph.edge_lists import distances_of_edges

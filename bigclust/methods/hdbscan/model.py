@@ -11,8 +11,8 @@ from bigclust.centroids.micro_clusters import MicroClusters
 from bigclust.core.block import Array, Block
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
+from bigclust.core.rows import take
 from bigclust.core.stored import SAVED_IF_SET, UNSAVED, stored
-from bigclust.core.summary import take
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
 from bigclust.distances.precomputed import nearest_columns

@@ -17,7 +17,7 @@ from bigclust.core.block import WEIGHT_ROUNDING, Array, Block, Matrix, stack
 from bigclust.core.blocks import even_ranges
 from bigclust.core.engine import Engine, collect
 from bigclust.core.points import Points
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import Neighbours, top_k
 from bigclust.distances.precomputed import least_entries

@@ -26,8 +26,9 @@ from bigclust.core.iterate import successive_bests
 from bigclust.core.method import Method, check_enough_rows
 from bigclust.core.profile import Profile
 from bigclust.core.random import Seed
+from bigclust.core.rows import as_blocks
 from bigclust.core.strips import array_for_strips
-from bigclust.core.summary import as_blocks, sample, sample_in_place
+from bigclust.core.summary import sample, sample_in_place
 from bigclust.core.sums import Sums
 from bigclust.distances.kernel_functions import KernelFunction
 from bigclust.methods.kernel_kmeans.model import KernelKMeansModel

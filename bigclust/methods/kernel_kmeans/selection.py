@@ -7,7 +7,8 @@ import numpy as np
 
 from bigclust.core.block import Block
 from bigclust.core.blocks import Blocks
-from bigclust.core.summary import as_blocks, sample
+from bigclust.core.rows import as_blocks
+from bigclust.core.summary import sample
 from bigclust.selection.kmeans_family import KMeansProxyFamily
 from bigclust.selection.sweep import with_n_clusters
 

@@ -24,9 +24,10 @@ from bigclust.core.errors import InputError
 from bigclust.core.method import Model
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
+from bigclust.core.rows import as_blocks, join, part, take
 from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.core.summary import as_blocks, join, part, sample, take
+from bigclust.core.summary import sample
 from bigclust.core.sums import SparseSums, Sums
 from bigclust.graph.constraints import LocatedConstraints, PairConstraints
 

@@ -14,7 +14,8 @@ from bigclust.centroids.split_merge import most_useful_centres
 from bigclust.core.block import Array, Block, dense, filled, is_sparse
 from bigclust.core.points import Points
 from bigclust.core.random import Seed, draw
-from bigclust.core.summary import part, sample, take
+from bigclust.core.rows import part, take
+from bigclust.core.summary import sample
 from bigclust.core.sums import Sums
 from bigclust.methods.kmeans.trimming import TrimmedLloyd, trimming_limit
 

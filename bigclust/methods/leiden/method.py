@@ -13,7 +13,8 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_choice, check_count, check_number
 from bigclust.core.method import Method
 from bigclust.core.random import Seed
-from bigclust.core.summary import rows_among, stratified, subset
+from bigclust.core.rows import rows_among, subset
+from bigclust.core.summary import stratified
 from bigclust.distances.metrics import resolve
 from bigclust.distances.reductions import Nearest
 from bigclust.graph.adjacency import Entries, ShuffledEntries, entries_of, summed

@@ -10,9 +10,9 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, filled, is_sparse, ratio
 from bigclust.core.method import Model, Remedies
 from bigclust.core.points import Points
+from bigclust.core.rows import take
 from bigclust.core.stored import UNSAVED, stored
 from bigclust.core.strips import for_strips
-from bigclust.core.summary import take
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import NeighbourSearch
 from bigclust.graph.affinities import affinities

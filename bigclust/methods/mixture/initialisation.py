@@ -13,7 +13,8 @@ from bigclust.core.engine import Engine
 from bigclust.core.iterate import successive_bests
 from bigclust.core.points import squared_norms
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks, importance_sample, join, sample
+from bigclust.core.rows import as_blocks, join
+from bigclust.core.summary import importance_sample, sample
 from bigclust.methods.mixture.distributions.gaussian import FullGaussian
 from bigclust.methods.mixture.em import EM, MixtureParameters
 from bigclust.methods.mixture.partitions import InitialPartitions

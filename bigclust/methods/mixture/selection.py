@@ -8,7 +8,7 @@ import numpy as np
 
 from bigclust.core.block import ratio
 from bigclust.core.method import Model
-from bigclust.core.summary import as_block
+from bigclust.core.rows import as_block
 from bigclust.methods.mixture.em import Likelihood
 from bigclust.methods.mixture.model import FittedMixture
 from bigclust.methods.mixture.semi_supervised import assign_classes, count_known

@@ -13,7 +13,7 @@ from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points, unit_rows
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.core.sums import Sums
 from bigclust.graph.coarsening import greedy_groups, heavy_edge_groups
 from bigclust.graph.local_moves import refine_cut

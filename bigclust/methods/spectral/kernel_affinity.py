@@ -20,9 +20,9 @@ from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.points import Points
+from bigclust.core.rows import complete
 from bigclust.core.stored import stored
 from bigclust.core.strips import strips
-from bigclust.core.summary import complete
 from bigclust.distances.kernel_functions import KernelFunction
 from bigclust.graph.components import connected_components
 from bigclust.graph.weighted import WeightedGraph

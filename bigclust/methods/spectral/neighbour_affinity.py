@@ -15,9 +15,10 @@ from bigclust.centroids.landmarks import Landmarks
 from bigclust.core.block import Array, Block, Matrix, is_sparse
 from bigclust.core.blocks import Blocks
 from bigclust.core.random import Seed
+from bigclust.core.rows import complete, take
 from bigclust.core.stored import stored
 from bigclust.core.strips import strips
-from bigclust.core.summary import complete, importance_sample, take
+from bigclust.core.summary import importance_sample
 from bigclust.distances.neighbours import top_k
 from bigclust.graph.components import connected_components, connecting_edges
 from bigclust.graph.weighted import WeightedGraph, neighbour_matrix

@@ -17,9 +17,9 @@ from bigclust.core.cluster_ids import ClusterIds
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError
 from bigclust.core.method import Model
+from bigclust.core.rows import join, part
 from bigclust.core.rules import NearestCentre
 from bigclust.core.stored import stored
-from bigclust.core.summary import join, part
 from bigclust.methods.streaming.kernels import CUSUM, WARNING_LEVEL, WEIGHT, monitor_rows, presample_rows
 from bigclust.methods.streaming.recluster import recluster, recluster_if_due
 from bigclust.methods.streaming.sample import Piece, appended, joined

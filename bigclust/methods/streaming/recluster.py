@@ -9,7 +9,7 @@ from bigclust.centroids.partition import Partition
 from bigclust.centroids.ward import ward_merges
 from bigclust.core.block import Array, Block
 from bigclust.core.points import Points
-from bigclust.core.summary import part
+from bigclust.core.rows import part
 from bigclust.methods.streaming.cluster_ids import with_clusters
 from bigclust.methods.streaming.kernels import add_outlier_weights
 from bigclust.methods.streaming.novelty import MIN_SEPARATION

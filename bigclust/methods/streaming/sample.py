@@ -6,7 +6,7 @@ from bigclust.centroids.lloyd import InMemoryLloyd
 from bigclust.centroids.partition import Partition
 from bigclust.centroids.two_means import Splits, two_means
 from bigclust.core.block import Array, Block, grouped
-from bigclust.core.summary import take
+from bigclust.core.rows import take
 from bigclust.methods.streaming.kernels import resample_weights
 from bigclust.methods.streaming.settings import StreamSettings
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from bigclust.core.block import Array, Block
 from bigclust.core.engine import Engine
+from bigclust.core.rows import part
 from bigclust.core.source import TableChanges
-from bigclust.core.summary import part
 from bigclust.io.locations import Location
 from bigclust.pipeline.changes.fingerprints import COLUMN_GROUP_MASKS, THIRD_BITS, FingerprintFile, Stretch
 from bigclust.pipeline.changes.matching import Matches, match_rows

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array, Block, is_sparse, ratio
-from bigclust.core.blocks import even_ranges
+from bigclust.core.blocks import even_slices
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.report.principal_axes import reduced
@@ -45,8 +45,7 @@ def silhouettes(rows: SampledRows) -> Array:
     _, firsts, labels = np.unique(rows.clusters, return_index=True, return_inverse=True)
     x, weights, sizes = rows.x, rows.weights, np.bincount(labels, rows.weights)
     x, values = x if is_sparse(x) else kmeans.centred(x, rows.dtype), []
-    for strip in even_ranges(rows.n_rows, 1 + _STRIP_CELLS // rows.n_rows):
-        own = slice(strip.start, strip.stop)
+    for own in even_slices(rows.n_rows, 1 + _STRIP_CELLS // rows.n_rows):
         sums = np.add.reduceat(np.sqrt(Points(x[own]).squares(x)) * weights, firsts, axis=1)
         values.append(widths(sums, labels[own], sizes, weights[own]))
     return np.bincount(labels, weights * np.concatenate(values)) / sizes

@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture as Reference
 import bigclust as bc
 from bigclust.core.block import Block
 from bigclust.core.random import Seed
-from bigclust.core.summary import as_blocks
+from bigclust.core.rows import as_blocks
 from bigclust.engine import open_engine
 from tests.support import blobs, frame, read_labels, read_record
 

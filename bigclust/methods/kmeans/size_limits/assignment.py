@@ -10,7 +10,7 @@ from bigclust.core.blocks import even_ranges
 from bigclust.core.engine import add_fields
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
-from bigclust.core.summary import join, part
+from bigclust.core.rows import join, part
 from bigclust.core.sums import Sums
 from bigclust.simd.jit import frozen, kernel
 from bigclust.simd.tile import TILE

@@ -12,14 +12,14 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import even_ranges
 from bigclust.core.profile import Profile
+from bigclust.core.rows import as_block
 from bigclust.core.rules import Term
 from bigclust.core.stored import stored
-from bigclust.core.summary import as_block
 from bigclust.simd.columns import interleave
 from bigclust.simd.jit import frozen
 from bigclust.simd.tile import TILE, aligned, padded
 
-# These sizes were simply chosen. A strip of 2**17 float64 values takes 1 MiB, about a level-2 cache.
+# These sizes are heuristics. A strip of 2**17 float64 values takes 1 MiB, about a level-2 cache.
 _STRIP_CELLS = 2**17
 _STRIP_ROWS = 256, 2**14
 _RESOLUTION_SAMPLE_ROWS = 8192

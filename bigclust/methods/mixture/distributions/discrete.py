@@ -20,7 +20,7 @@ from bigclust.methods.mixture.parsing import is_uncertain, parse_set, sorted_num
 from bigclust.prepare.categories import category_name
 from bigclust.simd.jit import frozen
 
-# All of these were simply chosen.
+# All of these are heuristics.
 _MIN_PROBABILITY = 1e-15
 _SMOOTHING = 0.02
 _MAX_ONE_HOT_COLUMNS = 32

@@ -10,9 +10,9 @@ import numpy as np
 from bigclust.core.blas import one_blas_thread
 from bigclust.core.block import Array, ratio
 from bigclust.core.profile import Profile
+from bigclust.core.rows import as_block
 from bigclust.core.rules import GaussianTerm, NoRuleError
 from bigclust.core.stored import stored
-from bigclust.core.summary import as_block
 from bigclust.methods.mixture import kernels
 from bigclust.methods.mixture.distributions.base import (
     LEAST_VARIANCE,
@@ -27,9 +27,9 @@ from bigclust.simd.vector import LANES
 
 COVARIANCE_TYPES = "full", "tied", "diag", "spherical"
 NOT_DIAGONAL = "its covariances are {}. Fit it with covariance_type diag or spherical"
-_MAX_CONDITION_NUMBER = 1e9  # Simply chosen. Inverting such a covariance keeps about seven of float64's digits.
-_LOW_FLOOR_FACTOR = 1e-5  # Simply chosen.
-_NEGLIGIBLE_WEIGHT = 1e-13  # The share of a component's weight that may be skipped. It was simply chosen.
+_MAX_CONDITION_NUMBER = 1e9  # A heuristic. Inverting such a covariance keeps about seven of float64's digits.
+_LOW_FLOOR_FACTOR = 1e-5  # A heuristic.
+_NEGLIGIBLE_WEIGHT = 1e-13  # The share of a component's weight that may be skipped. It is a heuristic.
 
 
 @dataclass(frozen=True)

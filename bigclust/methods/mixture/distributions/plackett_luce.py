@@ -20,7 +20,7 @@ from bigclust.simd.jit import frozen, kernel
 from bigclust.simd.tile import TILE
 from bigclust.simd.vector import at, load, splat, store, total, where
 
-# All of these were simply chosen.
+# All of these are heuristics.
 _PRIOR = 1e-6  # The share of a component's weight that is spread over all pairs of items, to keep every worth above 0.
 _MIN_WORTH = 1e-150
 _MAX_STEP = 1e8

@@ -12,8 +12,8 @@ from bigclust.core.rules import CircularTerm
 from bigclust.core.stored import stored
 from bigclust.methods.mixture.distributions.base import ColumnFamily, MixtureColumn, RowStrip, variance_floors
 
-_MAX_CONCENTRATION = 1e6  # Simply chosen: a standard deviation of a thousandth of a radian.
-_NEWTON_STEPS = 4  # Simply chosen. The first estimate is already close.
+_MAX_CONCENTRATION = 1e6  # A heuristic: a standard deviation of a thousandth of a radian.
+_NEWTON_STEPS = 4  # A heuristic. The first estimate is already close.
 
 
 @stored("mixture-von-mises", position="place", max_concentration="most_concentration")
