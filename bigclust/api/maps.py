@@ -7,12 +7,15 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from bigclust.core.block import Array, Block, missing_results
 from bigclust.core.blocks import Blocks, read_part
 from bigclust.core.engine import Engine, collect
-from bigclust.core.grid import Grid, cell_numbers
+from bigclust.core.grid import Coordinate, Grid, cell_numbers
 from bigclust.engine.lazy import to_array
 from bigclust.fit.cubes import FEATURE
+from bigclust.fit.weights import for_each_cell
 from bigclust.io.labelled_arrays import as_data_array
 
 
@@ -32,6 +35,16 @@ def lazy_map(blocks: Blocks, grid: Grid, function: Callable[[Block], Array], dty
         cells = grid.cells_in(box)
         parts.append(part._replace(load=partial(_chunk, function, empty, cells, part.load, start), n_rows=len(cells)))
     return _shaped(to_array(replace(blocks, parts=parts), attrgetter("x"), dtype, width), grid)
+
+
+def paired_cells(left: Any, right: Any, weights: Any) -> tuple[Array, Array, Array | None]:
+    """Return the labels and weights of the cells of two maps, leaving out those that are -1 or missing in both."""
+    indexes = {name: Coordinate((name,), left[name].data, {}) for name in left.dims if name in left.indexes}
+    grid = Grid(left.dims, left.shape, left.shape, indexes)
+    labels = left.to_numpy().ravel(), for_each_cell("labels_pred", right, grid)
+    is_kept = ~np.logical_and(*((each == -1) | (each != each) for each in labels))
+    weights = None if weights is None else for_each_cell("sample_weight", weights, grid)[is_kept]
+    return labels[0][is_kept], labels[1][is_kept], weights
 
 
 def _with_cells(function: Callable[[Block], Array], block: Block) -> tuple[Array, Array]:

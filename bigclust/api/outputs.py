@@ -1,6 +1,6 @@
 """Results for each row: NumPy for input in memory, and otherwise a lazy Dask array."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from bigclust.core.engine import Engine, call, collect
 from bigclust.engine import open_engine
 from bigclust.engine.lazy import to_array
 from bigclust.fit.containers import is_instance
+from bigclust.fit.cubes import FEATURE
 from bigclust.fit.dataset import Dataset, explaining_emptiness
 from bigclust.fit.row_counts import counted
 
@@ -63,6 +64,15 @@ def gather(engine: Engine, blocks: Blocks, function: Callable[[Block], Array]) -
     if blocks.grid:
         return gather_map(engine, blocks, blocks.grid, function)
     return stack(collect(engine, blocks, call, function))
+
+
+def as_columns(results: Sequence[Any]) -> Any:
+    """Stack NumPy, Dask or xarray results along a new last dimension."""
+    if is_instance(results[0], "xarray", "DataArray"):
+        import xarray
+
+        return xarray.concat(results, FEATURE).transpose(..., FEATURE)
+    return np.stack(results, axis=-1)
 
 
 def look_up(table: Array, positions: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from bigclust.api.maps import paired_cells
 from bigclust.core.block import Array, Block, CategoryCodes
 from bigclust.core.blocks import Blocks, Part, block_rows, even_ranges
 from bigclust.core.engine import Engine
@@ -50,6 +51,8 @@ def labelled_blocks(
 
 
 def contingency(left: Any, right: Any, weights: Any) -> Contingency:
+    if is_instance(left, "xarray", "DataArray") and left.ndim > 1:
+        left, right, weights = paired_cells(left, right, weights)
     if is_instance(left, "dask.array", "Array") and np.isnan(left.shape).any():
         left = left.copy().compute_chunk_sizes()
     if not hasattr(left, "__len__") or not len(left):

@@ -13,6 +13,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError, NoRowsError, listing
+from bigclust.core.grid import cell_numbers
 from bigclust.core.method import Method
 from bigclust.core.source import Selection
 from bigclust.fit.containers import is_instance
@@ -28,7 +29,7 @@ class GivenPairs:
 
     links: PairConstraints
     id: str | None
-    """The column whose values the pairs name, or None if they name row numbers."""
+    """The column whose values the pairs name, or None if they name row numbers or a cube's cells."""
     keys: Any
     """`links.names`, as an Arrow array."""
     headers: dict[str, tuple[str, ...]]
@@ -43,13 +44,15 @@ class GivenPairs:
 
     def _positions(self, engine: Engine, raw: Blocks) -> Array:
         names = self.links.names
-        if self.id is None:
+        if self.id is None and raw.grid is None:
             if outside := [row for row in names if not 0 <= row < raw.starts[-1]]:
                 raise InputError(f"The pairs name row {listing(outside)}, but the rows are 0 to {raw.starts[-1] - 1}.")
             return np.array(names, np.int64)
         self._check_headers(engine, raw)
         keys, rows = engine.fold(raw, _find, _merge_found, (self.id, self.keys), "Finding the pairs' ids")
         counts = np.bincount(keys, minlength=len(names))
+        if self.id is None and (absent := [names[key] for key in np.flatnonzero(counts == 0).tolist()]):
+            raise InputError(f"The pairs name cells that are masked or outside the grid: {listing(absent)}.")
         for faulty, fault in (counts == 0, "no row has"), (counts > 1, "several rows have"):
             if faulty.any():
                 shown = listing(names[key] for key in np.flatnonzero(faulty).tolist())
@@ -146,9 +149,11 @@ def _check_count(n_pairs: int) -> None:
         raise InputError(f"There can be at most {MAX_PAIRS:,} pairs in all, but there are at least {n_pairs:,}.")
 
 
-def _find(state: tuple[str, Any], block: Block) -> Array:
+def _find(state: tuple[str | None, Any], block: Block) -> Array:
     """Return an array of two rows: the numbers of the keys that the block has, and where in the input they are."""
-    keys = pc.index_in(block.ids[state[0]], state[1]).fill_null(-1).to_numpy()
+    column, wanted = state
+    own = pa.array(cell_numbers(block), pa.int64()) if column is None else block.ids[column]
+    keys = pc.index_in(own, wanted).fill_null(-1).to_numpy()
     rows = np.flatnonzero(keys >= 0)
     return _merge_found(np.stack([keys[rows], rows + block.start]))
 

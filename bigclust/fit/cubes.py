@@ -153,7 +153,8 @@ def _features(cube: Cube, dims: Sequence[str], options: ReadOptions) -> tuple[st
     if options.fitted_cube and set(features) in (set(), set(fitted)):
         features = fitted
     elif not features:
-        features = (FEATURE,) if FEATURE in dims else tuple(dim for dim in dims if dim.lower() not in _SPATIAL)
+        others = tuple(dim for dim in dims if dim.lower().rpartition("_")[2] not in _SPATIAL)
+        features = (FEATURE,) if FEATURE in dims else others
         if features != (FEATURE,) and (len(features) > 1 or len(dims) - len(features) != 2):
             raise InputError(
                 f"Expected a 2D array of rows by columns, but {described}. Name those that make a row's features "

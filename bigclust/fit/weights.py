@@ -32,7 +32,7 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
     if is_instance(values, "dask.dataframe", "Series"):
         values = values.to_dask_array()
     if blocks.grid and (np.ndim(values) > 1 or np.size(values) != blocks.n_rows or hasattr(values, "dims")):
-        values = _at_cells(name, values, blocks, blocks.grid)
+        values = for_each_cell(name, values, blocks.grid)[to_array(blocks, cell_numbers, np.int64).compute()]
     if not is_instance(values, "dask.array", "Array"):
         values = np.asarray(values)
     elif np.isnan(values.shape).any():
@@ -42,8 +42,8 @@ def one_for_each_row(name: str, values: Any, blocks: Blocks) -> Any:
     return values
 
 
-def _at_cells(name: str, values: Any, blocks: Blocks, grid: Grid) -> Array:
-    """Turn a value for each cell of a cube into one for each row. A DataArray may lack some of the dimensions."""
+def for_each_cell(name: str, values: Any, grid: Grid) -> Array:
+    """Return the values at a grid's cells, in C order. A DataArray may lack some of the dimensions."""
     sizes = dict(zip(grid.dims, grid.shape, strict=True))
     if is_instance(values, "xarray", "DataArray") and not sizes.keys().isdisjoint(values.dims):
         values = on_grid(name, values, grid)
@@ -52,7 +52,7 @@ def _at_cells(name: str, values: Any, blocks: Blocks, grid: Grid) -> Array:
         values = values.variable.set_dims(sizes)
     elif np.shape(values) not in (grid.shape, (grid.size,)):
         raise InputError(f"{name} has shape {np.shape(values)}, but the cube's grid is {sizes}.")
-    return np.ravel(np.asarray(values))[to_array(blocks, cell_numbers, np.int64).compute()]
+    return np.ravel(np.asarray(values))
 
 
 def _apply_weights(block: Block, weights: Array) -> Block:

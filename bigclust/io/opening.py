@@ -40,7 +40,8 @@ _ENDINGS = {
     ".npy": "npy",
 }
 _COMPRESSED = ".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz"
-_UNREADABLE = ".xlsx", ".xls", ".ods", ".npz", ".orc", ".avro", ".h5", ".nc", ".pkl"
+_FOR_XARRAY = ".nc", ".nc4", ".grib", ".grib2", ".tif", ".tiff"
+_UNREADABLE = ".xlsx", ".xls", ".ods", ".npz", ".orc", ".avro", ".h5", ".pkl", *_FOR_XARRAY
 _MANY_FILES = 8
 
 
@@ -131,6 +132,8 @@ def _data_files(location: Location, root: Location | None) -> tuple[str, list[Fi
             by_format.setdefault(kind, []).append(file)
     if not by_format:
         only = f", only the empty or unknown {listing((file.name for file in files), 3)}" if files else ""
+        if any(_ending(file) in _FOR_XARRAY for file in files):
+            only += ". Open it with xarray, and then pass that to an estimator or save it with to_zarr"
         raise InputError(f"There is no {', '.join(_TABLES)}, Zarr or .npy data at {location.shown}{only}.")
     kind = _main_format(location, by_format)
     used = {file.name for file in by_format[kind]}

@@ -61,7 +61,7 @@ class CurveSettings:
         size = min(
             2 * math.sqrt(n_points * min(1, (self.period or np.inf) / (last - first))), _MOST_FUNCTIONS_BY_DEFAULT
         )
-        size = max(math.ceil(size), 4) if self.basis == "bspline" else max(int(size) | 1, 3)
+        size = max(math.ceil(size), 4) if self.basis == "bspline" else max(min(int(size), int(n_points) - 1) | 1, 3)
         # The period of a Fourier series ends one step after the last point, or that would repeat the first.
         span = self.period or last - first + step * (self.basis == "fourier")
         return Basis(self.basis, self.n_basis or size, first, span, folds=self.period is not None)

@@ -88,8 +88,9 @@ def read_columns(
     cached = engine.cache(adjusted, name=(source, selection) if adjusted is blocks else None)
     if not (cached.profile.weight or selection.text):
         raise InputError(f"No row of {source.name} has both a value and a weight above zero.")
-    # An estimator takes an array in memory as it is, as scikit-learn does.
-    is_plain = cached.sparse or (needs.chooser != "judge" and not source.has_names and not source.manifest())
+    # An estimator takes an array in memory as it is, as scikit-learn does. An xarray cube is read as its file would be.
+    is_array = not (source.has_names or source.manifest() or (source.grid and source.grid.has_names))
+    is_plain = cached.sparse or (needs.chooser != "judge" and is_array)
 
     def detects(name: str) -> bool:
         return not (is_plain or selection.lists or name in selection.ranked_items) and source.missing.detects(name)

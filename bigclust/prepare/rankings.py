@@ -23,8 +23,10 @@ def find_rankings(
     if declared.rankings and ARRAY in source.names:
         raise InputError("An array or a series cannot hold rankings. Give a table that has a column of them.")
     rankings = {column.name: declared.rankings[column.name] for column in used if column.name in declared.rankings}
-    if declared.compares_ranks and len(used) == 1 and may_hold_rankings(engine, source, used[0]):
-        rankings.setdefault(used[0].name, ())
+    if declared.compares_ranks and len(used) == 1:
+        schema = source.schema.columns.get(used[0].name)  # The ranking "3,5" passes for a number with a decimal comma.
+        if (schema and schema.spelling == ",") or may_hold_rankings(engine, source, used[0]):
+            rankings.setdefault(used[0].name, ())
     for name, items in rankings.items():
         if clash := [column.name for column in used if column.name.startswith(f"{name}[")]:
             raise InputError(f"Column {clash[0]!r} is named like an item of the ranking {name!r}. Exclude it.")

@@ -200,14 +200,14 @@ def test_other_ways_to_assign_labels(affinity):
 
 @pytest.mark.parametrize("affinity", ["nearest_neighbors", "rbf"])
 def test_a_small_n_components_counts_eigenvectors(affinity):
-    usual, *same, fewer = (
+    usual, same, more, fewer = (
         bc.SpectralClustering(4, affinity=affinity, n_components=count, random_state=0).fit(X)
         for count in (None, 4, 8, 3)
     )
-    for model in same:
-        assert_array_equal(model.labels_, usual.labels_)
-    assert_allclose(fewer.transform(X), usual.transform(X), atol=1e-9)
-    assert not same_partition(fewer.labels_, usual.labels_)
+    assert_array_equal(same.labels_, usual.labels_)
+    for model in more, fewer:
+        assert_allclose(model.transform(X), usual.transform(X), atol=1e-9)
+        assert model.n_clusters_ == 4 and not same_partition(model.labels_, usual.labels_)
     assert homogeneity_score(PLANTED, fewer.labels_) == pytest.approx(1)
 
 
@@ -254,6 +254,19 @@ def test_gamma_alone_chooses_the_rbf_affinity():
     alone, named = (bc.SpectralClustering(3, gamma=0.1, **each).fit(X) for each in ({}, {"affinity": "rbf"}))
     assert alone.gamma_ == 0.1 and alone.eigenvalues_ == pytest.approx(named.eigenvalues_)
     assert bc.SpectralClustering(3, gamma=0.1, affinity="nearest_neighbors").fit(X).gamma_ is None
+    assert bc.SpectralClustering(3, kernel_params={"gamma": 0.1}).fit(X).gamma_ == 0.1
+    with pytest.raises(AttributeError, match="compared only with landmarks"):
+        _ = alone.affinity_matrix_
+
+
+@pytest.mark.parametrize("settings", [{"compute_full_tree": True}, {"n_clusters": None, "distance_threshold": 0}])
+def test_the_full_tree_is_over_the_rows(settings, monkeypatch):
+    monkeypatch.setattr("bigclust.methods.agglomerative.method.AgglomerativeParameters.summary_size", 50)
+    model = bc.AgglomerativeClustering(summary_size=50, **settings)
+    assert_array_equal(model.fit(X).children_, cluster.AgglomerativeClustering(**settings).fit(X).children_)
+    monkeypatch.setattr("bigclust.api.estimators.agglomerative._MOST_ROWS_IN_FULL_TREE", 100)
+    with pytest.warns(UserWarning, match="too many rows for the full tree"):
+        assert model.fit(X).n_leaves_ <= 50
 
 
 def test_distances_may_round_to_below_zero():

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.feature_extraction.image import grid_to_graph
+from sklearn.metrics import adjusted_rand_score
 
 import bigclust as bc
 from bigclust.engine.rechunking import _route
@@ -158,6 +159,46 @@ def test_weights_and_classes_are_matched_by_their_coordinates():
     for wrong, message in (weights.assign_coords(lat=cube.lat + 1), "lat of sample_weight"), (cube, "has the dim"):
         with pytest.raises(bc.InputError, match=message):
             bc.KMeans(1).fit(cube, sample_weight=wrong)
+
+
+def test_several_cuts_make_a_last_dimension():
+    model = bc.AgglomerativeClustering(3).fit(ocean())
+    assert model.cut([2, 3]).isel(feature=1).equals(model.labels_)
+
+
+def test_maps_are_compared_by_their_coordinates_without_masked_cells():
+    left, right = (bc.KMeans(k, random_state=0).fit_predict(ocean()) for k in (2, 5))
+    assert bc.metrics.adjusted_rand_score(left.where(left >= 0), right.sortby("lat").T) == pytest.approx(
+        adjusted_rand_score(left.data[~LAND], right.data[~LAND])
+    )
+    weights = np.cos(np.deg2rad(left.lat))
+    assert bc.metrics.contingency_matrix(left, right, sample_weight=weights).sum() == pytest.approx(
+        float((weights * (left >= 0)).sum())
+    )
+
+
+def test_an_undeclared_fill_value_is_masked_as_it_is_in_a_file():
+    for cube in (filled := ocean().fillna(9.96921e36)), filled.chunk(time=1):
+        with pytest.warns(UserWarning, match="is read as missing"):
+            check_map(bc.KMeans(3, random_state=0).fit_predict(cube))
+
+
+def test_pairs_name_cells():
+    labels = bc.KMeans(3, cannot_link=[(400, 401)], must_link=[(130, 599)], random_state=0).fit_predict(ocean())
+    labels = labels.data.ravel()
+    assert labels[400] != labels[401] and labels[130] == labels[599]
+    with pytest.raises(bc.InputError, match="masked or outside the grid: 5"):
+        bc.KMeans(3, must_link=[(5, 599)]).fit(ocean())
+
+
+def test_a_rotated_grid_is_recognised():
+    check_map(bc.KMeans(3, random_state=0).fit_predict(ocean().rename(lat="grid_latitude", lon="grid_longitude")))
+
+
+def test_netcdf_is_referred_to_xarray(tmp_path):
+    (path := tmp_path / "a.nc").write_bytes(b"CDF\x01")
+    with pytest.raises(bc.InputError, match="Open it with xarray"):
+        bc.read(path)
 
 
 def test_variables_may_order_their_dimensions_differently():

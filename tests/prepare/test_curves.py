@@ -161,6 +161,11 @@ def test_periods_are_in_seconds_for_durations_and_days_for_any_calendar(tmp_path
     assert_allclose(prepared(path, **settings), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("n_points", [3, 4, 5])
+def test_the_default_fourier_basis_fits_few_points(n_points):
+    assert prepared(np.eye(n_points), basis="fourier").shape[1] <= n_points
+
+
 def test_columns_named_by_unpunctuated_dates_are_spaced_as_dates():
     months, x = pd.date_range("2020-01", periods=30, freq="MS"), np.random.default_rng(0).normal(size=(5, 30))
     expected = prepared(pd.DataFrame(x, columns=months.strftime("%Y-%m-%d")))

@@ -1,17 +1,23 @@
 """The agglomerative clustering estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from bigclust.api.estimators.hierarchy import TreeClusterer
 from bigclust.centroids.hierarchy.model import TreeModel
+from bigclust.core.engine import Engine
+from bigclust.fit.dataset import Dataset
+from bigclust.fit.training import Trained, train
 from bigclust.methods.agglomerative.method import AgglomerativeMethod, AgglomerativeParameters
 from bigclust.methods.agglomerative.model import RowTreeModel
+
+_MOST_ROWS_IN_FULL_TREE = 2**14  # Their distances take 2 GiB.
 
 
 @dataclass(eq=False, repr=False)
 class _CompatibleAgglomerativeParameters(AgglomerativeParameters):
-    """Adds the parameters that save scikit-learn work, and do not change the clusters."""
+    """Adds the parameters that say how much of the tree scikit-learn computes and keeps."""
 
     _: KW_ONLY
     memory: Any = None
@@ -50,8 +56,11 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
         The seed. With an int, the result does not depend on the number of threads or workers.
     compute_distances : bool, default=True
         Whether to set `distances_`. It is always set if there is a `distance_threshold`.
-    memory, compute_full_tree
-        Accepted so that code written for scikit-learn runs. The whole tree is always computed.
+    compute_full_tree : bool or "auto", default="auto"
+        True, like a `distance_threshold` of 0, makes each row a leaf if there are at most 16,384 and `summary_size` is
+        left as it is. The tree over the leaves is always computed in full.
+    memory
+        Accepted so that code written for scikit-learn runs. It has no effect.
 
     Attributes
     ----------
@@ -86,6 +95,19 @@ class AgglomerativeClustering(_CompatibleAgglomerativeParameters, TreeClusterer)
     """
 
     _method_class = AgglomerativeMethod
+
+    def _train(self, engine: Engine, dataset: Dataset, method: AgglomerativeMethod, **options: Any) -> Trained:
+        """Programs that ask for the full tree go on to read `children_` as a tree over the rows."""
+        wants_rows = self.compute_full_tree is True or self.distance_threshold == 0
+        if not wants_rows or self.summary_size != AgglomerativeParameters.summary_size:
+            return train(engine, dataset, method, **options)
+        if self.summary_size < (n_rows := dataset.source.n_rows or 0) <= _MOST_ROWS_IN_FULL_TREE:
+            method = replace(method, summary_size=n_rows)
+        trained = train(engine, dataset, method, **options)
+        if trained.prepared.profile.n_usable > method.summary_size and not method.has_a_leaf_for_each_row:
+            message = "There are too many rows for the full tree, so children_ joins the micro-clusters in leaves_."
+            warnings.warn(f"{message} Set summary_size to choose their number.", stacklevel=4)
+        return trained
 
     def _publish(self, model: TreeModel) -> None:
         super()._publish(model)

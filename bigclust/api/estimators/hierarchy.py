@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bigclust.api.base import Clusterer, RowAttributes
-from bigclust.api.outputs import look_up
+from bigclust.api.outputs import as_columns, look_up
 from bigclust.centroids.hierarchy.drawing import draw_dendrogram
 from bigclust.centroids.hierarchy.model import TreeModel
 from bigclust.core.block import Array
@@ -65,7 +65,7 @@ class TreeClusterer(Clusterer):
                 return getattr(self, _exact_labels(cut)) if X is None else self._map(X, exact, np.int32)
             return look_up(model.table(model.tree.count_at(cut) if n_clusters is None else cut), leaves)
 
-        return np.stack(list(map(column, cuts)), axis=1) if np.ndim(given) else column(given)
+        return as_columns(list(map(column, cuts))) if np.ndim(given) else column(given)
 
     def recut(self, n_clusters: int | None = None, **cuts: Any) -> Self:
         """Return a fitted copy that is cut elsewhere. No data is read.

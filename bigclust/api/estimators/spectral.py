@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from bigclust.api.estimators.transforming import Transforming
+from bigclust.centroids.nystrom import has_gamma
 from bigclust.core.errors import InputError
 from bigclust.methods.spectral.kernel_affinity import KernelAffinityModel
 from bigclust.methods.spectral.method import SpectralMethod, SpectralParameters
@@ -46,8 +47,7 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
     n_components : int, optional
         The number of landmarks. The default is 1,000 or 20 for each cluster, whichever is more, and half of that for
         a kernel. With as many landmarks as rows, the result for a kernel is exact. A value of up to twice `n_clusters`
-        counts eigenvectors, as in scikit-learn. Below `n_clusters`, only so many are clustered. Otherwise the fit is
-        the default one.
+        counts the eigenvectors that are clustered, as in scikit-learn.
     n_neighbors : int, default=10
         The number of landmarks that each row is linked to, under "nearest_neighbors".
     laplacian : {"normalized", "unnormalized"}, default="normalized"
@@ -121,12 +121,20 @@ class SpectralClustering(_CompatibleSpectralParameters, Transforming):
         """
         return self._map(X, SpectralModel.embedding, width=self._model.n_clusters)
 
+    @property
+    def affinity_matrix_(self) -> NoReturn:
+        """Not available, because the affinities of all pairs of rows are never computed."""
+        raise AttributeError(
+            "There is no affinity_matrix_, since rows are compared only with landmarks. The Laplacian's spectrum is "
+            "in eigenvalues_. To compare all the rows, use bigclust.pairwise_kernels or bigclust.nearest_neighbors."
+        )
+
     def _method(self) -> Any:
         if not isinstance(extra := self.kmeans_params or {}, Mapping):
             raise InputError(f"kmeans_params must be a mapping of names to values, not {extra!r}.")
         affinity = self.affinity
         if isinstance(affinity, str) and affinity == "auto":
-            affinity = "nearest_neighbors" if self.gamma is None else "rbf"
+            affinity = "rbf" if has_gamma(self.gamma, self.kernel_params) else "nearest_neighbors"
         return replace(super()._method(), affinity=affinity, n_init=extra.get("n_init", self.n_init))
 
     def _publish(self, model: SpectralModel) -> None:

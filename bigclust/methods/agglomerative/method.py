@@ -67,7 +67,7 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
     may_have_rule: ClassVar[bool] = True
 
     def model_family(self) -> Any:
-        if self._has_a_leaf_for_each_row:
+        if self.has_a_leaf_for_each_row:
             raise InputError("k cannot be chosen with connectivity or precomputed distances. Fit once, and use cut.")
         return AgglomerativeFamily
 
@@ -87,14 +87,14 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
         check_linkage(self.linkage, self._metric())
         check_cuts(self.n_clusters, self.distance_threshold, self.levels, self.heights)
         check_count("summary_size", self.summary_size)
-        if self._max_clusters() > self.summary_size and not self._has_a_leaf_for_each_row:
+        if self._max_clusters() > self.summary_size and not self.has_a_leaf_for_each_row:
             raise InputError(
                 f"A summary of {self.summary_size:,} cannot be cut into {self._max_clusters():,} clusters. "
                 "Raise summary_size."
             )
 
     def reservation(self, n_rows: int | None) -> tuple[int, str] | None:
-        if self._has_a_leaf_for_each_row:
+        if self.has_a_leaf_for_each_row:
             return None
         needed = matrix_needed(min(self.summary_size, n_rows or self.summary_size), self.linkage, self._metric())
         return needed and (needed[0], f"{needed[1]} (lower summary_size)")
@@ -107,7 +107,7 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
     def train(self, engine: Engine, blocks: Blocks, seed: Seed) -> TreeModel:
         check_enough_rows(blocks, self._max_clusters())
         metric = self._metric().fit(engine, blocks)
-        if self._has_a_leaf_for_each_row:
+        if self.has_a_leaf_for_each_row:
             return self._link_rows(engine, blocks, metric, seed)
         summary = self._summarise(engine, blocks, metric, seed)
         resolution, radii = self._resolution(engine, summary, metric)
@@ -197,7 +197,7 @@ class AgglomerativeMethod(AgglomerativeParameters, Method):
         return resolve("euclidean" if is_precomputed(self.metric) else self.metric, self.metric_params)
 
     @property
-    def _has_a_leaf_for_each_row(self) -> bool:
+    def has_a_leaf_for_each_row(self) -> bool:
         return self.connectivity is not None or is_precomputed(self.metric)
 
     def _max_clusters(self) -> int:

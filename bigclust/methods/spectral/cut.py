@@ -53,12 +53,12 @@ class GraphPartitioner:
     seed: Seed
     assign_labels: Any = "kmeans"
     n_eigenvectors: int | None = None
-    """If it is given, k-means on only this many eigenvectors gives the clusters."""
+    """If it is given, k-means on this many eigenvectors gives the clusters."""
 
     @property
     def n_eigenvalues(self) -> int:
         """The number of eigenvalues to compute."""
-        return max(_piece_counts(self.ks[-1])[-1], self.fewest_eigenvalues)
+        return max(_piece_counts(self.ks[-1])[-1], self.fewest_eigenvalues, self.n_eigenvectors or 0)
 
     def choose_k(self, eigenvalues: Array) -> int:
         """Return the number of clusters, by the eigengap if there is a choice."""
@@ -88,7 +88,7 @@ class GraphPartitioner:
             count = self.choose_k(values)
             vectors = np.ascontiguousarray(vectors[:, :count])
             if self.n_eigenvectors:
-                own = vectors[:, : self.n_eigenvectors]
+                own = spectrum.vectors[:, : self.n_eigenvectors]
                 labels = _nearest(own, self.centres(own, graph.node_weights, count))
             elif self.assign_labels in K_MEANS:
                 candidates = self._candidates(graph, spectrum, count)

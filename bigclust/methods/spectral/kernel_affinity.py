@@ -95,17 +95,21 @@ class KernelAffinityModel(SpectralModel):
     shifts: Array
     """What is subtracted from a row's degree for each eigenvector: its eigenvalue if unnormalised, and otherwise 0."""
     centres: Array
-    """They have a column for each of the eigenvectors that were clustered, which may be fewer than all."""
+    """They have a column for each of the eigenvectors that were clustered, which `n_components` may set."""
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.centres)
 
     @property
     def cells_per_row(self) -> int:
         return len(self.vectors)
 
     def embed_strip(self, strip: Block) -> Array:
-        return _extend(self.affinity, self.vectors, self.shifts, strip)
+        return _extend(self.affinity, self.vectors, self.shifts, strip)[:, : self.n_clusters]
 
     def label_strip(self, strip: Block) -> dict[str, Array]:
-        embedded = self.embed_strip(strip)[:, : self.centres.shape[1]]
+        embedded = _extend(self.affinity, self.vectors, self.shifts, strip)[:, : self.centres.shape[1]]
         labels, squares = Points(self.centres).nearest(Block(directions(embedded)))
         return {"cluster": labels, "distance": np.sqrt(squares).astype(strip.x.dtype)}
 
@@ -127,8 +131,8 @@ def fit_kernel(partitioner: GraphPartitioner, blocks: Blocks, nystrom: Nystrom, 
         values, vectors = laplacian_spectrum(graph, partitioner.n_eigenvalues)
         vectors = vectors * landmarks.weights[:, None]
     count = partitioner.choose_k(values)
-    vectors = np.ascontiguousarray(vectors[:, :count])
-    shifts = np.zeros(count) if partitioner.normalised else values[:count]
+    vectors = np.ascontiguousarray(vectors[:, : max(count, partitioner.n_eigenvectors or 0)])
+    shifts = np.zeros(vectors.shape[1]) if partitioner.normalised else values[: vectors.shape[1]]
     embedded = _extend(affinity, vectors, shifts, Block(landmarks.x))[:, : partitioner.n_eigenvectors]
     centres = partitioner.centres(embedded, landmarks.weights, count)
     weights = np.bincount(Points(centres).nearest(Block(directions(embedded)))[0], landmarks.weights)

@@ -71,7 +71,7 @@ class SpectralMethod(SpectralParameters, Method):
         if not hasattr(self.assign_labels, "fit"):
             check_choice("assign_labels", self.assign_labels, ROUNDINGS)
         if self._n_eigenvectors and self.assign_labels not in K_MEANS:
-            raise InputError("Only assign_labels='kmeans' can take fewer eigenvectors (n_components) than clusters.")
+            raise InputError("Only assign_labels='kmeans' can take more or fewer eigenvectors (n_components) than k.")
         if isinstance(self.affinity, str) and self.affinity == "sigmoid":
             raise InputError("An affinity cannot be negative, as the sigmoid kernel can. Use 'rbf', or KernelKMeans.")
         if not callable(self.affinity):
@@ -144,14 +144,18 @@ class SpectralMethod(SpectralParameters, Method):
     @property
     def _n_landmarks(self) -> int:
         usual = max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * self._candidate_ks[-1])
-        # So few are scikit-learn's eigenvectors. As dask-ml's landmarks, they could not trace any shape.
-        is_too_few = self.n_clusters != "auto" and (self.n_components or 0) <= 2 * int(self.n_clusters)
-        return (None if is_too_few else self.n_components) or (usual if self.affinity in _GRAPHS else usual // 2)
+        given = None if self._counts_eigenvectors else self.n_components
+        return given or (usual if self.affinity in _GRAPHS else usual // 2)
+
+    @property
+    def _counts_eigenvectors(self) -> bool:
+        """Whether `n_components` has scikit-learn's meaning. As dask-ml's landmarks, so few could trace no shape."""
+        return self.n_clusters != "auto" and (self.n_components or 0) <= 2 * int(self.n_clusters)
 
     @property
     def _n_eigenvectors(self) -> int | None:
-        """The number of eigenvectors to cluster, if `n_components` asks for fewer than there are clusters."""
-        return self.n_components if (self.n_components or 0) < self._candidate_ks[0] else None
+        """The number of eigenvectors to cluster, unless that is the number of clusters."""
+        return self.n_components if self._counts_eigenvectors and self.n_components != self.n_clusters else None
 
     @property
     def _candidate_ks(self) -> range:

@@ -15,7 +15,7 @@ class SpectralModel(Model):
     eigenvalues: Array
     """The smallest eigenvalues of the Laplacian in ascending order, including some beyond those in use."""
     vectors: Array
-    """The matrix that maps a row's affinities to its embedding, with a column for each cluster."""
+    """The matrix that maps a row's affinities to its embedding, with a column for each eigenvector in use."""
     warnings: tuple[str, ...] = ()
     weights: Array | None = field(default=None, metadata=UNSAVED)
     """The weight of the graph's nodes in each cluster."""

@@ -230,3 +230,9 @@ def test_methods_and_scores_compare_rankings(metric, tmp_path):
     bc.AgglomerativeClustering(linkage="average", metric=metric).fit(table).save(tmp_path / "model")
     assert adjusted_rand_score(groups, bc.load(tmp_path / "model").predict(table)) > 0.95
     assert bc.metrics.silhouette_score(table, groups, metric=metric) > 0.7
+
+
+def test_rankings_of_two_numbers_are_not_decimals(tmp_path):
+    pd.DataFrame({"id": range(60), "order": ["1,2", "2,1", "3,4"] * 20}).to_csv(path := tmp_path / "a.csv", index=False)
+    model = bc.AgglomerativeClustering(linkage="average", metric="kendall").fit(bc.read(path, id="id"))
+    assert np.asarray(model.labels_).tolist() == np.asarray(model.predict(path)).tolist() == [0, 0, 1] * 20
