@@ -13,7 +13,7 @@ _TEXT_TYPES = "'VARCHAR', 'text', 'character varying', 'character'"
 _HAS_ZONE = ":.*[-+A-Za-z]"  # A sign or a letter after a time's clock.
 
 
-class Cells:
+class CellReader:
     """A column that training parsed from text may have its proper type in the table, or may still be text.
 
     A database leaves it as text if it loads a file that has a word such as NA, or a currency sign, among the numbers.

@@ -13,7 +13,7 @@ from sqlglot import exp
 from bigclust.core.block import LARGEST, Array
 from bigclust.core.rules import NoRuleError
 from bigclust.core.schema import ColumnSchema
-from bigclust.export.cells import Cells
+from bigclust.export.cells import CellReader
 from bigclust.export.query import Expression, call, column, double, formula
 from bigclust.export.vectors import Vector, Vectors
 from bigclust.prepare.categories import parse_level
@@ -33,7 +33,7 @@ class Columns:
     """The columns of the table that is labelled."""
 
     def __init__(self, vectors: Vectors, schemas: Mapping[str, ColumnSchema]) -> None:
-        self._vectors, self._schemas, self._cells = vectors, schemas, Cells(vectors.query, schemas)
+        self._vectors, self._schemas, self._cells = vectors, schemas, CellReader(vectors.query, schemas)
         self.faults: list[Expression] = []
         """Conditions under which `predict` would refuse a row."""
 

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Piece:
+class PartitionPiece:
     """The rows that one block sends to one partition. They are copied out of it only if they leave the process."""
 
     source: Block
@@ -47,7 +47,7 @@ class Piece:
 
     def __reduce__(self) -> Any:
         block, positions = self.cut()
-        return Piece, (block, np.arange(block.n_rows, dtype=np.int32), self.groups, positions)
+        return PartitionPiece, (block, np.arange(block.n_rows, dtype=np.int32), self.groups, positions)
 
 
 class Exchange(NamedTuple):
@@ -75,7 +75,7 @@ class Exchange(NamedTuple):
 
         `bounds` holds where each group is to start, and then the number of rows.
         """
-        pieces: list[Piece] = [piece for piece in self.shuffled.pieces(partition) if piece]
+        pieces: list[PartitionPiece] = [piece for piece in self.shuffled.pieces(partition) if piece]
         first, places, cursors = pieces[0].source, np.empty(bounds[-1], np.int32), bounds.copy()
         x = np.empty((len(places), first.x.shape[1]), first.x.dtype)
         for piece, span in zip(pieces, consecutive_slices(len(piece.rows) for piece in pieces), strict=True):
@@ -172,11 +172,11 @@ def _first_groups(n_rows: Array, most_rows: int) -> Array:
     return np.array(firsts)
 
 
-def _split(by: Sequence[str], keys: Keys, firsts: Array, block: Block) -> list[Piece | None]:
+def _split(by: Sequence[str], keys: Keys, firsts: Array, block: Block) -> list[PartitionPiece | None]:
     groups, count, source = groups_of(by, keys, block), len(firsts) - 1, block._replace(ids=None, memo=NO_MEMO)
     partitions = np.append(np.arange(count).repeat(np.diff(firsts)), count).astype(np.min_scalar_type(count))
     members = grouped(np.arange(block.n_rows, dtype=np.int32), partitions.take(groups), count + 1)[:-1]
-    return [Piece(source, rows, groups.take(rows)) if len(rows) else None for rows in members]
+    return [PartitionPiece(source, rows, groups.take(rows)) if len(rows) else None for rows in members]
 
 
 def _load(shuffled: Shuffled, partition: int, group: int, rows: slice) -> Rows:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from bigclust.core.engine import Progress
-from bigclust.pipeline.time_left import Status, TimeLeft, in_words
+from bigclust.pipeline.time_left import ProgressEstimate, TimeLeft, in_words
 from bigclust.report.formatting import escaped
 
 _SECONDS_BETWEEN_LINES = 8.0
@@ -69,7 +69,7 @@ class TimedProgress(Progress):
             stop.set()
             thread.join()
 
-    def show(self, status: Status) -> None:
+    def show(self, status: ProgressEstimate) -> None:
         raise NotImplementedError
 
     def _update(self) -> None:
@@ -80,7 +80,7 @@ class TimedProgress(Progress):
 class LineProgress(TimedProgress):
     """Prints a line when a new kind of stage starts, and then one every few seconds."""
 
-    def show(self, status: Status) -> None:
+    def show(self, status: ProgressEstimate) -> None:
         count = f": {status.done:,} of {status.total:,}" if status.total else ""
         line = f"[{time.monotonic() - self._started:6.1f} s] {status.stage}{count}"
         self.tell(f"{line}, {left}" if (left := status.time_left()) else line)
@@ -92,7 +92,7 @@ class LineProgress(TimedProgress):
 class JsonProgress(TimedProgress):
     """Prints one JSON object on each line, for a job scheduler's log."""
 
-    def show(self, status: Status) -> None:
+    def show(self, status: ProgressEstimate) -> None:
         left = {"stage_seconds_left": status.pass_seconds, "fit_seconds_left": status.fit_seconds}
         left = {name: None if seconds is None else round(seconds, 1) for name, seconds in left.items()}
         log_json("progress", stage=status.stage, done=status.done, total=status.total, **left)
@@ -119,7 +119,7 @@ class BarProgress(TimedProgress):
         super().__init__()
         self._display, self._task = display, display.add_task("Starting", figures="")
 
-    def show(self, status: Status) -> None:
+    def show(self, status: ProgressEstimate) -> None:
         figures = f"{status.done:,}/{status.total:,}  {status.time_left()}" if status.total else ""
         bar = {"completed": status.done, "total": status.total or 1}
         self._display.update(self._task, description=status.stage, figures=figures, **bar)

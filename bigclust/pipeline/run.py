@@ -21,7 +21,7 @@ from bigclust.store.lease import Lease
 from bigclust.store.publisher import Publisher, claim, finish_interrupted_swap, record_failure
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     folder: str
     record: dict[str, Any]
 
@@ -47,7 +47,7 @@ class _ProgressInHeartbeat(Progress):
 
 def run(
     document: Mapping[str, Any], progress: Progress, detach: Callable[[Location], None] | None = None
-) -> list[Outcome]:
+) -> list[RunResult]:
     """Run a pipeline's models, which share one read of the input. `detach` is called once all are checked."""
     folders = result_folders(document)
     # This comes first, because the model of a refit in place may be among the files that were being swapped.
@@ -91,7 +91,7 @@ def run(
                 progress.tell(f"{shown} already holds this result.")
             record = job.keep_result() if job.backlog.is_empty else job.run(engine)
             held.close()
-            outcomes.append(Outcome(shown, record))
+            outcomes.append(RunResult(shown, record))
     return outcomes
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 
-class Status(NamedTuple):
+class ProgressEstimate(NamedTuple):
     """Where a run stands. A time is None until there is something to estimate it from."""
 
     stage: str
@@ -30,7 +30,7 @@ class TimeLeft:
         self._clock, self._n_passes, self._started = clock, 0.0, clock()
         self._is_first_pass = self.is_steady = False
         self._first_report: tuple[int, float] | None = None
-        self._latest = Status("Starting", 0, 0, None, None), self._started
+        self._latest = ProgressEstimate("Starting", 0, 0, None, None), self._started
 
     def advance(self, stage: str, done: int, total: int) -> None:
         before, now = self.status(), self._clock()
@@ -48,7 +48,7 @@ class TimeLeft:
             if self._is_first_pass:
                 fit_seconds, self._is_first_pass = pace * (total * self._n_passes - done), done < total
         self.is_steady = is_steady
-        self._latest = Status(stage, done, total, pass_seconds, fit_seconds), now
+        self._latest = ProgressEstimate(stage, done, total, pass_seconds, fit_seconds), now
 
     @contextmanager
     def expecting(self, n_passes: float) -> Iterator[None]:
@@ -62,11 +62,11 @@ class TimeLeft:
         finally:
             self._n_passes, self._is_first_pass = 0, False
 
-    def status(self) -> Status:
+    def status(self) -> ProgressEstimate:
         status, when = self._latest
         age = self._clock() - when
         left = (None if seconds is None else max(seconds - age, 0) for seconds in status[3:])
-        status = Status(status.stage, status.done, status.total, *left)
+        status = ProgressEstimate(status.stage, status.done, status.total, *left)
         return status if self._n_passes else status._replace(fit_seconds=None)
 
 

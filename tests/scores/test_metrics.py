@@ -76,7 +76,7 @@ def test_silhouette_takes_any_metric(metric, settings, data):
 
 
 def test_the_sampled_silhouette_is_unbiased_and_reports_its_standard_error(monkeypatch):
-    monkeypatch.setattr("bigclust.scores.silhouette._FEWEST_PEERS", 1)  # So that the peers are a sample too.
+    monkeypatch.setattr("bigclust.scores.silhouette._MIN_REFERENCES", 1)  # So that they are a sample too.
     x, labels, _ = blobs(4000, 3, 5, spread=2)
     exact = theirs.silhouette_score(x, labels)
     values, errors = np.transpose(

@@ -40,7 +40,7 @@ def nearest_cores(
     return groups, np.where(groups < 0, np.nan, search.distances(reduced))
 
 
-class TrainingLabels(Protocol):
+class FittedRowLabels(Protocol):
     def of(self, block: Block) -> tuple[Array, Array]:
         """Return the clusters and distances of a block of the training rows. Rows that were not fitted get -1."""
 
@@ -81,7 +81,7 @@ class CorePointModel(Model):
     n_found: int
     n_core_points: int
     _: KW_ONLY
-    training_labels: TrainingLabels | None = field(default=None, metadata=UNSAVED)
+    training_labels: FittedRowLabels | None = field(default=None, metadata=UNSAVED)
     training_weights: Array | None = field(default=None, metadata=UNSAVED)
     """The weight of each cluster, and then of the noise."""
 
@@ -125,7 +125,7 @@ class _TrainingRowsModel(Model):
     """Looks the training rows' labels up by position, so that a block need not search every partition."""
 
     model: CorePointModel
-    training_labels: TrainingLabels
+    training_labels: FittedRowLabels
 
     @property
     def n_clusters(self) -> int:
