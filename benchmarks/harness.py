@@ -78,9 +78,9 @@ def local_workers(count, memory="auto"):
         return Client(n_workers=count, threads_per_worker=1, memory_limit=memory, **loopback)
 
 
-def high_water():
-    """The most bytes that this process has held."""
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+def high_water(pid="self"):
+    """The most bytes that a process has held."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def forget_high_water():

@@ -1,13 +1,15 @@
 """From process start to labels on disk: 10M x 32 float32 in 20 Parquet files, 64 blobs.
 
-python -m benchmarks.whole_job [ours] [tenfold] [thousand] [faiss] [sklearn] [dask_ml]
+python -m benchmarks.whole_job [ours] [tenfold] [thousand] [faiss] [sklearn] [dask_ml] [spark]
 """
 
+import os
 import sys
 
 import numpy as np
+import psutil
 
-from benchmarks.harness import ROOT, WORK, blob_lake, blobs, command_line, isolated, print_header, print_row
+from benchmarks.harness import ROOT, WORK, blob_lake, blobs, command_line, high_water, isolated, print_header, print_row
 from benchmarks.scaling import two_workers
 
 K = 64
@@ -46,6 +48,23 @@ def dask_ml(lake):
     return {"centres": model.cluster_centers_.tolist()}
 
 
+def spark(lake):
+    """MLlib with its defaults, in local mode on loopback. The peak is that of the Java process."""
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    from pyspark.ml.clustering import KMeans
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.sql import SparkSession
+
+    settings = {"spark.driver.host": "127.0.0.1", "spark.driver.memory": "12g", "spark.ui.enabled": "false"}
+    with SparkSession.builder.master("local[*]").config(map=settings).getOrCreate() as session:
+        table = session.read.parquet(str(lake))
+        rows = VectorAssembler(inputCols=table.columns, outputCol="features").transform(table).select("features")
+        model = KMeans(k=K, seed=0).fit(rows)
+        model.transform(rows).select("prediction").write.parquet(str(WORK / "labels"), mode="overwrite")
+        peak = max(high_water(child.pid) for child in psutil.Process().children(recursive=True))
+        return {"centres": np.array(model.clusterCenters()).tolist(), "peak": peak}
+
+
 def cost(lake, centres):
     """By NumPy alone."""
     import pyarrow.parquet as pq
@@ -70,7 +89,7 @@ def on_started_workers(lake):
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["ours", "tenfold", "thousand", "faiss", "sklearn", "dask_ml"]
+    chosen = sys.argv[1:] or ["ours", "tenfold", "thousand", "faiss", "sklearn", "dask_ml", "spark"]
     lake = blob_lake()
     planted = cost(lake, blobs(1, 32, K)[2])
     print_header("Job", "Seconds", "Peak MB", "Cost / the planted centres'")
@@ -98,6 +117,6 @@ if __name__ == "__main__":
         show("bigclust --memory 1GB, 100M rows", ours(blob_lake(200), "--memory", "1GB"), 10 * planted)
     if "thousand" in chosen:
         show("bigclust -k 1000", ours(lake, k=1000))
-    for peer in faiss, sklearn, dask_ml:
+    for peer in faiss, sklearn, dask_ml, spark:
         if peer.__name__ in chosen:
             show(peer.__name__, isolated(peer, lake))

@@ -53,12 +53,14 @@ def through_command_line(method, given, settings, limit, client=None):
     x, classes = given.load()
     out = WORK / "everything/result"
     flags = [f"--set=model.{name}={json.dumps(value)}" for name, value in settings.items()]
-    flags += ["--method", method, "--scale=none", "--no-report", "--overwrite", "--out", out]
+    contest = CONTESTS[method]
+    command = contest.command or ("fit", "--method", contest.method or method, "--no-report")
+    flags += ["--scale=none", "--overwrite", "--out", out]
     flags += ["--cluster", client.scheduler.address] if client else []
     if client:
         client.run(forget_high_water)
     try:
-        result = isolated(command_line, "fit", given.lake(x), *flags, limit=limit)
+        result = isolated(command_line, *command, given.lake(x), *flags, limit=limit)
     except subprocess.TimeoutExpired:
         if client:
             with patch.dict(os.environ):
@@ -67,7 +69,7 @@ def through_command_line(method, given, settings, limit, client=None):
     except RuntimeError as error:
         return {"failure": f"failed: {str(error).strip().splitlines()[-1]}"[:70]}
     rows = pd.DataFrame(x[:500_000]).add_prefix("x") if method in ("gaussian", "mixture") else x
-    quality = CONTESTS[method].quality.measure(rows, classes, natural_labels(out), bc.load(out))
+    quality = None if contest.command else contest.quality.measure(rows, classes, natural_labels(out), bc.load(out))
     peak = max(client.run(high_water).values()) if client else result["peak"]
     return {"seconds": result["wall"], "peak": peak, "quality": quality}
 
@@ -80,7 +82,7 @@ def cell(result):
 
 
 def contest(method, inputs, options, client):
-    quality, peers, settings_for = CONTESTS[method]
+    quality, peers, settings_for, *_ = CONTESTS[method]
     titles = "Command line", "Two workers"
     print_header(f"{method} (time, memory, {quality.name})", "Estimator", "Peer", "Its figures", "Ratio", *titles)
     with ExitStack() as stack:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import communities, duplicates, neighbours
+
 _SCORED_ROWS = 500_000
 _BATCH_ROWS = 8192
 
@@ -35,6 +37,16 @@ def _likelihood(x, classes, labels, model):
     return float(model.score(x[:_SCORED_ROWS]))
 
 
+def _recall(x, classes, found, model):
+    return neighbours.recall_of(x.astype(np.float64), found, 100)
+
+
+def _share_dropped(x, classes, is_dropped, model):
+    return float(is_dropped.mean())
+
+
+RECALL = Quality("recall", _recall, lambda theirs, ours: theirs >= min(ours, neighbours.RECALL) - 0.01)
+DROPPED = Quality("share dropped", _share_dropped, lambda theirs, ours: theirs >= 0.99 * ours)
 COST = Quality("cost", _cost, lambda theirs, ours: theirs <= 1.001 * ours)
 ARI = Quality("ARI", _ari, lambda theirs, ours: ours is None or theirs >= ours - 0.01)
 LIKELIHOOD = Quality("log-likelihood", _likelihood, lambda theirs, ours: theirs >= ours - 0.01)
@@ -102,16 +114,45 @@ def _mini_batches(x, settings, seed):
     return model.predict(x), None
 
 
-def _eps(x):
-    """At which nine rows in ten are core points."""
-    distances = resolve_name("bigclust:nearest_neighbors")(x[:: 1 + len(x) // 200], x, 10)[0]
-    return float(f"{np.quantile(distances[:, -1], 0.9):.3g}") or 1e-3
+def _of_rows(function):
+    """A contender from another benchmark, which takes only float32 rows."""
+    return lambda x, settings, seed: (np.asarray(function(x.astype(np.float32, copy=False))), None)
+
+
+def _tree_neighbours(x, settings, seed):
+    search = resolve_name("sklearn.neighbors:NearestNeighbors")(n_neighbors=neighbours.K, n_jobs=-1)
+    return search.fit(x).kneighbors(return_distance=False), None
+
+
+def _our_duplicates(x, settings, seed):
+    return ~resolve_name("bigclust:find_duplicates")(x, **settings)["keep"].to_numpy(), None
+
+
+def _tree_duplicates(x, settings, seed):
+    graph = resolve_name("sklearn.neighbors:radius_neighbors_graph")(x, settings["threshold"], n_jobs=-1)
+    return duplicates.dropped_by(graph.nonzero(), len(x)), None
+
+
+def _constrained(x, settings, seed):
+    limits = {"size_min": settings["min_size"], "size_max": settings["max_size"], "n_init": 1}
+    return estimator("k_means_constrained:KMeansConstrained")(x, {"n_clusters": settings["n_clusters"]} | limits, seed)
+
+
+def _radius(x, n_neighbours, share):
+    """Within which this share of the rows have so many neighbours, themselves included."""
+    distances = resolve_name("bigclust:nearest_neighbors")(x[:: 1 + len(x) // 200], x, n_neighbours)[0]
+    return float(f"{np.quantile(distances[:, -1], share):.3g}") or 1e-3
 
 
 class Contest(NamedTuple):
     quality: Quality
     peers: dict[str, Callable]
     settings: Callable = lambda x, k: {"n_clusters": k}
+    method: str | None = None
+    """The method to fit, if the contest has another name."""
+    ours: Callable | None = None
+    """Our contender, if it is not a method. `command` is then its command line."""
+    command: tuple = ()
 
 
 def _components(x, k):
@@ -153,7 +194,7 @@ CONTESTS = {
     "dbscan": Contest(
         ARI,
         {"scikit-learn": estimator("sklearn.cluster:DBSCAN", n_jobs=-1), "dbscan": _dbscan_package},
-        lambda x, k: {"eps": _eps(x), "min_samples": 10},
+        lambda x, k: {"eps": _radius(x, 10, 0.9), "min_samples": 10},
     ),
     "hdbscan": Contest(
         ARI,
@@ -162,5 +203,30 @@ CONTESTS = {
             "scikit-learn": estimator("sklearn.cluster:HDBSCAN", n_jobs=-1, copy=False),
         },
         lambda x, k: {"min_cluster_size": max(10, len(x) // (20 * k)), "min_samples": 10},
+    ),
+    "leiden": Contest(
+        ARI,
+        {"PyNNDescent and igraph": _of_rows(communities.pynndescent_and_igraph), "EVoC": _of_rows(communities.evoc)},
+        lambda x, k: {},
+    ),
+    "size-limits": Contest(
+        COST,
+        {"k-means-constrained": _constrained},
+        lambda x, k: {"n_clusters": k, "min_size": int(0.8 * len(x) / k), "max_size": int(1.2 * len(x) / k)},
+        method="kmeans",
+    ),
+    "neighbours": Contest(
+        RECALL,
+        {"PyNNDescent": _of_rows(neighbours.pynndescent), "scikit-learn": _tree_neighbours},
+        lambda x, k: {"n_neighbors": neighbours.K, "recall": neighbours.RECALL},
+        ours=_of_rows(neighbours.ours),
+        command=("distances",),
+    ),
+    "duplicates": Contest(
+        DROPPED,
+        {"scikit-learn": _tree_duplicates},
+        lambda x, k: {"threshold": _radius(x, 2, 0.1)},
+        ours=_our_duplicates,
+        command=("dedup", "--no-report"),
     ),
 }

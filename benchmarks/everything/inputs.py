@@ -1,4 +1,4 @@
-"""The inputs: made ones at three sizes, and real files."""
+"""The inputs: made ones at four sizes, and real files."""
 
 from itertools import product
 from typing import NamedTuple
@@ -9,8 +9,9 @@ from benchmarks.harness import DATA, WORK, blobs, lake
 
 SIZES = {
     # rows: the narrow and the wide shape, as (columns, clusters)
-    1_000: ((7, 5), (55, 11)),
-    100_000: ((4, 18), (72, 13)),
+    1_500: ((6, 4), (40, 9)),
+    120_000: ((5, 14), (90, 16)),
+    3_000_000: ((2, 10), (36, 24)),
     10_000_000: ((3, 12), (44, 20)),
 }
 REAL = {

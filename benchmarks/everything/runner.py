@@ -56,14 +56,16 @@ def _serve(pipe, method, name):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     resource.setrlimit(resource.RLIMIT_DATA, (int(0.75 * psutil.virtual_memory().total),) * 2)
     contest = CONTESTS[method]
-    contend = estimator(f"bigclust:{estimator_class(method).__name__}") if name == OURS else contest.peers[name]
+    ours = contest.ours or estimator(f"bigclust:{estimator_class(contest.method or method).__name__}")
+    contend = ours if name == OURS else contest.peers[name]
     warm = set()
     while True:
         given, settings = pipe.recv()
         x, classes = given.load()
         try:
             if (kind := (x.dtype, name == OURS and given)) not in warm:  # Imports and compiled code.
-                contend(x[:: 1 + len(x) // (6000 if name == OURS else 1500)].copy(), settings | _small(settings), 0)
+                some = x[:: 1 + len(x) // (6000 if name == OURS else 1500)].copy()
+                contend(some, settings | _sizes_for(settings, len(some)), 0)
                 warm.add(kind)
             pipe.send("started")
             forget_high_water()
@@ -87,5 +89,7 @@ def _serve(pipe, method, name):
         x = classes = labels = model = None
 
 
-def _small(settings):
-    return {"min_cluster_size": 10} if "min_cluster_size" in settings else {}
+def _sizes_for(settings, n_rows):
+    """The sizes of clusters for a warm-up on a few rows."""
+    sizes = {"min_cluster_size": 10, "min_size": n_rows // (2 * settings.get("n_clusters", 1)), "max_size": n_rows}
+    return {name: size for name, size in sizes.items() if name in settings}

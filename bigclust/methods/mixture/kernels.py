@@ -92,8 +92,8 @@ def add_full_log_density(columns: Array, means: Array, factors: Array, norms: Ar
     space for one tile.
     """
     width, count = columns.shape
-    for first in range(0, count, TILE):
-        for component in range(len(means)):
+    for component in range(len(means)):  # The factors of all the components would not stay in the cache.
+        for first in range(0, count, TILE):
             for column in range(width):
                 values = load(columns, column * count + first, TILE)
                 store(tile, column * TILE, values - at(means, component * width + column))

@@ -229,11 +229,21 @@ def _with_floor(covariances: Array, variance_floor: Array) -> Array:
     variances = covariances.diagonal(axis1=1, axis2=2)
     scales = np.sqrt(np.maximum(variance_floor, variances / _MAX_CONDITION_NUMBER))[:, None]
     scaled = covariances / scales / scales.mT
+    if _exceeds_identity(scaled):
+        return covariances
+    widened = covariances.copy()
+    with one_blas_thread():  # On a busy machine, BLAS threads make many small problems tens of times slower.
+        for component in (number for number, own in enumerate(scaled) if not _exceeds_identity(own)):
+            values, vectors = np.linalg.eigh(scaled[component])
+            lift = vectors[:, values < 1] * np.sqrt(1 - values[values < 1]) * scales[component].T
+            widened[component] += lift @ lift.T
+    return widened
+
+
+def _exceeds_identity(matrices: Array) -> bool:
+    """Return whether every eigenvalue of some symmetric matrices is above 1."""
     try:
-        np.linalg.cholesky(scaled - np.eye(len(variance_floor)))
+        np.linalg.cholesky(matrices - np.eye(matrices.shape[-1]))
     except np.linalg.LinAlgError:
-        with one_blas_thread():  # On a busy machine, BLAS threads make many small problems tens of times slower.
-            values, vectors = np.linalg.eigh(scaled)
-        lift = vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
-        return covariances + lift @ lift.mT * scales * scales.mT
-    return covariances
+        return False
+    return True
