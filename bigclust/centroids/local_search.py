@@ -28,6 +28,7 @@ _MIN_DEPTH = 5
 _MAX_ITER = 60
 _TOL = 1e-4  # The share of the inertia that a Lloyd step, or a breath, must save.
 _WORK_PER_RETRY, _MAX_WORK, _MAX_PATIENCE = 10**5, 4 * 10**8, 5
+_WORK_PER_NONZERO, _WORK_PER_COLUMN = 8, 256  # A step on sparse rows spends most of its time on the dense centres.
 _RANKING_NOISE = 0.4
 _SEPARATION = 1 / 16  # Evenly spread rows, on which breaths do help, give a ratio of about 1/8.
 _MAX_CLUSTERS_TO_REGROUP, _MAX_VALUES_TO_REGROUP, _REGROUPING_STARTS = 32, 2**17, 24
@@ -38,7 +39,10 @@ class LocalSearch:
 
     def __init__(self, engine: Engine, summary: Block, n_clusters: int, spherical: bool = False) -> None:
         self._engine, self._summary = engine, summary
-        self._work = summary.x.size * n_clusters
+        x = summary.x
+        self._work = n_clusters * (
+            _WORK_PER_NONZERO * x.size + _WORK_PER_COLUMN * x.shape[1] if is_sparse(x) else x.size
+        )
         self.lloyd = InMemoryLloyd(engine, summary, n_clusters, spherical)
 
     def converge(self, centres: Array, min_gain: float | None = None) -> Partition:

@@ -8,10 +8,11 @@ import numpy as np
 from bigclust.core.block import Array, Block, Matrix, dense, is_sparse, with_values
 from bigclust.core.blocks import even_slices
 from bigclust.core.one_hot import OneHotRows
-from bigclust.simd import distance, partial_distances
+from bigclust.simd import distance, partial_distances, sparse_rows
 from bigclust.simd.jit import frozen
 from bigclust.simd.nearest import NearestBounds, search, with_margins
 from bigclust.simd.screen import Panel, make_panel
+from bigclust.simd.sparse_rows import ROUNDING, SparseRows, TransposedPoints
 
 _SPARSE_TILE_CELLS = 2**20  # Chosen so that a tile of float64 distances takes 8 MB.
 
@@ -75,7 +76,9 @@ class Points:
         if isinstance(x, OneHotRows):
             return x.squares_to(self.values, labels)
         out = np.empty(x.shape[0])
-        if is_sparse(x):
+        if is_sparse(x) and not is_sparse(self.values):
+            sparse_rows.to_labelled(SparseRows.of(x), self._transposed, frozen(labels.astype(np.int32)), out)
+        elif is_sparse(x):
             for cut, squares in self._sparse_tiles(x):
                 out[cut] = np.take_along_axis(squares, labels[cut, None], axis=1)[:, 0]
         else:
@@ -97,6 +100,10 @@ class Points:
         return partial_distances.SlicedPoints(self.values)
 
     @cached_property
+    def _transposed(self) -> TransposedPoints:
+        return TransposedPoints.of(self.values)
+
+    @cached_property
     def _for_sparse(self) -> tuple[Matrix, Array]:
         values = self.values.astype(np.float64)
         return values.T.tocsr() if is_sparse(values) else np.ascontiguousarray(values.T), squared_norms(values)
@@ -107,11 +114,13 @@ class Points:
             tile = x[cut].astype(np.float64)
             scale = squared_norms(tile)[:, None] + norms
             squares = scale - 2 * dense(tile @ transposed)
-            # A distance this small is rounding error from a row that equals the point.
-            yield cut, np.where(squares > 1e-14 * scale, squares, 0)
+            yield cut, np.where(squares > ROUNDING * scale, squares, 0)
 
     def _search_sparse(self, x: Matrix, rows: Array) -> NearestBounds:
         labels, least = np.empty(len(rows), np.int32), np.empty((2, len(rows)))
+        if not is_sparse(self.values):
+            sparse_rows.two_nearest(SparseRows.of(x), frozen(rows), self._transposed, labels, least)
+            return with_margins(labels, least)
         for cut, squares in self._sparse_tiles(x[rows]):
             labels[cut] = best = squares.argmin(axis=1)
             own = np.arange(len(best)), best

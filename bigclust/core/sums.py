@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, dense, is_sparse
+from bigclust.core.block import Array, Block, is_sparse
 from bigclust.core.one_hot import OneHotRows
 from bigclust.core.profile import kernel_weights
-from bigclust.simd import lloyd
+from bigclust.simd import lloyd, sparse_rows
 from bigclust.simd.jit import frozen
+from bigclust.simd.sparse_rows import SparseRows
 from bigclust.simd.tile import padded
 from bigclust.simd.vector import HALF
 
@@ -154,11 +155,8 @@ class RunningSums:
             totals[:, self._padded_width + HALF :][:, : self._width] = np.hstack([numbers.weights, seen])
 
     def _recount(self, block: Block, labels: Array) -> None:
-        from scipy import sparse
-
-        rows = np.flatnonzero((labels >= 0) & (block.mass() > 0))
-        shape = len(self._counts), block.n_rows
-        members = sparse.csr_array((block.mass()[rows], (labels[rows], rows)), shape=shape)
-        self._totals[0, :, : self._width] = dense(members @ block.x)
-        self._totals[0, :, self._padded_width] = members.sum(axis=1)
-        self._counts[:] = np.diff(members.indptr)
+        totals, mass, size = self._totals[0], block.mass(), len(self._counts) + 1
+        totals[:] = 0
+        sparse_rows.add_rows(SparseRows.of(block.x), frozen(mass), frozen(labels), totals)
+        totals[:, self._padded_width] = np.bincount(labels + 1, mass, size)[1:]
+        self._counts[:] = np.bincount(labels + 1, mass > 0, size)[1:]
