@@ -66,8 +66,9 @@ def test_a_long_number_in_the_first_row_is_no_header(tmp_path):
     assert list(bc.read(path).source.names) == ["x0", "x1"]
 
 
-def test_a_name_may_end_in_a_null_character():
-    assert bc.Prepare().fit({"a\0": [1.5, 2, 4]}).n_features_in_ == 1
+def test_a_name_may_end_in_a_null_character(tmp_path):
+    (path := tmp_path / "rows.jsonl").write_text("".join(f'{{"a\\u0000": {value}}}\n' for value in (1.5, 2, 4)))
+    assert list(bc.Prepare().fit(path).treatments_) == ["a\0"]
 
 
 def test_half_a_surrogate_pair_is_refused(tmp_path):
