@@ -44,8 +44,13 @@ def some_complete(block: Block) -> Block:
 
 def rows_among(positions: Array, block: Block) -> Matrix:
     """Return the values of those of the block's rows whose place in the input is among the sorted `positions`."""
+    return rows_at(block.x, places_among(positions, block))
+
+
+def places_among(positions: Array, block: Block) -> Array:
+    """Return the places within the block of those of the sorted `positions` that lie in it."""
     first, last = np.searchsorted(positions, [block.start, block.start + block.n_rows])
-    return rows_at(block.x, positions[first:last] - block.start)
+    return positions[first:last] - block.start
 
 
 def join(pieces: Sequence[Block]) -> Block:

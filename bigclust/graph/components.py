@@ -24,7 +24,7 @@ class Edges(NamedTuple):
     def joined(pieces: Sequence["Edges"]) -> "Edges":
         return Edges(*map(np.concatenate, zip(*pieces, strict=True)))
 
-    def at(self, places: Array) -> "Edges":
+    def at(self, places: Array | slice) -> "Edges":
         return Edges(*(column[places] for column in self))
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigclust.core.block import Array, Block, FileRows
+from bigclust.core.rows import places_among
 from bigclust.io.arrow import row_numbers
 from bigclust.io.columns.types import from_numpy, kind_of
 from bigclust.io.files import File
@@ -80,7 +81,7 @@ class LabelWriter(NamedTuple):
 
 def identities_among(positions: Array, block: Block) -> pa.Table:
     """Return the file, the row number and the ids of the block's rows that are among the sorted `positions`."""
-    own = positions[slice(*np.searchsorted(positions, [block.start, block.start + block.n_rows]))] - block.start
+    own = places_among(positions, block)
     runs = block.runs or (FileRows("", range(block.start, block.start + block.n_rows)),)
     run_numbers = np.searchsorted(np.cumsum([len(run.rows) for run in runs]), own, "right")
     files = pa.array([run.file for run in runs], pa.string()).take(run_numbers)

@@ -1,34 +1,34 @@
 """Greedy de-duplication: in order of priority, a row is dropped if a row that was kept lies within the threshold.
 
-Equal rows are first merged by a hash, so that their number costs nothing. The others' close pairs are found by a search
-for a few neighbours, which is repeated with more for the rows that may have more.
+Equal rows are first merged by a hash. A search then lists the others' close pairs, except for crowded rows, which have
+too many. Those are compared only with the crowded rows that were kept, so a large group costs no more than its size.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, stack
-from bigclust.core.blocks import Blocks
-from bigclust.core.engine import Engine, call, collect
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks, block_rows, even_ranges
+from bigclust.core.engine import Engine, collect
 from bigclust.core.random import Seed
-from bigclust.core.rows import subset
-from bigclust.core.strips import array_for_strips
+from bigclust.core.rows import join, part, places_among, subset
+from bigclust.core.summary import uniform_sample
 from bigclust.distances.metrics import Metric
 from bigclust.distances.reductions import Nearest
-from bigclust.neighbours.search import nearest_rows
-from bigclust.simd.jit import kernel
+from bigclust.graph.components import Edges
+from bigclust.neighbours.copies import first_copies
+from bigclust.neighbours.greedy_choice import GreedyChoice, nearest_among
+from bigclust.neighbours.search import listed_edges, nearest_rows
 
-_FIRST_NEIGHBOURS, _GROWTH = 16, 8  # Both were simply chosen.
 _BYTES_PER_ROW, _BYTES_PER_PAIR = 100, 100  # What the driver's arrays take at their peak, while they are sorted.
-_SAMPLED_ROWS = 2000
+_COPIES_OF_KEPT = 4  # The kept rows before and after more are joined to them, and packed for the screens.
+# The rest are heuristics.
+_MOST_LISTED = 32
+_SAMPLE_PER_ROOT, _FEWEST_IN_GROUP = 4, 4  # A sample of 4 √n rows has about 4 of a group of √n.
+_ROWS_FOR_EXAMPLES = 2000
 _SEED = Seed(0).child("duplicates")
-
-
-class Pairs(NamedTuple):
-    sources: Array
-    targets: Array
-    distances: Array
 
 
 class Duplicates(NamedTuple):
@@ -41,88 +41,84 @@ class Duplicates(NamedTuple):
 
 
 def find_duplicates(
-    engine: Engine, rows: Blocks, metric: Metric, threshold: float, priorities: Array | None, recall: float | None
+    engine: Engine, rows: Blocks, metric: Metric, threshold: float, order: Array, recall: float | None
 ) -> Duplicates:
-    """De-duplicate cached, embedded rows. The highest priority is first and NaN last. Ties go to the earlier row."""
-    n_rows = rows.starts[-1]
-    engine.reserve(_BYTES_PER_ROW * n_rows, f"the duplicates of {n_rows:,} rows")
-    order = np.arange(n_rows) if priorities is None else np.argsort(-priorities, kind="stable")
-    originals = _originals(engine, rows, order)
-    distinct = np.flatnonzero(originals == np.arange(n_rows))
-    pairs, measured = _close_pairs(engine, subset(engine, rows, distinct), metric, threshold, recall)
+    """De-duplicate cached, embedded rows. `order` has their positions, from the highest priority down."""
+    engine.reserve(_BYTES_PER_ROW * len(order), f"the duplicates of {len(order):,} rows")
+    originals = first_copies(engine, rows, order)
+    order = order[originals[order] == order]
+    ranks, distinct = np.argsort(order), np.sort(order)
+    rows = subset(engine, rows, distinct)
 
-    ranks = np.argsort(order)
-    ends = ranks[distinct[pairs.sources]], ranks[distinct[pairs.targets]]
-    earlier, later = np.minimum(*ends), np.maximum(*ends)
-    turns = np.lexsort((earlier, pairs.distances, later))
-    keepers, distances = np.arange(n_rows), np.zeros(n_rows)
-    _drop(order[earlier[turns]], order[later[turns]], pairs.distances[turns], keepers, distances)
-    return Duplicates(keepers[originals], distances[originals], distinct, measured)
+    pairs, is_crowded, measured = _close_pairs(engine, rows, metric, threshold, recall)
+    pairs = Edges(ranks[pairs.sources], ranks[pairs.targets], pairs.lengths)
+    choice, crowded = GreedyChoice(len(order), metric, threshold, pairs), np.flatnonzero(is_crowded)
+    _decide_crowded(engine, rows, crowded[np.argsort(ranks[crowded])], ranks, choice)
+    keepers, distances = choice.finish()
+    own = ranks[np.searchsorted(distinct, originals)]
+    return Duplicates(order[keepers[own]], distances[own], distinct, measured)
 
 
-def sampled_nearest(engine: Engine, rows: Blocks, metric: Metric, distinct: Array) -> Pairs:
+def sampled_nearest(engine: Engine, rows: Blocks, metric: Metric, distinct: Array) -> Edges:
     """Pair a sample of the `distinct` rows with the nearest other one, at whatever distance."""
     others = subset(engine, rows, distinct)
-    drawn = np.sort(_SEED.generator().choice(len(distinct), min(_SAMPLED_ROWS, len(distinct)), replace=False))
+    drawn = np.sort(_SEED.generator().choice(len(distinct), min(_ROWS_FOR_EXAMPLES, len(distinct)), replace=False))
     found = engine.tiles(subset(engine, others, drawn), others, Nearest(metric, 2))
-    own, targets, distances = _gather(engine, found, np.inf)
+    own, targets, distances = Edges.joined(collect(engine, found, listed_edges, np.inf, "Finding examples"))
     is_other = np.flatnonzero(drawn[own] != targets)
     firsts = is_other[np.unique(own[is_other], return_index=True)[1]]
-    return Pairs(distinct[drawn[own[firsts]]], distinct[targets[firsts]], distances[firsts])
-
-
-def _originals(engine: Engine, rows: Blocks, order: Array) -> Array:
-    """Return, for each row, the first in `order` that equals it. Sparse rows and text are left to the search."""
-    if rows.sparse or rows.text_names:
-        return np.arange(len(order))
-    hashes = stack(collect(engine, rows, call, _hashes, "Hashing"))[order]
-    turns = np.lexsort(hashes.T)
-    is_first = np.append(True, (hashes[turns[1:]] != hashes[turns[:-1]]).any(axis=1))
-    originals = np.empty(len(order), np.int64)
-    originals[order[turns]] = order[turns[is_first]][is_first.cumsum() - 1]
-    return originals
-
-
-def _hashes(block: Block) -> Array:
-    """Hash each row to 192 bits, by multilinear hashing (Lemire and Kaser 2014) of its 32-bit words."""
-    n_words = block.x[0].nbytes // 4
-    keys = _SEED.child("hash").generator().integers(-(2**63), 2**63, (3, n_words))
-    return array_for_strips(block, n_words, lambda strip: np.einsum("ij,kj->ik", strip.x.view(np.uint32), keys))
+    return Edges(distinct[drawn[own[firsts]]], distinct[targets[firsts]], distances[firsts])
 
 
 def _close_pairs(
     engine: Engine, rows: Blocks, metric: Metric, threshold: float, recall: float | None
-) -> tuple[Pairs, float]:
-    """Return the pairs within the threshold, in one direction or both, and the recall of the first search."""
-    n_rows, k, found = rows.starts[-1], _FIRST_NEIGHBOURS, list[Pairs]()
-    pending, recalls = np.arange(n_rows), list[float]()
-    while len(pending):
-        k, n_found = min(k, n_rows), sum(len(some.sources) for some in found)
-        if found:
-            purpose = f"the pairs of {len(pending):,} rows with over {k // _GROWTH:,} others within the threshold"
-            engine.reserve(_BYTES_PER_PAIR * (n_found + k * len(pending)), purpose)
-        nearest, measured = nearest_rows(engine, subset(engine, rows, pending), rows, metric, k, recall, threshold)
-        own, targets, distances = _gather(engine, nearest, threshold)
-        is_full = (np.bincount(own, minlength=len(pending)) == k) & (k < n_rows)
-        is_final = ~is_full[own] & (pending[own] != targets)
-        found.append(Pairs(pending[own[is_final]], targets[is_final], distances[is_final]))
-        pending, k, recalls = pending[is_full], _GROWTH * k, [*recalls, measured]
-    return Pairs(*map(np.concatenate, zip(*found, strict=True))), recalls[0]
+) -> tuple[Edges, Array, float]:
+    """Return the close pairs of the rows that are not crowded, a mask of those that are, and the search's recall."""
+    is_crowded = _in_large_groups(engine, rows, metric, threshold)
+    if not len(searched := np.flatnonzero(~is_crowded)):
+        return Edges.none(), is_crowded, 1.0
+    queries = subset(engine, rows, searched) if is_crowded.any() else rows
+    lists, measured = nearest_rows(engine, queries, rows, metric, _MOST_LISTED, recall, threshold)
+    found, is_full = zip(*collect(engine, lists, _short_lists, threshold, "Pairing"), strict=True)
+    n_pairs = sum(len(pairs.sources) for pairs in found)
+    engine.reserve(_BYTES_PER_PAIR * n_pairs, f"{n_pairs:,} pairs within the threshold")
+    own, targets, distances = Edges.joined(found)
+    is_crowded[searched] = np.concatenate(is_full)
+    return Edges(searched[own], targets, distances).at(np.flatnonzero(searched[own] != targets)), is_crowded, measured
 
 
-def _gather(engine: Engine, nearest: Blocks, radius: float) -> Pairs:
-    return Pairs(*map(np.concatenate, zip(*collect(engine, nearest, _within, radius, "Pairing"), strict=True)))
+def _in_large_groups(engine: Engine, rows: Blocks, metric: Metric, threshold: float) -> Array:
+    """Mark the rows of the groups that a sample shows. A search would have to measure all the pairs of such a group."""
+    sample = uniform_sample(engine, rows, _SAMPLE_PER_ROOT * math.isqrt(rows.starts[-1]), _SEED.child("groups"))
+    choice = GreedyChoice(sample.n_rows, metric, threshold, Edges.none())
+    choice.decide_unlisted(np.arange(sample.n_rows), sample)
+    if not len(centres := np.flatnonzero(np.bincount(choice.finish()[0]) >= _FEWEST_IN_GROUP)):
+        return np.zeros(rows.starts[-1], bool)
+    return np.concatenate(collect(engine, rows, _is_close, (metric, part(sample, centres), threshold), "Grouping"))
 
 
-def _within(radius: float, block: Block) -> Pairs:
-    distances, targets = Nearest.split(block.x)
-    rows, ranks = np.nonzero((targets >= 0) & (distances <= radius))
-    return Pairs(block.start + rows, targets[rows, ranks], distances[rows, ranks])
+def _decide_crowded(engine: Engine, rows: Blocks, positions: Array, ranks: Array, choice: GreedyChoice) -> None:
+    """Bring the rows at `positions`, which are in order of priority, to the driver a block at a time."""
+    for cut in even_ranges(len(positions), block_rows(rows.row_bytes)):
+        engine.progress.advance("Choosing among large groups", cut.start, len(positions))
+        n_held = len(cut) + (0 if choice.kept is None else choice.kept.n_rows)
+        engine.reserve(_COPIES_OF_KEPT * n_held * rows.row_bytes, f"{n_held:,} rows of large groups of duplicates")
+        own = positions[cut.start : cut.stop]
+        ascending, places = np.unique(own, return_inverse=True)
+        choice.decide_unlisted(ranks[own], part(join(collect(engine, rows, _part_among, ascending)), places))
 
 
-@kernel
-def _drop(earlier: Array, later: Array, lengths: Array, keepers: Array, distances: Array) -> None:
-    """Drop the later row of each pair whose rows are both still kept. The pairs are sorted by their later rows."""
-    for pair in range(len(earlier)):
-        if keepers[earlier[pair]] == earlier[pair] and keepers[later[pair]] == later[pair]:
-            keepers[later[pair]], distances[later[pair]] = earlier[pair], lengths[pair]
+def _part_among(positions: Array, block: Block) -> Block:
+    return part(block, places_among(positions, block))
+
+
+def _is_close(state: tuple[Metric, Block, float], block: Block) -> Array:
+    metric, centres, threshold = state
+    return nearest_among(metric, block, centres).distances <= threshold
+
+
+def _short_lists(threshold: float, lists: Block) -> tuple[Edges, Array]:
+    """Return the close pairs of the lists that have room for more, and a mask of the other lists."""
+    pairs = listed_edges(threshold, lists)
+    is_full = np.bincount(pairs.sources - lists.start, minlength=lists.n_rows) == _MOST_LISTED
+    return pairs.at(np.flatnonzero(~is_full[pairs.sources - lists.start])), is_full

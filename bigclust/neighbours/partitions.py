@@ -28,9 +28,7 @@ from bigclust.neighbours.tuning import Tuning
 from bigclust.simd.jit import frozen, kernel
 
 # These were tuned on benchmarks/neighbours.py.
-_COPIES = (
-    4  # A task holds its targets as they arrive, sorted by cell and packed, or else a batch in place of the first.
-)
+_COPIES = 4  # A task holds its targets as they arrive, sorted by cell and packed, and then a batch of queries.
 _MAX_PARTITION_BYTES = 16 * BLOCK_BYTES
 _CROWDED = 8  # A cell with this multiple of the mean number of rows may be full of copies of one row.
 
@@ -90,7 +88,7 @@ class PartitionSearch:
         is_same, size = left is right, left.starts[-1] * row_bytes
         is_shared = is_same and result_bytes > 0 and needed <= 2 * plan.threads and engine.new_store(size).is_in_memory
         count = 1 if is_shared else min(-(-needed // plan.threads) * plan.threads, len(cells))
-        split, stage = partial(_split, cells, cells.partitions(count), count), f"Sorting rows into {count} partitions"
+        split, stage = partial(_split, cells, cells.partitions(count), count), "Partitioning"
         askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
         queries = targets = engine.shuffle(askers, partial(split, tuning.reach, is_same), size, stage)
         if not is_same:

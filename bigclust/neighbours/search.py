@@ -17,6 +17,7 @@ from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.metrics import METRICS, Metric
 from bigclust.distances.neighbours import Neighbours, without_selves
 from bigclust.distances.reductions import EdgeSink, Nearest, WithinRadius
+from bigclust.graph.components import Edges
 from bigclust.neighbours.cells import Cells
 from bigclust.neighbours.partitions import PartitionSearch
 from bigclust.neighbours.tuning import Tuner
@@ -73,6 +74,13 @@ def approximate_nearest(
     spans = pairwise([*search.queries.starts, left.starts[-1]])
     parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in spans]
     return Blocks(parts, 2 * k, np.dtype(np.float64)), tuning.recall
+
+
+def listed_edges(radius: float, lists: Block) -> Edges:
+    """Return the pairs within `radius` that a block from `nearest_rows` lists."""
+    distances, targets = Nearest.split(lists.x)
+    rows, ranks = np.nonzero((targets >= 0) & (distances <= radius))
+    return Edges(lists.start + rows, targets[rows, ranks], distances[rows, ranks])
 
 
 def rows_within(

@@ -117,7 +117,7 @@ def _write_labels(engine: Engine, inputs: PairwiseInputs, found: Duplicates, fol
 def _report(engine: Engine, inputs: PairwiseInputs, found: Duplicates, record: Mapping[str, Any]) -> bytes:
     """Render the report, whose examples show the ids and the described columns, or else some text."""
     pairs, roles = sampled_nearest(engine, inputs.left, inputs.metric, found.distinct), inputs.x.roles
-    bands = example_bands(pairs.distances, record["settings"]["model"]["threshold"])
+    bands = example_bands(pairs.lengths, record["settings"]["model"]["threshold"])
     texts = [column.name for column in inputs.x.source.columns if column.kind == "text" and column.name not in roles.id]
     names = list(dict.fromkeys([*roles.id, *(roles.describe or texts[:_MAX_SHOWN_COLUMNS])]))
     shown = np.array([pair for band in bands for pair in band.examples], int)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigclust.core.block import Array
-from bigclust.neighbours.duplicates import Pairs
+from bigclust.graph.components import Edges
 from bigclust.report.templating import render
 
 _MULTIPLES = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3
@@ -39,7 +39,7 @@ def example_bands(distances: Array, threshold: float) -> list[DistanceBand]:
 
 def render_duplicates(
     record: Mapping[str, Any],
-    pairs: Pairs,
+    pairs: Edges,
     bands: Sequence[DistanceBand],
     rows: Mapping[int, tuple[Any, ...]],
     names: list[str],

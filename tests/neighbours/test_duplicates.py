@@ -63,6 +63,35 @@ def test_many_equal_rows_are_one():
     assert (found["keep"].sum(), found["cluster"].max()) == (1, 0)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_groups_of_any_size_and_their_fringes(form):
+    generator = np.random.default_rng(0)
+    groups = np.repeat(generator.normal(size=(44, 3)) * 3, [900, 300, 90, 40, *range(1, 41)], axis=0)
+    x, priority = groups + generator.normal(size=groups.shape) * 0.2, generator.integers(50, size=len(groups))
+    found = bc.find_duplicates(form(x), 0.5, priority=priority)
+    assert_array_equal(np.flatnonzero(found["keep"]), by_loop(x, 0.5, np.argsort(-priority, kind="stable")))
+    assert_allclose(found["distance"], np.linalg.norm(x - x[found["cluster"]], axis=1), atol=1e-7)
+    assert found["distance"].max() <= 0.5
+
+
+def test_a_large_group_of_close_rows_needs_no_list_of_its_pairs():
+    x = np.random.default_rng(0).normal(size=(100_000, 8)).astype(np.float32)
+    x[1000:] = x[999] + 1e-4 * x[1000:]
+    assert_array_equal(bc.find_duplicates(x, 0.01)["cluster"], np.minimum(np.arange(len(x)), 999))
+
+
+def test_many_equal_words_are_one():
+    found = bc.find_duplicates(["colour", "color", "shape"] * 5000, 1, "levenshtein")
+    assert found["cluster"].tolist() == [0, 0, 2] * 5000
+
+
+def test_priorities_are_not_rounded():
+    table = pd.DataFrame({"x": [0.0, 0, 0, 0], "serial": pd.array([2**60, None, 2**60 + 1, 99], "Int64")})
+    assert bc.find_duplicates(table, 0, priority="serial")["cluster"].tolist() == [2] * 4
+    for priority in [2**60, 2**60 + 1], np.array(["NaT", "2020"], "M8[ns]"), [np.nan, -np.inf], [False, True]:
+        assert bc.find_duplicates([[0], [0]], 0, priority=priority)["cluster"].tolist() == [1, 1]
+
+
 @pytest.fixture
 def lake(tmp_path):
     table = frame(np.array([[0, 0], [5, 5], [0, 0.1], [9, 9], [5, 5], [0, 0.9]]))

@@ -5,6 +5,8 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigclust.core.block import Array, stack
 from bigclust.core.engine import Engine, call, collect
@@ -12,6 +14,7 @@ from bigclust.core.errors import InputError, check_number, suggestion
 from bigclust.core.source import Selection
 from bigclust.distances.metrics import SQUARES
 from bigclust.fit.dataset import Dataset
+from bigclust.fit.pairwise.identities import blocks_with_ids
 from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.neighbours.duplicates import Duplicates, find_duplicates
 from bigclust.neighbours.search import check_recall
@@ -42,15 +45,23 @@ class Deduplication:
 
     def run(self, engine: Engine, inputs: PairwiseInputs) -> Duplicates:
         """De-duplicate prepared, cached inputs."""
-        priorities = self._priorities(engine, inputs)
-        return find_duplicates(engine, inputs.left, inputs.metric, self.threshold, priorities, self.recall)
+        order = np.arange(inputs.shape[0]) if self.priority is None else self._order(engine, inputs)
+        return find_duplicates(engine, inputs.left, inputs.metric, self.threshold, order, self.recall)
 
-    def _priorities(self, engine: Engine, inputs: PairwiseInputs) -> Array | None:
-        if isinstance(self.priority, str):
-            blocks = inputs.x.source.blocks(Selection((self.priority,), (1,), "float64"))
-            return stack(collect(engine, blocks, call, attrgetter("x"), "Reading priorities"))[:, 0]
-        if self.priority is None:
-            return None
-        if (values := np.asarray(self.priority)).shape != inputs.shape[:1] or values.dtype.kind not in "fiub":
+    def _order(self, engine: Engine, inputs: PairwiseInputs) -> Array:
+        """Order the rows from the highest priority down. Missing values are last, and ties go to the earlier row."""
+        values = _read_priorities(engine, inputs, self.priority) if isinstance(self.priority, str) else self.priority
+        if (values := np.asarray(values)).shape != inputs.shape[:1] or values.dtype.kind not in "fiubMm":
             raise InputError(f"priority must name a column, or give a number for each of {inputs.shape[0]:,} rows.")
-        return values.astype(np.float64)
+        return pc.array_sort_indices(pa.array(values), order="descending").to_numpy().astype(np.int64)
+
+
+def _read_priorities(engine: Engine, inputs: PairwiseInputs, name: str) -> Array:
+    blocks = inputs.x.source.blocks(Selection((name,), (1,), "float64"))
+    values = stack(collect(engine, blocks, call, attrgetter("x"), "Reading priorities"))[:, 0]
+    if inputs.x.source.column(name).kind != "integer" or not (np.abs(values) >= 2**53).any():
+        return values
+    # float64 would round such integers, so they are read as they are stored, and ranked.
+    blocks = blocks_with_ids(engine, inputs.x, inputs.selection, [name])
+    column = pa.concat_tables(collect(engine, blocks, call, attrgetter("ids"), "Reading priorities"))[name]
+    return np.where(np.isnan(values), np.nan, pc.rank(column, tiebreaker="min").to_numpy())

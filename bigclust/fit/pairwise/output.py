@@ -19,14 +19,14 @@ from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.matrices import IntoChunks
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
-from bigclust.distances.reductions import EdgeSink, Nearest
+from bigclust.distances.reductions import EdgeSink
 from bigclust.engine.bands import tile_shape
 from bigclust.fit.pairwise.identities import edge_ids
 from bigclust.fit.pairwise.inputs import PairwiseInputs
 from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours, tell_if_slow
 from bigclust.io import distance_files
 from bigclust.io.locations import Location
-from bigclust.neighbours.search import check_recall, nearest_rows, rows_within
+from bigclust.neighbours.search import check_recall, listed_edges, nearest_rows, rows_within
 from bigclust.prepare.recipe import Recipe
 
 # These limits are heuristics.
@@ -152,7 +152,5 @@ def _write_matrix(engine: Engine, inputs: PairwiseInputs, stage: Location) -> No
 
 
 def _write_nearest(sink: EdgeSink, radius: float, block: Block) -> int:
-    distances, targets = Nearest.split(block.x)
-    rows, ranks = np.nonzero((targets >= 0) & (distances <= radius))
-    sink((block.start, 0), block.start + rows, targets[rows, ranks], distances[rows, ranks])
-    return len(rows)
+    sink((block.start, 0), *(edges := listed_edges(radius, block)))
+    return len(edges.sources)

@@ -1,0 +1,30 @@
+"""Finds the rows that are equal, by their hashes."""
+
+import numpy as np
+
+from bigclust.core.block import Array, Block, stack
+from bigclust.core.blocks import Blocks
+from bigclust.core.engine import Engine, call, collect
+from bigclust.core.random import Seed
+from bigclust.core.strips import array_for_strips
+
+_SEED = Seed(0).child("duplicates").child("hash")
+
+
+def first_copies(engine: Engine, rows: Blocks, order: Array) -> Array:
+    """Return, for each row, the first in `order` that equals it. Sparse rows and text are taken to be distinct."""
+    if rows.sparse or rows.text_names:
+        return np.arange(len(order))
+    hashes = stack(collect(engine, rows, call, _hashes, "Hashing"))[order]
+    by_hash = np.lexsort(hashes.T)
+    is_first = np.append(True, (hashes[by_hash[1:]] != hashes[by_hash[:-1]]).any(axis=1))
+    firsts = np.empty(len(order), np.int64)
+    firsts[order[by_hash]] = order[by_hash[is_first]][is_first.cumsum() - 1]
+    return firsts
+
+
+def _hashes(block: Block) -> Array:
+    """Hash each row to 192 bits, by multilinear hashing (Lemire and Kaser 2014) of its 32-bit words."""
+    n_words = block.x[0].nbytes // 4
+    keys = _SEED.generator().integers(-(2**63), 2**63, (3, n_words))
+    return array_for_strips(block, n_words, lambda strip: np.einsum("ij,kj->ik", strip.x.view(np.uint32), keys))
