@@ -1,18 +1,19 @@
 """The Voronoi cells of an inverted file, and their grouping into partitions."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigclust.centroids.lloyd import InMemoryLloyd
-from bigclust.core.block import Array, Block, consecutive_slices
-from bigclust.core.blocks import Blocks, even_ranges
+from bigclust.core.block import Array, Block
+from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine
 from bigclust.core.points import Points
 from bigclust.core.random import Seed
 from bigclust.core.summary import uniform_sample
+from bigclust.distances.neighbours import top_k
+from bigclust.neighbours.probes import Probes
 from bigclust.neighbours.scanning import TiledCells, bound_group, least_bound, new_group, take_bound
 from bigclust.simd.distance import squared_distance
 from bigclust.simd.jit import frozen, inline, kernel
@@ -23,12 +24,15 @@ from bigclust.simd.tile import GROUP
 _CELLS_PER_ROOT = 1.5  # The cells number this multiple of the square root of the rows.
 _ROWS_PER_CENTRE, _LLOYD_STEPS = 24, 3
 _LEAST_EXCESS = 0.05  # This bounds the probes of a row that is equally far from all the centres.
-_STRIP_CELLS, _POWER_STEPS = 2**19, 8
+_PENALTY = 1 / 3  # A share of the mean squared distance from a centre to its rows.
+_POWER_STEPS = 8
 
 
 @dataclass(frozen=True)
 class Cells:
     centres: Points
+    penalties: Array
+    """These are added to the squared distances to the centres, as the rows of a wide cell lie farther than its centre."""
     counts: Array
     """The rows of a sample in each cell. The cell holds at least as many."""
     costs: Array
@@ -51,29 +55,36 @@ class Cells:
         start = rows.x[seed.generator().permutation(rows.n_rows)[:count]]
         found = InMemoryLloyd(engine, rows, count).converge(start, _LLOYD_STEPS).without_empty()
         centres = Points(found.centres.astype(blocks.dtype))
-        counts = np.bincount(centres.nearest(rows)[0], copies[copies > 0], len(centres))
-        return Cells(centres, counts, found.weights / len(drawn), fewest_rows)
+        labels, squares = centres.nearest(rows)
+        # A centre is too near to the few rows that placed it, so the gap to the next centre counts as one of them.
+        gaps = np.nan_to_num(top_k(centres.values, centres, 2).distances[:, 1], posinf=0)
+        spreads = (np.bincount(labels, squares, len(centres)) + gaps) / found.weights
+        cells = Cells(centres, _PENALTY * spreads, found.weights, found.weights, fewest_rows)
+        homes = cells.homes(rows.x)
+        counts, distinct = (np.bincount(homes, each, len(cells)) for each in (copies[copies > 0], None))
+        return replace(cells, counts=counts, costs=distinct / len(drawn))
 
     def homes(self, x: Array) -> Array:
         """Return the cell that each row lies in."""
-        return self.centres.search(x, np.arange(len(x), dtype=np.int32)).labels
+        return self.probes(x, None).homes
 
-    def remoteness(self, squares: Array, cells: Array) -> Array:
-        """Rate each row's nearest `cells`, at the sorted `squares`, by how unlikely they are to hold its neighbours.
+    def remoteness(self, x: Array) -> Array:
+        """Rate every cell for each row, by how unlikely it is to hold the row's neighbours.
 
         A row deep inside its cell needs few probes, and one between many cells needs many. Against the same number for
         every row, this halves the comparisons that a recall takes.
         """
-        return _remoteness(squares, cells, self.counts, self.fewest_rows)
+        squares = self.centres.squares(x).T + self.penalties
+        return _remoteness(frozen(squares), np.argsort(squares, axis=1, kind="stable"), self.counts, self.fewest_rows)
 
-    def probes(self, x: Array, reach: float) -> Array:
-        """Return, for each row, the cells of at most this `remoteness`, nearest first and padded with -1."""
-        centres, strips = TiledCells.evenly(self.centres.values, len(self), self.centres.panel), []
-        for cut in even_ranges(len(x), max(_STRIP_CELLS // len(self), 1)):
-            probes, rows = np.full((len(cut), len(self)), -1, np.int32), frozen(x[cut.start : cut.stop])
-            width = _probe(rows, centres, self.counts, self.fewest_rows, reach, probes)
-            strips.append(probes[:, :width].astype(np.min_scalar_type(-len(self))))
-        return stacked_probes(strips)
+    def probes(self, x: Array, reach: float | None) -> Probes:
+        """Return, for each row, the cells of at most this `remoteness`, nearest first, or else only its own."""
+        limits = (0, -1.0) if reach is None else (self.fewest_rows, reach)
+        return Probes(*_probe(frozen(x), self._tiled, self.penalties, self.counts, *limits))
+
+    @property
+    def _tiled(self) -> TiledCells:
+        return TiledCells.evenly(self.centres.values, len(self), self.centres.panel).with_penalties(self.penalties)
 
     def partitions(self, count: int) -> Array:
         """Return the partition of each cell. Partitions are about equally full, and keep nearby cells together."""
@@ -93,14 +104,6 @@ class Cells:
         return partitions
 
 
-def stacked_probes(pieces: Sequence[Array]) -> Array:
-    """Join the probes of several sets of rows, padding them to one width."""
-    probes = np.full((sum(map(len, pieces)), max(piece.shape[1] for piece in pieces)), -1, pieces[0].dtype)
-    for rows, piece in zip(consecutive_slices(map(len, pieces)), pieces, strict=True):
-        probes[rows, : piece.shape[1]] = piece
-    return probes
-
-
 @inline
 def _rating(squares: Array, rank: int) -> float:
     """Rate the cell at a `rank` from 1 on, given a row's sorted squared distances to the centres."""
@@ -113,10 +116,10 @@ def _rating(squares: Array, rank: int) -> float:
 def _remoteness(squares: Array, cells: Array, counts: Array, fewest_rows: int) -> Array:
     ratings = np.zeros(squares.shape)
     for row in range(len(squares)):
-        n_met = 0.0
+        n_met, ascending = 0.0, squares[row][cells[row]]
         for rank in range(1, squares.shape[1]):
             n_met += counts[cells[row, rank - 1]]
-            ratings[row, rank] = _rating(squares[row], rank) if n_met >= fewest_rows else 0.0
+            ratings[row, cells[row, rank]] = _rating(ascending, rank) if n_met >= fewest_rows else 0.0
     return ratings
 
 
@@ -129,25 +132,30 @@ def _insert(squares: Array, cells: Array, size: int, square: float, cell: int) -
 
 
 @kernel
-def _probe(x: Array, centres: TiledCells, counts: Array, fewest_rows: int, reach: float, probes: Array) -> int:
-    """Fill `probes`, and return the most that any row has."""
-    group, rows, count, width = new_group(centres), np.arange(len(x)), len(counts), 0
+def _probe(
+    x: Array, centres: TiledCells, penalties: Array, counts: Array, fewest_rows: int, reach: float
+) -> tuple[Array, Array]:
+    group, rows, count = new_group(centres), np.arange(len(x)), len(counts)
     squares, cells = np.empty(count), np.empty(count, np.int32)
+    probes, starts = np.empty(len(x) + count, np.int32), np.zeros(len(x) + 1, np.int64)
     for row in range(len(x)):
-        member = row % GROUP
+        member, end = row % GROUP, starts[row]
         if not member:
             bound_group(x, rows, row, centres, 0, group)
+        if end + count > len(probes):
+            probes = np.concatenate((probes, probes))
         size, n_met, bound = 0, 0.0, least_bound(group, member, count)
-        for rank in range(count):
+        for rank in range(count if reach >= 0 else 1):
             # A rank is settled once the least bound of the other centres lies beyond it.
             while size < count and (size <= rank or bound <= screen_limit(squares[rank], centres.panel)):
                 cell = take_bound(group, member, bound)
-                _insert(squares, cells, size, squared_distance(x, row, centres.points, cell), cell)
+                _insert(squares, cells, size, squared_distance(x, row, centres.points, cell) + penalties[cell], cell)
                 size, bound = size + 1, least_bound(group, member, count)
             if rank and n_met >= fewest_rows and _rating(squares, rank) > reach:
                 break
-            probes[row, rank], n_met, width = cells[rank], n_met + counts[cells[rank]], max(width, rank + 1)
-    return width
+            probes[end], n_met, end = cells[rank], n_met + counts[cells[rank]], end + 1
+        starts[row + 1] = end
+    return probes[: starts[-1]].copy(), starts
 
 
 def _principal_component(x: Array) -> Array:

@@ -22,10 +22,13 @@ from bigclust.core.shuffle import Shuffled, ShuffleStore
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
 from bigclust.distances.reductions import EdgeBuffer, EdgeSink
-from bigclust.neighbours.cells import Cells, stacked_probes
+from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.findings import Batch, Findings
+from bigclust.neighbours.probes import Probes
 from bigclust.neighbours.scanning import TiledCells, scan
 from bigclust.neighbours.tuning import Tuning
 from bigclust.simd.jit import frozen, kernel
+from bigclust.simd.tile import aligned
 
 # These were tuned on benchmarks/neighbours.py.
 _COPIES = 4  # A task holds its targets as they arrive, sorted by cell and packed, and then a batch of queries.
@@ -36,11 +39,10 @@ _CROWDED = 8  # A cell with this multiple of the mean number of rows may be full
 class _Rows(NamedTuple):
     positions: Array
     x: Array
-    cells: Array
-    """Each row's probes, the first of which is the cell that it lies in."""
+    probes: Probes
 
     def at(self, rows: Array | slice) -> "_Rows":
-        return _Rows(*(rows_at(column, rows) for column in self))
+        return _Rows(self.positions[rows], rows_at(self.x, rows), self.probes.at(rows))
 
 
 class _Piece(NamedTuple):
@@ -68,6 +70,8 @@ class PartitionSearch:
 
     queries: Shuffled
     targets: Shuffled
+    starts: Array
+    """The first row of each block of queries, followed by their number."""
     is_same: bool
     is_shared: bool
     """Whether the rows are in the driver's memory as one partition, which all its threads search."""
@@ -90,32 +94,36 @@ class PartitionSearch:
         count = 1 if is_shared else min(-(-needed // plan.threads) * plan.threads, len(cells))
         split, stage = partial(_split, cells, cells.partitions(count), count), "Partitioning"
         askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
-        queries = targets = engine.shuffle(askers, partial(split, tuning.reach, is_same), size, stage)
-        if not is_same:
-            targets = engine.shuffle(right, partial(split, None, True), right.starts[-1] * row_bytes, stage)
+        queries = engine.shuffle(askers, partial(split, tuning.reach), size, stage)
+        targets = queries if is_same else engine.shuffle(right, partial(split, None), right.starts[-1] * row_bytes, stage)
         crowded, batch_rows = _CROWDED * right.starts[-1] / len(cells), room // 2 // (row_bytes + result_bytes)
-        return PartitionSearch(queries, targets, is_same, is_shared, cells, count, crowded, batch_rows)
+        starts = np.array([*queries.starts, left.starts[-1]])
+        return PartitionSearch(queries, targets, starts, is_same, is_shared, cells, count, crowded, batch_rows)
 
-    def nearest(self, engine: Engine, k: int, limit: float, store: ShuffleStore) -> list[str]:
-        """Find heaps of the queries' `k` nearest targets under the squared distance `limit`, and return their names.
+    def nearest(self, engine: Engine, k: int, limit: float, store: ShuffleStore) -> Findings:
+        """Find the queries' `k` nearest targets under the squared distance `limit`.
 
-        Under each name and each block's start, the store has some of the block's positions, and their heaps.
+        Every query is first searched in its own partition. What it finds there bounds its search in the other partitions.
         """
-        if not self.is_shared:
-            task = partial(self._search_partition, k, limit, store)
-            return [*chain(*engine.map(task, range(self.n_partitions), "Searching", [store]))]
-        residents = self._residents(0, engine.map)
-        search = partial(self._search_batch, k, limit, store, self._index(residents, k), self.queries.starts)
-        cuts = even_ranges(len(residents.x), -(-len(residents.x) // engine.plan.threads))
-        batches = [(f"share {cut.start}", residents.at(slice(cut.start, cut.stop))) for cut in cuts]
-        return engine.map(lambda batch: search(*batch), batches, "Searching", [store])
+        findings, partitions = Findings(store, self.starts, k), range(self.n_partitions)
+        if self.is_shared:
+            residents = self._residents(0, engine.map)
+            search = partial(self._search_batch, findings, limit, self._index(residents, k))
+            cuts = even_ranges(len(residents.x), -(-len(residents.x) // engine.plan.threads))
+            batches = [(("share", cut.start), residents.at(slice(cut.start, cut.stop))) for cut in cuts]
+            return findings.with_batches(engine.map(lambda batch: search(*batch), batches, "Searching", [store]))
+        search_at_home = partial(self._search_partition, findings, limit)
+        findings = findings.with_batches(chain(*engine.map(search_at_home, partitions, "Searching", [store])))
+        engine.map(findings.store_limits, range(len(self.starts) - 1), "Bounding the search", [store])
+        search_elsewhere = partial(self._search_partition, findings, None)
+        return findings.with_batches(chain(*engine.map(search_elsewhere, partitions, "Searching further", [store])))
 
     def within(self, metric: Metric, radius: float, sink: EdgeSink, partition: int) -> int:
         """Send the pairs within `radius` whose target is in this partition to `sink`, and return their number."""
         targets, edges = self._residents(partition), EdgeBuffer(sink, partition)
-        cells, sizes = np.unique(targets.cells[:, 0], return_counts=True)
-        for *_, queries in self._batches(partition, targets):
-            probing, spans = self._by_cell(queries.cells, cells)
+        cells, sizes = np.unique(targets.probes.homes, return_counts=True)
+        for queries in chain(self._batches_at_home(partition, targets), self._batches(partition)):
+            probing, spans = queries.probes.by_group(self._places(cells), len(cells))
             for (first, last), cell in zip(spans, consecutive_slices(sizes), strict=True):
                 rows, names = probing[first:last], targets.positions[cell]
                 pairs = pairs_within(metric, Block(queries.x[rows]), Block(targets.x[cell]), radius)
@@ -123,31 +131,25 @@ class PartitionSearch:
                     edges.add(queries.positions[rows[own]], names[others], distances, self.is_same)
         return edges.close()
 
-    def _search_partition(self, k: int, limit: float, store: ShuffleStore, partition: int) -> list[str]:
-        residents = self._residents(partition)
-        search = partial(self._search_batch, k, limit, store, self._index(residents, k))
-        return [*dict.fromkeys(search(*batch) for batch in self._batches(partition, residents))]
+    def _search_partition(self, findings: Findings, limit: float | None, partition: int) -> list[Batch]:
+        """Search the queries that lie in this partition, or without a `limit` the others that probe it."""
+        residents, name = self._residents(partition), f"{'visitors' if limit is None else 'residents'} {partition}"
+        batches = self._batches(partition) if limit is None else self._batches_at_home(partition, residents)
+        search = partial(self._search_batch, findings, limit, self._index(residents, findings.k))
+        return [search((name, number), queries) for number, queries in enumerate(batches)]
 
     def _search_batch(
-        self,
-        k: int,
-        limit: float,
-        store: ShuffleStore,
-        index: _Index | None,
-        starts: Sequence[int],
-        name: str,
-        queries: _Rows,
-    ) -> str:
-        squares, indices = np.full((len(queries.x), k), limit), np.full((len(queries.x), k), -1, np.int64)
+        self, findings: Findings, limit: float | None, index: _Index | None, name: tuple[str, int], queries: _Rows
+    ) -> Batch:
+        squares = np.empty((len(queries.x), findings.k))
+        squares[:] = findings.limits(queries.positions)[:, None] if limit is None else limit
+        indices = np.full(squares.shape, -1, np.int64)
         if index:
             # A row's own cell comes first, as what it finds there rules out most of the other cells' rows.
-            for probes in queries.cells[:, :1], queries.cells[:, 1:]:
-                probing = self._by_cell(probes, index.cells)
+            for ranks in (0, 1), (1, len(self.cells)):
+                probing = queries.probes.by_group(self._places(index.cells), len(index.cells), *ranks)
                 scan(frozen(queries.x), *probing, index.tiled, index.positions, squares, indices)
-        blocks = np.searchsorted(starts, queries.positions, "right") - 1
-        for start, rows in zip(starts, grouped(np.arange(len(blocks)), blocks, len(starts)), strict=True):
-            store.put((name, start), [rows_at(column, rows) for column in (queries.positions, squares, indices)])
-        return name
+        return findings.put(name, queries.positions, squares, indices, is_first=limit is not None)
 
     def _residents(self, partition: int, run: _Map = map) -> _Rows:
         """Return the partition's targets, sorted by cell and then by position."""
@@ -155,74 +157,43 @@ class PartitionSearch:
 
     def _index(self, residents: _Rows, k: int) -> _Index | None:
         targets, centres = _without_spare_copies(residents, self.crowded, k), self.cells.centres
-        cells, sizes = np.unique(targets.cells[:, 0], return_counts=True)
+        cells, sizes = np.unique(targets.probes.homes, return_counts=True)
         if not len(cells):
             return None
         return _Index(cells, TiledCells.of(targets.x, sizes, centres.values[cells], centres.panel), targets.positions)
 
-    def _batches(self, partition: int, residents: _Rows) -> Iterator[tuple[Sequence[int], str, _Rows]]:
-        """Yield batches of queries, each after the starts of the blocks that it is from, and a name."""
-        if self.is_same:
-            yield self.queries.starts, f"residents {partition}", residents
-        starts, pieces = [], []
-        for start, piece in zip(self.queries.starts, self.queries.pieces(partition), strict=True):
-            starts.append(start)
+    def _batches_at_home(self, partition: int, residents: _Rows) -> Iterable[_Rows]:
+        return [residents] if self.is_same else self._batches(self.n_partitions + partition)
+
+    def _batches(self, destination: int) -> Iterator[_Rows]:
+        """Yield batches of the queries that `_split` sent to one destination."""
+        pieces = []
+        for start, piece in zip(self.queries.starts, self.queries.pieces(destination), strict=True):
             pieces.append(piece)
             if sum(len(piece.members) for piece in pieces) >= self.batch_rows or start == self.queries.starts[-1]:
-                yield starts, f"queries {partition}", _gathered(pieces, map)
-                starts, pieces = [], []
+                batch, pieces = _gathered(pieces, map), []
+                yield batch
 
-    def _by_cell(self, probes: Array, cells: Array) -> tuple[Array, Array]:
+    def _places(self, cells: Array) -> Array:
+        """Return every cell's place among these, or -1."""
         places = np.full(len(self.cells), -1, np.int32)
         places[cells] = np.arange(len(cells))
-        return _by_group(frozen(probes.astype(np.int32)), places, len(cells))
+        return places
 
 
-def _split(
-    cells: Cells, partitions: Array, count: int, reach: float | None, is_target: bool, block: Block
-) -> list[_Piece]:
-    """Return the block's queries for each partition, or none without a `reach`, and then its targets for each."""
-    probes = cells.homes(block.x)[:, None] if reach is None else cells.probes(block.x, reach)
-    rows, none = _Rows(block.start + np.arange(block.n_rows), block.x, probes), [np.arange(0)] * count
-    homes, (probing, spans) = partitions[probes[:, 0]], _by_group(frozen(probes.astype(np.int32)), partitions, count)
-    queries = [probing[first:last] for first, last in spans]
-    if is_target:
-        queries = [members[homes[members] != partition] for partition, members in enumerate(queries)]
-    targets = grouped(np.arange(block.n_rows), homes, count) if is_target else none
-    return [_Piece(rows, members) for members in (*queries, *targets)]
-
-
-@kernel
-def _by_group(probes: Array, groups: Array, count: int) -> tuple[Array, Array]:
-    """List, once each and in order, the rows that probe each group of cells. Also return each list's start and stop.
-
-    `groups` gives each cell's group, or -1.
-    """
-    spans, rows = np.zeros((count, 2), np.int64), np.empty(0, np.int32)
-    for is_counted in False, True:
-        if is_counted:
-            rows = np.empty(spans[:, 1].sum(), np.int32)
-            spans[:, 0] = np.cumsum(spans[:, 1]) - spans[:, 1]
-            spans[:, 1] = spans[:, 0]
-        latest = np.full(count, -1)
-        for row in range(len(probes)):
-            for cell in probes[row]:
-                if cell < 0:
-                    break
-                group = groups[cell]
-                if group >= 0 and latest[group] != row:
-                    if is_counted:
-                        rows[spans[group, 1]] = row
-                    latest[group] = row
-                    spans[group, 1] += 1
-    return rows, spans
+def _split(cells: Cells, partitions: Array, count: int, reach: float | None, block: Block) -> list[_Piece]:
+    """Return, for each partition, the block's rows that only probe it, and then for each those that lie in it."""
+    rows = _Rows(block.start + np.arange(block.n_rows), block.x, cells.probes(block.x, reach))
+    homes, (probing, spans) = partitions[rows.probes.homes], rows.probes.by_group(partitions, count)
+    visitors = [probing[first:last][homes[probing[first:last]] != own] for own, (first, last) in enumerate(spans)]
+    return [_Piece(rows, members) for members in (*visitors, *grouped(np.arange(block.n_rows), homes, count))]
 
 
 def _gathered(pieces: list[_Piece], run: _Map) -> _Rows:
     """Join the pieces, and sort them by cell, so that rows that probe the same cells lie close in memory."""
-    probes = stacked_probes([rows_at(block.cells, members) for block, members in pieces])
-    order, first = np.argsort(probes[:, 0], kind="stable"), pieces[0].block.x
-    places, x = np.empty_like(order), np.empty((len(order), first.shape[1]), first.dtype)
+    probes = Probes.joined([block.probes.at(members) for block, members in pieces])
+    order, first = np.argsort(probes.homes, kind="stable"), pieces[0].block.x
+    places, x = np.empty_like(order), aligned(len(order), first.shape[1], dtype=first.dtype)
     places[order] = np.arange(len(order))
 
     def copy(task: tuple[_Piece, slice]) -> None:
@@ -231,7 +202,7 @@ def _gathered(pieces: list[_Piece], run: _Map) -> _Rows:
 
     list(run(copy, list(zip(pieces, consecutive_slices(len(piece.members) for piece in pieces), strict=True))))
     positions = np.concatenate([block.positions[members] for block, members in pieces])
-    return _Rows(positions[order], x, rows_at(probes, order))
+    return _Rows(positions[order], x, probes.at(order))
 
 
 @kernel
@@ -244,7 +215,8 @@ def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None
 
 def _without_spare_copies(rows: _Rows, crowded: float, most: int) -> _Rows:
     """Keep the first `most` copies of each row. Later ones are nobody's neighbours, and would take quadratic time."""
-    suspects = np.flatnonzero(np.bincount(rows.cells[:, 0])[rows.cells[:, 0]] > crowded)
+    homes = rows.probes.homes
+    suspects = np.flatnonzero(np.bincount(homes)[homes] > crowded)
     keys = rows.x[suspects].view(f"V{rows.x.shape[1] * rows.x.itemsize}")[:, 0]
     order = np.argsort(keys, kind="stable")
     spare = suspects[order[most:][keys[order[most:]] == keys[order[:-most]]]]

@@ -72,6 +72,13 @@ class TiledCells(NamedTuple):
         sizes = np.diff(np.append(np.arange(0, len(points), most), len(points)))
         return TiledCells.of(points, sizes, np.tile(panel.origin, (len(sizes), 1)), panel)
 
+    def with_penalties(self, penalties: Array) -> "TiledCells":
+        """Raise the bounds of the points of a single cell, for squared distances to which `penalties` are added."""
+        terms, scaled = self.terms.copy(), penalties * float(self.panel.scale) ** 2 * (1 - self.panel.rounding)
+        bases = terms.reshape(-1, _N_TERMS, TILE)[:, _BASE]
+        bases += np.resize(scaled, bases.shape).astype(np.float32)
+        return self._replace(terms=terms)
+
 
 class Group(NamedTuple):
     """The working memory for `GROUP` rows."""

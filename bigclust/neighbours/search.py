@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from bigclust.core.blocks import Blocks, Part
 from bigclust.core.engine import Engine
 from bigclust.core.errors import SettingError, check_number, listing
 from bigclust.core.random import Seed
-from bigclust.core.shuffle import ShuffleStore
 from bigclust.distances.base import PairwiseFunction
 from bigclust.distances.metrics import METRICS, Metric
 from bigclust.distances.neighbours import Neighbours, without_selves
 from bigclust.distances.reductions import EdgeSink, Nearest, WithinRadius
 from bigclust.graph.components import Edges
 from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.findings import Findings
 from bigclust.neighbours.partitions import PartitionSearch
 from bigclust.neighbours.tuning import Tuner
 from bigclust.simd import heap
@@ -68,11 +67,10 @@ def approximate_nearest(
     if not (cells and tuning):
         return None
     search = PartitionSearch.after_shuffle(engine, left, right, cells, tuning, 16 * (k + 1))
-    store = engine.new_store(int(left.starts[-1] * min(tuning.n_probes, search.n_partitions) * 16 * (k + 1)))
+    store = engine.new_store(left.starts[-1] * min(search.n_partitions, 2) * 16 * (k + 1))
     limit = np.inf if np.isinf(radius) else np.nextafter(metric.to_squares(radius) * (1 + _ROUNDING), np.inf)
-    merge = partial(_merged, store, search.nearest(engine, k + is_same, limit, store), metric, k, is_same)
-    spans = pairwise([*search.queries.starts, left.starts[-1]])
-    parts = [Part(partial(merge, start, stop - start), stop - start) for start, stop in spans]
+    load = partial(_load_lists, search.nearest(engine, k + is_same, limit, store), metric, is_same)
+    parts = [Part(partial(load, block), n_rows) for block, n_rows in enumerate(np.diff(search.starts).tolist())]
     return Blocks(parts, 2 * k, np.dtype(np.float64)), tuning.recall
 
 
@@ -108,13 +106,8 @@ def _total(_: None, counts: Block) -> int:
     return int(counts.x.sum())
 
 
-def _merged(
-    store: ShuffleStore, names: list[str], metric: Metric, k: int, is_same: bool, start: int, n_rows: int
-) -> Iterator[Block]:
-    """Load one block of the result, from what each partition found for its rows."""
-    squares, indices = np.full((n_rows, k + is_same), np.inf), np.full((n_rows, k + is_same), -1, np.int64)
-    for positions, *theirs in (store.get((name, start)) for name in names):
-        heap.merge(squares, indices, positions - start, *theirs)
+def _load_lists(findings: Findings, metric: Metric, is_same: bool, block: int) -> Iterator[Block]:
+    start, (squares, indices) = int(findings.starts[block]), findings.heaps(block)
     heap.sort(squares, indices)
     found = Neighbours(np.where(indices < 0, np.inf, metric.from_squares(squares)), indices)
     yield Block(np.hstack(without_selves(found, start) if is_same else found), start=start)

@@ -49,10 +49,7 @@ class Tuner:
         self._engine, self._right, self._metric, self._cells = engine, right, metric, cells
         positions = np.sort(seed.generator().choice(left.starts[-1], min(_QUERIES, left.starts[-1]), replace=False))
         x = np.concatenate(collect(engine, left, rows_among, positions, "Sampling"))
-        squares = cells.centres.squares(x).T
-        order, levels = np.argsort(squares, axis=1, kind="stable"), np.empty(squares.shape, np.uint8)
-        sorted_levels = np.searchsorted(_REACHES, cells.remoteness(np.take_along_axis(squares, order, axis=1), order))
-        np.put_along_axis(levels, order, sorted_levels, axis=1)
+        levels = np.searchsorted(_REACHES, cells.remoteness(x)).astype(np.uint8)
         self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
 
     def for_nearest(self, k: int, radius: float, recall: float) -> Tuning | None:

@@ -38,10 +38,12 @@ def test_a_scan_finds_the_nearest_points(width, dtype):
 @pytest.mark.parametrize("width", [3, 70])
 def test_rows_probe_the_cells_that_tuning_expects(width):
     x = np.random.default_rng(0).normal(size=(201, width)).astype(np.float32)
-    cells = Cells(Points(x[:50]), np.full(50, 2.0), np.full(50, 0.02), fewest_rows=5)
-    squares = cdist(x, x[:50], "sqeuclidean")
-    order = np.argsort(squares)
-    expected = np.where(cells.remoteness(np.sort(squares), order) <= 0.8, order, -1)
+    penalties = np.linspace(0, width / 2, 50)
+    cells = Cells(Points(x[:50]), penalties, np.full(50, 2.0), np.full(50, 0.02), fewest_rows=5)
+    order = np.argsort(cdist(x, x[:50], "sqeuclidean") + penalties)
+    is_probed = np.take_along_axis(cells.remoteness(x), order, axis=1) <= 0.8
     probes = cells.probes(x, 0.8)
-    assert_array_equal(probes, expected[:, : (expected >= 0).sum(axis=1).max()])
-    assert (probes[:, :3] >= 0).all()
+    assert_array_equal(probes.cells, order[is_probed])
+    assert_array_equal(np.diff(probes.starts), is_probed.sum(axis=1))
+    assert_array_equal(cells.homes(x), order[:, 0])
+    assert is_probed[:, :3].all()

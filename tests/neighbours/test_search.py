@@ -35,7 +35,8 @@ def test_the_recall_is_reached_and_distances_are_exact(recall):
     assert (distances[:, 1:] >= distances[:, :-1]).all()
 
 
-def test_other_rows_and_another_metric():
+def test_other_rows_and_another_metric(monkeypatch):
+    monkeypatch.setattr(partitions, "_MAX_PARTITION_BYTES", 200_000)
     queries, unit = X[:1500] + 0.3, lambda x: x / np.linalg.norm(x, axis=1, keepdims=True)
     distances, indices = bc.nearest_neighbors(queries, X, 5, "cosine", recall=0.95)
     assert 0.94 < recall_of(indices, KDTree(unit(X)).query(unit(queries), 5)[1]) < 1
