@@ -223,6 +223,8 @@ class Method(ABC):
     takes_sparse: ClassVar[bool] = False
     takes_text: ClassVar[bool] = False
     """Whether categories arrive as `Block.text`, and not as one-hot columns."""
+    weights_edges: ClassVar[bool] = False
+    """Whether the edges of an edge list can have weights."""
     takes_known: ClassVar[bool] = False
     """Whether it uses `Block.known`."""
     is_incremental: ClassVar[bool] = False

@@ -46,10 +46,12 @@ def memory_needed(n_nodes: int, n_entries: int) -> tuple[int, str]:
     return nbytes, f"the graph of {n_nodes:,} rows"
 
 
-def communities_of_blocks(engine: Engine, graph: Blocks, n_entries: int, resolution: float, seed: Seed) -> Communities:
-    """Find connected communities in a symmetric float32 matrix with an empty diagonal."""
+def communities_of_blocks(
+    engine: Engine, graph: Blocks, n_entries: int, resolution: float, seed: Seed, diagonal: Array | float = 0
+) -> Communities:
+    """Find connected communities in a symmetric float32 matrix, whose `diagonal` is given apart."""
     engine.reserve(*memory_needed(graph.width, n_entries))
-    degrees = np.concatenate(collect(engine, graph, call, _degrees))
+    degrees = np.concatenate(collect(engine, graph, call, _degrees)) + diagonal
     labels = _solve(engine, graph, degrees, n_entries, resolution, seed, _FIRST_EXCESS)
     if n_entries > _MOST_ENTRIES_IN_MEMORY:
         forest = engine.fold(graph, _inner_forest, partial(_forest, len(labels)), labels, "Connecting communities")

@@ -1,5 +1,8 @@
 """Finds the rows that are equal, by their hashes."""
 
+from hashlib import blake2b
+from itertools import pairwise
+
 import numpy as np
 
 from bigclust.core.block import Array, Block, stack
@@ -12,10 +15,10 @@ _SEED = Seed(0).child("duplicates").child("hash")
 
 
 def first_copies(engine: Engine, rows: Blocks, order: Array) -> Array:
-    """Return, for each row, the first in `order` that equals it. Sparse rows and text are taken to be distinct."""
-    if rows.sparse or rows.text_names:
+    """Return, for each row, the first in `order` that equals it. Rows with text are taken to be distinct."""
+    if rows.text_names:
         return np.arange(len(order))
-    hashes = stack(collect(engine, rows, call, _hashes, "Hashing"))[order]
+    hashes = stack(collect(engine, rows, call, _sparse_hashes if rows.sparse else _hashes, "Hashing"))[order]
     by_hash = np.lexsort(hashes.T)
     is_first = np.append(True, (hashes[by_hash[1:]] != hashes[by_hash[:-1]]).any(axis=1))
     firsts = np.empty(len(order), np.int64)
@@ -28,3 +31,10 @@ def _hashes(block: Block) -> Array:
     n_words = block.x[0].nbytes // 4
     keys = _SEED.generator().integers(-(2**63), 2**63, (3, n_words))
     return array_for_strips(block, n_words, lambda strip: np.einsum("ij,kj->ik", strip.x.view(np.uint32), keys))
+
+
+def _sparse_hashes(block: Block) -> Array:
+    x = block.x.sorted_indices()
+    entries = np.column_stack([x.indices, x.data])
+    digests = (blake2b(entries[first:stop].tobytes(), digest_size=16).digest() for first, stop in pairwise(x.indptr))
+    return np.frombuffer(b"".join(digests), np.int64).reshape(-1, 2)

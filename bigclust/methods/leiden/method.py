@@ -24,6 +24,7 @@ from bigclust.graph.leiden import Communities
 from bigclust.graph.multilevel import communities_of_blocks, memory_needed
 from bigclust.graph.weighted import heaviest_first, renumbered
 from bigclust.methods.leiden.model import CommunityModel, GraphCommunities, RowCommunities, completed
+from bigclust.neighbours.copies import first_copies
 from bigclust.neighbours.search import check_recall, has_few_pairs, nearest_rows
 
 # The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
@@ -47,6 +48,7 @@ class LeidenParameters:
 class LeidenMethod(LeidenParameters, Method):
     name: ClassVar[str] = "leiden"
     takes_sparse: ClassVar[bool] = True
+    weights_edges: ClassVar[bool] = True
 
     def check(self) -> None:
         check_number("resolution", self.resolution, strictly=True)
@@ -80,51 +82,62 @@ class LeidenMethod(LeidenParameters, Method):
     def _of_graph(self, engine: Engine, blocks: Blocks, seed: Seed) -> GraphCommunities:
         blocks, n_entries, largest, weights = read_affinities(engine, blocks)
         graph = blocks.map(partial(_weighted_links, largest, _relative(weights)))
-        communities = self._communities(engine, graph, n_entries, seed)
-        found = self._fields(Communities(*(column[weights > 0] for column in communities)), weights)
-        return GraphCommunities(**found, voters=found["training_labels"]["cluster"])
+        found = self._communities(engine, graph, n_entries, seed)
+        if not found.degrees.any():
+            raise InputError("The graph has no edge of positive weight between two different nodes.")
+        fields = self._fields(found, np.where(found.degrees > 0, np.arange(len(weights)), -1), weights)
+        return GraphCommunities(**fields, voters=fields["training_labels"]["cluster"])
 
     def _of_rows(self, engine: Engine, blocks: Blocks, seed: Seed) -> RowCommunities:
+        """Make a node of each distinct row. Otherwise the copies of a row would be each other's only neighbours."""
         profile, metric = blocks.profile, resolve(self.metric, self.metric_params).fit(engine, blocks)
         if reservation := self.reservation(profile.n_rows):
             engine.reserve(*reservation)
         weights = np.concatenate(collect(engine, blocks, call, Block.usable_mass))
-        rows = subset(engine, blocks, np.flatnonzero(weights))
+        rows = subset(engine, blocks, usable := np.flatnonzero(weights))
         rows = rows.map(partial(completed, mean=profile.mean)) if profile.has_missing else rows
         rows = engine.cache(metric.embed_all(rows), "Preparing")
-        k = max(min(self.n_neighbors, profile.n_usable - 1), 1)
-        is_cheap = has_few_pairs(profile.n_usable, rows.width)  # The exact graph gives slightly better communities.
+        firsts, nodes = first_copies(engine, rows, np.arange(len(usable))), np.full(len(weights), -1, np.int32)
+        rows, nodes[usable] = subset(engine, rows, np.flatnonzero(np.bincount(firsts))), renumbered(firsts)
+        copies = np.bincount(nodes[usable]).astype(np.int32)
+        mean_weights = _relative(np.bincount(nodes[usable], weights[usable] / weights.max()) / copies)
+        del firsts, usable
+
+        k = max(min(self.n_neighbors, len(copies) - 1), 1)
+        is_cheap = has_few_pairs(len(copies), rows.width)  # The exact graph gives slightly better communities.
         nearest, recall = nearest_rows(engine, rows, rows, metric, k, None if is_cheap else self.recall)
-        listed = partial(_listed_links, _relative(weights[weights > 0]))
-        shuffled = ShuffledEntries.of(engine, engine.cache(nearest.map(_positions, width=k)), listed, profile.n_usable)
+        listed = partial(_listed_links, copies, mean_weights)
+        shuffled = ShuffledEntries.of(engine, engine.cache(nearest.map(_positions, width=k)), listed, len(copies))
         graph, n_entries = shuffled.matrix(engine, summed), shuffled.n_entries
         del nearest, shuffled
-        found = self._fields(self._communities(engine, graph, n_entries, seed), weights)
-        labels = found["training_labels"]["cluster"][weights > 0]
+        diagonal = 2.0 * copies * np.minimum(copies - 1, self.n_neighbors)  # Each row also lists its copies.
+        diagonal *= 1 if mean_weights is None else np.square(mean_weights)
+        fields = self._fields(self._communities(engine, graph, n_entries, seed, diagonal), nodes, weights)
+
+        labels = np.empty(len(copies), np.int32)
+        labels[nodes[nodes >= 0]] = fields["training_labels"]["cluster"][nodes >= 0]
         voters = stratified(labels, min(_MAX_VOTERS, _MAX_VOTER_BYTES // rows.row_bytes), k, seed.child("voters"))
         sample = stack(collect(engine, rows, rows_among, voters, "Sampling"))
         return RowCommunities(
-            **found,
-            voters=labels[voters],
-            metric=metric,
-            n_neighbors=k,
-            sample=sample,
-            mean=profile.mean,
-            recall=recall,
+            **fields, voters=labels[voters], metric=metric, n_neighbors=k, sample=sample, mean=profile.mean, recall=recall
         )
 
-    def _communities(self, engine: Engine, graph: Blocks, n_entries: int, seed: Seed) -> Communities:
-        work = partial(communities_of_blocks, engine, graph, n_entries, self.resolution, seed)
+    def _communities(
+        self, engine: Engine, graph: Blocks, n_entries: int, seed: Seed, diagonal: Array | float = 0
+    ) -> Communities:
+        work = partial(communities_of_blocks, engine, graph, n_entries, self.resolution, seed, diagonal)
         return engine.checkpointed("Finding communities", work)
 
-    def _fields(self, found: Communities, weights: Array) -> dict[str, Any]:
-        """Return the fields that every model has. The nodes are the rows whose `weights` are positive."""
-        is_node, labels = weights > 0, renumbered(found.labels)
-        labels = np.argsort(heaviest_first(labels, weights[is_node], labels.max() + 1)).astype(np.int32)[labels]
-        clusters, shares = np.full(len(weights), -1, np.int32), np.zeros(len(weights), np.float32)
-        clusters[is_node], shares[is_node] = labels, 1 - ratio(found.outer_degrees, found.degrees)
+    def _fields(self, found: Communities, nodes: Array, weights: Array) -> dict[str, Any]:
+        """Return the fields that every model has. `nodes` has each row's node, or -1."""
+        is_linked = nodes >= 0
+        nodes, weights = nodes[is_linked], weights[is_linked]
+        labels = renumbered(found.labels[nodes])
+        labels = np.argsort(heaviest_first(labels, weights, labels.max() + 1)).astype(np.int32)[labels]
+        clusters, shares = np.full(len(is_linked), -1, np.int32), np.zeros(len(is_linked), np.float32)
+        clusters[is_linked], shares[is_linked] = labels, (1 - ratio(found.outer_degrees, found.degrees))[nodes]
         return {
-            "weights": np.bincount(labels, weights[is_node]),
+            "weights": np.bincount(labels, weights),
             "modularity": found.modularity(self.resolution),
             "training_labels": {"cluster": clusters, "probability": shares},
         }
@@ -154,8 +167,8 @@ def _positions(found: Block) -> Block:
     return found.with_x(Nearest.split(found.x).indices.astype(np.float64))
 
 
-def _listed_links(row_weights: Array | None, lists: Block) -> Entries:
-    """Link each row both ways to those that it lists, so that two rows that list each other are linked twice."""
-    rows = np.arange(lists.start, lists.start + lists.n_rows, dtype=np.int32).repeat(lists.x.shape[1])
-    listed = Entries(rows, lists.x.ravel().astype(np.int32), np.ones(len(rows))).at(np.flatnonzero(lists.x >= 0))
-    return listed._replace(values=_weighted(row_weights, listed)).both_ways()
+def _listed_links(copies: Array, node_weights: Array | None, lists: Block) -> Entries:
+    """Link each node both ways to those that it lists, once for each of the fewer copies that either stands for."""
+    rows, columns = np.nonzero(lists.x >= 0)[0].astype(np.int32) + lists.start, lists.x[lists.x >= 0].astype(np.int32)
+    listed = Entries(rows.astype(np.int32, copy=False), columns, np.minimum(copies[rows], copies[columns]))
+    return listed._replace(values=_weighted(node_weights, listed)).both_ways()

@@ -54,6 +54,7 @@ class SpectralParameters:
 class SpectralMethod(SpectralParameters, Method):
     name: ClassVar[str] = "spectral"
     takes_sparse: ClassVar[bool] = True
+    weights_edges: ClassVar[bool] = True
 
     def model_family(self) -> Any:
         return SpectralFamily

@@ -69,7 +69,7 @@ def test_an_edge_list_on_the_command_line(cli, tmp_path):
     assert bc.load(tmp_path / "out").predict(newcomers).tolist() == [labels["cluster"][7], -1]
 
 
-@pytest.mark.parametrize("name", ["node {}".format, lambda number: 2**60 + number], ids=["text", "large"])
+@pytest.mark.parametrize("name", ["node {}".format, (2**60).__add__, (94_000).__add__, (-9).__add__], ids=["text", "large", "few", "negative"])
 def test_nodes_may_have_any_ids(name, cli, tmp_path):
     edges, cliques = ring_of_cliques(4, 5).map(name), {str(name(number)): number // 5 for number in range(20)}
     model = bc.Leiden(affinity="precomputed").fit(edges)
@@ -80,6 +80,36 @@ def test_nodes_may_have_any_ids(name, cli, tmp_path):
     assert code == 0, printed
     labels = read_labels(tmp_path / "out")
     assert same_partition(labels["cluster"], labels["node"].astype(str).map(cliques))
+
+
+def test_ids_match_across_types():
+    edges = (ring_of_cliques(4, 5) + 10**15).astype({"target": float})
+    model = bc.Leiden(affinity="precomputed").fit(edges)
+    assert_array_equal(model.nodes_, np.arange(20) + 10**15)
+    assert same_partition(model.labels_, np.arange(20) // 5)
+    with pytest.raises(bc.InputError, match="text or whole numbers"):
+        bc.Leiden(affinity="precomputed").fit(edges + 0.5)
+
+
+def test_a_position_without_edges_is_in_no_community():
+    model = bc.Leiden(affinity="precomputed").fit(ring_of_cliques(4, 5) + 1)
+    assert (model.n_clusters_, model.labels_[0]) == (4, -1)
+    assert same_partition(model.labels_[1:], np.arange(20) // 5)
+
+
+@pytest.mark.parametrize("model", [bc.Leiden(), bc.SpectralClustering(2)], ids=["leiden", "spectral"])
+def test_a_column_named_weight_weights_the_edges(model):
+    edges = ring_of_cliques(1, 8)
+    edges["weight"] = np.where(edges["source"] % 2 == edges["target"] % 2, 50, 1)
+    assert same_partition(model.set_params(affinity="precomputed").fit(edges).labels_, np.arange(8) % 2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_copies_of_rows_do_not_split_their_communities(form):
+    assert same_partition(bc.Leiden().fit(form(np.tile(X, (20, 1)))).labels_, np.tile(PLANTED, 20))
+    assert same_partition(bc.Leiden().fit(form(np.tile(X[:3], (50, 1)))).labels_, np.arange(150) % 3)
+    far = np.vstack([X, np.full((300, 10), 99)])
+    assert same_partition(bc.Leiden().fit(form(far)).labels_, np.append(PLANTED, [5] * 300))
 
 
 @pytest.fixture
