@@ -1,7 +1,7 @@
-"""De-duplication beside its peers' searches: `python -m benchmarks.duplicates [ours] [faiss_ivf] [usearch]`.
+"""De-duplication beside its peers' searches: `python -m benchmarks.duplicates [ours] [faiss_ivf] [semhash]`.
 
-The recall is the share of the rows that an exact search drops, which the contender drops too. usearch is the index that
-SemHash uses by default. Each peer's close pairs go through the same greedy choice, which is not timed.
+The recall is the share of the rows that an exact search drops, which the contender drops too. SemHash builds and searches its
+default index, without its records. Each peer's close pairs go through the same greedy choice, which is not timed.
 """
 
 import sys
@@ -32,14 +32,11 @@ def faiss_ivf(x):
     return np.repeat(np.arange(len(x)), np.diff(starts.astype(int))), targets
 
 
-def usearch(x):
-    from usearch.index import Index
+def semhash(x):
+    from semhash.index import Index
 
-    index = Index(ndim=x.shape[1], metric="cos")
-    index.add(np.arange(len(x)), x)
-    found = index.search(x, 100)
-    rows, ranks = np.nonzero(found.distances <= THRESHOLD)
-    return rows, found.keys[rows, ranks].astype(int)
+    found = [own for own, _ in Index.from_vectors_and_items(x, [], "usearch").query_threshold(x, 1 - THRESHOLD)]
+    return np.repeat(np.arange(len(x)), list(map(len, found))), np.concatenate(found).astype(int)
 
 
 def dropped_by(pairs, n_rows):
@@ -59,6 +56,6 @@ def measure(name):
 
 if __name__ == "__main__":
     print_header("63,615 sentence vectors", "Seconds", "Recall")
-    for contender in sys.argv[1:] or ["ours", "faiss_ivf", "usearch"]:
+    for contender in sys.argv[1:] or ["ours", "faiss_ivf", "semhash"]:
         result = isolated(measure, contender)
         print_row(contender, result["seconds"], f"{result['recall']:.4f}")

@@ -54,12 +54,14 @@ def faiss_ivf(x):
     return index.search(x, K + 1)[1][:, 1:]
 
 
-def recall_of(x, found, n_queries=500):
+def recall_of(x, found, n_queries=5000):
     """The share of a sample's neighbours that are no farther than the true 15th, by NumPy alone."""
-    rows = np.random.default_rng(0).choice(len(x), n_queries, replace=False)
-    scores = np.einsum("ij,ij->i", x, x) - 2 * x[rows] @ x.T
-    limits = np.partition(scores, K, axis=1)[:, K : K + 1]
-    return float(np.mean(np.take_along_axis(scores, found[rows], axis=1) <= limits + 1e-6))
+    norms, hits = np.einsum("ij,ij->i", x, x), []
+    for rows in np.random.default_rng(0).choice(len(x), n_queries, replace=False).reshape(-1, 500):
+        scores = norms - 2 * x[rows] @ x.T
+        limits = np.partition(scores, K, axis=1)[:, K : K + 1]
+        hits.append(np.take_along_axis(scores, found[rows], axis=1) <= limits + 1e-6)
+    return float(np.mean(hits))
 
 
 def measure(name):

@@ -17,6 +17,7 @@ from bigclust.distances.neighbours import Neighbours, without_selves
 from bigclust.distances.reductions import EdgeSink, Nearest, WithinRadius
 from bigclust.graph.components import Edges
 from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.cost import tell_if_slow
 from bigclust.neighbours.findings import Findings
 from bigclust.neighbours.partitions import PartitionSearch
 from bigclust.neighbours.tuning import Tuner
@@ -24,7 +25,6 @@ from bigclust.simd import heap
 
 # These were tuned on benchmarks/neighbours.py.
 _FEWEST_TARGETS, _FEWEST_QUERIES = 20_000, 5000  # With fewer, the exact search is about as fast.
-_MAX_EXACT_WORK, _PAIR_OVERHEAD = 10**11, 32
 _ROUNDING = 1e-9
 _SEED = Seed(0).child("neighbours")
 
@@ -41,11 +41,6 @@ def check_recall(recall: float | None, function: PairwiseFunction) -> None:
         raise SettingError("recall", f"An approximate search needs one of the metrics {able}. Give no recall.")
 
 
-def has_few_pairs(n_rows: int, width: int) -> bool:
-    """Return whether measuring all the pairs of these rows takes under about a second."""
-    return n_rows**2 * (width + _PAIR_OVERHEAD) <= _MAX_EXACT_WORK
-
-
 def nearest_rows(
     engine: Engine, left: Blocks, right: Blocks, metric: Metric, k: int, recall: float | None, radius: float = np.inf
 ) -> tuple[Blocks, float]:
@@ -54,8 +49,10 @@ def nearest_rows(
     Both sides are cached, embedded and complete. If they are one object, no row is its own neighbour. Returns blocks as
     `Nearest` gives them, and the recall that was measured on a sample. Rows beyond `radius` may be left out.
     """
-    found = None if recall is None else approximate_nearest(engine, left, right, metric, k, recall, radius)
-    return found or (engine.tiles(left, right, Nearest(metric, k, left is right)), 1.0)
+    if recall is not None and (found := approximate_nearest(engine, left, right, metric, k, recall, radius)):
+        return found
+    tell_if_slow(engine, left, right, _can_index(left, right, metric), _why_exact(left, right, metric, recall))
+    return engine.tiles(left, right, Nearest(metric, k, left is right)), 1.0
 
 
 def approximate_nearest(
@@ -88,6 +85,7 @@ def rows_within(
     cells = _cells(engine, left, right, metric, recall, 0)
     tuning = recall and cells and Tuner(engine, left, right, metric, cells, _SEED).for_radius(radius, recall)
     if not (cells and tuning):
+        tell_if_slow(engine, left, right, False, _why_exact(left, right, metric, recall))
         found = engine.tiles(left, right, WithinRadius(metric, radius, sink, left is right))
         return engine.fold(found, _total, operator.add, None, "Writing edges"), 1.0
     search = PartitionSearch.after_shuffle(engine, left, right, cells, tuning, 0)
@@ -98,8 +96,20 @@ def rows_within(
 def _cells(engine: Engine, left: Blocks, right: Blocks, metric: Metric, recall: float | None, k: int) -> Cells | None:
     """Return the cells of the right rows, or None if the search is to be exact."""
     is_large = right.starts[-1] >= _FEWEST_TARGETS and left.starts[-1] >= _FEWEST_QUERIES
-    is_possible = metric.euclidean and not (left.sparse or right.sparse)
-    return Cells.fit(engine, right, k, _SEED) if recall and recall < 1 and is_large and is_possible else None
+    is_wanted = recall and recall < 1 and is_large
+    return Cells.fit(engine, right, k, _SEED) if is_wanted and _can_index(left, right, metric) else None
+
+
+def _can_index(left: Blocks, right: Blocks, metric: Metric) -> bool:
+    return metric.euclidean and not (left.sparse or right.sparse)
+
+
+def _why_exact(left: Blocks, right: Blocks, metric: Metric, recall: float | None) -> str:
+    if not _can_index(left, right, metric):
+        return "An approximate one needs dense rows, and a metric such as euclidean or cosine."
+    if recall is None or recall == 1:
+        return "With --recall 0.95, an approximate one finds nearly the same neighbours far sooner."
+    return f"On these rows, an approximate one would be no faster at a recall of {recall:g}."
 
 
 def _total(_: None, counts: Block) -> int:

@@ -83,7 +83,7 @@ def test_a_radius_on_the_command_line(cli, tmp_path):
 def test_a_long_exact_search_suggests_a_recall(cli, tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", X[:100])
     assert "--recall" not in cli("distances", tmp_path / "x.npy", "--neighbors", 2, "--out", tmp_path / "a")[1]
-    monkeypatch.setattr("bigclust.fit.pairwise.results._VALUES_PER_SECOND", 1)
+    monkeypatch.setattr("bigclust.neighbours.cost._SCREENED_PER_SECOND", 1)
     assert "--recall 0.95" in cli("distances", tmp_path / "x.npy", "--neighbors", 2, "--out", tmp_path / "b")[1]
 
 

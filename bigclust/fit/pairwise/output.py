@@ -23,7 +23,7 @@ from bigclust.distances.reductions import EdgeSink
 from bigclust.engine.bands import tile_shape
 from bigclust.fit.pairwise.identities import edge_ids
 from bigclust.fit.pairwise.inputs import PairwiseInputs
-from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours, tell_if_slow
+from bigclust.fit.pairwise.results import check_matrix_size, check_neighbours
 from bigclust.io import distance_files
 from bigclust.io.locations import Location
 from bigclust.neighbours.search import check_recall, listed_edges, nearest_rows, rows_within
@@ -130,8 +130,6 @@ class DistanceOutput:
         sink = partial(distance_files.write_edges, stage, inputs.dtype, edge_ids(engine, inputs))
         sides = inputs.left, inputs.right
         radius = np.inf if self.radius is None else self.radius
-        if self.recall is None:
-            tell_if_slow(engine, inputs)
         if self.n_neighbors:
             found, recall = nearest_rows(engine, *sides, inputs.metric, self.n_neighbors, self.recall, radius)
             n_edges = engine.fold(found, call, add, partial(_write_nearest, sink, radius), "Writing edges")

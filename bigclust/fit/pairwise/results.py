@@ -23,9 +23,6 @@ from bigclust.neighbours.search import approximate_nearest
 
 # Dask's threads cannot spill, so they hold Y only if it takes at most this share of the budget. A heuristic.
 _HELD_SHARE = 0.25
-# One thread of the exact search compares about so many values a second, as measured by benchmarks/neighbours.py.
-_VALUES_PER_SECOND, _PAIR_OVERHEAD = 2e11, 32
-_LONG = 120
 
 
 def matrix(engine: Engine, inputs: PairwiseInputs) -> Any:
@@ -58,18 +55,6 @@ def approximate_neighbours(engine: Engine, inputs: PairwiseInputs, k: int, recal
     found, measured = outcome
     engine.progress.tell(f"The recall on a sample is {measured:.3f}.")
     return whole(engine, found).x if inputs.in_memory else to_array(found, attrgetter("x"), np.float64, 2 * k)
-
-
-def tell_if_slow(engine: Engine, inputs: PairwiseInputs) -> None:
-    """Give an estimate of a long exact search, if an approximate one is possible."""
-    n_rows, n_others = inputs.shape
-    seconds = n_rows * n_others * (inputs.left.width + _PAIR_OVERHEAD) / (_VALUES_PER_SECOND * engine.plan.threads)
-    if seconds > _LONG and inputs.metric.euclidean and not (inputs.left.sparse or inputs.right.sparse):
-        length = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-        engine.progress.tell(
-            f"This exact search takes very roughly {length} on {engine.plan.threads} threads. "
-            "With --recall 0.95, an approximate one finds nearly the same neighbours far sooner."
-        )
 
 
 def check_matrix_size(inputs: PairwiseInputs, most: int, reason: str) -> None:

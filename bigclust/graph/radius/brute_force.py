@@ -1,10 +1,10 @@
-"""The radius search that considers every pair of rows, for any metric and any number of columns."""
+"""The radius search that may measure every pair of rows, for any metric and any number of columns."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse
+from bigclust.core.block import Array, Block, CategoryCodes, Matrix, is_sparse, rows_at
 from bigclust.core.points import Points
 from bigclust.core.rows import as_block, take
 from bigclust.core.stored import stored
@@ -13,6 +13,8 @@ from bigclust.distances.neighbours import pairs_within
 from bigclust.graph.radius import brute_force_kernels
 from bigclust.graph.radius.search import MetricSearch, Pairs
 from bigclust.simd import disjoint_sets as disjoint_sets
+
+_ROWS_FOR_MEAN, _ROUNDING = 64, 1e-9
 
 
 @stored("dbscan-tiles")
@@ -30,25 +32,35 @@ class BruteForceSearch(MetricSearch):
         return take(index, np.flatnonzero(kept), None)
 
     def add_weights(self, index: Block, totals: Array, other: Block, weights: Array, enough: float) -> None:
-        if sides := self._screenable(index, other):
-            brute_force_kernels.add_weights(sides[0], totals, sides[1], weights, self.limit, enough)
-        else:
-            super().add_weights(index, totals, other, weights, enough)
+        if not (sides := self._screenable(index, other)):
+            return super().add_weights(index, totals, other, weights, enough)
+        unfinished = np.flatnonzero(totals < enough)
+        own, theirs = _within_reach(x := rows_at(sides[0], unfinished), sides[1], self.limit)
+        found = totals[unfinished[own]]
+        brute_force_kernels.add_weights(
+            rows_at(x, own), found, rows_at(sides[1], theirs), weights[theirs], self.limit, enough
+        )
+        totals[unfinished[own]] = found
 
     def link(self, index: Block, members: Array, other: Block, others: Array, parents: Array) -> None:
-        if sides := self._screenable(index, other):
-            brute_force_kernels.link(sides[0], members, sides[1], others, parents, self.limit, index is other)
-        else:
-            super().link(index, members, other, others, parents)
+        if not (sides := self._screenable(index, other)):
+            return super().link(index, members, other, others, parents)
+        if index is not other:
+            # The kernel skips the leading points that are all in one set, so the largest sets come first.
+            own, theirs = map(_largest_sets_first, _within_reach(*sides, self.limit), (members, others))
+            sides, members, others = [rows_at(sides[0], own), rows_at(sides[1], theirs)], members[own], others[theirs]
+        brute_force_kernels.link(sides[0], members, sides[1], others, parents, self.limit, index is other)
 
     def nearest(self, index: Block, ranks: Array, queries: Block, reduced: Array) -> Array:
-        if not ((sides := self._screenable(queries, index)) and index.n_rows):
+        if not (sides := self._screenable(queries, index)):
             return super().nearest(index, ranks, queries, reduced)
-        order = np.argsort(ranks, kind="stable")
-        found, squares = Points(sides[1][order]).nearest(queries.with_x(sides[0]))
-        is_nearer = squares <= reduced
-        reduced[is_nearer] = squares[is_nearer]
-        return np.where(is_nearer, order[found], -1)
+        nearest, (own, theirs) = np.full(len(reduced), -1), _within_reach(*sides, self.limit)
+        if len(own) and len(theirs):
+            order = theirs[np.argsort(ranks[theirs], kind="stable")]
+            found, squares = Points(sides[1][order]).nearest(Block(sides[0][own], has_missing=queries.has_missing))
+            is_nearer = squares <= reduced[own]
+            nearest[own[is_nearer]], reduced[own[is_nearer]] = order[found[is_nearer]], squares[is_nearer]
+        return nearest
 
     def _screenable(self, *sides: Block) -> list[Array]:
         """Return the rows of both sides in one type if they are dense and the metric is Euclidean, and else nothing."""
@@ -84,3 +96,25 @@ class TextSearch(BruteForceSearch):
 
     def ranks(self, x: Array, rows: Array) -> Array:
         return rows.astype(np.float64)
+
+
+def _within_reach(x: Array, points: Array, limit: float) -> tuple[Array, Array]:
+    """Return the positions of the rows, and of the points, that may be within the squared distance `limit` of the others.
+
+    No pair is nearer than its projections on the line between the two sides' means are.
+    """
+    if not (len(x) and len(points)):
+        return np.arange(0), np.arange(0)
+    if np.isnan(x.min()):
+        return np.arange(len(x)), np.arange(len(points))
+    some = (side[:: 1 + len(side) // _ROWS_FOR_MEAN] for side in (x, points))
+    means = np.array([rows.mean(axis=0, dtype=np.float64) for rows in some], x.dtype)
+    own, theirs = Points(means).squares(x), Points(means).squares(points)
+    rounding = _ROUNDING * max(own.max(), theirs.max())
+    reach = 2 * np.sqrt(limit) * np.sqrt(Points(means).squares(means)[0, 1]) * (1 + _ROUNDING) + rounding
+    own, theirs = own[0] - own[1], theirs[0] - theirs[1]
+    return np.flatnonzero(~(own < theirs.min() - reach)), np.flatnonzero(~(theirs > own.max() + reach))
+
+
+def _largest_sets_first(positions: Array, sets: Array) -> Array:
+    return positions[np.argsort(-np.bincount(sets[positions])[sets[positions]], kind="stable")]

@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -22,25 +23,26 @@ _SAMPLE, _PROBES, _COARSER = 4096, 64, 8  # These were simply chosen.
 # Two costs, in units of the time that the screen takes to rule out a pair. They were tuned on timings.
 _PER_COLUMN_IN_TREE, _PER_PAIR_WITHIN_EPS = 2.5, 80
 _SECONDS_TO_WARN_OF = 600
+_SCREENED_ROWS, _MEASURED_ROWS = 2048, 512  # Each takes far longer to compare than to prepare.
 
 
-def tree_is_faster(engine: Engine, blocks: Blocks, search: KDTreeSearch) -> bool:
-    """Return whether KD-trees would rule out enough pairs to beat the brute-force search.
+def relative_cost_of_trees(engine: Engine, blocks: Blocks, search: KDTreeSearch) -> float:
+    """Estimate the time that KD-trees would take, as a share of the time to compare all pairs.
 
     The share of leaves within `eps` of a row is measured on two samples, and extrapolated to all the rows.
     """
     n_rows = blocks.profile.n_rows
     if n_rows <= _SAMPLE:
-        return False
+        return 1
     rows = sample(engine, blocks, _SAMPLE, Seed(0))
     x = search.metric.embed(take(rows, np.flatnonzero(search.can_fit(rows)), None)).x
     if len(x) < _COARSER * _PROBES:
-        return True
+        return 0
     probes = x[:: len(x) // _PROBES]
     fine, coarse = (_share_of_leaves(points, probes, search.limit) for points in (x, x[::_COARSER]))
     share = fine * min(fine / coarse, 1) ** math.log(n_rows / len(x), _COARSER)
     share_within_eps = (Points(probes).squares(x) <= search.limit).mean()
-    return bool(share * blocks.width * _PER_COLUMN_IN_TREE < 1 + share_within_eps * _PER_PAIR_WITHIN_EPS)
+    return float(share * blocks.width * _PER_COLUMN_IN_TREE / (1 + share_within_eps * _PER_PAIR_WITHIN_EPS))
 
 
 def _share_of_leaves(points: Array, probes: Array, limit: float) -> float:
@@ -51,18 +53,20 @@ def _share_of_leaves(points: Array, probes: Array, limit: float) -> float:
     return (np.count_nonzero(reached) + 1) / (reached.size + 1)
 
 
-def report_cost(engine: Engine, blocks: Blocks, search: BruteForceSearch) -> None:
-    """Tell the user how long comparing all pairs may take, from a timing of a few hundred rows."""
-    rows = search.queries(sample(engine, blocks, 512, Seed(0)))
+def report_cost(engine: Engine, blocks: Blocks, search: BruteForceSearch, share: float) -> None:
+    """Tell the user how long comparing this `share` of all pairs may take, from a timing of a sample."""
+    is_screened = search.metric.euclidean and not blocks.sparse
+    rows = search.queries(sample(engine, blocks, _SCREENED_ROWS if is_screened else _MEASURED_ROWS, Seed(0)))
+    search = replace(search, eps=0)  # Few of the pairs within `eps` are measured, as counting and linking stop early.
     for _ in range(2):  # Only the second time is free of compiling.
         started = time.thread_time()
-        search.add_weights(rows, np.zeros(rows.n_rows), rows, np.zeros(rows.n_rows), 1)
+        search.add_weights(rows, np.zeros(rows.n_rows), rows, np.ones(rows.n_rows), 2)
     # Counting measures each pair twice. Linking and the search for the nearest core point together do at most as much.
-    n_pairs = 2 * blocks.profile.n_rows**2
+    n_pairs = 2 * share * blocks.profile.n_rows**2
     seconds = (time.thread_time() - started) / max(rows.n_rows, 1) ** 2 * n_pairs
     message = (
-        f"The search may measure all pairs of these {blocks.profile.n_rows:,} rows of {blocks.width:,} columns: "
-        f"expect up to {timedelta(seconds=round(seconds) + 1)} of one core's time."
+        f"The search may measure {'all' if share == 1 else 'many'} pairs of these {blocks.profile.n_rows:,} rows of "
+        f"{blocks.width:,} columns: expect up to {timedelta(seconds=round(seconds) + 1)} of one core's time."
     )
     engine.progress.tell(message)
     if seconds > _SECONDS_TO_WARN_OF and type(engine.progress) is Progress:  # Progress is not being shown.

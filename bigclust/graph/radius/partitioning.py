@@ -9,12 +9,16 @@ import numpy as np
 from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks
 from bigclust.core.engine import Engine, collect
+from bigclust.core.points import Points
 from bigclust.core.random import Seed
+from bigclust.core.sums import Sums
 from bigclust.graph.radius.kd_tree import KDTreeSearch
 from bigclust.graph.radius.kd_tree_kernels import route
+from bigclust.graph.radius.search import MetricSearch
 from bigclust.simd.jit import frozen
 
 _DRAWN_PER_PARTITION = 256  # The partitions then differ in size by about 6%, which is 1 / sqrt(256).
+_DRAWN_PER_CELL, _LLOYD_STEPS = 32, 5  # Both were simply chosen.
 _SEED = Seed(0).child("pages")
 
 
@@ -56,11 +60,35 @@ def by_location(engine: Engine, blocks: Blocks, search: KDTreeSearch, partition_
     return Partitioning(n_partitions, partial(_routed, search, keys, cuts, children))
 
 
+def by_cells(engine: Engine, blocks: Blocks, search: MetricSearch, partition_rows: int) -> Partitioning:
+    """Partition space by k-means, which unlike splits on single columns keeps clusters of many columns apart.
+
+    A cell with too many rows is divided at random.
+    """
+    partitioning, share = by_position(blocks.profile.n_rows, partition_rows), _DRAWN_PER_CELL / partition_rows
+    drawn = np.concatenate(collect(engine, blocks, _draw, (search, share), "Sampling"))
+    if (count := min(partitioning.n_partitions, len(drawn))) < 2:
+        return partitioning
+    rows = Block(np.ascontiguousarray(drawn[np.argsort(drawn[:, -1]), :-1]))
+    centres = rows.x[:count]
+    for _ in range(_LLOYD_STEPS):
+        centres = Sums.of(rows, Points(centres).nearest(rows)[0], count).means(centres)
+    used, sizes = np.unique(Points(centres).nearest(rows)[0], return_counts=True)
+    firsts = np.append(0, np.ceil(sizes / _DRAWN_PER_CELL).cumsum()).astype(np.int32)
+    return Partitioning(int(firsts[-1]), partial(_in_cells, search, centres[used], firsts))
+
+
+def _in_cells(search: MetricSearch, centres: Array, firsts: Array, block: Block) -> Array:
+    x = search.metric.embed(block).x
+    cells = Points(centres.astype(x.dtype)).search(x, np.arange(len(x), dtype=np.int32)).labels
+    return firsts[cells] + (_SEED.uniform(block) * np.diff(firsts)[cells]).astype(np.int32)
+
+
 def _consecutive(partition_rows: int, block: Block) -> Array:
     return np.arange(block.start, block.start + block.n_rows) // partition_rows
 
 
-def _draw(state: tuple[KDTreeSearch, float], block: Block) -> Array:
+def _draw(state: tuple[MetricSearch, float], block: Block) -> Array:
     """Sample complete rows, and return them embedded, with their random tiebreakers as one more column."""
     search, share = state
     rows = _SEED.child("drawn").uniform(block) < share

@@ -21,7 +21,8 @@ from bigclust.graph.components import Edges, connected_components, spanning_fore
 from bigclust.graph.radius.kd_tree import KDTreeSearch, suits_kd_tree
 from bigclust.graph.spanning_tree import spanning_tree
 from bigclust.methods.hdbscan.reachability import GROWTH, Hierarchy, Reachability
-from bigclust.neighbours.search import has_few_pairs, nearest_rows
+from bigclust.neighbours.cost import has_few_pairs
+from bigclust.neighbours.search import nearest_rows
 from bigclust.simd import kdtree
 
 # These were tuned on benchmarks/density.py.

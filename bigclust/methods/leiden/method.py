@@ -25,7 +25,8 @@ from bigclust.graph.multilevel import communities_of_blocks, memory_needed
 from bigclust.graph.weighted import heaviest_first, renumbered
 from bigclust.methods.leiden.model import CommunityModel, GraphCommunities, RowCommunities, completed
 from bigclust.neighbours.copies import first_copies
-from bigclust.neighbours.search import check_recall, has_few_pairs, nearest_rows
+from bigclust.neighbours.cost import has_few_pairs
+from bigclust.neighbours.search import check_recall, nearest_rows
 
 # The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
 _MAX_VOTERS, _MAX_VOTER_BYTES = 2**16, 2 * BLOCK_BYTES
@@ -106,12 +107,12 @@ class LeidenMethod(LeidenParameters, Method):
         k = max(min(self.n_neighbors, len(copies) - 1), 1)
         is_cheap = has_few_pairs(len(copies), rows.width)  # The exact graph gives slightly better communities.
         nearest, recall = nearest_rows(engine, rows, rows, metric, k, None if is_cheap else self.recall)
-        listed = partial(_listed_links, copies, mean_weights)
-        shuffled = ShuffledEntries.of(engine, engine.cache(nearest.map(_positions, width=k)), listed, len(copies))
+        lists = engine.cache(nearest.map(_positions, width=k))
+        shuffled = ShuffledEntries.of(engine, lists, partial(_listed_links, copies, mean_weights), len(copies))
         graph, n_entries = shuffled.matrix(engine, summed), shuffled.n_entries
-        del nearest, shuffled
-        diagonal = 2.0 * copies * np.minimum(copies - 1, self.n_neighbors)  # Each row also lists its copies.
+        diagonal = 2.0 * np.concatenate(collect(engine, lists, _links_among_copies, (copies, self.n_neighbors)))
         diagonal *= 1 if mean_weights is None else np.square(mean_weights)
+        del nearest, lists, shuffled
         fields = self._fields(self._communities(engine, graph, n_entries, seed, diagonal), nodes, weights)
 
         labels = np.empty(len(copies), np.int32)
@@ -167,8 +168,21 @@ def _positions(found: Block) -> Block:
     return found.with_x(Nearest.split(found.x).indices.astype(np.float64))
 
 
+def _listed(copies: Array, lists: Block) -> Entries:
+    """Count the links from each node to those that it lists. Their copies pair off, so the fewer set the number."""
+    rows = np.arange(lists.start, lists.start + lists.n_rows, dtype=np.int32).repeat(lists.x.shape[1])
+    columns = lists.x.ravel().astype(np.int32)
+    return Entries(rows, columns, np.minimum(copies[rows], copies[columns])).at(np.flatnonzero(columns >= 0))
+
+
+def _links_among_copies(state: tuple[Array, int], lists: Block) -> Array:
+    """Count the links that each node's rows have left over for each other, if each makes `n_neighbors`."""
+    (copies, n_neighbors), listed = state, _listed(state[0], lists)
+    own = copies[lists.start : lists.start + lists.n_rows].astype(np.int64)
+    return (own > 1) * (own * n_neighbors - np.bincount(listed.rows - lists.start, listed.values, lists.n_rows))
+
+
 def _listed_links(copies: Array, node_weights: Array | None, lists: Block) -> Entries:
-    """Link each node both ways to those that it lists, once for each of the fewer copies that either stands for."""
-    rows, columns = np.nonzero(lists.x >= 0)[0].astype(np.int32) + lists.start, lists.x[lists.x >= 0].astype(np.int32)
-    listed = Entries(rows.astype(np.int32, copy=False), columns, np.minimum(copies[rows], copies[columns]))
+    """Link each node both ways to those that it lists, so that two nodes that list each other are linked twice."""
+    listed = _listed(copies, lists)
     return listed._replace(values=_weighted(node_weights, listed)).both_ways()

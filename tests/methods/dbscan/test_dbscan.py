@@ -93,6 +93,16 @@ def test_ties_do_not_depend_on_order_or_chunks(algorithm):
     assert_array_equal(model.predict(x), model.labels_)
 
 
+@pytest.mark.parametrize("spread, shift", [(1.2, 0), (6, 0), (6, 1e5)])
+def test_clusters_of_many_columns_are_kept_apart_and_lose_no_pair(spread, shift, monkeypatch):
+    x, sizes, link = (blobs(1200, 70, 6, spread=spread)[0] + shift).astype(np.float32), [], brute_force_kernels.link
+    monkeypatch.setattr(brute_force_kernels, "link", lambda *given: sizes.append(given) or link(*given))
+    model = bc.DBSCAN(10, min_samples=8).fit(x)
+    check_exact(model, cdist(x, x))
+    assert_array_equal(model.predict(x), model.labels_)
+    assert sum(len(given[0]) * len(given[2]) for given in sizes) < len(model.core_sample_indices_) ** 2 / 4
+
+
 def test_equal_rows_and_a_wide_eps():
     x = np.repeat(blobs(3, 2, 3, spread=50)[0], 20_000, axis=0)
     assert_array_equal(bc.DBSCAN(1e-9).fit(x).labels_, np.repeat([0, 1, 2], 20_000))

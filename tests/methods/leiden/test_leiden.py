@@ -33,7 +33,7 @@ def test_digits_are_found_and_the_modularity_is_that_of_their_graph():
 
 def test_a_large_input_is_searched_approximately_and_votes_by_a_sample(monkeypatch):
     monkeypatch.setattr("bigclust.neighbours.search._FEWEST_TARGETS", 1000)
-    monkeypatch.setattr("bigclust.neighbours.search._MAX_EXACT_WORK", 0)
+    monkeypatch.setattr("bigclust.neighbours.cost._MAX_EXACT_WORK", 0)
     monkeypatch.setattr("bigclust.methods.leiden.method._MAX_VOTERS", 500)
     x, planted, _ = blobs(6000, 10, 20)
     model = bc.Leiden().fit(x)
@@ -130,7 +130,8 @@ def test_a_graph_that_is_coarsened_first_loses_little_modularity(coarsened, monk
     affinity = np.maximum(directed, directed.T) * (1 - np.eye(1500))
     assert model.modularity_ == pytest.approx(by_definition(affinity, model.labels_, 1))
     within = affinity * np.equal.outer(model.labels_, model.labels_)
-    assert same_partition(connected_components(within)[1], model.labels_)
+    is_linked = affinity.any(axis=1)
+    assert same_partition(connected_components(within)[1][is_linked], model.labels_[is_linked])
     monkeypatch.undo()
     assert model.modularity_ > 0.99 * bc.Leiden(affinity="precomputed").fit(affinity).modularity_
 
