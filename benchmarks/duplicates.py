@@ -1,7 +1,7 @@
 """De-duplication beside its peers' searches: `python -m benchmarks.duplicates [ours] [faiss_ivf] [semhash]`.
 
-The recall is the share of the rows that an exact search drops, which the contender drops too. SemHash builds and searches its
-default index, without its records. Each peer's close pairs go through the same greedy choice, which is not timed.
+The recall is the share of the rows that an exact search drops, which the contender drops too. SemHash builds and
+searches its default index. Each peer's close pairs go through the same greedy choice, which is not timed.
 """
 
 import sys

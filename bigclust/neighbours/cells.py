@@ -32,7 +32,7 @@ _POWER_STEPS = 8
 class Cells:
     centres: Points
     penalties: Array
-    """These are added to the squared distances to the centres, as the rows of a wide cell lie farther than its centre."""
+    """These are added to the squared distances to the centres, as a wide cell's rows lie farther than its centre."""
     counts: Array
     """The rows of a sample in each cell. The cell holds at least as many."""
     costs: Array

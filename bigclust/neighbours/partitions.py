@@ -95,7 +95,9 @@ class PartitionSearch:
         split, stage = partial(_split, cells, cells.partitions(count), count), "Partitioning"
         askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
         queries = engine.shuffle(askers, partial(split, tuning.reach), size, stage)
-        targets = queries if is_same else engine.shuffle(right, partial(split, None), right.starts[-1] * row_bytes, stage)
+        targets = (
+            queries if is_same else engine.shuffle(right, partial(split, None), right.starts[-1] * row_bytes, stage)
+        )
         crowded, batch_rows = _CROWDED * right.starts[-1] / len(cells), room // 2 // (row_bytes + result_bytes)
         starts = np.array([*queries.starts, left.starts[-1]])
         return PartitionSearch(queries, targets, starts, is_same, is_shared, cells, count, crowded, batch_rows)
@@ -103,7 +105,7 @@ class PartitionSearch:
     def nearest(self, engine: Engine, k: int, limit: float, store: ShuffleStore) -> Findings:
         """Find the queries' `k` nearest targets under the squared distance `limit`.
 
-        Every query is first searched in its own partition. What it finds there bounds its search in the other partitions.
+        Every query is first searched in its own partition. What it finds there bounds its search in the others.
         """
         findings, partitions = Findings(store, self.starts, k), range(self.n_partitions)
         if self.is_shared:

@@ -33,7 +33,8 @@ class BruteForceSearch(MetricSearch):
 
     def add_weights(self, index: Block, totals: Array, other: Block, weights: Array, enough: float) -> None:
         if not (sides := self._screenable(index, other)):
-            return super().add_weights(index, totals, other, weights, enough)
+            super().add_weights(index, totals, other, weights, enough)
+            return
         unfinished = np.flatnonzero(totals < enough)
         own, theirs = _within_reach(x := rows_at(sides[0], unfinished), sides[1], self.limit)
         found = totals[unfinished[own]]
@@ -44,17 +45,18 @@ class BruteForceSearch(MetricSearch):
 
     def link(self, index: Block, members: Array, other: Block, others: Array, parents: Array) -> None:
         if not (sides := self._screenable(index, other)):
-            return super().link(index, members, other, others, parents)
+            super().link(index, members, other, others, parents)
+            return
         if index is not other:
             # The kernel skips the leading points that are all in one set, so the largest sets come first.
-            own, theirs = map(_largest_sets_first, _within_reach(*sides, self.limit), (members, others))
+            own, theirs = map(_largest_sets_first, _within_reach(sides[0], sides[1], self.limit), (members, others))
             sides, members, others = [rows_at(sides[0], own), rows_at(sides[1], theirs)], members[own], others[theirs]
         brute_force_kernels.link(sides[0], members, sides[1], others, parents, self.limit, index is other)
 
     def nearest(self, index: Block, ranks: Array, queries: Block, reduced: Array) -> Array:
         if not (sides := self._screenable(queries, index)):
             return super().nearest(index, ranks, queries, reduced)
-        nearest, (own, theirs) = np.full(len(reduced), -1), _within_reach(*sides, self.limit)
+        nearest, (own, theirs) = np.full(len(reduced), -1), _within_reach(sides[0], sides[1], self.limit)
         if len(own) and len(theirs):
             order = theirs[np.argsort(ranks[theirs], kind="stable")]
             found, squares = Points(sides[1][order]).nearest(Block(sides[0][own], has_missing=queries.has_missing))
@@ -99,7 +101,7 @@ class TextSearch(BruteForceSearch):
 
 
 def _within_reach(x: Array, points: Array, limit: float) -> tuple[Array, Array]:
-    """Return the positions of the rows, and of the points, that may be within the squared distance `limit` of the others.
+    """Return which rows, and which points, may lie within the squared distance `limit` of the other side.
 
     No pair is nearer than its projections on the line between the two sides' means are.
     """
@@ -109,10 +111,10 @@ def _within_reach(x: Array, points: Array, limit: float) -> tuple[Array, Array]:
         return np.arange(len(x)), np.arange(len(points))
     some = (side[:: 1 + len(side) // _ROWS_FOR_MEAN] for side in (x, points))
     means = np.array([rows.mean(axis=0, dtype=np.float64) for rows in some], x.dtype)
-    own, theirs = Points(means).squares(x), Points(means).squares(points)
+    own, theirs, between = map(Points(means).squares, (x, points, means))
     rounding = _ROUNDING * max(own.max(), theirs.max())
-    reach = 2 * np.sqrt(limit) * np.sqrt(Points(means).squares(means)[0, 1]) * (1 + _ROUNDING) + rounding
-    own, theirs = own[0] - own[1], theirs[0] - theirs[1]
+    reach = 2 * np.sqrt(limit) * np.sqrt(between[0, 1]) * (1 + _ROUNDING) + rounding
+    own, theirs = own[0] - own[1], theirs[0] - theirs[1]  # The projections, times twice the means' distance.
     return np.flatnonzero(~(own < theirs.min() - reach)), np.flatnonzero(~(theirs > own.max() + reach))
 
 

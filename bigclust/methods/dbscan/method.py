@@ -18,6 +18,7 @@ from bigclust.graph.radius.partitioning import by_position
 from bigclust.graph.radius.passes import run_passes
 from bigclust.graph.radius.planning import partition_rows, plan_search
 from bigclust.graph.radius.search import RadiusSearch
+from bigclust.graph.ratings import weight_beyond_ties
 from bigclust.methods.dbscan.k_distance import k_distances, knee
 from bigclust.methods.dbscan.model import DBSCANModel
 from bigclust.methods.dbscan.precomputed import PrecomputedSearch
@@ -104,4 +105,4 @@ def _auto_min_samples(engine: Engine, blocks: Blocks) -> float:
     """Grow with the rows, as a fixed number would break the sparse edges of large clusters into many small ones."""
     rows = effective_rows(engine, blocks)
     count = max(_USUAL_SAMPLES, round(rows.size ** (1 / 3)))
-    return count if rows.row_weight == 1 else count * rows.row_weight
+    return max(count if rows.row_weight == 1 else count * rows.row_weight, weight_beyond_ties(engine, blocks))

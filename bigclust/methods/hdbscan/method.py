@@ -29,6 +29,7 @@ from bigclust.distances.precomputed import gather_distances, is_precomputed
 from bigclust.graph.edge_lists import distances_of_edges
 from bigclust.graph.radius.brute_force import BruteForceSearch
 from bigclust.graph.radius.planning import brute_force_search
+from bigclust.graph.ratings import weight_beyond_ties
 from bigclust.methods.hdbscan.centres import centroids, medoids
 from bigclust.methods.hdbscan.condensed import condense, select_clusters
 from bigclust.methods.hdbscan.linking import link_rows, uses_kd_tree
@@ -127,9 +128,11 @@ class HDBSCANMethod(HDBSCANParameters, Method):
         """Return `min_cluster_size` and `min_samples` as weights."""
         if isinstance(self.min_cluster_size, str):  # In a large table, any five equal rows would be a cluster.
             n_rows, row_weight = effective_rows(engine, blocks)
-            min_size = max(_USUAL_SIZE, round(n_rows**0.5)) * row_weight
-            min_samples = self.min_samples or _USUAL_SIZE * row_weight
-            engine.progress.tell(f"Using min_cluster_size={min_size:g}, from the square root of the number of rows.")
+            usual = max(_USUAL_SIZE, round(n_rows**0.5)) * row_weight
+            least = 0 if self.takes_graph() else weight_beyond_ties(engine, blocks)
+            min_size, min_samples = max(usual, least), self.min_samples or max(_USUAL_SIZE * row_weight, least)
+            reason = "as so many rows are equal" if least > usual else "from the square root of the number of rows"
+            engine.progress.tell(f"Using min_cluster_size={min_size:g}, {reason}.")
         else:
             min_size, min_samples = self.min_cluster_size, self.min_samples or self.min_cluster_size
         if (weight := blocks.profile.weight) < min_samples * (1 - WEIGHT_ROUNDING):

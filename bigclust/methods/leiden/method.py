@@ -120,7 +120,13 @@ class LeidenMethod(LeidenParameters, Method):
         voters = stratified(labels, min(_MAX_VOTERS, _MAX_VOTER_BYTES // rows.row_bytes), k, seed.child("voters"))
         sample = stack(collect(engine, rows, rows_among, voters, "Sampling"))
         return RowCommunities(
-            **fields, voters=labels[voters], metric=metric, n_neighbors=k, sample=sample, mean=profile.mean, recall=recall
+            **fields,
+            voters=labels[voters],
+            metric=metric,
+            n_neighbors=k,
+            sample=sample,
+            mean=profile.mean,
+            recall=recall,
         )
 
     def _communities(

@@ -69,7 +69,11 @@ def test_an_edge_list_on_the_command_line(cli, tmp_path):
     assert bc.load(tmp_path / "out").predict(newcomers).tolist() == [labels["cluster"][7], -1]
 
 
-@pytest.mark.parametrize("name", ["node {}".format, (2**60).__add__, (94_000).__add__, (-9).__add__], ids=["text", "large", "few", "negative"])
+@pytest.mark.parametrize(
+    "name",
+    ["node {}".format, (2**60).__add__, (94_000).__add__, (-9).__add__],
+    ids=["text", "large", "few", "negative"],
+)
 def test_nodes_may_have_any_ids(name, cli, tmp_path):
     edges, cliques = ring_of_cliques(4, 5).map(name), {str(name(number)): number // 5 for number in range(20)}
     model = bc.Leiden(affinity="precomputed").fit(edges)
