@@ -5,9 +5,10 @@ import numpy as np
 from bigclust.core.blocks import Blocks, block_rows
 from bigclust.core.engine import Engine
 from bigclust.core.random import Seed
-from bigclust.core.summary import complete, sample
+from bigclust.core.rows import complete
+from bigclust.core.summary import sample
 
-# These were simply chosen.
+# These are heuristics.
 _SAMPLE_ROWS, _FEWEST_DRAWN = 2**14, 10
 _LEVELS = range(3, 22)  # Of the column that has most. A scale from 0 to 10 in halves has 21.
 _ROWS_PER_LEVEL = 3  # With fewer distinct rows, they are a few repeated points and do not fill a grid.

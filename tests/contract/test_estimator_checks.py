@@ -22,7 +22,7 @@ EXEMPT = {
     "KernelKMeans": RANDOM_START | LANDMARKS | PROBABILITIES,
     "SpectralClustering": ROW_COUNT,
     "DBSCAN": ROW_COUNT,
-    "Leiden": dict.fromkeys(WEIGHTS, "repeated rows fill each other's lists of neighbours, and a heavy row does not"),
+    "Leiden": dict.fromkeys(WEIGHTS, "the copies of a row link to each other, and a heavy row only to others"),
 }
 
 

@@ -18,7 +18,7 @@ from bigclust.graph.radius.search import MetricSearch
 from bigclust.simd.jit import frozen
 
 _DRAWN_PER_PARTITION = 256  # The partitions then differ in size by about 6%, which is 1 / sqrt(256).
-_DRAWN_PER_CELL, _LLOYD_STEPS = 32, 5  # Both were simply chosen.
+_DRAWN_PER_CELL, _LLOYD_STEPS = 32, 5  # Both are heuristics.
 _SEED = Seed(0).child("pages")
 
 
