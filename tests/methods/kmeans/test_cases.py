@@ -13,9 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigclust as bc
 from bigclust.centroids.kmeans_parallel import oversample
+from bigclust.core.block import Block
 from bigclust.core.random import Seed, draw
 from bigclust.core.rows import as_blocks
-from bigclust.core.summary import Block
 from bigclust.engine import open_engine
 from tests.support import blobs, frame, on, peak_memory, read_labels, write_lake
 
