@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigclust import registry
 from bigclust.api.base import Clusterer
+from bigclust.api.outputs import for_each_row
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
 from bigclust.core.method import Method
@@ -59,8 +60,8 @@ class Grouped(Clusterer):
     [0, 0, 1, 1, 0, 0]
     >>> model.estimators_["b"].cluster_centers_.tolist()
     [[905.0], [100.0]]
-    >>> model.predict({"shop": ["a", "c"], "spend": [8.0, 8.0]}).tolist()
-    [1, -1]
+    >>> model.predict({"shop": ["a", "b"], "spend": [8.0, 950.0]}).tolist()
+    [1, 0]
     """
 
     def __init__(self, estimator: Any, by: str | Sequence[str], *, criterion: str | None = None) -> None:
@@ -81,6 +82,29 @@ class Grouped(Clusterer):
         """The fitted estimator of each group. Each is built when it is asked for."""
         check_is_fitted(self)
         return _Estimators(self._fitted, self._model)
+
+    def predict(self, X: Any) -> Any:
+        """Return the cluster of each row within its group, or -1. A group that `fit` did not see gives a warning.
+
+        Parameters
+        ----------
+        X : DataFrame, path or any other table that `bigclust.read` takes
+            The rows, with the `by` columns.
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+            It is a NumPy array for input in memory, and otherwise a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bigclust as bc
+        >>> model = bc.Grouped(bc.KMeans(2), by="shop").fit({"shop": list("aaa"), "spend": [1.0, 2.0, 9.0]})
+        >>> model.predict({"shop": ["a"], "spend": [8.0]}).tolist()
+        [1]
+        """
+        _, dataset, blocks = self._read(X)
+        return for_each_row(dataset, blocks, self._model.predict, np.int32)
 
     @classmethod
     def _holding(cls, fitted: Fitted) -> Self:
@@ -139,11 +163,12 @@ class _Estimators(Mapping[Any, Any]):
         fitted, model, values = self._fitted, self._model, key if isinstance(key, tuple) else (key,)
         if len(values) != len(model.by):
             raise KeyError(key)
-        wanted, _ = Keys.of(pa.table([[value] for value in values], list(model.by)), model.by)
+        wanted, _ = Keys.of(pa.table([[str(value)] for value in values], list(model.by)), model.by)
         if not (found := np.intersect1d(model.keys.positions_of(wanted), self._groups).tolist()):
             raise KeyError(key)
         [member], parameters = model.members(found, fitted.preparation), dict(fitted.parameters)
-        if parameters.pop("criterion", False) is not False:  # The group chose its own k.
+        if "criterion" in parameters:  # The group chose its own k.
+            del parameters["criterion"]
             parameters["n_clusters" if "n_clusters" in parameters else "n_components"] = member.model.n_in_use
         selection = replace(member.preparation.selection, by=())
         preparation = replace(member.preparation, selection=selection, schema=fitted.preparation.schema)

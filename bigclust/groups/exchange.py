@@ -147,7 +147,7 @@ def count_keys(by: Sequence[str], block: Block) -> KeyCounts:
 
 def groups_of(by: Sequence[str], keys: Keys, block: Block) -> Array:
     """Return each row's position in `keys`, or -1."""
-    own, codes = Keys.of(block.ids, by, like=keys)
+    own, codes = Keys.of(block.ids, by)
     return np.append(keys.positions_of(own), np.int32(-1)).take(codes)
 
 

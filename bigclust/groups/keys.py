@@ -1,8 +1,11 @@
-"""The keys that name groups. They are compared as text, so that a key is the same in every format and type."""
+"""The keys that name groups. They are held as text, so that a key is the same in every format and type."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +14,8 @@ import pyarrow.compute as pc
 from bigclust.core.block import Array
 from bigclust.core.source import spelled_as_in
 from bigclust.core.stored import stored
-from bigclust.io.columns.types import decoded, from_numpy, kind_of, to_numpy
+from bigclust.io.columns.types import decoded, from_numpy, to_numpy
+from bigclust.prepare.categories import parse_level
 
 _SEPARATOR = "\x1f"
 _ESCAPES = ("\x1e", "\x1e0"), (_SEPARATOR, "\x1e1")
@@ -29,14 +33,10 @@ class Keys:
     offsets: Array
 
     @staticmethod
-    def of(ids: pa.Table, by: Sequence[str], like: "Keys | None" = None) -> tuple["Keys", Array]:
-        """Return the keys in a block's copied columns, and each row's position among them: -1 if it has a null.
-
-        Text is respelled where the keys that it is `like` are numbers, dates or booleans, as after a change to CSV.
-        """
+    def of(ids: pa.Table, by: Sequence[str]) -> tuple["Keys", Array]:
+        """Return the keys in a block's copied columns, and each row's position among them: -1 if it has a null."""
         columns = [decoded(ids[name].combine_chunks()) for name in spelled_as_in(ids.column_names, by)]
-        are_typed = ["string" not in kind for kind in like.types] if like else [False] * len(by)
-        (text, codes), *others = map(_encoded_text, columns, are_typed)
+        (text, codes), *others = ((_as_text(values), codes) for values, codes in map(_encoded, columns))
         for values, own in others:
             pairs = np.where((codes < 0) | (own < 0), np.nan, codes * np.float64(len(values)) + own)
             distinct, codes = _encoded(from_numpy(pairs))
@@ -62,19 +62,25 @@ class Keys:
         return self._holding(self.types if len(self) else other.types, text), codes
 
     def positions_of(self, other: "Keys") -> Array:
-        """Return the position among these keys of each of the others, or -1."""
-        return _as_codes(pc.index_in(other._text, value_set=self._text))
+        """Return the position among these keys of each of the others, or -1.
+
+        Where a column's type has changed, as from CSV to Parquet, another spelling of the same value matches too.
+        """
+        positions = _as_codes(pc.index_in(other._text, value_set=self._text))
+        pairs = zip(self.types, other.types, strict=True)
+        by_value = [own != theirs and not ("string" in own and "string" in theirs) for own, theirs in pairs]
+        if any(by_value) and len(absent := np.flatnonzero(positions < 0)):
+            counts = Counter(values := self._values(by_value))
+            unique = {value: position for position, value in enumerate(values) if counts[value] == 1}
+            positions[absent] = [unique.get(value, -1) for value in other.take(absent)._values(by_value)]
+        return positions
 
     def columns(self) -> list[pa.Array]:
         """Return each column's values, in the type that they were read in if text can be turned back into it."""
-        parts, columns = pc.split_pattern(self._text, _SEPARATOR).flatten(), []
+        parts = pc.split_pattern(self._text, _SEPARATOR).flatten()
         for plain, escaped in reversed(_ESCAPES):
             parts = pc.replace_substring(parts, escaped, plain)
-        for position, kind in enumerate(self.types):
-            columns.append(parts.take(from_numpy(np.arange(position, len(parts), len(self.types)))))
-            with suppress(ValueError, pa.ArrowNotImplementedError):
-                columns[-1] = columns[-1].cast(pa.type_for_alias(kind.split(",")[0] + "]" * ("," in kind)))
-        return columns
+        return [_typed(parts[position :: len(self.types)], kind) for position, kind in enumerate(self.types)]
 
     def order(self) -> Array:
         """Return the positions that sort the keys by value."""
@@ -85,6 +91,10 @@ class Keys:
     def names(self) -> list[str]:
         """Return the keys as people would write them."""
         return [key.replace(_SEPARATOR, ", ") for key in self._text.to_pylist()]
+
+    def _values(self, are_parsed: Sequence[bool]) -> list[tuple[object, ...]]:
+        rows = (zip(key.split(_SEPARATOR), are_parsed, strict=True) for key in self._text.to_pylist())
+        return [tuple(_value_of(text) if is_parsed else text for text, is_parsed in row) for row in rows]
 
     @property
     def _text(self) -> pa.Array:
@@ -119,13 +129,24 @@ def _encoded(values: pa.Array) -> tuple[pa.Array, Array]:
     return encoded.dictionary, _as_codes(encoded.indices)
 
 
-def _encoded_text(column: pa.Array, is_typed: bool) -> tuple[pa.Array, Array]:
-    values, codes = _encoded(column)
-    text = _as_text(values)
-    if is_typed and kind_of(values.type) == "text":
-        text = pc.replace_substring_regex(pc.utf8_lower(text), r"(\d)t(\d)", r"\1 \2")
-        text = pc.replace_substring_regex(text, _TRAILING_ZEROS, r"\3")
-    return text, codes
+def _value_of(text: str) -> object:
+    """Return the number, the time in UTC or the truth that a key spells. A leading zero makes a number a code."""
+    value = parse_level(text)
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=value.tzinfo or UTC)
+    is_text = isinstance(value, str) and value not in ("true", "false")
+    return text if is_text or re.match(r"0\d", text) else value
+
+
+def _typed(text: pa.Array, kind: str) -> pa.Array:
+    """Return keys in the type that `kind` names, or as they are if Arrow cannot parse that. Floats become float64."""
+    with suppress(ValueError, pa.ArrowNotImplementedError):
+        if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", kind):
+            return text.cast(pa.timestamp(zoned[1])).cast(pa.timestamp(*zoned.groups()))
+        if decimal := re.fullmatch(r"decimal\d+\((\d+), (\d+)\)", kind):
+            return text.cast(pa.decimal256(*map(int, decimal.groups())))
+        return text.cast(pa.float64() if "float" in kind else pa.type_for_alias(kind))
+    return text
 
 
 def _as_codes(indices: pa.Array) -> Array:
@@ -135,8 +156,9 @@ def _as_codes(indices: pa.Array) -> Array:
 def _as_text(values: pa.Array) -> pa.Array:
     """Spell 1.0 as 1, and a time in UTC without its trailing zeros, so that midnight is the same key as its date."""
     if pa.types.is_timestamp(values.type):
-        text = values.cast(pa.timestamp(values.type.unit)).cast(pa.large_string())
-        return pc.replace_substring_regex(text, _TRAILING_ZEROS, r"\3")
+        values = values.cast(pa.timestamp(values.type.unit))
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
+        return pc.replace_substring_regex(values.cast(pa.large_string()), _TRAILING_ZEROS, r"\3")
     if pa.types.is_floating(values.type) and ((numbers := to_numpy(values)) == numbers.round()).any():
         is_whole = (numbers == numbers.round()) & (np.abs(numbers) < 2**63)
         whole = from_numpy(np.where(is_whole, numbers, 0).astype(np.int64)).cast(pa.large_string())

@@ -1,5 +1,6 @@
 """The model of all the groups, which labels each row by its own group's preparation and model."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -15,7 +16,7 @@ from bigclust.core.paged_table import PagedTable
 from bigclust.core.rows import part
 from bigclust.core.sphere import Coordinates
 from bigclust.core.stored import UNSAVED, stored
-from bigclust.groups.exchange import TrainingLabels, groups_of
+from bigclust.groups.exchange import TrainingLabels, count_others, groups_of
 from bigclust.groups.keys import Keys
 from bigclust.groups.packing import unpack
 from bigclust.groups.scaling import GroupScaling
@@ -127,6 +128,13 @@ class GroupedModel(Model):
                 labels[name][rows] = found[name]
         return labels
 
+    def predict(self, raw: Block) -> Array:
+        """Return the clusters, and warn of new groups. The warning never varies, so Python shows it once."""
+        clusters = self.clusters(raw)
+        if (clusters < 0).any() and len(count_others(self.by, raw, self.groups_of(raw)).keys):
+            warnings.warn("Some rows are of groups that the model has not seen, and are labelled -1.", stacklevel=1)
+        return clusters
+
     def members(self, groups: Iterable[int], shared: Preparation | None = None) -> Iterator[Member]:
         """Yield the member of each of some fitted groups, in ascending order. Those of the batch need `shared`."""
         number, page = -1, np.empty(0)
@@ -200,11 +208,11 @@ class GroupedModel(Model):
             f"with fewer than {self.n_wanted:,} clusters": is_fitted & (table.n_clusters < self.n_wanted),
             "whose fit gave a warning": is_fitted & has_note,
         }
-        cautions = [f"Groups {what}: {self._summary(mask)}" for what, mask in masks.items() if mask.any()]
+        cautions = [f"Groups {what}: {self._count_with_example(mask)}" for what, mask in masks.items() if mask.any()]
         keyless = f"Rows with a missing key, which are in no group and are labelled -1: {self.n_rows_without_key:,}."
         return cautions + [keyless] * (self.n_rows_without_key > 0)
 
-    def _summary(self, mask: Array) -> str:
+    def _count_with_example(self, mask: Array) -> str:
         groups = np.flatnonzero(mask)
         [name], note = self.keys.take(groups[:1]).names(), self.notes.get(int(groups[0]))
         return f"{len(groups):,} of {len(mask):,}, such as {name!r}." + (f" {note}" if note else "")

@@ -75,9 +75,12 @@ class GroupScaling:
         return GroupScaling(np.ascontiguousarray(table.swapaxes(0, 1)))
 
     def apply(self, block: Block, groups: Array) -> Block:
-        """Scale each row as its group is scaled."""
+        """Scale each row as its group is scaled. One with values only in columns that play no part there has none."""
         out = np.empty_like(block.x)
         _rescale(frozen(block.x), frozen(groups), frozen(self.table), out)
+        if block.has_missing and not (is_used := self.table[:, 1] != 0).all():
+            has_value = (is_used[groups] & ~np.isnan(out)).any(axis=1)
+            out[~has_value & is_used.any(axis=1)[groups]] = np.nan
         return block.with_x(out)
 
     def of_group(self, group: int) -> Scaling | None:

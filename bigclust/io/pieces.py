@@ -11,7 +11,7 @@ from bigclust.core.block import Array, Block, FileRows
 from bigclust.core.schema import ColumnSchema
 from bigclust.io.arrow import Batch, BlockShape, assemble, row_numbers
 from bigclust.io.columns.conversion import Converter, Dialect, Use
-from bigclust.io.columns.ids import as_copy, as_id, as_kept
+from bigclust.io.columns.ids import as_copy, as_id, as_kept, as_key
 from bigclust.io.columns.types import decoded, from_numpy
 from bigclust.io.filters import Filter
 
@@ -69,7 +69,7 @@ class ReadPlan(NamedTuple):
     filter: Filter | None
     shape: BlockShape
     keys: Mapping[str, ColumnSchema]
-    """The columns that name groups. They are copied as written, but for the markers of a missing value."""
+    """The columns that name groups. They are not parsed."""
 
     def load(self, pieces: Sequence[Piece], *inputs: Any) -> Iterator[Block]:
         given = iter(inputs)
@@ -77,7 +77,7 @@ class ReadPlan(NamedTuple):
         return assemble(batches, self.shape)
 
     def _batches(self, piece: Piece, inputs: Sequence[Any]) -> Iterator[Batch]:
-        convert = Converter(self.columns, piece.dialect)
+        convert, is_untyped = Converter(self.columns, piece.dialect), piece.dialect.is_untyped
         compared = Converter(self.filter.schemas if self.filter else {}, piece.dialect)
         for stored, run in piece.batches(self.request, inputs):
             # Filtering comes first, so that a filter can remove the rows that would not convert.
@@ -89,10 +89,10 @@ class ReadPlan(NamedTuple):
                     ids[name] = as_copy(name, rows[name], self.columns[name][0], kind, run.locate)
                 elif name in selection.kept:
                     ids[name] = as_kept(name, stored[name], kind, run.locate)
+                elif name in self.keys:
+                    ids[name] = as_key(name, stored[name], self.keys[name], kind, run.locate, is_untyped=is_untyped)
                 else:
-                    ids[name] = as_id(name, stored[name], kind, run.locate, is_untyped=piece.dialect.is_untyped)
-                    if name in self.keys:
-                        ids[name] = as_copy(name, ids[name], self.keys[name], kind, run.locate)
+                    ids[name] = as_id(name, stored[name], kind, run.locate, is_untyped=is_untyped)
             yield Batch(rows, run, pa.record_batch(list(ids.values()), list(ids)) if ids else None)
 
 

@@ -69,8 +69,8 @@ class _GroupedJob(Job):
     ) -> dict[str, Any]:
         model, statistics = _parts(fitted, labelled)
         new = statistics.new.take(np.argsort(-statistics.new.n_rows, kind="stable"))
-        names, in_none = new.keys.take(np.arange(len(new.keys))[:_NEW_GROUPS_NAMED]).names(), model.table.first_slots
-        in_none = statistics.sizes[in_none[:-1]]
+        names = new.keys.take(np.arange(len(new.keys))[:_NEW_GROUPS_NAMED]).names()
+        in_none = statistics.sizes[model.table.first_slots[:-1]]
         if names:
             warnings = [
                 *warnings,

@@ -118,7 +118,7 @@ def find_curves(engine: Engine, source: Source, roles: Roles, settings: CurveSet
 
 def _column_of_lists(source: Source, roles: Roles) -> str | None:
     """Return the table's column of lists, if it has one. Uneven ones in a text file are known only by being named."""
-    named, unused = roles.columns + roles.coordinates, {*roles.exclude, *roles.id, *roles.describe}
+    named, unused = roles.columns + roles.coordinates, {*roles.exclude, *roles.id, *roles.describe, *roles.by}
     columns = [source.column(name) for name in named or source.names if name not in unused and source.has_names]
     names = [column.name for column in columns if column.kind == "vector" or "list<" in column.type or len(named) == 1]
     if names[1:]:

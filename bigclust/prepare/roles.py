@@ -46,7 +46,7 @@ class Roles:
         if clash := set(bound.by) & {*bound.columns, *bound.categorical, *bound.coordinates}:
             raise InputError(f"{listing(sorted(clash))} cannot both name the groups and be clustered by within them.")
         if bound.by and bound.describe:
-            raise InputError("describe cannot be combined with by, whose report is an overview of the groups.")
+            raise InputError("describe cannot be combined with by, whose report is an overview. Use keep_columns.")
         return bound
 
     def check_types(self, source: Source) -> None:

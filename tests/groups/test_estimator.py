@@ -1,5 +1,6 @@
 import datetime
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,18 @@ def test_each_group_chooses_its_own_k(tmp_path):
     assert (model.groups_["status"] == "fitted").all()
 
 
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_curves_are_clustered_as_each_group_s_would_be_alone(as_lists, tmp_path):
+    x, shop = np.random.default_rng(0).normal(size=(80, 12)).cumsum(axis=1), np.arange(80) % 2
+    x[shop == 1, 3] = np.nan
+    curves, prepare = pd.DataFrame({"load": list(x)}) if as_lists else frame(x), {"curves": {"z_normalize": True}}
+    model = grouped(bc.AgglomerativeClustering(3)).fit(bc.read(table := curves.assign(shop=shop), prepare=prepare))
+    alone = bc.AgglomerativeClustering(3).fit(bc.read(curves[shop == 1], prepare=prepare))
+    np.testing.assert_array_equal(model.labels_[shop == 1], alone.labels_)
+    model.save(tmp_path)
+    np.testing.assert_array_equal(bc.load(tmp_path).predict(table)[shop == 1], alone.predict(curves[shop == 1]))
+
+
 def test_awkward_groups_follow_their_rules(monkeypatch):
     table = shops([60, 2, 60, 60, 60, 60]).astype({"shop": float})
     shop = table["shop"].copy()
@@ -131,7 +144,10 @@ def test_awkward_groups_follow_their_rules(monkeypatch):
         alone = bc.KMeans(3, random_state=0).fit_predict(table.loc[shop == 3, ["x2"]])
         assert same_partition(model.labels_[shop == 3], alone)
         np.testing.assert_array_equal(model.predict(table), model.labels_)
-        assert (model.predict(table.assign(shop=9)) == -1).all()
+        assert model.predict(table.assign(shop=3, x2=np.nan)).max() == -1  # Its other columns play no part.
+        for new in 9, "03":
+            with pytest.warns(UserWarning, match="has not seen"):
+                assert (model.predict(table.assign(shop=new)) == -1).all()
         assert list(model.estimators_) == [0, 2, 3]
 
 
@@ -157,6 +173,11 @@ DAYS = [datetime.date(2024, 1, 10), datetime.date(2024, 1, 9)]
         (pd.to_datetime(["2024-01-01 10:00:00.5", "2024-01-01 10:00:00.0"], utc=True),) * 2,
         (DAYS, ["2024-01-10T00:00:00", "2024-01-09"]),
         ([True, False], ["True", "FALSE"]),
+        (["True", "False"], [True, False]),
+        (["7.0", "1e-07"], [7, 1e-7]),
+        ([Decimal("10.50"), Decimal("7.00")], [10.5, 7]),
+        (np.array([2**64 - 1, 1], np.uint64),) * 2,
+        (pd.to_datetime(DAYS).tz_localize("Asia/Tokyo"), ["2024-01-10 00:00+09:00", "2024-01-08T15:00Z"]),
     ],
 )
 def test_keys_match_whatever_their_type(trained, given):
@@ -166,6 +187,7 @@ def test_keys_match_whatever_their_type(trained, given):
     assert model.labels_.min() == 0
     np.testing.assert_array_equal(model.predict(second), model.labels_)
     assert model.groups_["n_rows"].tolist() == first.groupby(["shop", "side"]).size().tolist()
+    assert model.groups_.index.tolist() == first.groupby(["shop", "side"]).size().index.tolist()
     assert (trained[0], "b\x1e") in model.estimators_
     assert all(key in model.estimators_ for key in list(model.estimators_))
 

@@ -76,6 +76,25 @@ def test_keys_in_a_csv_file_stay_as_written_and_places_get_spherical_means(cli, 
     assert pd.read_csv(out / "model/centers.csv")["lon"].abs().tolist() == pytest.approx([180] * 2, abs=0.01)
 
 
+def test_a_key_that_pandas_writes_as_a_float_on_some_nights_is_one_group(cli, tmp_path):
+    (lake := tmp_path / "lake").mkdir()
+    table, out = shops([40, 40]), tmp_path / "out"
+    table.to_csv(lake / "1.csv", index=False)
+    assert cli("fit", lake, "--by=shop", "-k3", "--out", out)[0] == 0
+    table.assign(shop=table["shop"].mask(table.index == 0)).to_csv(lake / "2.csv", index=False)
+    for command in ("predict", out, lake), ("fit", lake, "--by=shop", "-k3", "--overwrite"):
+        assert cli(*command, "--out", out)[0] == 0
+        labels = read_labels(out)
+        assert (labels["shop"].nunique(), read_record(out)["groups"]["n_groups"]) == (2, 2)
+        np.testing.assert_array_equal(labels["cluster"][80:], [-1, *labels["cluster"][1:80]])
+
+
+def test_more_groups_than_the_budget_holds_are_refused(cli, tmp_path):
+    shops([3000]).assign(shop=range(3000)).to_parquet(file := tmp_path / "in.parquet")
+    code, printed = cli("fit", file, "--by=shop", "-k2000", "--memory=500MB", "--out", tmp_path / "out")
+    assert code == 2 and "3,000 or more groups" in printed
+
+
 def test_what_cannot_work_with_groups_is_refused(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shops([30, 30]).to_parquet("in.parquet")

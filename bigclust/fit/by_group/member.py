@@ -81,7 +81,7 @@ class MemberTrainer(NamedTuple):
         weights = self.recipe.column_weights or {}
         weights = dict(zip(spelled_as_in(self.read.treatments, map(str, weights)), weights.values(), strict=True))
         leaves_none = all(name in useless or weights.get(name) == 0 for name in selection.numbers + selection.text)
-        if leaves_none or is_geographic(self.method):
+        if leaves_none or self.read.curves or is_geographic(self.method):
             useless = set()
         read = Prepared(replace(self.read, categories=categories, schema=InputSchema({})), raw, profile)
         numbers = np.flatnonzero(np.repeat([name not in useless for name in selection.numbers], selection.widths))

@@ -1,10 +1,9 @@
 """The driver of a fit by group: it reads once, shuffles once, and fits small groups in tasks and large ones itself."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from bigclust.core.block import Array, Block
 from bigclust.core.blocks import Blocks, Part
 from bigclust.core.engine import Engine
 from bigclust.core.errors import InputError
+from bigclust.core.memory import MemoryPlan, task_size
 from bigclust.core.method import Method
 from bigclust.distances.precomputed import is_precomputed
 from bigclust.fit.by_group.member import FATAL_ERRORS, MemberTrainer, reason_of
@@ -34,7 +34,24 @@ from bigclust.prepare.recipe import Recipe
 from bigclust.selection.sweep import Sweep
 
 _BYTES_PER_GROUP, _LABEL_BYTES = 200, 24  # Both are generous estimates.
-_VALUES_PER_COLUMN = 12  # A group's means, deviations and scaling, which are copied once when they are joined.
+# In each column, a group has its moments and scaling, and each cluster its centre and sums. All get copied.
+_VALUES_PER_COLUMN, _VALUES_PER_CENTRE = 16, 6
+
+
+class _Room(NamedTuple):
+    """Refuses too many groups while they are counted, since the keys of an id column could fill the memory."""
+
+    plan: MemoryPlan
+    task_bytes: int
+    group_bytes: int
+
+    def checked(self, counts: KeyCounts) -> KeyCounts:
+        n_groups = len(counts.keys)
+        self.plan.require(self.task_bytes + n_groups * self.group_bytes, f"the models of {n_groups:,} or more groups")
+        return counts
+
+    def merge(self, left: KeyCounts, right: KeyCounts) -> KeyCounts:
+        return self.checked(left + right)
 
 
 def check_by_group(method: Method, recipe: Recipe | None) -> None:
@@ -43,10 +60,8 @@ def check_by_group(method: Method, recipe: Recipe | None) -> None:
         raise InputError("by cannot be combined with precomputed distances or a graph, whose columns are all the rows.")
     if any(getattr(method, name, None) is not None for name in ("must_link", "cannot_link", "connectivity")):
         raise InputError("by cannot be combined with must_link, cannot_link or connectivity, which span the groups.")
-    if recipe and (recipe.steps or recipe.curves is not None):
-        raise InputError(
-            "by cannot be combined with curves or prepare.steps. Each group can have its own scale and pca."
-        )
+    if recipe and recipe.steps:
+        raise InputError("by cannot be combined with prepare.steps. Each group can have its own scale and pca.")
 
 
 def train_by_group(
@@ -64,11 +79,13 @@ def train_by_group(
     check_known(dataset, method)
     trainer, read = _read(engine, dataset, method, wanted, weights, sweep)
     raw, by = read.raw, dataset.roles.by
-    counts = engine.fold(raw, count_keys, operator.add, by, "Counting the groups")
+    group_bytes = _BYTES_PER_GROUP + 8 * raw.width * (_VALUES_PER_COLUMN + _VALUES_PER_CENTRE * trainer.n_wanted)
+    room = _Room(engine.plan, task_size(raw.starts[-1] * raw.row_bytes), group_bytes)
+    counts = room.checked(engine.fold(raw, count_keys, room.merge, by, "Counting the groups"))
     if not len(counts.keys):
         raise InputError(f"Every row of {dataset.source.name} lacks a value in {' or '.join(map(repr, by))}.")
-    counts, n_values = counts.take(counts.keys.order()), (_VALUES_PER_COLUMN + 2 * trainer.n_wanted) * raw.width
-    engine.reserve(len(counts.keys) * (_BYTES_PER_GROUP + 8 * n_values), f"the models of {len(counts.keys):,} groups")
+    counts = counts.take(counts.keys.order())
+    engine.reserve(len(counts.keys) * group_bytes, "the models of the groups")
 
     exchange = Exchange.of(engine, raw, by, counts)
     store = engine.new_store(raw.starts[-1] * (_LABEL_BYTES + (0 if method.batch_trainer() else raw.row_bytes)))
@@ -84,8 +101,9 @@ def train_by_group(
         [name], reason = counts.keys.take(largest).names(), model.notes[int(largest[0])]
         raise InputError(f"None of the {len(counts.keys):,} groups could be fitted. The largest is {name!r}. {reason}")
     parameters = parameters_of(with_column_order(method, trainer.read)) | (sweep.record(method) if sweep else {})
-    fitted = Fitted(method.name, parameters, trainer.read, model, filters=plain(dataset.source.filters))
-    return Trained(fitted, read._replace(preparation=trainer.read), dataset)
+    shared = replace(trainer.read, curves=None)  # Each group's own preparation fits the curves.
+    fitted = Fitted(method.name, parameters, shared, model, filters=plain(dataset.source.filters))
+    return Trained(fitted, read._replace(preparation=shared), dataset)
 
 
 def _read(
@@ -99,6 +117,8 @@ def _read(
     scaled = scaled_columns(source, roles, selection, recipe, needs)
     treatments = treatments_of(read.preparation, scaled, (), recipe.scale, needs)
     treatments |= dict.fromkeys(set(selection.text) - needs.declared.names, "categories")
+    if curves := read.preparation.curves:
+        treatments = dict.fromkeys(selection.numbers, curves.treatment)
     left_out = {name: why.removesuffix(f", and {DESCRIBED}") for name, why in read.preparation.left_out.items()}
     if recipe.column_weights:
         column_weights = weights_by_position(recipe.column_weights, selection, left_out)

@@ -22,6 +22,26 @@ def as_id(name: str, values: pa.Array, kind: pa.DataType, locate: Locate, *, is_
     return _converted(f"The id {name!r}", values, kind, locate, advice)
 
 
+def as_key(
+    name: str,
+    values: pa.Array,
+    schema: ColumnSchema,
+    kind: pa.DataType,
+    locate: Locate,
+    *,
+    is_untyped: bool,
+) -> pa.Array:
+    """Return the names of groups as ids, with null for the markers in `schema`.
+
+    In a text file 7.0 becomes 7, since pandas writes whole numbers so wherever one of them is missing.
+    """
+    if kind_of((values := decoded(values)).type) == "text":
+        values = as_copy(name, values, schema, values.type, locate)
+        if is_untyped and schema.kind in ("integer", "float"):
+            values = pc.replace_substring_regex(values, r"^(-?\d+)\.0+$", r"\1")
+    return as_copy(name, as_id(name, values, kind, locate, is_untyped=is_untyped), schema, kind, locate)
+
+
 def as_kept(name: str, values: pa.Array, kind: pa.DataType, locate: Locate) -> pa.Array:
     """Return `values` in the type `kind`, which must hold each of them exactly."""
     advice = "To label every row again in a type that can, add --overwrite."

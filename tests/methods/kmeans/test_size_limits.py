@@ -163,3 +163,14 @@ def test_a_sample_too_small_for_one_repair_takes_several(monkeypatch, low, high)
     monkeypatch.setattr(fitting, "_SAMPLE_ROWS", 1)
     monkeypatch.setattr(fitting, "_MIN_ROWS_PER_CLUSTER", 4)
     fit(np.exp(4 * np.random.default_rng(0).normal(size=(3000, 2))), 20, low, high)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_one_far_row_does_not_disturb_the_others(either_way, dtype):
+    x = np.random.default_rng(0).normal(size=(1500, 2)).astype(dtype)
+    x[0] = 999_999
+    model = bc.KMeans(6, max_size=260, random_state=0).fit(x)
+    assert np.bincount(model.labels_).max() == 260
+    assert (model.predict(x) != model.labels_).mean() < 0.05
+    alone = bc.KMeans(6, max_size=310, random_state=0).fit(x)  # The far row can then have a cluster to itself.
+    assert alone.inertia_ == pytest.approx(np.square(x - alone.cluster_centers_[alone.labels_]).sum(), rel=1e-4)

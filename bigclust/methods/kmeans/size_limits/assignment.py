@@ -56,6 +56,9 @@ class Assignment:
             labels[: block.n_rows][block.is_blank()] = -1
         return labels[: block.n_rows], margins[: block.n_rows]
 
+    def inertia(self, block: Block, labels: Array) -> float:
+        return float(np.sum(self.centres.squares_to(block.x, labels) * block.mass(), where=labels >= 0))
+
     @property
     def _slopes(self) -> Array:
         return np.linspace(0, self.tie_break, len(self.prices))
@@ -93,6 +96,8 @@ class Survey(NamedTuple):
 
     sums: Sums
     sizes: Array
+    inertia: float
+    """About the assignment's centres."""
     samples: list[Borderline]
 
     @staticmethod
@@ -101,18 +106,33 @@ class Survey(NamedTuple):
         assignment, share, favoured, seed = state
         draws, mass, k = assignment.draws(block), block.usable_mass(), len(assignment.prices)
         labels, margins = assignment.assign(block, draws)
-        size, boosts = (
-            int(np.ceil(share * np.count_nonzero(mass))),
-            _BOOST ** favoured[labels] if favoured.any() else 1.0,
-        )
+        size = int(np.ceil(share * np.count_nonzero(mass)))
+        boosts = _BOOST ** favoured[labels] if favoured.any() else 1.0
         rows, odds = _priority_sample(margins, mass, boosts, size, seed.uniform(block))
         sample = Borderline(part(block, rows), block.start + rows, labels[rows], draws[rows], odds)
         sums = Sums.of(block, labels, k)
         sizes = np.bincount(labels + 1, mass, k + 1)[1:] if block.has_missing else sums.weights[:, 0]
-        return Survey(sums, sizes, [sample])
+        return Survey(sums, sizes, assignment.inertia(block, labels), [sample])
 
     def merge(self, other: "Survey") -> "Survey":
-        return Survey(add_fields(self.sums, other.sums), self.sizes + other.sizes, self.samples + other.samples)
+        sums, sizes = add_fields(self.sums, other.sums), self.sizes + other.sizes
+        return Survey(sums, sizes, self.inertia + other.inertia, self.samples + other.samples)
+
+    def inertia_after(self, old: Array, new: Array) -> float:
+        """Return the inertia of the same clusters if their centres move from `old`, the assignment's, to `new`."""
+        shifts, sums, weights = new - old.astype(np.float64), self.sums.sums, self.sums.weights
+        saved = shifts * (2 * (sums - weights * old) - weights * shifts)
+        return max(self.inertia - float(saved.sum()), 0.0)
+
+    def relabelled(self, assignment: Assignment, some: Borderline, labels: Array) -> "Survey":
+        """Return what a pass would find if the rows of `some` had these labels."""
+        k, rows, mass = len(self.sizes), some.rows, some.rows.mass()
+        terms = zip(self.sums, Sums.of(rows, some.labels, k), Sums.of(rows, labels, k), strict=True)
+        return self._replace(
+            sums=Sums(*(total - old + new for total, old, new in terms)),
+            sizes=self.sizes - np.bincount(some.labels, mass, k) + np.bincount(labels, mass, k),
+            inertia=self.inertia - assignment.inertia(rows, some.labels) + assignment.inertia(rows, labels),
+        )
 
 
 def _priority_sample(

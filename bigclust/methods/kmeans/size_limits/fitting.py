@@ -31,8 +31,9 @@ _FIRST_ROWS, _FIRST_ROWS_PER_CLUSTER, _GROWTH = 1024, 32, 4
 _WORK_FOR_STARTS, _MAX_STARTS = 2 * 10**6, 16
 _GAIN_ON_SAMPLES = 5  # On samples, and in passes that cost many plain steps, a step must save this many times `tol`.
 _REPAIRABLE_SHARE = 1 / 32  # With more of the sample's rows to move than this, the prices are first improved.
-_TIE_BREAK = 1e-6  # As a share of a row's mean cost.
+_TIE_BREAK = 1e-6  # As a share of `_spacing`.
 _MAX_FRUITLESS_REPAIRS = 3
+_MAX_SKEW = 3  # A mean cost of over this many medians is put down to a few far rows.
 
 
 class Run(NamedTuple):
@@ -42,6 +43,8 @@ class Run(NamedTuple):
     inertia: float = np.inf
     shifts: tuple[float, ...] = ()
     converged: bool = False
+    typical_cost: float = 0
+    """A row's mean cost, up to `_MAX_SKEW` medians. The gain of a step is measured against it."""
 
 
 class SizeLimitedFit:
@@ -59,34 +62,39 @@ class SizeLimitedFit:
             figures = free.weights, free.inertia, free.n_iter, free.converged, free.shifts
             return SizeLimitedModel(free.geometry, free.embedded, *figures, prices=np.zeros(self._k), limits=settings)
         self._engine.reserve(self._size * (24 * self._k + 2 * self._blocks.row_bytes), "the size limits")
-        profile = self._blocks.profile
-        cost = (free.inertia / free.geometry.cost_scale or profile.scatter.sum()) / profile.weight or 1.0
-        start = Assignment(Points(free.embedded), np.zeros(self._k), _TIE_BREAK * cost, self._seed.child("ties"))
-        run = self._search(start, init)
+        run = self._search(free.embedded, init)
         survey = self._survey(run.assignment)
-        if self._size < profile.n_usable:
-            run, survey = self._steps_over_all_rows(run.assignment, survey)
-        assignment, sums, sizes = self._repair(run.assignment, survey)
-        centres = self._means(sums, assignment)
+        if self._size < self._blocks.profile.n_usable:
+            run, survey = self._steps_over_all_rows(run, survey)
+        assignment, final = self._repair(run.assignment, survey)
+        centres = self._means(final.sums, assignment)
         prices = self._repriced(replace(assignment, centres=Points(centres)), survey).prices
-        inertia = free.geometry.total_cost(self._inertia(sums, centres), self._blocks)
-        figures = sizes, inertia, len(run.shifts), run.converged, run.shifts
+        inertia = free.geometry.total_cost(final.inertia_after(assignment.centres.values, centres), self._blocks)
+        figures = final.sizes, inertia, len(run.shifts), run.converged, run.shifts
         return SizeLimitedModel(free.geometry, centres, *figures, prices=prices, limits=settings, training=assignment)
 
-    def _search(self, start: Assignment, init: Initialisation) -> Run:
+    def _search(self, centres: Array, init: Initialisation) -> Run:
         """Try several starts on a small sample, and take ever fewer of the best on to larger ones."""
-        size, runs = max(_FIRST_ROWS, _FIRST_ROWS_PER_CLUSTER * self._k), [Run(start)]
+        size, runs = max(_FIRST_ROWS, _FIRST_ROWS_PER_CLUSTER * self._k), list[Run]()
         for level in count():
             size = self._size if 2 * size > self._size else size
             rows = sample(self._engine, self._blocks, size, self._seed.child("sample"))
-            if level == 0 and not init.is_given:
-                runs += [Run(replace(start, centres=Points(centres))) for centres in self._starts(rows, init)]
+            if level == 0:
+                ties = _TIE_BREAK * self._spacing(rows), self._seed.child("ties")
+                starts = [centres, *([] if init.is_given else self._starts(rows, init))]
+                runs = [Run(Assignment(Points(start), np.zeros(self._k), *ties)) for start in starts]
             self._engine.progress.advance("Searching within the size limits", 0, 0)
             runs = sorted((self._converge(rows, run.assignment) for run in runs), key=lambda run: run.inertia)
             if size == self._size:
                 break
             size, runs = _GROWTH * size, runs[: -(-len(runs) // _GROWTH)]
         return runs[0]
+
+    def _spacing(self, rows: Block) -> float:
+        """Return the median squared distance to the nearest of k random rows. A few far rows would decide a mean."""
+        profile = self._blocks.profile
+        _, squares = Points(random_centres(rows, self._k, profile.mean, self._seed.child("cost"))).nearest(rows)
+        return _median_above(0, squares, float(profile.variance.sum()) or 1)
 
     def _starts(self, rows: Block, init: Initialisation) -> list[Array]:
         """Tight limits want centres where rows are dense, as random rows are, and loose ones want them spread out."""
@@ -99,26 +107,28 @@ class SizeLimitedFit:
     def _converge(self, rows: Block, assignment: Assignment) -> Run:
         """Take Lloyd steps on rows in memory, each with the best assignment that the limits allow."""
         mass, draws, run = rows.mass(), assignment.draws(rows), Run(assignment)
-        limits, numbers = self._limits.for_sample(mass), np.arange(rows.n_rows)
+        limits, numbers, weight = self._limits.for_sample(mass), np.arange(rows.n_rows), float(mass.sum())
         for _ in range(self._max_iter):
             costs = assignment.costs(rows.x, draws)
             labels, prices = transport(costs, mass, limits, assignment.prices)
-            assignment, inertia = replace(assignment, prices=prices), float((costs[numbers, labels] * mass).sum())
+            assignment, own = replace(assignment, prices=prices), costs[numbers, labels]
+            inertia, median = float((own * mass).sum()), _median_above(assignment.tie_break, own, np.inf)
+            typical = min(inertia / weight, _MAX_SKEW * median)
             moved, shift = self._moved(assignment, Sums.of(rows, labels, self._k))
-            has_converged = not shift or run.inertia - inertia <= _GAIN_ON_SAMPLES * self._tol * inertia
-            run, assignment = Run(assignment, inertia, (*run.shifts, shift), has_converged), moved
+            has_converged = not shift or run.inertia - inertia <= _GAIN_ON_SAMPLES * self._tol * typical * weight
+            run, assignment = Run(assignment, inertia, (*run.shifts, shift), has_converged, typical), moved
             if has_converged:
                 break
         return run
 
-    def _steps_over_all_rows(self, assignment: Assignment, survey: Survey) -> tuple[Run, Survey]:
+    def _steps_over_all_rows(self, run: Run, survey: Survey) -> tuple[Run, Survey]:
         """Move the centres while that saves enough, and then only the prices while that halves the rows to repair."""
-        shifts, before = list[float](), np.inf
+        assignment, shifts, before = run.assignment, list[float](), np.inf
+        least_gain = max(_GAIN_ON_SAMPLES * self._tol, 1e-6) * run.typical_cost * self._limits.total
         while True:
             moved, shift = self._moved(assignment, survey.sums)
-            old, new = (self._inertia(survey.sums, one.centres.values) for one in (assignment, moved))
-            has_converged = old - new <= max(_GAIN_ON_SAMPLES * self._tol, 1e-6) * new
-            if not has_converged and len(shifts) < self._max_iter and before == np.inf:
+            old, new = survey.inertia, survey.inertia_after(assignment.centres.values, moved.centres.values)
+            if old - new > least_gain and len(shifts) < self._max_iter and before == np.inf:
                 assignment, shifts = moved, [*shifts, shift]
             else:
                 n_misplaced = self._misplaced(survey.sizes) * self._blocks.profile.n_usable / self._limits.total
@@ -130,11 +140,10 @@ class SizeLimitedFit:
     def _repriced(self, assignment: Assignment, survey: Survey) -> Assignment:
         """Give new centres, or the same ones, the prices under which all the rows should meet the limits."""
         some = Borderline.join(survey.samples)
-        return replace(
-            assignment, prices=self._transport(assignment, some, some.rows.mass() / some.odds, survey.sizes)[1]
-        )
+        _, prices, *_ = self._transport(assignment, some, some.rows.mass() / some.odds, survey.sizes)
+        return replace(assignment, prices=prices)
 
-    def _repair(self, assignment: Assignment, survey: Survey) -> tuple[Assignment, Sums, Array]:
+    def _repair(self, assignment: Assignment, survey: Survey) -> tuple[Assignment, Survey]:
         """Reassign sampled rows one by one, and pin them, until all the rows together are within the limits."""
         least, n_fruitless = np.inf, 0
         while n_fruitless < _MAX_FRUITLESS_REPAIRS or self._limits.are_attainable:
@@ -145,14 +154,12 @@ class SizeLimitedFit:
             rows, firsts = np.unique(np.append(some.positions, assignment.pinned_rows), return_index=True)
             pins = np.append(labels, assignment.pinned_labels)[firsts]
             assignment = replace(assignment, pinned_rows=rows, pinned_labels=pins)
-            sizes = survey.sizes - np.bincount(some.labels, mass, self._k) + np.bincount(labels, mass, self._k)
-            if not (misplaced := self._misplaced(sizes)):
-                before, after = (Sums.of(some.rows, own, self._k) for own in (some.labels, labels))
-                sums = Sums(*(all - old + new for all, old, new in zip(survey.sums, before, after, strict=True)))
-                return assignment, sums, sizes
+            after = survey.relabelled(assignment, some, labels)
+            if not (misplaced := self._misplaced(after.sizes)):
+                return assignment, after
             least, n_fruitless = min(least, misplaced), n_fruitless + (misplaced > 0.999 * least)
-            excess = self._limits.excess(sizes)
-            survey = self._survey(assignment, excess > 0 if excess.max() > 0 else sizes > self._limits.low)
+            excess = self._limits.excess(after.sizes)
+            survey = self._survey(assignment, excess > 0 if excess.max() > 0 else after.sizes > self._limits.low)
         raise InputError(
             "No way was found to share out rows of these weights within min_size and max_size, and there may be none. "
             f"The best left a weight of {least:,.6g} outside the limits. Widen them."
@@ -184,9 +191,7 @@ class SizeLimitedFit:
         shift = float(np.square(centres - assignment.centres.values, dtype=np.float64).sum())
         return replace(assignment, centres=Points(centres)), shift
 
-    def _inertia(self, sums: Sums, centres: Array) -> float:
-        """Return the rows' total scatter, less what measuring from their `centres` saves."""
-        profile = self._blocks.profile
-        offsets = centres - profile.mean
-        saved = offsets * (2 * (sums.sums - sums.weights * profile.mean) - sums.weights * offsets)
-        return max(float(profile.scatter.sum() - saved.sum()), 0.0)
+
+def _median_above(floor: float, costs: Array, default: float) -> float:
+    """Leave out the rows that lie on their centres, which may be most."""
+    return float(np.median(above)) if len(above := costs[costs > floor]) else default
