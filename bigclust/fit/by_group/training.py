@@ -97,8 +97,8 @@ def train_by_group(
     n_keyless = raw.starts[-1] - int(counts.n_rows.sum())
     model = combined(outcomes, large, labels, by, counts.keys, trainer.n_wanted, n_keyless)
     if FITTED not in model.table.status:
-        largest = counts.n_rows.argmax(keepdims=True)
-        [name], reason = counts.keys.take(largest).names(), model.notes[int(largest[0])]
+        largest = int(counts.n_rows.argmax())
+        [name], reason = counts.keys.take(np.array([largest])).names(), model.notes[largest]
         raise InputError(f"None of the {len(counts.keys):,} groups could be fitted. The largest is {name!r}. {reason}")
     parameters = parameters_of(with_column_order(method, trainer.read)) | (sweep.record(method) if sweep else {})
     shared = replace(trainer.read, curves=None)  # Each group's own preparation fits the curves.

@@ -123,13 +123,14 @@ class SizeLimitedFit:
 
     def _steps_over_all_rows(self, run: Run, survey: Survey) -> tuple[Run, Survey]:
         """Move the centres while that saves enough, and then only the prices while that halves the rows to repair."""
-        assignment, shifts, before = run.assignment, list[float](), np.inf
-        least_gain = max(_GAIN_ON_SAMPLES * self._tol, 1e-6) * run.typical_cost * self._limits.total
+        assignment, shifts, before, least_gain = run.assignment, list[float](), np.inf, np.inf
+        enough = max(_GAIN_ON_SAMPLES * self._tol, 1e-6) * run.typical_cost * self._limits.total
         while True:
             moved, shift = self._moved(assignment, survey.sums)
-            old, new = survey.inertia, survey.inertia_after(assignment.centres.values, moved.centres.values)
-            if old - new > least_gain and len(shifts) < self._max_iter and before == np.inf:
-                assignment, shifts = moved, [*shifts, shift]
+            new = survey.inertia_after(assignment.centres.values, moved.centres.values)
+            gain = survey.inertia - new  # If it has doubled, the centres are chasing the prices' sampling error.
+            if enough < gain < 2 * least_gain and len(shifts) < self._max_iter and before == np.inf:
+                assignment, shifts, least_gain = moved, [*shifts, shift], min(gain, least_gain)
             else:
                 n_misplaced = self._misplaced(survey.sizes) * self._blocks.profile.n_usable / self._limits.total
                 if n_misplaced <= _REPAIRABLE_SHARE * self._size or 2 * n_misplaced > before:
