@@ -6,13 +6,12 @@ which the groups are mixed. scikit-learn runs on a pandas groupby, in a process 
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import command_line, isolated, lake, natural_labels, print_header, print_row
+from benchmarks.harness import best_time, command_line, isolated, lake, natural_labels, print_header, print_row
 
 N_GROUPS, GROUP_ROWS, WIDTH, K = 10_000, 1000, 8, 8
 
@@ -63,9 +62,8 @@ def _scatter(values, keys):
 def measure(name):
     rows, fit = table(), globals()[name]
     fit(table(50))  # Loads the kernels, or starts the processes.
-    started = time.perf_counter()
-    labels = fit(rows)
-    return {"seconds": time.perf_counter() - started, "cost": cost(rows, labels)}
+    first, labels = best_time(lambda: fit(rows), repeats=1)
+    return {"first": first, "best": min(first, best_time(lambda: fit(rows), repeats=2)[0]), "cost": cost(rows, labels)}
 
 
 def measure_command():
@@ -76,11 +74,11 @@ def measure_command():
     folder = lake("groups", 20, lambda n: pa.Table.from_pandas(rows[n * size :][:size], preserve_index=False))
     with tempfile.TemporaryDirectory() as out:
         seconds = isolated(command_line, "fit", folder, "--by", "store", "-k", K, "--out", out)["wall"]
-        return {"seconds": seconds, "cost": cost(rows, natural_labels(Path(out)))}
+        return {"first": seconds, "best": "", "cost": cost(rows, natural_labels(Path(out)))}
 
 
 if __name__ == "__main__":
-    print_header("Contender", "Seconds", "Cost")
+    print_header("Contender", "Seconds, first run", "Best of three", "Cost")
     for contender in sys.argv[1:] or ["ours", "command", "scikit_learn"]:
         result = measure_command() if contender == "command" else isolated(measure, contender)
-        print_row(contender, result["seconds"], f"{result['cost']:.4f}")
+        print_row(contender, result["first"], result["best"], f"{result['cost']:.4f}")

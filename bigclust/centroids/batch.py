@@ -1,6 +1,6 @@
 """k-means for many small sets of rows in one call, where the usual search would spend its time in the interpreter."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +31,6 @@ class KMeansBatch:
     n_iter: Array
     """0 for a set of rows that was not fitted."""
     converged: Array
-
-    @staticmethod
-    def join(batches: list["KMeansBatch"]) -> "KMeansBatch":
-        return KMeansBatch(*(np.concatenate([vars(one)[f.name] for one in batches]) for f in fields(KMeansBatch)))
 
     def label(self, block: Block, sets: Array) -> dict[str, Array]:
         """Label each row by the model that `sets` names for it."""

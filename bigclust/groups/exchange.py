@@ -103,7 +103,7 @@ class Exchange(NamedTuple):
             yield rows, partial(_load, some, partition, group, slice(skipped, skipped + len(rows)))
 
 
-class Parcel(NamedTuple):
+class LabelEntry(NamedTuple):
     """Names the labels that one task has put in a store, as a value for each of some of the input's blocks."""
 
     name: tuple[str, int]
@@ -116,21 +116,21 @@ class TrainingLabels(NamedTuple):
     store: ShuffleStore
     starts: Array
     """The first row of each of the input's blocks."""
-    parcels: Sequence[Parcel] = ()
+    entries: Sequence[LabelEntry] = ()
 
-    def put(self, name: tuple[str, int], positions: Array, labels: Mapping[str, Array]) -> Parcel:
+    def put(self, name: tuple[str, int], positions: Array, labels: Mapping[str, Array]) -> LabelEntry:
         """Store the labels of the rows at the ascending `positions`."""
         blocks = self._blocks_between(positions[0], positions[-1])
         cuts = [*positions.searchsorted(self.starts[blocks]), len(positions)]
         columns = {"": positions, **labels}
         self.store.put(name, *({key: values[a:b] for key, values in columns.items()} for a, b in pairwise(cuts)))
-        return Parcel(name, blocks)
+        return LabelEntry(name, blocks)
 
     def fill(self, block: Block, labels: Mapping[str, Array]) -> None:
         """Write the labels of a block of the input, however it is cut, into `labels`."""
         ends = block.start, block.start + block.n_rows
         for number in self._blocks_between(ends[0], ends[1] - 1):
-            for name, blocks in (parcel for parcel in self.parcels if number in parcel.blocks):
+            for name, blocks in (entry for entry in self.entries if number in entry.blocks):
                 piece = self.store.get(name, number - blocks.start)
                 own = slice(*piece[""].searchsorted(ends))
                 for key in labels.keys() & piece.keys():

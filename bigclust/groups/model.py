@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,6 @@ class GroupTable:
         (status, n_ids, n_clusters), (mean, deviation) = np.zeros((3, count), np.int32), np.zeros((2, count, width))
         inertia, span = np.full(count, np.nan), np.zeros((count, 2), np.int64)
         return GroupTable(n_rows, status, n_ids, n_clusters, inertia, mean, deviation, span)
-
-    @staticmethod
-    def join(tables: Sequence["GroupTable"]) -> "GroupTable":
-        return GroupTable(*(np.concatenate([vars(one)[f.name] for one in tables]) for f in fields(GroupTable)))
 
 
 @stored("grouped")

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from bigclust.core.block import Array
 from bigclust.core.cautions import cautions_of
 from bigclust.core.method import Model
 from bigclust.core.paged_table import PagedTable
-from bigclust.groups.exchange import Parcel, TrainingLabels
+from bigclust.groups.exchange import LabelEntry, TrainingLabels
 from bigclust.groups.keys import Keys
 from bigclust.groups.model import GroupedModel, GroupTable, Member
 from bigclust.groups.scaling import GroupScaling
@@ -31,7 +32,7 @@ class Outcome:
     batch: KMeansBatch | None = None
     notes: dict[int, str] = field(default_factory=dict)
     label_types: dict[str, str] = field(default_factory=dict)
-    parcels: list[Parcel] = field(default_factory=list)
+    entries: list[LabelEntry] = field(default_factory=list)
     deferred: list[int] = field(default_factory=list)
     """The groups that are too large for a task, and are to be fitted from the driver."""
 
@@ -61,19 +62,24 @@ def combined(
     starts, filled = np.cumsum(lengths) - lengths, np.flatnonzero(lengths)
     tables = [replace(one.table, span=one.table.span + start) for one, start in zip(outcomes, starts, strict=True)]
     pages = [partial(labels.store.get, (PACKED, partition)) for partition in filled.tolist()]
-    scalings, batches = [one.scaling.table for one in outcomes if one.scaling], [o.batch for o in outcomes if o.batch]
+    scalings, batches = [one.scaling for one in outcomes if one.scaling], [o.batch for o in outcomes if o.batch]
     return GroupedModel(
         by=tuple(by),
         keys=keys,
-        table=GroupTable.join(tables),
+        table=_joined(tables),
         notes=dict(sorted(note for outcome in outcomes for note in outcome.notes.items())),
         n_wanted=n_wanted,
         n_rows_without_key=n_rows_without_key,
         label_types=reduce(operator.or_, (outcome.label_types for outcome in outcomes)),
-        scaling=GroupScaling(np.concatenate(scalings)) if scalings else None,
-        batch=KMeansBatch.join(batches) if batches else None,
+        scaling=_joined(scalings) if scalings else None,
+        batch=_joined(batches) if batches else None,
         packed=PagedTable("groups", pages) if pages else None,
         page_ends=(starts + lengths)[filled],
         large=large,
-        training=labels._replace(parcels=[parcel for outcome in outcomes for parcel in outcome.parcels]),
+        training=labels._replace(entries=[entry for outcome in outcomes for entry in outcome.entries]),
     )
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """Concatenate dataclasses whose every field has an entry for each group."""
+    return replace(parts[0], **{name: np.concatenate([vars(one)[name] for one in parts]) for name in vars(parts[0])})

@@ -121,5 +121,5 @@ class _PartitionFit:
         is_labelled[np.array(outcome.deferred, int) - outcome.first] = False
         if is_labelled.any():
             unsorted = {name: values.take(self._places) for name, values in self._labels.items()}
-            outcome.parcels.append(labels.put(("labels", self._partition), self._positions, unsorted))
+            outcome.entries.append(labels.put(("labels", self._partition), self._positions, unsorted))
             outcome.label_types = types_of(self._labels)

@@ -21,7 +21,7 @@ from bigclust.fit.fitted import Fitted
 from bigclust.fit.geography import with_column_order
 from bigclust.fit.training import Trained, check_known, needs_of, parameters_of, seed_of
 from bigclust.fit.weights import with_weights
-from bigclust.groups.exchange import Exchange, Parcel, Rows, TrainingLabels, count_keys, rows_by_block
+from bigclust.groups.exchange import Exchange, LabelEntry, Rows, TrainingLabels, count_keys, rows_by_block
 from bigclust.groups.keys import KeyCounts
 from bigclust.groups.model import FAILED, FITTED, TOO_SMALL, Member, types_of
 from bigclust.groups.outcome import Outcome, combined
@@ -147,9 +147,9 @@ def _fit_deferred(
         blocks = Blocks(lazy, raw.width, raw.dtype, names=raw.names, text_names=raw.text_names)
         if member := _fit_large(engine, job.trainer, engine.cache(blocks, "Reading a large group"), group, outcome):
             label = partial(_label_run, member.for_training_rows(), job.labels, group)
-            parcels, types, sizes = zip(*engine.map(label, runs, "Labelling a group", [job.labels.store]), strict=True)
+            entries, types, sizes = zip(*engine.map(label, runs, "Labelling a group", [job.labels.store]), strict=True)
             outcome.record(group, member.model, np.sum(sizes, axis=0))
-            outcome.parcels += parcels
+            outcome.entries += entries
             outcome.label_types |= types[0]
             yield group, member
 
@@ -176,7 +176,7 @@ def _blocks_of(load: Callable[[], Rows]) -> list[Block]:
 
 def _label_run(
     member: Member, labels: TrainingLabels, group: int, run: tuple[range, Callable[[], Rows]]
-) -> tuple[Parcel, dict[str, str], Array]:
+) -> tuple[LabelEntry, dict[str, str], Array]:
     start, rows = run[0].start, run[1]()
     found = member.label(rows.block._replace(start=start))
     sizes = np.bincount(found["cluster"] + 1, minlength=member.model.n_clusters + 1)[1:]
