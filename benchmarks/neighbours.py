@@ -54,14 +54,20 @@ def faiss_ivf(x):
     return index.search(x, K + 1)[1][:, 1:]
 
 
+def true_limits(x, rows):
+    """The squared distance from each of `rows` to its true 15th neighbour, by NumPy alone. It is kept between runs."""
+    if not (file := WORK / f"limits-{len(x)}-{len(rows)}.npy").exists():
+        norms = np.einsum("ij,ij->i", x, x)
+        squares = (norms[some, None] + norms - 2 * x[some] @ x.T for some in np.array_split(rows, 20))
+        np.save(file, np.concatenate([np.partition(some, K, axis=1)[:, K].copy() for some in squares]))
+    return np.load(file)
+
+
 def recall_of(x, found, n_queries=5000):
-    """The share of a sample's neighbours that are no farther than the true 15th, by NumPy alone."""
-    norms, hits = np.einsum("ij,ij->i", x, x), []
-    for rows in np.random.default_rng(0).choice(len(x), n_queries, replace=False).reshape(-1, 500):
-        scores = norms - 2 * x[rows] @ x.T
-        limits = np.partition(scores, K, axis=1)[:, K : K + 1]
-        hits.append(np.take_along_axis(scores, found[rows], axis=1) <= limits + 1e-6)
-    return float(np.mean(hits))
+    """The share of a sample's neighbours that are no farther than the true 15th. Its standard error is about 0.002."""
+    rows = np.random.default_rng(0).choice(len(x), n_queries, replace=False)
+    squares = np.square(x[found[rows]] - x[rows, None]).sum(axis=2)
+    return float(np.mean(squares <= true_limits(x, rows)[:, None] + 1e-6))
 
 
 def measure(name):

@@ -18,7 +18,7 @@ from bigclust.simd import heap
 from bigclust.simd.jit import frozen
 
 _QUERIES = 1000  # The measured recall then has a standard error of about 0.004.
-_MARGIN = 1.5  # The sample's recall must pass the aim by so many standard errors.
+_MARGIN = 2  # The sample's recall must pass the aim by so many standard errors.
 _REACHES = np.r_[0, np.geomspace(0.05, 1000, 200), np.inf]
 _FEWEST_PAIRS = 100  # Fewer say too little about the recall.
 _ROWS_PER_SCAN = 1024  # Their tiles stay in the cache while all the queries meet them.
