@@ -11,7 +11,7 @@ from bigclust.core.errors import InputError
 from bigclust.graph.adjacency import Entries, ShuffledEntries, summed
 
 _BYTES_PER_NODE = 60  # What any method keeps for each node, at the least.
-# These two were simply chosen.
+# These two are heuristics.
 _SHARPNESS = 2
 _FAINTEST = 1e-3  # The smallest affinity of an edge, which keeps an outlier tied to its neighbours.
 

@@ -20,7 +20,8 @@ def first_copies(engine: Engine, rows: Blocks, order: Array) -> Array:
         return np.arange(len(order))
     hashes = stack(collect(engine, rows, call, _sparse_hashes if rows.sparse else _hashes, "Hashing"))[order]
     by_hash = np.lexsort(hashes.T)
-    is_first = np.append(True, (hashes[by_hash[1:]] != hashes[by_hash[:-1]]).any(axis=1))
+    hashes = hashes[by_hash]
+    is_first = np.append(True, (hashes[1:] != hashes[:-1]).any(axis=1))
     firsts = np.empty(len(order), np.int64)
     firsts[order[by_hash]] = order[by_hash[is_first]][is_first.cumsum() - 1]
     return firsts

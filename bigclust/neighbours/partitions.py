@@ -33,6 +33,7 @@ from bigclust.simd.tile import aligned
 # These were tuned on benchmarks/neighbours.py.
 _COPIES = 4  # A task holds its targets as they arrive, sorted by cell and packed, and then a batch of queries.
 _MAX_PARTITION_BYTES = 16 * BLOCK_BYTES
+_BATCHES_PER_THREAD = 2
 _CROWDED = 8  # A cell with this multiple of the mean number of rows may be full of copies of one row.
 
 
@@ -93,8 +94,8 @@ class PartitionSearch:
         is_shared = is_same and result_bytes > 0 and needed <= 2 * plan.threads and engine.new_store(size).is_in_memory
         count = 1 if is_shared else min(-(-needed // plan.threads) * plan.threads, len(cells))
         split, stage = partial(_split, cells, cells.partitions(count), count), "Partitioning"
-        askers = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # The results of a block must fit in one too.
-        queries = engine.shuffle(askers, partial(split, tuning.reach), size, stage)
+        query_blocks = left.split(BLOCK_BYTES // max(2 * result_bytes, 1))  # Their results must fit in a block too.
+        queries = engine.shuffle(query_blocks, partial(split, tuning.reach), size, stage)
         targets = (
             queries if is_same else engine.shuffle(right, partial(split, None), right.starts[-1] * row_bytes, stage)
         )
@@ -111,7 +112,7 @@ class PartitionSearch:
         if self.is_shared:
             residents = self._residents(0, engine.map)
             search = partial(self._search_batch, findings, limit, self._index(residents, k))
-            cuts = even_ranges(len(residents.x), -(-len(residents.x) // engine.plan.threads))
+            cuts = even_ranges(len(residents.x), -(-len(residents.x) // (_BATCHES_PER_THREAD * engine.plan.threads)))
             batches = [(("share", cut.start), residents.at(slice(cut.start, cut.stop))) for cut in cuts]
             return findings.with_batches(engine.map(lambda batch: search(*batch), batches, "Searching", [store]))
         search_at_home = partial(self._search_partition, findings, limit)

@@ -29,14 +29,14 @@ _ROUNDING = 1e-9
 _SEED = Seed(0).child("neighbours")
 
 
-def check_recall(recall: float | None, function: PairwiseFunction) -> None:
-    """Raise unless `recall` is None, or is a share that an approximate search under `function` can aim for."""
+def check_recall(recall: float | None, function: PairwiseFunction | None = None) -> None:
+    """Raise unless `recall` is None, or is a share that an approximate search can aim for, under any `function`."""
     if recall is None:
         return
     check_number("recall", recall, strictly=True)
     if recall > 1:
         raise SettingError("recall", f"recall is a share of the true neighbours, such as 0.95, not {recall!r}.")
-    if not (isinstance(function, Metric) and function.euclidean):
+    if function is not None and not (isinstance(function, Metric) and function.euclidean):
         able = listing(name for name in METRICS if Metric(name).euclidean)
         raise SettingError("recall", f"An approximate search needs one of the metrics {able}. Give no recall.")
 

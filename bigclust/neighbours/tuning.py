@@ -1,5 +1,6 @@
 """Finds how far the probes must reach for a recall, from the exact neighbours of a sample of the rows."""
 
+import math
 import operator
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ from bigclust.neighbours.scanning import TiledCells, scan
 from bigclust.simd import heap
 from bigclust.simd.jit import frozen
 
-_QUERIES = 1000  # The measured recall then has a standard error of about 0.004.
+# Tuning then takes a fixed share of the search's time. With 1,000 queries, the recall's standard error is about 0.004.
+_QUERIES_PER_ROOT, _FEWEST_QUERIES, _MOST_QUERIES = 2, 500, 2000
 _MARGIN = 2  # The sample's recall must pass the aim by so many standard errors.
 _REACHES = np.r_[0, np.geomspace(0.05, 1000, 200), np.inf]
 _FEWEST_PAIRS = 100  # Fewer say too little about the recall.
-_ROWS_PER_SCAN = 1024  # Their tiles stay in the cache while all the queries meet them.
+_ROWS_PER_SCAN = 2048  # Their tiles stay in the cache while all the queries meet them.
 _MAX_SHARE = 0.25  # If a row must meet more of the rows than this, the exact search is about as fast.
 
 
@@ -47,9 +49,12 @@ class Tuner:
 
     def __init__(self, engine: Engine, left: Blocks, right: Blocks, metric: Metric, cells: Cells, seed: Seed) -> None:
         self._engine, self._right, self._metric, self._cells = engine, right, metric, cells
-        positions = np.sort(seed.generator().choice(left.starts[-1], min(_QUERIES, left.starts[-1]), replace=False))
-        x = np.concatenate(collect(engine, left, rows_among, positions, "Sampling"))
-        levels = np.searchsorted(_REACHES, cells.remoteness(x)).astype(np.uint8)
+        n_rows = left.starts[-1]
+        count = min(max(_QUERIES_PER_ROOT * math.isqrt(n_rows), _FEWEST_QUERIES), _MOST_QUERIES, n_rows)
+        positions = np.sort(seed.generator().choice(n_rows, count, replace=False))
+        x, levels = map(
+            np.concatenate, zip(*collect(engine, left, _sampled, (cells, positions), "Sampling"), strict=True)
+        )
         self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
 
     def for_nearest(self, k: int, radius: float, recall: float) -> Tuning | None:
@@ -84,9 +89,15 @@ class Tuner:
         errors = np.linalg.norm(found - recalls * totals, axis=0) / totals.sum()
         last = int(np.argmax(recalls - _MARGIN * errors >= aim))
         is_probed = self._queries.levels <= last
-        if (is_probed @ self._cells.costs).mean() > _MAX_SHARE:
+        # A matrix product would wake BLAS's threads, which then spin beside the search.
+        if (is_probed.mean(axis=0) * self._cells.costs).sum() > _MAX_SHARE:
             return None
         return Tuning(float(_REACHES[last]), float(is_probed.sum(axis=1).mean()), float(recalls[last]))
+
+
+def _sampled(state: tuple[Cells, Array], block: Block) -> tuple[Array, Array]:
+    x = rows_among(state[1], block)
+    return x, np.searchsorted(_REACHES, state[0].remoteness(x)).astype(np.uint8)
 
 
 def _homes_at(state: tuple[Cells, Array], block: Block) -> Array:

@@ -31,7 +31,8 @@ class DBSCAN(_CompatibleDBSCANParameters, Clusterer):
         The radius of a neighbourhood. "auto" takes the knee of the k-distance curve.
     min_samples : int, optional
         The weight within `eps` of a row, including its own, that makes the row a core point. The default is 5 or,
-        with `eps="auto"`, the cube root of the number of rows if that is larger, times a typical row's weight.
+        with `eps="auto"`, the cube root of the number of rows if that is larger, times a typical row's weight. On
+        ratings, it then exceeds the weight of the most common row.
     metric : str or callable, default="euclidean"
         A metric of `pairwise_distances`, or "precomputed". Precomputed distances are a square matrix, dense or sparse,
         or an edge list with the columns `source`, `target` and `distance`, whose nodes get the labels.

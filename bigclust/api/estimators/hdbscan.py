@@ -45,7 +45,8 @@ class HDBSCAN(_CompatibleHDBSCANParameters, Clusterer):
     ----------
     min_cluster_size : int or "auto", default=5
         The smallest weight of a cluster. "auto", which is the command line's default, takes the square root of the
-        number of rows, and makes `min_samples` default to 5. Both are then multiplied by a typical row's weight.
+        number of rows, and makes `min_samples` default to 5. Both are then multiplied by a typical row's weight. On
+        ratings, both exceed the weight of the most common row.
     min_samples : int, optional
         The weight, including a row's own, that defines its core distance. The default is `min_cluster_size`.
     cluster_selection_epsilon : float, default=0.0

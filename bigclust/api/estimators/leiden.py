@@ -8,8 +8,8 @@ from bigclust.methods.leiden.model import CommunityModel
 class Leiden(LeidenParameters, Clusterer):
     """Communities of high modularity, in the neighbour graph of the rows or in a given graph.
 
-    The number of communities follows from the data and the resolution, and each is connected. The rows may exceed
-    memory, but their graph must fit on the driver. `predict` labels a new row by the votes of its neighbours.
+    The number of communities follows from the data and the resolution, and each is connected. The rows and their
+    graph may exceed memory. `predict` labels a new row by the votes of its neighbours.
 
     Parameters
     ----------
@@ -23,7 +23,7 @@ class Leiden(LeidenParameters, Clusterer):
         The parameters of the metric.
     affinity : {"nearest_neighbors", "precomputed"}, default="nearest_neighbors"
         With "precomputed", the input is a graph: a square matrix of affinities, or an edge list with the columns
-        `source`, `target` and perhaps `distance`.
+        `source`, `target` and perhaps `distance` and `weight`.
     recall : float or None, default=0.9
         The share of the true neighbours that an approximate search must find. The search is exact with None, for few
         or sparse rows, and under a metric that does not reduce to the Euclidean one.
@@ -39,7 +39,7 @@ class Leiden(LeidenParameters, Clusterer):
     modularity_ : float
         Their modularity, at the given resolution.
     nodes_ : array of shape (n_rows,)
-        The id of each node, if the input is an edge list whose nodes are text or very large numbers.
+        The id of each node, if the input is an edge list whose nodes are ids and not positions.
 
     References
     ----------

@@ -12,7 +12,6 @@ from bigclust.core.block import Array, stack
 from bigclust.core.engine import Engine, call, collect
 from bigclust.core.errors import InputError, check_number, suggestion
 from bigclust.core.source import Selection
-from bigclust.distances.metrics import SQUARES
 from bigclust.fit.dataset import Dataset
 from bigclust.fit.pairwise.identities import blocks_with_ids
 from bigclust.fit.pairwise.inputs import PairwiseInputs
@@ -31,7 +30,7 @@ class Deduplication:
 
     def check(self) -> None:
         check_number("threshold", self.threshold)
-        check_recall(self.recall, SQUARES)  # Under a metric that has no index, the search is exact.
+        check_recall(self.recall)  # Under a metric that has no index, the search is exact.
 
     def without_priority(self, dataset: Dataset) -> Dataset:
         """Return the input with the column of priorities left out of the distances."""

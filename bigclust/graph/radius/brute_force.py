@@ -12,7 +12,6 @@ from bigclust.distances.metrics import SQUARES
 from bigclust.distances.neighbours import pairs_within
 from bigclust.graph.radius import brute_force_kernels
 from bigclust.graph.radius.search import MetricSearch, Pairs
-from bigclust.simd import disjoint_sets as disjoint_sets
 
 _ROWS_FOR_MEAN, _ROUNDING = 64, 1e-9
 

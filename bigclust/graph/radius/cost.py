@@ -19,7 +19,7 @@ from bigclust.graph.radius.brute_force import BruteForceSearch
 from bigclust.graph.radius.kd_tree import KDTreeSearch
 from bigclust.simd import kdtree
 
-_SAMPLE, _PROBES, _COARSER = 4096, 64, 8  # These were simply chosen.
+_SAMPLE, _PROBES, _COARSER = 4096, 64, 8  # These are heuristics.
 # Two costs, in units of the time that the screen takes to rule out a pair. They were tuned on timings.
 _PER_COLUMN_IN_TREE, _PER_PAIR_WITHIN_EPS = 2.5, 80
 _SECONDS_TO_WARN_OF = 600

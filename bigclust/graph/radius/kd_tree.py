@@ -10,7 +10,6 @@ from bigclust.core.stored import stored
 from bigclust.distances.metrics import Metric
 from bigclust.graph.radius import kd_tree_kernels
 from bigclust.graph.radius.search import Index, MetricSearch
-from bigclust.simd import disjoint_sets as disjoint_sets
 from bigclust.simd import kdtree
 
 _NORMS: dict[Any, int] = {"manhattan": 1, "chebyshev": 0}

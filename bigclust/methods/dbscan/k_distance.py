@@ -13,7 +13,7 @@ from bigclust.core.summary import sample
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import neighbours
 
-# Both were simply chosen.
+# Both are heuristics.
 _PROBES = 1024
 _MOST_NEIGHBOURS = 2**20
 

@@ -20,6 +20,7 @@ from bigclust.graph.boruvka import kd_spanning_tree, nearest_points
 from bigclust.graph.components import Edges, connected_components, spanning_forest
 from bigclust.graph.radius.kd_tree import KDTreeSearch, suits_kd_tree
 from bigclust.graph.spanning_tree import spanning_tree
+from bigclust.methods.hdbscan.gaps import sample_for_gaps
 from bigclust.methods.hdbscan.reachability import GROWTH, Hierarchy, Reachability
 from bigclust.neighbours.cost import has_few_pairs
 from bigclust.neighbours.search import nearest_rows
@@ -29,7 +30,6 @@ from bigclust.simd import kdtree
 _WIDEST_FOR_TREES = 8
 _RECALL = 0.98
 _SPARE_NEIGHBOURS = 32  # Those beyond the core distance, whose edges cross the narrow gaps between clusters.
-_OUTLYING_SHARE, _RANDOM_SHARE = 0.125, 0.05
 _COPIES_FOR_PRIM = 4  # The rows as they are gathered, padded, packed for the screen, and in tiles.
 _BYTES_PER_ROW = 200  # What the spanning tree, the dendrogram and the condensed tree were measured to take.
 
@@ -88,7 +88,7 @@ def _by_neighbour_graph(
         listed = engine.fold(lists, _listed_forest, merge, (members, cores, reach.alpha), "Linking the rows")
         forest = merge(forest, listed)
         components = connected_components(count, forest.sources, forest.targets)[1]
-        members = members[_thinned(components[members], outlyingness[members], generator)]
+        members = members[sample_for_gaps(engine, some, components[members], outlyingness[members], generator)]
         some = subset(engine, rows, members)
     engine.reserve(_COPIES_FOR_PRIM * len(members) * rows.row_bytes, f"all the pairs of {len(members):,} rows")
     stretched = reach.stretched(metric.to_squares(cores[members]), metric)
@@ -135,11 +135,3 @@ def _outlyingness(cores: Array, lists: Block) -> Array:
     """Return each row's core distance over the mean of its neighbours'."""
     own, nearest = cores[lists.start : lists.start + lists.n_rows], Nearest.split(lists.x).indices
     return ratio(own, cores[nearest].mean(axis=1)).astype(np.float32)
-
-
-def _thinned(components: Array, outlyingness: Array, generator: np.random.Generator) -> Array:
-    """Mark a sample with a row of each component. Most of it is the outlying rows, between which gaps are narrowest."""
-    is_drawn = generator.random(len(components)) < _RANDOM_SHARE
-    is_drawn |= outlyingness > np.quantile(outlyingness, 1 - _OUTLYING_SHARE)
-    is_drawn[np.unique(components, return_index=True)[1]] = True
-    return is_drawn

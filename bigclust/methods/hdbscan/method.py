@@ -37,7 +37,7 @@ from bigclust.methods.hdbscan.model import HDBSCANModel, LinkedRowsModel, RowHDB
 from bigclust.methods.hdbscan.reachability import Hierarchy, Reachability
 
 _USUAL_SIZE = 5  # The default of scikit-learn.
-# The rest were simply chosen.
+# The rest are heuristics.
 _MICRO_CLUSTERS_PER_DENSITY = 4  # A density over fewer would reflect how they were split, and not the data.
 _USUAL_SUMMARY, _LARGEST_SUMMARY = 2**14, 2**18
 _MOST_LINKED_ROWS, _MOST_NEIGHBOURS = 2_500_000, 2**28  # So many rows can be linked within a budget of 1 GB.

@@ -24,7 +24,7 @@ from bigclust.distances.precomputed import least_entries
 from bigclust.graph.components import Edges, connected_components, spanning_forest
 from bigclust.graph.spanning_tree import spanning_tree
 
-# These were simply chosen.
+# These are heuristics.
 _POINTS_PER_TASK, _MOST_TASKS, _MOST_NEIGHBOURS = 1024, 64, 2**18
 GROWTH = 4
 """A point whose neighbours weigh less than `min_samples` is searched again for this many times as many."""

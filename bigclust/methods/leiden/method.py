@@ -28,7 +28,7 @@ from bigclust.neighbours.copies import first_copies
 from bigclust.neighbours.cost import has_few_pairs
 from bigclust.neighbours.search import check_recall, nearest_rows
 
-# The sample that votes has at most so many rows and bytes, and yet some rows of every community. These were chosen.
+# The sample that votes has at most so many rows and bytes, and yet some rows of every community. All heuristics.
 _MAX_VOTERS, _MAX_VOTER_BYTES = 2**16, 2 * BLOCK_BYTES
 
 
@@ -55,7 +55,7 @@ class LeidenMethod(LeidenParameters, Method):
         check_number("resolution", self.resolution, strictly=True)
         check_count("n_neighbors", self.n_neighbors)
         check_choice("affinity", self.affinity, ("nearest_neighbors", "precomputed"))
-        check_recall(self.recall, resolve("euclidean"))  # Under a metric that has no index, the search is exact.
+        check_recall(self.recall)  # Under a metric that has no index, the search is exact.
         if not resolve(self.metric, self.metric_params).definition.takes_numbers:
             raise InputError(f"Leiden cannot use the metric {self.metric!r}. Give it an edge list from `distances`.")
         if self.takes_graph() and (self.metric != "euclidean" or self.metric_params):

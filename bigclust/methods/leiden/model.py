@@ -77,7 +77,7 @@ class CommunityModel(Model):
         return {"cluster": clusters.astype(np.int32), "probability": ratio(most, totals).astype(np.float32)}
 
     @cached_property
-    def _ballots(self) -> Matrix:
+    def _memberships(self) -> Matrix:
         """The one-hot encoding of `voters`."""
         return one_hot(self.voters + 1, self.n_clusters + 1)[:, 1:]
 
@@ -96,7 +96,7 @@ class GraphCommunities(CommunityModel):
         return 1
 
     def votes(self, strip: Block) -> Matrix:
-        return affinities(strip) @ self._ballots
+        return affinities(strip) @ self._memberships
 
 
 @stored("leiden rows")
@@ -136,7 +136,7 @@ class RowCommunities(CommunityModel):
             search.update(Block(self.sample), 0)
         distances, nearest = search.finish()
         strengths = (distances[:, :1] + _TINY) / (distances + _TINY) * ~strip.is_blank()[:, None]
-        return neighbour_matrix(np.nan_to_num(strengths), np.maximum(nearest, 0), len(self.voters)) @ self._ballots
+        return neighbour_matrix(np.nan_to_num(strengths), np.maximum(nearest, 0), len(self.voters)) @ self._memberships
 
     @cached_property
     def _points(self) -> Points:
