@@ -52,9 +52,8 @@ class Tuner:
         n_rows = left.starts[-1]
         count = min(max(_QUERIES_PER_ROOT * math.isqrt(n_rows), _FEWEST_QUERIES), _MOST_QUERIES, n_rows)
         positions = np.sort(seed.generator().choice(n_rows, count, replace=False))
-        x, levels = map(
-            np.concatenate, zip(*collect(engine, left, _sampled, (cells, positions), "Sampling"), strict=True)
-        )
+        sampled = collect(engine, left, _sampled, (cells, positions), "Sampling")
+        x, levels = map(np.concatenate, zip(*sampled, strict=True))
         self._queries = _Queries(Block(x), positions if left is right else np.full(len(x), -1), levels)
 
     def for_nearest(self, k: int, radius: float, recall: float) -> Tuning | None:

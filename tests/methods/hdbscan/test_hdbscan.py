@@ -107,6 +107,16 @@ def test_a_large_input_keeps_its_min_cluster_size(width, monkeypatch):
     assert model._model.facts()["exact"] == (width == 2)
 
 
+def test_the_neighbour_graph_finds_the_gaps_between_clusters(monkeypatch):
+    generator = np.random.default_rng(0)
+    x = 4 * generator.normal(size=(6, 16))[np.arange(3000) % 6] + generator.normal(size=(3000, 16))
+    exact = bc.HDBSCAN(15).fit(x)
+    monkeypatch.setattr(linking, "has_few_pairs", lambda n_rows, _: n_rows < 1000)
+    monkeypatch.setattr("bigclust.methods.hdbscan.method.HDBSCANMethod._links_many_rows", lambda *_: True)
+    gaps, exact_gaps = (np.sort(model._model.tree.heights)[-5:] for model in (bc.HDBSCAN(15).fit(x), exact))
+    np.testing.assert_allclose(gaps, exact_gaps, rtol=0.02)
+
+
 def test_a_summary_that_overrides_the_sizes_unasked_is_a_warning(monkeypatch):
     monkeypatch.setattr("bigclust.methods.hdbscan.method._MOST_LINKED_ROWS", 20_000)
     x = make_moons(21_000, noise=0.04, random_state=0)[0]
