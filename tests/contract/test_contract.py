@@ -78,7 +78,7 @@ def test_save_and_load(member, tmp_path):
     shutil.rmtree(lake)
     for copy in bc.load(tmp_path / "model"), pickle.loads(pickled):
         assert type(copy) is type(model)
-        assert repr(copy) == repr(model)
+        assert repr(vars(copy._method())) == repr(vars(model._method()))
         assert_array_equal(copy.predict(frame(X)[["x2", "x0", "x1"]]), expected)
 
 
