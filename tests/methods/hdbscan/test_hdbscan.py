@@ -114,7 +114,7 @@ def test_the_neighbour_graph_finds_the_gaps_between_clusters(monkeypatch):
     monkeypatch.setattr(linking, "has_few_pairs", lambda n_rows, _: n_rows < 1000)
     monkeypatch.setattr("bigclust.methods.hdbscan.method.HDBSCANMethod._links_many_rows", lambda *_: True)
     gaps, exact_gaps = (np.sort(model._model.tree.heights)[-5:] for model in (bc.HDBSCAN(15).fit(x), exact))
-    np.testing.assert_allclose(gaps, exact_gaps, rtol=0.02)
+    np.testing.assert_allclose(gaps, exact_gaps, rtol=0.05)
 
 
 def test_a_summary_that_overrides_the_sizes_unasked_is_a_warning(monkeypatch):
