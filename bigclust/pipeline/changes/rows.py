@@ -1,5 +1,6 @@
 """Tells which rows of the files to label are new, which are corrections, and which have only been rewritten."""
 
+import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +25,7 @@ _MIN_DISTINCT_SHARE = 0.99  # With more repeated rows than this leaves, a new ro
 _MAX_DELETED_BESIDE = 8  # How many deleted rows may stand between a corrected row and the last one found.
 _MIN_FOUND_SHARE = 0.05  # This is five times what those chance matches could give.
 _MIN_DISTINCT_PARTS = 0.9  # Where parts of rows repeat more than this leaves, their chance matches cannot be estimated.
-_MIN_TIMES_CHANCE = 5
+_MIN_TIMES_CHANCE, _MAX_PROBABILITY = 5, 1e-3
 _MIN_ROWS_TO_COMPARE_COLUMNS = 8  # Their 4-bit hashes then agree by chance once in four billion times.
 _MIN_ROWS_TO_COMPARE_COUNTS = 24  # Their hashes' counts then agree by chance about once in a hundred million times.
 _MIN_DISTINCT_HASHES = 8  # Columns with fewer values could have the same counts by design.
@@ -135,10 +136,17 @@ def _correct_by_columns(
         is_found[own.mask()] = matches.sources(number, read(own)) >= 0
         corrected.append(_corrected(own.packed, is_found))
         n_found += int(is_found.sum())
-    # A new row equals a lost one by chance about as often as the old rows equal one another.
-    n_lost = n_old - matches.n_matched.sum() + n_found
-    n_by_chance = 2 * (1 - matches.n_distinct / n_old) * sum(own.n_rows for own in unknown) * n_lost / n_old
-    return corrected if n_found > _MIN_TIMES_CHANCE * n_by_chance else packed
+    # A new row equals a lost one by chance about as often as the old rows equal one another. That none of them do
+    # does not rule it out, so one more pair is counted.
+    n_lost, chance = n_old - matches.n_matched.sum() + n_found, 2 * (n_old - matches.n_distinct + 1) / n_old**2
+    return corrected if _is_beyond_chance(n_found, chance * n_lost * sum(own.n_rows for own in unknown)) else packed
+
+
+def _is_beyond_chance(count: int, expected: float) -> bool:
+    """Return whether `count` is several times what is expected, and improbable under a Poisson distribution."""
+    if not count > _MIN_TIMES_CHANCE * expected:
+        return False
+    return count * math.log(expected) - math.lgamma(count + 1) < math.log(_MAX_PROBABILITY)
 
 
 class _Part(NamedTuple):
