@@ -5,7 +5,7 @@ from typing import Any
 
 from bigclust.registry import METHODS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported when first used, so that workers and `--help` never pay for scikit-learn.
 _EXPORTS = {

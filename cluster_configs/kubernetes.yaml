@@ -4,7 +4,7 @@ kind: kubernetes
 options:
   name: bigclust
   namespace: default
-  image: your-registry/bigclust:0.1.0
+  image: your-registry/bigclust:0.2.0
   n_workers: 2
   resources:
     requests: {cpu: "4", memory: 16Gi}
