@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 from contextlib import ExitStack, closing
 from unittest.mock import patch
@@ -52,10 +53,12 @@ def choose_peer(quality, ours, peers):
 def through_command_line(method, given, settings, limit, client=None):
     x, classes = given.load()
     out = WORK / "everything/result"
-    flags = [f"--set=model.{name}={json.dumps(value)}" for name, value in settings.items()]
-    contest = CONTESTS[method]
-    command = contest.command or ("fit", "--method", contest.method or method, "--no-report")
-    flags += ["--scale=none", "--overwrite", "--out", out]
+    contest, flags = CONTESTS[method], ["--scale=none", "--overwrite", "--out", out]
+    shutil.rmtree(out, ignore_errors=True)
+    command = contest.command.format(**settings).split() or [
+        *("fit", "--method", contest.method or method, "--no-report"),
+        *(f"--set=model.{name}={json.dumps(value)}" for name, value in settings.items()),
+    ]
     flags += ["--cluster", client.scheduler.address] if client else []
     if client:
         client.run(forget_high_water)

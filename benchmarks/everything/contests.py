@@ -151,8 +151,8 @@ class Contest(NamedTuple):
     method: str | None = None
     """The method to fit, if the contest has another name."""
     ours: Callable | None = None
-    """Our contender, if it is not a method. `command` is then its command line."""
-    command: tuple = ()
+    """Our contender, if it is not a method. `command` is then its command line, with fields for the settings."""
+    command: str = ""
 
 
 def _components(x, k):
@@ -220,13 +220,13 @@ CONTESTS = {
         {"PyNNDescent": _of_rows(neighbours.pynndescent), "scikit-learn": _tree_neighbours},
         lambda x, k: {"n_neighbors": neighbours.K, "recall": neighbours.RECALL},
         ours=_of_rows(neighbours.ours),
-        command=("distances",),
+        command="distances --neighbors {n_neighbors} --recall {recall}",
     ),
     "duplicates": Contest(
         DROPPED,
         {"scikit-learn": _tree_duplicates},
         lambda x, k: {"threshold": _radius(x, 2, 0.1)},
         ours=_our_duplicates,
-        command=("dedup", "--no-report"),
+        command="dedup --threshold {threshold} --no-report",
     ),
 }

@@ -149,3 +149,14 @@ def test_the_unit_does_not_matter(unit, fit):
     x = blobs(300, 3, 3)[0]
     scaled, plain = (verdict_of(fit, frame(x * factor), "-k", "3", "--scale", "none") for factor in (unit, 1))
     assert scaled["summary"] == plain["summary"]
+
+
+def test_a_small_sample_does_not_call_many_wide_clusters_unstable(fit):
+    generator = np.random.default_rng(0)
+    planted = generator.integers(60, size=6000)
+    x = 0.35 * generator.normal(size=(60, 100))[planted] + generator.normal(size=(6000, 100))
+    verdict = verdict_of(fit, frame(x), "-k", 60)
+    grades = {cluster["grade"] for cluster in verdict["clusters"].values()}
+    assert "unconfirmed" in grades
+    assert not grades & {"unstable", "uncertain"}
+    assert "too few rows to judge the others" in verdict["summary"]

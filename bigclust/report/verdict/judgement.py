@@ -54,6 +54,8 @@ class VerdictEvidence(NamedTuple):
     stability_by: str | None = None
     bimodal_column: str | None = None
     """A column that falls into two groups, if that is the only sign of structure."""
+    is_sample_small: bool = False
+    """Whether the sample has fewer rows of each cluster than dimensions. It can then confirm a cluster, but no more."""
 
 
 def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
@@ -68,9 +70,10 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
         level, ratios = structure.compare_with_noise(pool, k, _SEED)
         stratified = cache(lambda: _rows(fitted, samples.stratified_rows(_ROWS, _MIN_ROWS_EACH)))
         most_rows = max(MAX_ROWS_FOR_REGIONS, (_PAIRS_PER_ROW * statistics.n_rows) ** 0.5)
-        qualities, by = dict[int, Quality](), None
+        qualities, by, is_small = dict[int, Quality](), None, False
         if n_sampled > 1 and min(_MIN_ROWS_EACH * n_sampled, statistics.n_rows) <= most_rows:
-            qualities, by = _qualities(fitted.model, stratified())
+            qualities, by = _qualities(fitted.model, rows := stratified())
+            is_small = rows.n_rows < min(n_sampled * min(rows.x.shape[1], n_sampled), statistics.n_rows)
         has_gaps = level != "unknown" and (has_valley(pool, _SEED) or _are_separate(pool, qualities, by))
         if k > structure.MAX_K and level in ("none", "weak") and not has_gaps:
             # A random sample has too few rows of each cluster to show it.
@@ -78,9 +81,10 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
                 has_gaps = n_sampled > 1 and has_valley(stratified(), _SEED)
             elif level == "none":
                 level = "unknown"
+    evidence = VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by, None, is_small)
     if level == "none" and not has_gaps and (column := _bimodal_column(fitted, drawn.x)) is not None:
-        return VerdictEvidence("weak", ratios, has_gaps, qualities, by, samples.numeric_features[column].name)
-    return VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by)
+        return evidence._replace(level="weak", bimodal_column=samples.numeric_features[column].name)
+    return evidence
 
 
 def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:

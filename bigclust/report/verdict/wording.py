@@ -65,13 +65,15 @@ class Verdict:
             return ""
         if self.evidence.level == "none":
             return "arbitrary"
+        if quality.stability < _STABLE and self.evidence.is_sample_small:
+            return "unconfirmed"
         if quality.stability < _STABLE:
             return "unstable" if quality.stability < _UNSTABLE else "uncertain"
         return "distinct" if quality.silhouette > DISTINCT_SILHOUETTE else "stable"
 
     def record(self) -> dict[str, Any]:
         """Return the verdict as JSON values, for run.json."""
-        level, ratios, has_gaps, qualities, stability_by, _ = self.evidence
+        level, ratios, has_gaps, qualities, stability_by, *_ = self.evidence
         return {
             "summary": f"{self.headline} {self.explanation}",
             "structure": level,
@@ -119,6 +121,8 @@ class Verdict:
         if n_stable == self.k:
             every = "Both" if n_stable == 2 else f"All {n_stable:,}"
             return f"{every} clusters are stable: resampling finds them again."
+        if self.evidence.is_sample_small:
+            return f"Resampling confirms {n_stable:,} of {total}. The sample has too few rows to judge the others."
         stable = f"{n_stable:,} {'is' if n_stable == 1 else 'are'}" if n_stable else "none is"
         unstable = f", and {n_unstable:,} {'dissolves' if n_unstable == 1 else 'dissolve'}" if n_unstable else ""
         return f"Of {total}, {stable} found again when the rows are resampled{unstable}."
