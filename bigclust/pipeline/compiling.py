@@ -20,17 +20,17 @@ def compile_kernels(progress: Progress) -> str:
     """Compile whatever the cache lacks, and return a line to print."""
     lines = listed_signatures()
     lacking = [line for line in lines if not _is_cached(line)]
-    if lacking:
-        progress.tell(f"Compiling {len(lacking)} kernels, which takes about half a second each.")
     with ExitStack() as stack:
         apply = map
         if (n_processes := min(CPU_COUNT, _MOST_PROCESSES, len(lacking))) > 1:  # Numba compiles under a global lock.
             pool = ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"))
             stack.callback(pool.shutdown, cancel_futures=True)
             apply = pool.map  # type: ignore[assignment]
-        if not all(apply(_compile, lacking)):
-            folders = " or ".join(map(str, cache_folders()))
-            raise RunError(f"Cannot save compiled kernels in {folders}. NUMBA_CACHE_DIR names another folder.")
+        for done, is_saved in enumerate(apply(_compile, lacking), 1):
+            if not is_saved:
+                folders = " or ".join(map(str, cache_folders()))
+                raise RunError(f"Cannot save compiled kernels in {folders}. NUMBA_CACHE_DIR names another folder.")
+            progress.advance("Compiling", done, len(lacking))
     return f"All {len(lines)} kernels are ready for this processor, and {len(lacking)} had to be compiled."
 
 
