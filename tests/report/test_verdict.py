@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import datasets
-from sklearn.metrics import silhouette_samples
+from sklearn.metrics import adjusted_rand_score, silhouette_samples
 
 import bigclust as bc
 from bigclust.report.verdict.judgement import VerdictEvidence
@@ -151,11 +151,29 @@ def test_the_unit_does_not_matter(unit, fit):
     assert scaled["summary"] == plain["summary"]
 
 
-def test_a_small_sample_does_not_call_many_wide_clusters_unstable(fit):
+def faint_blobs(n_rows, width, k, spread):
     generator = np.random.default_rng(0)
-    planted = generator.integers(60, size=6000)
-    x = 0.35 * generator.normal(size=(60, 100))[planted] + generator.normal(size=(6000, 100))
-    verdict = verdict_of(fit, frame(x), "-k", 60)
+    planted = generator.integers(k, size=n_rows)
+    return spread * generator.normal(size=(k, width))[planted] + generator.normal(size=(n_rows, width)), planted
+
+
+@pytest.mark.parametrize("shape", [(6000, 100, 60, 0.42), (12_000, 384, 15, 0.2), (12_000, 500, 2, 0.12)])
+def test_clusters_that_differ_slightly_in_many_columns_are_not_called_noise(fit, shape):
+    (x, planted), k = faint_blobs(*shape), shape[2]
+    result = fit(frame(x), "--no-report", "-k", k)[0]
+    assert adjusted_rand_score(planted, read_labels(result)["cluster"]) > 0.75
+    assert read_record(result)["verdict"]["structure"] in ("weak", "clear")
+    assert not is_warned_of(bc.KMeans(k, random_state=0), x)
+
+
+@pytest.mark.parametrize("shape", [(6000, 100, 60), (1000, 500, 8), (4000, 100, 2)])
+@pytest.mark.parametrize("skew", [np.positive, np.abs])
+def test_a_fit_to_wide_noise_does_not_pass_for_faint_clusters(fit, shape, skew):
+    assert verdict_of(fit, frame(skew(faint_blobs(*shape, 0)[0])), "-k", shape[2])["structure"] == "none"
+
+
+def test_a_small_sample_does_not_call_many_wide_clusters_unstable(fit):
+    verdict = verdict_of(fit, frame(faint_blobs(6000, 100, 60, 0.35)[0]), "-k", 60)
     grades = {cluster["grade"] for cluster in verdict["clusters"].values()}
     assert "unconfirmed" in grades
     assert not grades & {"unstable", "uncertain"}

@@ -20,6 +20,7 @@ from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.verdict import structure
 from bigclust.report.verdict.clusters import MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
+from bigclust.report.verdict.faint import could_hide_clusters, has_faint_clusters
 from bigclust.report.verdict.rows import SampledRows, has_coordinates
 from bigclust.report.verdict.structure import Level
 from bigclust.report.verdict.valleys import has_valley, is_bimodal
@@ -56,6 +57,8 @@ class VerdictEvidence(NamedTuple):
     """A column that falls into two groups, if that is the only sign of structure."""
     is_sample_small: bool = False
     """Whether the sample has fewer rows of each cluster than dimensions. It can then confirm a cluster, but no more."""
+    is_faint: bool = False
+    """Whether the only sign of structure is that the clusters differ slightly in each of many columns."""
 
 
 def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
@@ -75,16 +78,19 @@ def evidence_from(samples: ClusterSamples) -> VerdictEvidence:
             qualities, by = _qualities(fitted.model, rows := stratified())
             is_small = rows.n_rows < min(n_sampled * min(rows.x.shape[1], n_sampled), statistics.n_rows)
         has_gaps = level != "unknown" and (has_valley(pool, _SEED) or _are_separate(pool, qualities, by))
-        if k > structure.MAX_K and level in ("none", "weak") and not has_gaps:
-            # A random sample has too few rows of each cluster to show it.
-            if k <= np.count_nonzero(samples.clusters >= 0):
-                has_gaps = n_sampled > 1 and has_valley(stratified(), _SEED)
-            elif level == "none":
-                level = "unknown"
-    evidence = VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by, None, is_small)
-    if level == "none" and not has_gaps and (column := _bimodal_column(fitted, drawn.x)) is not None:
-        return evidence._replace(level="weak", bimodal_column=samples.numeric_features[column].name)
-    return evidence
+        are_many = k > structure.MAX_K  # A random sample then has too few rows of each cluster to show it.
+        is_each_sampled = k <= np.count_nonzero(samples.clusters >= 0)
+        if are_many and is_each_sampled and level in ("none", "weak") and not has_gaps:
+            has_gaps = n_sampled > 1 and has_valley(stratified(), _SEED)
+        evidence = VerdictEvidence("clear" if has_gaps else level, ratios, has_gaps, qualities, by, None, is_small)
+        if evidence.level != "none":
+            return evidence
+        if (column := _bimodal_column(fitted, drawn.x)) is not None:
+            return evidence._replace(level="weak", bimodal_column=samples.numeric_features[column].name)
+        if has_faint_clusters(pool, _SEED):
+            return evidence._replace(level="weak", is_faint=True)
+    could_be_missed = are_many and (not is_each_sampled or could_hide_clusters(pool))
+    return evidence._replace(level="unknown") if could_be_missed else evidence
 
 
 def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
@@ -101,7 +107,7 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
         if not structure.is_like_noise(pool, k, _SEED):
             return False
         pool = pool._replace(clusters=fitted.clusters(drawn))
-        if has_valley(pool, _SEED) or _bimodal_column(fitted, drawn.x) is not None:
+        if has_valley(pool, _SEED) or _bimodal_column(fitted, drawn.x) is not None or has_faint_clusters(pool, _SEED):
             return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
         rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])

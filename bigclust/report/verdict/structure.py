@@ -22,7 +22,7 @@ from bigclust.report.verdict.rows import SampledRows
 MAX_K, MIN_ROWS, POOL_ROWS = 128, 60, 4000
 _KS = 2, 4, 8, 32
 _ROWS, _ROWS_PER_CLUSTER = 1000, 8
-_MAX_WIDTH = 32
+MAX_WIDTH = 32
 _MAX_ROUNDS, _N_STEPS = 4, 7
 _FEW, _STARTS_FOR_FEW = 4, 2  # With few clusters, one poor start changes the score most.
 _WEAK, _CLEAR = 0.08, 0.25
@@ -84,23 +84,23 @@ class _NoiseTrial:
         return [self._own_score(k) - _score(x, self._seed, k) for k in ks]
 
     def noise_by_column(self) -> Array:
-        if self._rows.numbers.shape[1] > _MAX_WIDTH:
+        if self._rows.numbers.shape[1] > MAX_WIDTH:
             return self._narrowed(_shuffled(self._rows.numbers, self._generator))
         return self._like_the_data(matched_noise(self._numbers, self._generator))
 
     def noise_by_principal_axis(self) -> Array:
-        axes = principal_axes(self._numbers, _MAX_WIDTH)
+        axes = principal_axes(self._numbers, MAX_WIDTH)
         return self._like_the_data(matched_noise(self._numbers @ axes, self._generator) @ axes.T)
 
     def _joined(self, numbers: Array, categories: list[Array]) -> Array:
         return kmeans.centred(np.hstack([numbers, *categories]), self._rows.dtype)
 
     def _narrowed(self, numbers: Matrix) -> Array:
-        return smoothed(reduced(numbers, _MAX_WIDTH), self._generator)
+        return smoothed(reduced(numbers, MAX_WIDTH), self._generator)
 
     def _like_the_data(self, noise: Array) -> Array:
         """Put noise on a sphere if the data lies on one, as directions and places on the Earth do."""
-        if not 1 < self._rows.numbers.shape[1] <= _MAX_WIDTH:
+        if not 1 < self._rows.numbers.shape[1] <= MAX_WIDTH:
             return noise
         squares = squared_norms(self._rows.numbers)
         return unit_rows(noise) * np.sqrt(squares.max()) if np.ptp(squares) < 1e-5 * squares.max() else noise

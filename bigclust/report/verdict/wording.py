@@ -99,6 +99,8 @@ class Verdict:
             return f"Random noise with the same spread and correlations splits about as well.{consequence}"
         if column := self.evidence.bimodal_column:
             return f"Column {column!r} falls into two groups, but the other columns hide that. Try fewer columns."
+        if self.evidence.is_faint:
+            return "The clusters differ only slightly in any one column, but all the columns together set them apart."
         best = max(ratios.values())
         comparison = f"{best:.{1 if best < 10 else 0}f} times as sharply as noise with the same spread and correlations"
         if level == "weak":
