@@ -25,9 +25,11 @@ AVX2 = {
 """With BIGCLUST_BENCH_AVX2 set, these hold Numba, BLAS and NumPy to a processor without AVX-512."""
 
 # Inherited by every contender. Where OpenBLAS's variables are set, they hold the peers to an older, slower kernel.
-for _name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
-    del os.environ[_name]
-os.environ.update(AVX2 if os.environ.get("BIGCLUST_BENCH_AVX2") else {})
+if os.environ.get("BIGCLUST_BENCH_AVX2"):
+    os.environ.update(AVX2)
+else:
+    for _name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
+        del os.environ[_name]
 
 _REPORT = """
 import json, pkgutil, sys

@@ -14,8 +14,8 @@ from bigclust.report.verdict.rows import SampledRows
 from bigclust.report.verdict.structure import MAX_WIDTH
 
 _MIN_ROWS_EACH = 8
-# k-means overfits noise, the more so with more clusters. These limits lie above what it reached on the kinds of noise in
-# benchmarks/verdict.py, from 300 to 20,000 rows.
+# k-means overfits noise, the more so with more clusters. These limits lie above what it reached on the kinds of noise
+# in benchmarks/verdict.py, from 300 to 20,000 rows.
 _LEAST_EXCESS, _EXCESS_PER_CLUSTER, _MOST_EXCESS = 1.05, 0.022, 1.16
 
 
