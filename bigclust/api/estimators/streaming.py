@@ -155,9 +155,7 @@ class StreamingKMeans(StreamingParameters, Clusterer):
         return self._model.events(self._fitted.model.matched_ids)
 
     def _table(self, values: Array, vacant: float) -> Array:
-        stream = self._model
-        table = np.full((stream.n_clusters, *values.shape[1:]), vacant, values.dtype)
-        table[stream.state.ids] = values
+        table = self._model.ids.table(values, vacant)
         return self._by_id(table, vacant)
 
     def _needs_no_preparation(self, X: Any) -> bool:

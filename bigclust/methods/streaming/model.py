@@ -63,10 +63,17 @@ class StreamingModel(Model):
     def n_in_use(self) -> int:
         return len(self.state.ids)
 
+    @property
+    def ids(self) -> ClusterIds:
+        return ClusterIds(self.state.ids, self.n_clusters)
+
     def label(self, block: Block) -> dict[str, Array]:
         labels, squares = self.state.refined_clusters.points.nearest(block)
         distances = np.where(labels < 0, np.nan, np.sqrt(squares)).astype(block.x.dtype)
-        return {"cluster": np.append(self.state.ids, np.int32(-1))[labels], "distance": distances}
+        return {"cluster": self.ids.of(labels), "distance": distances}
+
+    def defining_centres(self) -> Array:
+        return self.ids.table(self.state.refined_clusters.points.values, np.nan)
 
     def labelling_rule(self) -> NearestCentre:
         return NearestCentre(self.state.refined_clusters.points.values, self.state.ids)

@@ -4,7 +4,7 @@ A method's settings, such as a radius, mean something else on a sample, and some
 resample is clustered by k-means and, for a model with no centres, also by growing regions through dense rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ _POOR_FIT, _POOR_FIT_OF_ONE_CLUSTER = 0.01, 0.25  # A poor fit's extra cost, as 
 _SEEDS_PER_REGION = 2
 _STRIP_CELLS = 2**20
 
-REGIONS = "region growing"
+KMEANS, REGIONS = "k-means", "region growing"
 Reclustering = Callable[[Array, Array, Seed], Array]
 """Takes the distinct rows of a resample and their weights, and returns their new clusters."""
 
@@ -51,8 +51,8 @@ def silhouettes(rows: SampledRows) -> Array:
     return np.bincount(labels, weights * np.concatenate(values)) / sizes
 
 
-def stability(rows: SampledRows, has_centres: bool, seed: Seed) -> Stability:
-    """Return the overlaps under whichever reclustering finds the clusters again more often."""
+def stability(rows: SampledRows, ways: Collection[str], seed: Seed) -> Stability:
+    """Return the overlaps under whichever of the `ways` to recluster finds the clusters again more often."""
     labels = np.unique(rows.clusters, return_inverse=True)[1]
     k = int(labels.max()) + 1
     x = kmeans.centred(reduced(rows.x, int(np.clip(k, *_WIDTHS))), rows.dtype)
@@ -73,8 +73,8 @@ def stability(rows: SampledRows, has_centres: bool, seed: Seed) -> Stability:
         _grow_regions(squares, drawn, costs, found)
         return found
 
-    results = [Stability(_mean_overlaps(labels, rows.weights, by_kmeans, seed), "k-means")]
-    if not has_centres and rows.n_rows <= MAX_ROWS_FOR_REGIONS:
+    results = [Stability(_mean_overlaps(labels, rows.weights, by_kmeans, seed), KMEANS)] if KMEANS in ways else []
+    if REGIONS in ways:
         squares = Points(x).squares(x)
         results.append(Stability(_mean_overlaps(labels, rows.weights, by_regions, seed), REGIONS))
     return max(results, key=lambda result: result.overlaps.mean())

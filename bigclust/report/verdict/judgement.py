@@ -19,7 +19,7 @@ from bigclust.report.coordinates import periods_of
 from bigclust.report.samples import ClusterSamples
 from bigclust.report.shortlist import KeptRows
 from bigclust.report.verdict import structure
-from bigclust.report.verdict.clusters import MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
+from bigclust.report.verdict.clusters import KMEANS, MAX_ROWS_FOR_REGIONS, REGIONS, silhouettes, stability
 from bigclust.report.verdict.faint import could_hide_clusters, has_faint_clusters
 from bigclust.report.verdict.rows import SampledRows, has_coordinates
 from bigclust.report.verdict.structure import Level
@@ -111,8 +111,10 @@ def is_plainly_noise(engine: Engine, fitted: Fitted, raw: Blocks) -> bool:
             return False
         some = np.flatnonzero(pool.clusters >= 0)[:: 1 + pool.n_rows // _ROWS]
         rows = pool.pick(some[np.argsort(pool.clusters[some], kind="stable")])
-        is_done = fitted.model.defining_centres() is not None or len(np.unique(rows.clusters)) < 2
-        return is_done or not _are_separate(pool, *_qualities(fitted.model, rows))
+        if fitted.model.defining_centres() is not None or len(np.unique(rows.clusters)) < 2:
+            return True
+        is_connected = np.median(stability(rows, [REGIONS], _SEED).overlaps) <= _SEPARATE_REGIONS  # The quick part.
+        return bool(is_connected) or not _are_separate(pool, *_qualities(fitted.model, rows))
 
 
 def _rows(fitted: Fitted, kept: KeptRows) -> SampledRows:
@@ -128,7 +130,8 @@ def _bimodal_column(fitted: Fitted, x: Matrix) -> int | None:
 
 
 def _qualities(model: Model, rows: SampledRows) -> tuple[dict[int, Quality], str]:
-    overlaps, by = stability(rows, model.defining_centres() is not None, _SEED)
+    tries_regions = model.defining_centres() is None and rows.n_rows <= MAX_ROWS_FOR_REGIONS
+    overlaps, by = stability(rows, [KMEANS, REGIONS] if tries_regions else [KMEANS], _SEED)
     figures = map(Quality, silhouettes(rows).tolist(), overlaps.tolist())
     return dict(zip(np.unique(rows.clusters).tolist(), figures, strict=True)), by
 
