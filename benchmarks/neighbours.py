@@ -8,6 +8,7 @@ The rows are the first of tokens.npy in the benchmarks' work folder, as text/emb
 """
 
 import sys
+import zlib
 from functools import partial
 
 import numpy as np
@@ -56,7 +57,7 @@ def faiss_ivf(x):
 
 def true_limits(x, rows):
     """The squared distance from each of `rows` to its true 15th neighbour, by NumPy alone. It is kept between runs."""
-    if not (file := WORK / f"limits-{len(x)}-{len(rows)}.npy").exists():
+    if not (file := WORK / f"limits-{len(x)}-{zlib.crc32(x[rows])}.npy").exists():
         norms = np.einsum("ij,ij->i", x, x)
         squares = (norms[some, None] + norms - 2 * x[some] @ x.T for some in np.array_split(rows, 20))
         np.save(file, np.concatenate([np.partition(some, K, axis=1)[:, K].copy() for some in squares]))

@@ -38,7 +38,7 @@ def _likelihood(x, classes, labels, model):
 
 
 def _recall(x, classes, found, model):
-    return neighbours.recall_of(x.astype(np.float64), found, 100)
+    return neighbours.recall_of(x.astype(np.float64), found, 1000)
 
 
 def _share_dropped(x, classes, is_dropped, model):
