@@ -1,4 +1,4 @@
-"""Finds the rows that are equal, by their hashes."""
+"""Finds the rows that are equal."""
 
 from hashlib import blake2b
 from itertools import pairwise
@@ -25,6 +25,13 @@ def first_copies(engine: Engine, rows: Blocks, order: Array) -> Array:
     firsts = np.empty(len(order), np.int64)
     firsts[order[by_hash]] = order[by_hash[is_first]][is_first.cumsum() - 1]
     return firsts
+
+
+def spare_copies(x: Array, suspects: Array, most: int) -> Array:
+    """Return the `suspects` that equal `most` earlier ones. They are nobody's neighbours, and slow a search down."""
+    keys = x[suspects].view(f"V{x.shape[1] * x.itemsize}")[:, 0]
+    order = np.argsort(keys, kind="stable")
+    return suspects[order[most:][keys[order[most:]] == keys[order[:-most]]]]
 
 
 def _hashes(block: Block) -> Array:

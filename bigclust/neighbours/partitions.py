@@ -23,6 +23,7 @@ from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
 from bigclust.distances.reductions import EdgeBuffer, EdgeSink
 from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.copies import spare_copies
 from bigclust.neighbours.findings import Batch, Findings
 from bigclust.neighbours.probes import Probes
 from bigclust.neighbours.scanning import TiledCells, scan
@@ -217,10 +218,6 @@ def _copy_rows(source: Array, rows: Array, target: Array, places: Array) -> None
 
 
 def _without_spare_copies(rows: _Rows, crowded: float, most: int) -> _Rows:
-    """Keep the first `most` copies of each row. Later ones are nobody's neighbours, and would take quadratic time."""
     homes = rows.probes.homes
-    suspects = np.flatnonzero(np.bincount(homes)[homes] > crowded)
-    keys = rows.x[suspects].view(f"V{rows.x.shape[1] * rows.x.itemsize}")[:, 0]
-    order = np.argsort(keys, kind="stable")
-    spare = suspects[order[most:][keys[order[most:]] == keys[order[:-most]]]]
+    spare = spare_copies(rows.x, np.flatnonzero(np.bincount(homes)[homes] > crowded), most)
     return rows.at(np.delete(np.arange(len(rows.x)), spare)) if len(spare) else rows

@@ -14,6 +14,7 @@ from bigclust.core.rows import rows_among
 from bigclust.distances.metrics import Metric
 from bigclust.distances.neighbours import pairs_within
 from bigclust.neighbours.cells import Cells
+from bigclust.neighbours.copies import spare_copies
 from bigclust.neighbours.scanning import TiledCells, scan
 from bigclust.simd import heap
 from bigclust.simd.jit import frozen
@@ -106,9 +107,13 @@ def _homes_at(state: tuple[Cells, Array], block: Block) -> Array:
 def _search(state: tuple[Cells, Array, int], block: Block) -> tuple[Array, Array]:
     """Return heaps of the queries' nearest rows in the block."""
     cells, x, k = state
-    tiled = TiledCells.evenly(block.x, _ROWS_PER_SCAN, cells.centres.panel)
+    # Only rows with equal sums can be copies.
+    _, totals, counts = np.unique(np.einsum("ij->i", block.x), return_inverse=True, return_counts=True)
+    spare = spare_copies(block.x, np.flatnonzero(counts[totals] > k), k)
+    kept = np.delete(np.arange(block.n_rows), spare)
+    tiled = TiledCells.evenly(block.x[kept] if len(spare) else block.x, _ROWS_PER_SCAN, cells.centres.panel)
     heaps = np.full((len(x), k), np.inf), np.full((len(x), k), -1, np.int64)
-    spans, names = np.tile([0, len(x)], (len(tiled.origins), 1)), block.start + np.arange(block.n_rows)
+    spans, names = np.tile([0, len(x)], (len(tiled.origins), 1)), block.start + kept
     scan(frozen(x), np.arange(len(x), dtype=np.int32), spans, tiled, names, *heaps)
     return heaps
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
 
 import bigclust as bc
-from bigclust.neighbours import partitions, search
+from bigclust.neighbours import partitions, search, tuning
 from tests.support import blobs, on
 
 X = blobs(6000, 6, 30, spread=3, dtype="float32")[0]
@@ -52,12 +52,15 @@ def test_ties_fall_alike_on_any_engine_and_with_any_partitions(cluster, monkeypa
     assert_array_equal(found, expected)
 
 
-def test_copies_of_one_row_are_not_all_compared(monkeypatch):
+@pytest.mark.parametrize("stage", [partitions, tuning], ids=["search", "tuning"])
+def test_copies_of_one_row_are_not_all_compared(monkeypatch, stage):
     x, sizes = np.vstack([X[:2000], np.zeros((20_000, 6), np.float32) + 50]), []
-    scan = partitions.scan
-    monkeypatch.setattr(partitions, "scan", lambda *given: sizes.append(np.diff(given[3].starts).max()) or scan(*given))
+    scan = stage.scan
+    monkeypatch.setattr(
+        stage, "scan", lambda *given: sizes.append((given[3].points == 50).all(1).sum()) or scan(*given)
+    )
     distances, indices = bc.nearest_neighbors(x, n_neighbors=3, recall=0.9)
-    assert 0 < max(sizes) < 2000
+    assert max(sizes) == 4
     assert not distances[2000:].any()
     assert indices[[2000, -1]].tolist() == [[2001, 2002, 2003], [2000, 2001, 2002]]
 
