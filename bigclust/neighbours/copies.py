@@ -27,11 +27,14 @@ def first_copies(engine: Engine, rows: Blocks, order: Array) -> Array:
     return firsts
 
 
-def spare_copies(x: Array, suspects: Array, most: int) -> Array:
-    """Return the `suspects` that equal `most` earlier ones. They are nobody's neighbours, and slow a search down."""
-    keys = x[suspects].view(f"V{x.shape[1] * x.itemsize}")[:, 0]
+def spare_copies(x: Array, candidates: Array, most: int) -> Array:
+    """Return the positions, among `candidates`, of the copies of each row after its first `most`.
+
+    Ties go to the earlier row, so these are nobody's neighbours. Comparing them would take quadratic time.
+    """
+    keys = x[candidates].view(f"V{x.shape[1] * x.itemsize}")[:, 0]
     order = np.argsort(keys, kind="stable")
-    return suspects[order[most:][keys[order[most:]] == keys[order[:-most]]]]
+    return candidates[order[most:][keys[order[most:]] == keys[order[:-most]]]]
 
 
 def _hashes(block: Block) -> Array:

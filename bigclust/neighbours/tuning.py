@@ -108,8 +108,8 @@ def _search(state: tuple[Cells, Array, int], block: Block) -> tuple[Array, Array
     """Return heaps of the queries' nearest rows in the block."""
     cells, x, k = state
     # Only rows with equal sums can be copies.
-    _, totals, counts = np.unique(np.einsum("ij->i", block.x), return_inverse=True, return_counts=True)
-    spare = spare_copies(block.x, np.flatnonzero(counts[totals] > k), k)
+    _, groups, sizes = np.unique(np.einsum("ij->i", block.x), return_inverse=True, return_counts=True)
+    spare = spare_copies(block.x, np.flatnonzero(sizes[groups] > k), k)
     kept = np.delete(np.arange(block.n_rows), spare)
     tiled = TiledCells.evenly(block.x[kept] if len(spare) else block.x, _ROWS_PER_SCAN, cells.centres.panel)
     heaps = np.full((len(x), k), np.inf), np.full((len(x), k), -1, np.int64)
